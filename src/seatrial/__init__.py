@@ -1,0 +1,1 @@
+"""Validate a release of a distributed training codebase."""

@@ -1,0 +1,36 @@
+"""The `seatrial` command. Exit 0 is success or PASS, 1 is FAIL, 2 is bad input."""
+
+import importlib
+import sys
+
+import typer
+
+from seatrial.errors import InputError
+
+# Each command is the function of its own name in the module of its own name.
+COMMANDS = ("judge", "transcode", "audit", "drop-episodes")
+
+
+def build(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+    @app.callback()
+    def seatrial() -> None:
+        """Validate a release of a distributed training codebase."""
+
+    # Importing only the command that was asked for keeps start-up short.
+    for command in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
+        name = command.replace("-", "_")
+        app.command(command)(getattr(importlib.import_module(f"seatrial.cli.{name}"), name))
+    return app
+
+
+def main() -> None:
+    try:
+        build(sys.argv[1:])()
+    except InputError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        print(f"{error}. Check the path, its permissions and the free space there.", file=sys.stderr)
+        sys.exit(2)

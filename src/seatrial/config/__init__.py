@@ -1,0 +1,1 @@
+"""What users write: the config and the recipes."""

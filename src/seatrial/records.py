@@ -1,0 +1,43 @@
+"""The JSON files that Seatrial keeps: each carries a format version and is written atomically."""
+
+import json
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict
+
+from seatrial.errors import InputError
+from seatrial.files import write_atomic
+
+
+class Frozen(BaseModel):
+    """A value that Seatrial made itself."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Record(Frozen):
+    """A value that is stored as a file. A new field needs a default, so that older files still open."""
+
+    format: int = 1
+
+    def save(self, path: Path) -> None:
+        write_atomic(path, self.model_dump_json(indent=1) + "\n")
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            data = json.loads(path.read_bytes())
+            found, known = data.get("format", 0), cls.model_fields["format"].default
+            if found > known:
+                raise InputError(f"{path} has format {found}; this Seatrial reads up to {known}. Upgrade it.")
+            return cls.model_validate(data)
+        except OSError as error:
+            raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+        except (ValueError, AttributeError, TypeError) as error:
+            reason = " ".join(str(error).splitlines()[:3])
+            raise InputError(f"{path} is damaged or not Seatrial's ({reason}). Restore or move it.") from None
+
+    @classmethod
+    def find(cls, path: Path) -> Self | None:
+        return cls.load(path) if path.exists() else None
