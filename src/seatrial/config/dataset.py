@@ -1,0 +1,141 @@
+"""The user's `dataset:` key, and the recipe's `dataset:` section."""
+
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from seatrial.config.base import AnyCase, Strict, UserPath, Words
+
+HUB_ADDRESS = re.compile(r"hf://datasets/(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?(/(?P<subpath>.+)?)?")
+
+Layout = Literal["none", "camera_tree", "lerobot", "video_list"]
+Preset = Literal["ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow"]
+Globs = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+
+
+class GeneratorSettings(Strict):
+    """Moving scenes in AV1, in the layout that the recipe reads."""
+
+    clips: int = Field(16, ge=1, le=1_000_000)
+    size: Annotated[tuple[int, int], Words] = (128, 96)
+    """Width and height, as `128x96`."""
+    frames: int = Field(32, ge=2, le=100_000)
+    fps: int = Field(30, ge=1, le=240)
+    seed: int = Field(0, ge=0)
+
+    @field_validator("size", mode="before")
+    @classmethod
+    def _split_size(cls, value: Any) -> Any:
+        return value.lower().replace("x", " ") if isinstance(value, str) else value
+
+    @field_validator("size")
+    @classmethod
+    def _encodable(cls, size: tuple[int, int]) -> tuple[int, int]:
+        if any(side % 2 or not 64 <= side <= 4096 for side in size):
+            raise ValueError("width and height must be even and from 64 to 4096, such as 128x96.")
+        return size
+
+
+class DatasetSettings(Strict):
+    """Where the clips come from and how they are staged. A bare string is a folder or `hf://datasets/org/name`."""
+
+    path: UserPath | None = None
+    """A local folder, or a list file for the video_list layout. It is never modified."""
+    repo: str | None = None
+    """A hub dataset, as `org/name`."""
+    revision: str = "main"
+    subpath: str = ""
+    """The folder inside the source that holds the clips."""
+    include: Globs = ()
+    """Only files that match one of these globs are read; `*` also matches `/`."""
+    ignore: Globs = ()
+    generate: GeneratorSettings | None = None
+    transcode: bool | None = None
+    """Whether to encode to H.264 that is quick to seek. The recipe has the default."""
+    gop: int = Field(1, ge=1, le=1000)
+    """Frames from one key frame to the next; 1 is all-intra."""
+    crf: int = Field(18, ge=1, le=51)
+    """x264's quality: lower is better and larger."""
+    preset: Annotated[Preset, AnyCase] = "veryfast"
+    lossless: Annotated[tuple[str, ...], Words] = ()
+    """Videos whose path in the staged tree holds one of these words (`hdmap`, `mask`) are encoded without loss."""
+    skip_bad_clips: bool = False
+    """Leave corrupt clips out, and list them, in place of failing."""
+    shard_size: int = Field(2000, ge=1)
+    """Video files for each transcoding job."""
+    audit: bool = True
+    node_local: str | None = None
+    """A folder on each node, such as /dev/shm, that gets a copy of the dataset for the length of a run."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, data: Any) -> Any:
+        if not isinstance(data, str):
+            return data
+        if address := HUB_ADDRESS.fullmatch(data.strip()):
+            return {key: value for key, value in address.groupdict().items() if value}
+        if "://" in data:
+            raise ValueError(f"{data!r} is neither a folder nor hf://datasets/org/name[@revision][/subpath].")
+        return {"path": data} if data.strip() else {}
+
+    @field_validator("generate", mode="before")
+    @classmethod
+    def _switch(cls, value: Any) -> Any:
+        return ({} if value else None) if isinstance(value, bool) else value
+
+    @field_validator("subpath")
+    @classmethod
+    def _inside(cls, subpath: str) -> str:
+        parts = PurePosixPath(subpath.strip("/")).parts
+        if ".." in parts:
+            raise ValueError("a subpath stays inside its source. Remove the '..'.")
+        return "/".join(parts)
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        given = [name for name in ("path", "repo", "generate") if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise ValueError(f"{' and '.join(given)} each name a source. Keep one.")
+        return self
+
+    @property
+    def has_source(self) -> bool:
+        return any(source is not None for source in (self.path, self.repo, self.generate))
+
+
+class DatasetLayout(Strict):
+    """What a trainer reads, and how many clips it needs."""
+
+    layout: Annotated[Layout, AnyCase] = "none"
+    cameras: Annotated[tuple[str, ...], Words] = ()
+    """The cameras that the trainer reads; empty means all that are there."""
+    min_frames: int = Field(1, ge=1)
+    """Shorter clips are left out."""
+    held_out: float = Field(0, ge=0, lt=1)
+    """The share of clips that the trainer keeps for validation; if above 0, one clip at least."""
+    batch_per_rank: int = Field(1, ge=1)
+    split_over: Annotated[Literal["dp", "world"], AnyCase] = "dp"
+    """The ranks that the sampler deals clips to."""
+    transcode: bool = True
+    complete_footage: bool = False
+    """Accept any folder of videos, with edge maps for hdmap and file names for captions."""
+    source: DatasetSettings | None = None
+    """The source when the user names none; without it, the generator."""
+
+    def clips_needed(self, dp: int, world: int) -> int:
+        """The fewest clips, the held-out ones included, that give every rank one batch."""
+        clips = max(1, int((self._batch(dp, world) - 1) / (1 - self.held_out)))
+        while not self.iterations_per_epoch(clips, dp, world):
+            clips += 1
+        return clips
+
+    def iterations_per_epoch(self, clips: int, dp: int, world: int) -> int:
+        held = max(1, int(clips * self.held_out)) if self.held_out else 0
+        return max(0, clips - held) // self._batch(dp, world)
+
+    def _batch(self, dp: int, world: int) -> int:
+        return self.batch_per_rank * (dp if self.split_over == "dp" else world)

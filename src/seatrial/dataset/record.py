@@ -1,0 +1,40 @@
+"""What is kept with the results about a staged dataset."""
+
+from seatrial.records import Frozen, Record
+
+LEFT_OUT_KEPT = 100
+LEFT_OUT_FILE = "left_out.csv"
+
+
+class LeftOut(Frozen):
+    clip: str
+    reason: str
+
+
+class AuditSummary(Frozen):
+    summary: str
+    """A sentence or two for the report."""
+    counts: dict[str, int] = {}
+    """Findings of each kind."""
+    page: str = "audit.html"
+    """The page's name in the records folder."""
+
+
+class DatasetRecord(Record):
+    digest: str
+    """The identity of the staged data: clip contents, layout and transcode settings."""
+    clips: int
+    clips_per_camera: dict[str, int] = {}
+    left_out: tuple[LeftOut, ...] = ()
+    """The first hundred; left_out.csv in the records folder has them all."""
+    left_out_count: int = 0
+    corrupt: int = 0
+    """How many of those were left out because skip_bad_clips allowed it."""
+    notes: tuple[str, ...] = ()
+    transcoded: bool = False
+    size: int = 0
+    """Bytes in the staged tree."""
+    audit: AuditSummary | None = None
+    settings_digest: str = ""
+    source_digest: str = ""
+    """With settings_digest, tells whether the record still holds."""

@@ -1,0 +1,1 @@
+"""Reading, checking and encoding single video files with PyAV."""
