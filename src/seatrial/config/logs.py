@@ -1,0 +1,148 @@
+"""A recipe's `logs:` section: how to read a trainer's output. The defaults read OmniDreams."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, PositiveInt, model_validator
+
+from seatrial.config.base import AnyCase, Strict, nearest
+
+Blame = Literal["release", "setup", "cluster"]
+
+
+def _groups(needed: str = "", optional: str = "") -> AfterValidator:
+    known = [*needed.split(), *optional.split()]
+
+    def check(pattern: str) -> str:
+        try:
+            compiled = re.compile(pattern)
+        except (re.error, RecursionError, OverflowError) as error:
+            raise ValueError(f"{pattern!r} is not a Python regular expression: {error}.") from None
+        if compiled.search(""):
+            raise ValueError(f"{pattern!r} matches every line. Give text that the line must hold.")
+        for name in compiled.groupindex:
+            if name not in known:
+                advice = nearest(name, known) if known else "Write it as (?:...)."
+                raise ValueError(f"{pattern!r} has the group {name!r}, which means nothing here. {advice}")
+        for name in needed.split():
+            if name not in compiled.groupindex:
+                raise ValueError(f"{pattern!r} needs the group (?P<{name}>...).")
+        return pattern
+
+    return AfterValidator(check)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+OneOrMore = BeforeValidator(_listed)
+Text = Annotated[str, _groups()]
+StepPattern = Annotated[str, _groups(optional="step epoch itr loss grad_norm seconds ms")]
+StampPattern = Annotated[str, _groups("month day hour minute second", "year")]
+Count = PositiveInt | str
+"""A number, or the name of a variable that holds it."""
+
+_CLOCK = r"(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d(?:[.,]\d+)?)"
+_GRAD_NORM = r"(?:.*? \| Grad norm: (?P<grad_norm>[^\s|]+))?"
+
+
+class Signature(Strict):
+    """Words that name the cause of a failure."""
+
+    cause: str
+    """A built-in cause, or a new one, which needs a `remedy`."""
+    pattern: Text
+    """Searched for in the message of an exception or of an abort."""
+    within: Text | None = None
+    """Must be found as well, anywhere in the same traceback, its frames included."""
+    fatal: bool = False
+    """A line that matches, in either log, fails the run by itself."""
+    explains: Annotated[tuple[str, ...], OneOrMore] = ()
+    """A line that matches, in either log, is the reason for a failure with one of these ids or causes."""
+    generic: bool = False
+    """Tried only when no other signature matches any exception of the chain."""
+    harmless: bool = False
+    """Fails the run, but yields to any other failure and can be waived by its `id`."""
+    id: str | None = None
+    blame: Annotated[Blame | None, AnyCase] = None
+    remedy: str | None = None
+
+    @model_validator(mode="after")
+    def _can_be_waived(self) -> Self:
+        if self.harmless and not self.id:
+            raise ValueError("A harmless signature needs an `id` to be waived by.")
+        return self
+
+
+class Bar(Strict):
+    """The tqdm bar that counts training steps."""
+
+    description: str = ""
+    """The text before the bar. Bars with any other are ignored."""
+    total: Count | None = None
+    """Bars with another total are ignored."""
+
+
+class LogFormat(Strict):
+    """Patterns are Python regular expressions, searched for in each line of both logs.
+
+    Colour codes and the prefixes of srun, torchrun and Ray are removed first.
+    """
+
+    steps: Annotated[tuple[StepPattern, ...], OneOrMore] = (
+        r"Iteration (?P<step>\d+):.*? Loss: (?P<loss>[^\s|]+)(?: \| Time: (?P<seconds>[\d.]+)s)?"
+        + _GRAD_NORM,
+        r"\b(?P<step>\d+) : iter_speed (?P<seconds>[\d.]+) seconds per iteration \| Loss: (?P<loss>[^\s|]+)"
+        + _GRAD_NORM,
+    )
+    """Groups: `step` (from 1), or `epoch` (from 1) and `itr` (from 0); `loss`; `grad_norm`; `seconds` or `ms`."""
+    bar: Bar | None = None
+    """Take steps from a progress bar, for loss lines that have no step number."""
+    loss_every: Count = 1
+    """Steps between two loss lines that have no step number."""
+    steps_per_epoch: Count | None = None
+    """For `epoch` and `itr`. When it is not known, the longest epoch so far stands in."""
+    running_mean: bool = False
+    """Loss and time are means since the start of the epoch (or of the run, with `step`)."""
+    every_rank: bool = False
+    """Each rank logs each step: the first line gives its values, and any line can show a NaN."""
+    zero_loss_fails: bool = False
+    """For trainers that print 0.0 in place of NaN."""
+    nonfinite: Annotated[tuple[Annotated[str, _groups(optional="step rank")], ...], OneOrMore] = (
+        r"(?:\[RANK (?P<rank>\d+)\] )?Unstable loss(?:.*? at iteration (?P<step>\d+))?",
+        r"\| Loss: [-+]?(?i:nan|inf)",
+    )
+    """Other lines that report a NaN or an infinity. Optional groups: `step`, `rank`."""
+    stamps: Annotated[tuple[StampPattern, ...], OneOrMore] = (
+        rf"\[(?P<month>\d\d)-(?P<day>\d\d) {_CLOCK}\|",
+        rf"(?P<year>\d{{4}})-(?P<month>\d\d)-(?P<day>\d\d)[ T]{_CLOCK}",
+        rf"(?P<month>\d\d)/(?P<day>\d\d)/(?P<year>\d{{4}}) {_CLOCK}",
+    )
+    """Groups: `month`, `day`, `hour`, `minute`, `second` and, optionally, `year`."""
+    checkpoint: Annotated[tuple[Text, ...], OneOrMore] = (
+        "Saved checkpoint to ",
+        "Saving last checkpoint file ",
+    )
+    """A save. Used only for jobs that Seatrial did not run; for its own it looks at the disk."""
+    resumed: Annotated[str, _groups("step")] | None = r"Resuming from iteration (?P<step>\d+)"
+    rank: Annotated[str, _groups("rank world", "node")] | None = None
+    """A line that every rank prints. With it, a run passes only if all ranks report the planned world size."""
+    throughput: Annotated[str, _groups(optional="samples flops")] | None = None
+    """Groups: `samples` and `flops`, each for one step of the whole job."""
+    signatures: tuple[Signature, ...] = ()
+    """Tried before the built-in ones."""
+
+    @model_validator(mode="after")
+    def _steps_can_be_counted(self) -> Self:
+        if not self.steps:
+            raise ValueError("`steps` needs a pattern for the lines that show the loss.")
+        for pattern in self.steps:
+            groups = re.compile(pattern).groupindex
+            if ("epoch" in groups) != ("itr" in groups):
+                raise ValueError(f"{pattern!r} needs both of the groups `epoch` and `itr`, or neither.")
+            if not groups.keys() & {"step", "itr", "loss"}:
+                raise ValueError(f"{pattern!r} needs a group `step`, `loss`, or `epoch` and `itr`.")
+        if not any("loss" in re.compile(pattern).groupindex for pattern in self.steps):
+            raise ValueError("No pattern in `steps` has the group (?P<loss>...), so a NaN would go unseen.")
+        return self
