@@ -1,0 +1,1 @@
+"""Hydra finds its YAML files through this package."""

@@ -1,0 +1,39 @@
+"""Failures on request, so that whatever watches a training can be tested against real ones."""
+
+import os
+import signal
+import time
+
+import torch
+from torch import Tensor
+
+from reference_trainer.config import Fault, FaultKind
+
+
+def _active(fault: Fault, rank: int, step: int) -> FaultKind:
+    return fault.kind if rank == fault.rank and step >= fault.at_iter else FaultKind.none
+
+
+def strike(fault: Fault, rank: int, step: int, latents: Tensor) -> None:
+    """Called before the forward pass, so that the other ranks are left waiting in a collective."""
+    match _active(fault, rank, step):
+        case FaultKind.nan:
+            latents.fill_(torch.nan)
+        case FaultKind.crash:
+            raise RuntimeError(f"Injected crash on rank {rank} at iteration {step}")
+        case FaultKind.killed:
+            os.kill(os.getpid(), signal.SIGKILL)
+        case FaultKind.hang:
+            _hang()
+        case FaultKind.oom:
+            # More than any address space, so the allocator refuses it and the node's other jobs are safe.
+            torch.empty(2**59, dtype=torch.uint8, device=latents.device)
+
+
+def loader_delay(fault: Fault, rank: int, step: int) -> float:
+    return fault.seconds if _active(fault, rank, step) is FaultKind.slow_loader else 0.0
+
+
+def _hang() -> None:
+    while True:
+        time.sleep(60)

@@ -1,0 +1,27 @@
+"""The entry point: `torchrun ... -m reference_trainer.train experiment=NAME [KEY=VALUE ...]`."""
+
+import argparse
+
+from omegaconf import OmegaConf
+
+from reference_trainer.config import load
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="reference_trainer.train", description=__doc__)
+    parser.add_argument("--cfg", choices=["job"], help="print the composed config and exit")
+    parser.add_argument("--resolve", action="store_true", help="as in Hydra; values are always resolved")
+    parser.add_argument("overrides", nargs="*", help="Hydra overrides")
+    arguments = parser.parse_intermixed_args()
+    config = load(arguments.overrides)
+    if arguments.cfg:
+        print(OmegaConf.to_yaml(config), end="")
+        return
+    # Importing torch takes seconds, which a login node's check of the config should not pay.
+    from reference_trainer.loop import train
+
+    train(config)
+
+
+if __name__ == "__main__":
+    main()
