@@ -1,0 +1,56 @@
+"""A recipe's sections about starting the trainer and recognising its checkpoints."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt
+
+from seatrial.config.base import AnyCase, Strict
+
+
+class Services(Strict):
+    """Commands that stay up beside a driver, as a Ray cluster does. They end when the driver ends."""
+
+    head: list[str] = []
+    """On the first node."""
+    worker: list[str] = []
+    """On each other node."""
+    ready: list[str] = []
+    """Repeated on the first node until it succeeds; the driver starts after it."""
+
+
+class Launch(Strict):
+    """Every word is a template; one that comes out empty is left out."""
+
+    kind: Annotated[Literal["per_node", "per_gpu", "driver"], AnyCase] = "per_node"
+    """Where `command` runs: on each node (torchrun), once for each GPU (srun), or on the first node (Ray)."""
+    launcher: list[str] = []
+    """Goes before `command`, and may use `<node_rank>`, `<master_addr>` and `<port>`."""
+    command: Annotated[list[str], Field(min_length=1)]
+    services: Services = Field(default_factory=Services)
+    style: Annotated[Literal["hydra", "flags", "file"], AnyCase] = "hydra"
+    """Overrides follow the command as Hydra's or as flags, or are written into a copy of `base_config`."""
+    base_config: str | None = None
+    overrides: list[str] = []
+    resume: list[str] = []
+    """Added when an attempt continues from `resume_path`."""
+    shape_keys: dict[Literal["fsdp", "cp", "tp", "pp"], str] = {}
+    """The override keys that hold the shape, so that a user's override of one changes the plan too."""
+    reserved: list[str] = []
+    """Override keys that users may not set, since the verdict relies on them."""
+    compose: list[str] = []
+    """Checks the trainer's config without training. The overrides follow it."""
+    files: dict[str, str] = {}
+    """Templates written to `files_dir`, by name."""
+    silent_steps: NonNegativeInt = 20
+    """The most steps that may pass between two step lines."""
+
+
+class Checkpoints(Strict):
+    """Where checkpoints appear under `output_dir`, and when one is complete."""
+
+    glob: str
+    """Matches each checkpoint, a file or a folder. The last number in its name is its step."""
+    require: list[str] = []
+    """Globs inside the folder that must each match."""
+    pointer: str | None = None
+    """A file beside the checkpoints in which the trainer names the newest complete one."""

@@ -1,0 +1,82 @@
+"""The config and its recipe, from the files and command-line values that give them."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from seatrial.config.base import nearest
+from seatrial.config.reading import merged, read_yaml, validate
+from seatrial.config.recipe import Recipe
+from seatrial.config.recipes import load_recipe
+from seatrial.config.settings import ALL, Settings, override_table
+from seatrial.errors import InputError
+from seatrial.records import Record
+
+DEFAULT_FILE = Path("config/config.yaml")
+
+
+class Sources(Record):
+    """Where a config comes from. Later files win, and `values` win over all files."""
+
+    files: list[Path] = []
+    values: dict[str, Any] = {}
+    on_slurm: bool = False
+
+    def read(self) -> dict[str, Any]:
+        data: dict[str, Any] = {}
+        files = [DEFAULT_FILE, *self.files] if DEFAULT_FILE.exists() else self.files
+        for layer in [*map(read_yaml, files), self.values]:
+            keys = {str(key).strip().lower().replace("-", "_"): value for key, value in layer.items()}
+            if len(keys) < len(layer):
+                raise InputError("config: a key is given twice, in different spellings. Keep one.")
+            data = merged(data, {key: value for key, value in keys.items() if value is not None})
+        return data
+
+
+def load(sources: Sources) -> tuple[Settings, Recipe]:
+    data = sources.read()
+    if "release_dir" in data and "recipe" not in data:
+        raise InputError(
+            "config: `release_dir` is set but `recipe` is not, so the reference trainer would be validated "
+            "in place of your release. Name the release's recipe."
+        )
+    recipe = load_recipe(str(data.get("recipe", "reference")))
+    for variable, key in recipe.config_from_env.items():
+        if value := os.environ.get(variable):
+            section, _, inner = key.partition(".")
+            data = merged({section: {inner: value} if inner else value}, data)
+    return resolve(validate(Settings, data, "config"), recipe), recipe
+
+
+def resolve(settings: Settings, recipe: Recipe) -> Settings:
+    """The settings with the recipe's defaults filled in, and names spelled as the recipe spells them."""
+    problems: list[str] = []
+    experiments = list(recipe.experiments)
+
+    def spelled(word: str, known: list[str], key: str) -> str:
+        for name in known:
+            if name.lower() == word.lower():
+                return name
+        hint = nearest(word, known) if known else "It has none."
+        problems.append(f"config: `{key}`: recipe {recipe.name} has no {word!r}. {hint}")
+        return word
+
+    chosen = {spelled(name, experiments, "experiments") for name in settings.experiments}
+    options = recipe.options | {spelled(k, list(recipe.options), "options"): v for k, v in settings.options.items()}
+    for name, allowed in recipe.choices.items():
+        options[name] = spelled(options.get(name, ""), allowed, f"options.{name}")
+    update: dict[str, Any] = {
+        "experiments": [name for name in experiments if name in chosen] or experiments,
+        "options": options,
+        "gpus": settings.gpus or [recipe.min_gpus],
+        "gpus_per_node": settings.gpus_per_node or recipe.gpus_per_node,
+    }
+    for key in ("fsdp", "cp", "floors"):
+        update[key] = {spelled(name, [ALL, *experiments], key): n for name, n in getattr(settings, key).items()}
+    try:
+        update["overrides"] = override_table(settings.overrides, experiments)
+    except ValueError as error:
+        problems.append(f"config: `overrides`: {error}.")
+    if problems:
+        raise InputError(*problems)
+    return settings.model_copy(update=update)

@@ -1,0 +1,29 @@
+"""Finding a recipe by its name or path."""
+
+from pathlib import Path
+
+from seatrial.config.base import nearest
+from seatrial.config.reading import read_yaml, validate
+from seatrial.config.recipe import Recipe
+from seatrial.errors import InputError
+from seatrial.shipped import SHIPPED
+
+_FOLDERS = (SHIPPED / "config/recipes", Path("config/recipes"))
+
+
+def recipe_path(name_or_path: str | Path) -> Path:
+    text = str(name_or_path).strip()
+    if "/" in text or text.lower().endswith((".yaml", ".yml")):
+        return Path(text).expanduser().absolute()
+    known = {path.stem.lower(): path for folder in _FOLDERS for path in sorted(folder.glob("*.y*ml"))}
+    if text.lower() not in known:
+        raise InputError(f"There is no recipe named {text!r}. {nearest(text, list(known))}")
+    return known[text.lower()].absolute()
+
+
+def load_recipe(name_or_path: str | Path) -> Recipe:
+    path = recipe_path(name_or_path)
+    recipe = validate(Recipe, read_yaml(path), str(path))
+    if recipe.embedded is None:
+        return recipe
+    return recipe.model_copy(update={"embedded": str((path.parent / recipe.embedded).resolve())})

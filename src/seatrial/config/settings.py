@@ -1,0 +1,136 @@
+"""The config: what to validate, at which shapes, and where."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from seatrial.config.base import AnyCase, Strict, UserPath, Words
+from seatrial.config.dataset import DatasetSettings
+from seatrial.config.outputs import Baseline, Publish, Wandb
+from seatrial.config.site import Site, Slurm, Supervisor
+from seatrial.config.values import Minutes, is_secret
+
+ALL = "all"
+MAX_GPUS = 65_536
+
+Tier = Literal["dryrun", "fastrun", "fullrun", "fullrun_noeval"]
+Shortfall = Literal["dryrun", "cpu", "unsupported_shape", "subset", "lowered_floor", "waiver"]
+
+
+def _for_all(value: Any) -> Any:
+    return value if isinstance(value, dict) else {ALL: value}
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_text, value))}]"
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _assignments(value: Any, prefix: str = "") -> list[str]:
+    if isinstance(value, list):
+        return [line for item in value for line in _assignments(item)]
+    if not isinstance(value, dict):
+        return [] if value is None else [_text(value)]
+    lines = []
+    for key, item in value.items():
+        nested = isinstance(item, dict)
+        lines += _assignments(item, f"{prefix}{key}.") if nested else [f"{prefix}{key}={_text(item)}"]
+    return lines
+
+
+def override_table(value: Any, experiments: list[str]) -> dict[str, list[str]]:
+    """Overrides by experiment, from a list, a mapping of keys to values, or a mapping of experiments to those."""
+    names = {name.lower(): name for name in [ALL, *experiments]}
+    table: dict[str, list[str]] = {}
+    for key, item in value.items() if isinstance(value, dict) else [(ALL, value)]:
+        name = names.get(str(key).lower())
+        if name is None and (isinstance(item, list) and "=" in str(item) or _like(str(key), experiments)):
+            raise ValueError(f"{key!r} is not an experiment. Choose from: {', '.join(names.values())}")
+        table.setdefault(name or ALL, []).extend(_assignments(item if name else {key: item}))
+    for line in (line for lines in table.values() for line in lines):
+        if "=" in line and is_secret(key := line.partition("=")[0].lstrip("+-")) and not key.endswith("_token"):
+            raise ValueError(f"{key} would be stored with the results. Export it in your shell instead")
+    return table
+
+
+def _like(key: str, experiments: list[str]) -> bool:
+    """E4 beside E1 to E3 is a mistake, not one of the trainer's keys."""
+    stem = key.lower().rstrip("0123456789")
+    return stem != key.lower() and any(name.lower().rstrip("0123456789") == stem for name in experiments)
+
+
+ByExperiment = Annotated[dict[str, PositiveInt], BeforeValidator(_for_all)]
+Totals = Annotated[
+    list[Annotated[int, Field(gt=0, le=MAX_GPUS)]], Words, AfterValidator(lambda totals: sorted(set(totals)))
+]
+
+
+class Settings(Strict):
+    """Seatrial's config. config/README.md is its manual."""
+
+    recipe: str = "reference"
+    """A shipped recipe's name, or the path of a recipe file."""
+    release_dir: UserPath | None = None
+    """The checkout to validate."""
+    options: dict[str, str] = {}
+    """Values for the recipe's own options."""
+    gpus: Totals = []
+    """A total or a list of totals; by default the fewest that the recipe supports."""
+    gpus_per_node: PositiveInt | None = None
+    device: Annotated[Literal["auto", "gpu", "cpu"], AnyCase] = "auto"
+    gpu_model: str | None = None
+    """Part of the name that every GPU must report, such as H100."""
+    experiments: Annotated[list[str], Words] = []
+    tier: Annotated[Tier, AnyCase] = "fastrun"
+    time: Minutes | None = None
+    """The limit for each run, where `slurm.time` gives none."""
+    fsdp: ByExperiment = {}
+    cp: ByExperiment = {}
+    floors: ByExperiment = {}
+    overrides: Any = None
+    """The trainer's own overrides: a list, or lists under `all` and experiments' names."""
+    waive: Annotated[list[str], Words] = []
+    """Harmless tracebacks that do not fail a run."""
+    allow_unsupported: bool = False
+    dataset: DatasetSettings = Field(default_factory=DatasetSettings)
+    cache_dir: UserPath = Field(default=Path("cache"), validate_default=True)
+    results_dir: UserPath = Field(default=Path("results"), validate_default=True)
+    checkpoint_dir: UserPath = Field(default=Path("checkpoints"), validate_default=True)
+    keep_checkpoints: NonNegativeInt = 1
+    """How many of each attempt's newest checkpoints stay once it has ended."""
+    min_free_gb: dict[Literal["cache", "release", "checkpoints"], Annotated[float, Field(ge=0)]] = {}
+    """In place of the recipe's minimums; 0 turns one off."""
+    lock: UserPath | None = None
+    """An earlier report's lock.json, to stage exactly its inputs."""
+    ladder: bool = True
+    retries: NonNegativeInt = 0
+    """New attempts after a node failure or a preemption."""
+    max_gpus_at_once: PositiveInt | None = None
+    max_gpu_hours: PositiveFloat | None = None
+    canary: bool = False
+    nsys: bool = False
+    wandb: Wandb | None = None
+    baseline: Baseline | None = None
+    accept: Annotated[list[Annotated[Shortfall, AnyCase]], Words] = []
+    """Reasons for which `gate` passes a report that is not release grade."""
+    publish: Publish | None = None
+    slurm: Slurm | None = None
+    site: Site = Field(default_factory=Site)
+    supervisor: Supervisor = Field(default_factory=Supervisor)
+
+    @model_validator(mode="after")
+    def _keep_results_out_of_the_cache(self) -> Self:
+        for key in ("results_dir", "checkpoint_dir"):
+            if getattr(self, key).is_relative_to(self.cache_dir):
+                raise ValueError(f"`{key}` is inside `cache_dir`, so a cache wipe would lose it. Move it")
+        return self

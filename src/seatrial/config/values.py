@@ -1,0 +1,52 @@
+"""Times, sizes and variable tables, in the spellings that Slurm users type."""
+
+import math
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|API_?KEY|ACCESS_KEY|CREDENTIALS)($|_(?!PATH))", re.I)
+
+
+def _minutes(value: Any) -> int:
+    text = str(value).strip().lower()
+    if match := re.fullmatch(r"(\d+)-(\d+)(?::(\d+))?(?::(\d+))?", text):
+        seconds = sum(int(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
+    elif match := re.fullmatch(r"(?:(\d+):(?=\d+:))?(\d+)(?::(\d+))?", text):
+        seconds = sum(int(n or 0) * unit for n, unit in zip(match.groups(), (3600, 60, 1), strict=True))
+    elif re.fullmatch(r"([\d.]+ *(d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?) *)+", text):
+        seconds = round(sum(float(n) * _UNITS[unit] for n, unit in re.findall(r"([\d.]+) *([dhms])", text)))
+    else:
+        seconds = 0
+    if seconds <= 0:
+        raise ValueError(f"{text!r} is not a time limit. Write minutes (90), 1:30:00, 2-00:00:00 or 1h30m")
+    return math.ceil(seconds / 60)
+
+
+def _megabytes(value: Any) -> int:
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) *([mgt]?)(?:i?b)?", str(value).strip().lower()):
+        return round(float(match[1]) * {"": 1, "m": 1, "g": 1 << 10, "t": 1 << 20}[match[2]])
+    raise ValueError(f"{value!r} is not an amount of memory. Write megabytes (4000) or 200G")
+
+
+def is_secret(name: str) -> bool:
+    return _SECRET.search(name) is not None
+
+
+def _check_variables(variables: dict[str, str]) -> dict[str, str]:
+    for name in variables:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name):
+            raise ValueError(f"{name!r} cannot be the name of an environment variable")
+        if is_secret(name):
+            raise ValueError(f"{name} would be stored with the results. Export it in your shell instead")
+    return variables
+
+
+_NUMBER_OR_TEXT = WithJsonSchema({"type": ["integer", "string"]})
+Minutes = Annotated[int, BeforeValidator(_minutes), _NUMBER_OR_TEXT]
+Megabytes = Annotated[int, BeforeValidator(_megabytes), _NUMBER_OR_TEXT]
+Variables = Annotated[dict[str, str], AfterValidator(_check_variables)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_]{0,39}$")]
+Version = Annotated[str, Field(pattern=r"^\d+(\.\d+)*$")]

@@ -1,0 +1,98 @@
+"""A run's exact command: the recipe's templates, filled in."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from seatrial.plan.matrix import Plan, Run
+from seatrial.plan.overrides import as_flags, key_of
+from seatrial.plan.shapes import experiment_context, user_overrides
+from seatrial.plan.templates import render, render_table, render_words
+from seatrial.records import Frozen
+
+CONFIG_FILE = "trainer.yaml"
+
+
+@dataclass(frozen=True)
+class Derived:
+    """What Seatrial chooses for an attempt. The defaults stand in where none is chosen yet."""
+
+    python: str = "/ENV/bin/python"
+    env_dir: str = "/ENV"
+    site_packages: str = "/SITE_PACKAGES"
+    release: str = "/RELEASE"
+    cache: str = "/CACHE"
+    data_root: str = "/DATA_ROOT"
+    output_dir: str = "/OUTPUT_DIR"
+    files_dir: str = "/FILES_DIR"
+    rank_wrapper: str = "/RANK_WRAPPER"
+    job_name: str = "JOB_NAME"
+    resume_path: str = ""
+    stop_step: int | None = None
+    wandb: bool = False
+    assets: dict[str, str] = field(default_factory=dict)
+
+
+class Command(Frozen):
+    launcher: list[str]
+    program: list[str]
+    arguments: list[str]
+    """The overrides, as the program takes them."""
+    overrides: list[str]
+    variables: dict[str, str]
+    compose: list[str] = []
+    head: list[str] = []
+    worker: list[str] = []
+    ready: list[str] = []
+    files: dict[str, str] = {}
+    base_config: str | None = None
+
+    @property
+    def words(self) -> list[str]:
+        return self.launcher + self.program + self.arguments
+
+
+def derived_context(plan: Plan, derived: Derived) -> dict[str, Any]:
+    return asdict(derived) | {
+        "options": plan.settings.options,
+        "device": plan.device,
+        "workdir": str(Path(derived.release) / plan.recipe.workdir),
+        "config_file": f"{derived.files_dir}/{CONFIG_FILE}",
+        "assets": {name: derived.assets.get(name, f"/ASSETS/{name}") for name in plan.recipe.assets},
+    }
+
+
+def run_context(plan: Plan, run: Run, derived: Derived) -> dict[str, Any]:
+    return derived_context(plan, derived) | experiment_context(
+        plan.recipe, plan.settings, run.experiment, run.shape
+    )
+
+
+def command_for(plan: Plan, run: Run, derived: Derived) -> Command:
+    launch, context = plan.recipe.launch, run_context(plan, run, derived)
+    ours = [*plan.recipe.experiments[run.experiment].overrides, *launch.overrides, *plan.tier.overrides]
+    ours = render_words(ours + (launch.resume if derived.resume_path else []), context)
+    theirs = user_overrides(plan.settings, run.experiment)
+    overrides = _last_wins(ours, theirs)
+    tail = {"hydra": overrides, "flags": as_flags(overrides), "file": []}[launch.style]
+    compose = render_words(launch.compose, context)
+    return Command(
+        launcher=render_words(launch.launcher, context),
+        program=render_words(launch.command, context),
+        arguments=tail,
+        overrides=overrides,
+        variables=render_table(plan.recipe.variables, context) | plan.settings.site.variables,
+        compose=compose and compose + tail,
+        head=render_words(launch.services.head, context),
+        worker=render_words(launch.services.worker, context),
+        ready=render_words(launch.services.ready, context),
+        files=render_table(launch.files, context),
+        base_config=launch.base_config and render(launch.base_config, context),
+    )
+
+
+def _last_wins(ours: list[str], theirs: list[str]) -> list[str]:
+    """Each of our keys once. One that the user sets is dropped, unless ours is what adds the key."""
+    replaced = {key_of(override) for override in theirs}
+    kept = {key_of(override): override for override in ours}
+    return [text for key, text in kept.items() if key not in replaced or text.startswith("+")] + theirs

@@ -1,0 +1,57 @@
+"""What makes two attempts the same run: content alone, never a time, a path, an account or a floor."""
+
+from seatrial.files import value_digest
+from seatrial.plan.command import Derived, command_for
+from seatrial.plan.matrix import Plan, Run
+from seatrial.records import Frozen
+
+
+class InputDigests(Frozen):
+    release: str
+    environment: str
+    assets: dict[str, str]
+    dataset: str | None
+    container: str | None
+
+
+class Identity(Frozen):
+    """Digests by part, so that a change can be named. Adding a part that is always set would retrain all."""
+
+    parts: dict[str, str]
+
+    def changes_from(self, earlier: "Identity") -> list[str]:
+        return [name for name in self.parts | earlier.parts if self.parts.get(name) != earlier.parts.get(name)]
+
+
+def assets_for(plan: Plan, experiment: str) -> list[str]:
+    return [
+        name
+        for name, asset in plan.recipe.assets.items()
+        if not asset.experiments or experiment.lower() in map(str.lower, asset.experiments)
+    ]
+
+
+def identity_of(plan: Plan, run: Run, inputs: InputDigests) -> Identity:
+    settings = plan.settings
+    command = command_for(plan, run, Derived(stop_step=1 if plan.stops_at_floor else None))
+    parts = {
+        "release": inputs.release,
+        "environment": inputs.environment,
+        "assets": {name: inputs.assets[name] for name in assets_for(plan, run.experiment)},
+        "dataset": inputs.dataset,
+        "shape": run.shape.model_dump(),
+        "device": [plan.device, settings.gpu_model and settings.gpu_model.lower()],
+        "tier": settings.tier,
+        "overrides": command.overrides,
+        "launch": [
+            plan.recipe.launch.kind,
+            plan.recipe.workdir,
+            command.launcher + command.program,
+            [command.head, command.worker, command.files, command.base_config],
+        ],
+        "variables": command.variables,
+        "modules": settings.site.modules,
+        "container": inputs.container,
+        "profiler": settings.nsys,
+    }
+    return Identity(parts={name: value_digest(value)[:20] for name, value in parts.items() if value})

@@ -1,0 +1,82 @@
+"""A trainer's overrides: reading their keys, checking them, and writing them in the trainer's style."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from seatrial.config.launch import Launch
+from seatrial.config.reading import read_text
+from seatrial.errors import InputError
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].strip().lstrip("+~-")
+
+
+def values_of(overrides: list[str]) -> dict[str, str]:
+    """By key; as in Hydra, the last one wins."""
+    return {key_of(override): override.partition("=")[2].strip() for override in overrides}
+
+
+def override_problems(launch: Launch, overrides: list[str]) -> list[str]:
+    problems = []
+    for override in overrides:
+        if key_of(override) in launch.reserved:
+            problems.append(f"Override {override!r}: Seatrial sets {key_of(override)} itself. Remove it.")
+        elif launch.style == "file" and "=" not in override:
+            problems.append(f"Override {override!r} has no value. Write key=value.")
+    return problems
+
+
+def hydra_problems(overrides: list[str]) -> list[str]:
+    """What Hydra's own parser refuses."""
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+    from hydra.errors import HydraException
+
+    parser, problems = OverridesParser.create(), []
+    for override in dict.fromkeys(overrides):
+        try:
+            reason = "it is a sweep" if parser.parse_overrides([override])[0].is_sweep_override() else None
+        except HydraException as error:
+            reason = str(error).splitlines()[0]
+        if reason:
+            problems.append(
+                f"Hydra cannot use the override {override!r} ({reason}). "
+                "Write key=value, with quotes around a value that has commas, brackets or `=`."
+            )
+    return problems
+
+
+def as_flags(overrides: list[str]) -> list[str]:
+    """One flag for each key, the last value winning. A key with no value is a switch."""
+    flags = {key_of(override): override.partition("=")[1:] for override in overrides}
+    return [word for key, (has, value) in flags.items() for word in [f"--{key}", value][: 2 if has else 1]]
+
+
+def as_file(base: Path | None, overrides: list[str]) -> str:
+    """A copy of a YAML config with dotted keys set. Such trainers ignore unknown keys, so a new one needs `+`."""
+    try:
+        config = yaml.safe_load(read_text(base)) if base else {}
+    except yaml.YAMLError as error:
+        raise InputError(f"{base} is not valid YAML: {error}") from None
+    for override in overrides:
+        *parents, leaf = key_of(override).split(".")
+        try:
+            section = functools.reduce(lambda node, key: node.setdefault(key, {}), parents, config)
+            if base and leaf not in section and not override.startswith("+"):
+                raise InputError(f"Override {override!r}: {base} has no such key. Correct it, or add it with `+`.")
+            section[leaf] = _typed(override.partition("=")[2])
+        except (AttributeError, TypeError, yaml.YAMLError):
+            raise InputError(f"Override {override!r} does not fit {base}. Check its key and its value.") from None
+    return yaml.safe_dump(config, sort_keys=False)
+
+
+def _typed(text: str) -> Any:
+    value = yaml.safe_load(text)
+    try:
+        # YAML 1.1 takes 1e-4 for text.
+        return float(text) if isinstance(value, str) else value
+    except ValueError:
+        return value

@@ -1,0 +1,69 @@
+"""The cache's layout, and the variables that keep every tool inside it."""
+
+import os
+import sys
+from pathlib import Path
+
+from seatrial.config.values import is_secret
+
+_FOLDERS = {
+    "UV_CACHE_DIR": "uv",
+    "UV_PYTHON_INSTALL_DIR": "uv-python",
+    "UV_PYTHON_BIN_DIR": "uv-bin",
+    "UV_TOOL_DIR": "uv-tools",
+    "UV_TOOL_BIN_DIR": "uv-bin",
+    "PIP_CACHE_DIR": "pip",
+    "XDG_CACHE_HOME": "xdg",
+    "HF_HOME": "huggingface",
+    "HF_HUB_CACHE": "huggingface/hub",
+    "HF_XET_CACHE": "huggingface/xet",
+    "TORCH_HOME": "torch",
+    "TORCH_EXTENSIONS_DIR": "torch-extensions",
+    "CUDA_CACHE_PATH": "cuda",
+    "MPLCONFIGDIR": "matplotlib",
+    "WANDB_CACHE_DIR": "wandb",
+    "WANDB_CONFIG_DIR": "wandb",
+    "WANDB_DATA_DIR": "wandb",
+    # Bytecode goes here too, and so stays out of the release tree.
+    "PYTHONPYCACHEPREFIX": "bytecode",
+}
+
+# What would lead the trainer to the user's other Python, or away from the staged hub cache.
+_NOT_INHERITED = {"PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "VIRTUAL_ENV", "HF_TOKEN_PATH"}
+_NOT_INHERITED |= {"HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE", "TRITON_CACHE_DIR", "UV_PROJECT_ENVIRONMENT"}
+TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
+
+
+def hub_cache(cache: Path) -> Path:
+    return cache / _FOLDERS["HF_HUB_CACHE"]
+
+
+def token_file(cache: Path) -> Path:
+    return cache / _FOLDERS["HF_HOME"] / "token"
+
+
+def cache_variables(cache: Path) -> dict[str, str]:
+    return {name: str(cache / folder) for name, folder in _FOLDERS.items()}
+
+
+def create_caches(cache: Path) -> None:
+    for folder in _FOLDERS.values():
+        (cache / folder).mkdir(parents=True, exist_ok=True)
+
+
+def without_token(environment: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name not in TOKEN_VARIABLES}
+
+
+def inherited() -> dict[str, str]:
+    """The user's environment, as far as a trainer and its tools may have it."""
+    environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+    if "PIP_FIND_LINKS" in environment:
+        environment.setdefault("UV_FIND_LINKS", ",".join(environment["PIP_FIND_LINKS"].split()))
+    # Trainers may call uv and uvx, which came with Seatrial.
+    environment["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+    return without_token(environment)
+
+
+def redacted(environment: dict[str, str]) -> dict[str, str]:
+    return {name: "(hidden)" if is_secret(name) else value for name, value in environment.items()}

@@ -1,0 +1,97 @@
+"""The state of a release tree: its commit and whatever differs from it. Nothing here writes to the tree."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from seatrial.errors import InputError
+from seatrial.files import file_digest, value_digest
+from seatrial.records import Frozen
+
+_UNVERSIONED_NOISE = {".git", "__pycache__", ".mypy_cache", ".ruff_cache", ".pytest_cache", ".venv"}
+
+
+class Release(Frozen):
+    commit: str | None
+    dirty: bool
+    digest: str
+    files: dict[str, str] = {}
+    """Digests of what differs from the commit; of every file, where the tree is known by content alone."""
+
+    @property
+    def label(self) -> str:
+        if self.commit is None:
+            return f"no commit (not a git checkout); content {self.digest[:12]}"
+        return f"{self.commit} ({'with uncommitted changes' if self.dirty else 'clean'})"
+
+    def changes_from(self, earlier: "Release") -> str:
+        names = sorted(n for n in self.files | earlier.files if self.files.get(n) != earlier.files.get(n))
+        moved = [f"commit {earlier.commit} became {self.commit}"] if self.commit != earlier.commit else []
+        more = [f"and {len(names) - 5} more"] if len(names) > 5 else []
+        return ", ".join(moved + names[:5] + more)
+
+
+def git(folder: Path, *arguments: str) -> str | None:
+    """Git's output, or None where it fails or is not installed."""
+    environment = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
+    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+    try:
+        done = subprocess.run(command, capture_output=True, env=environment, stdin=subprocess.DEVNULL)
+    except FileNotFoundError:
+        return None
+    return os.fsdecode(done.stdout) if done.returncode == 0 else None
+
+
+def read_release(folder: Path) -> Release:
+    """A checkout is its commit and its changes. Any other folder, even one inside a checkout, is its content."""
+    commit = (git(folder, "rev-parse", "--verify", "HEAD") or "").strip() or None
+    if (folder / ".git").exists():
+        if commit is None:
+            raise InputError(
+                f"git cannot read the commit of {folder}. See what `git status` says there; "
+                "it may need a first commit, `safe.directory`, or git itself."
+            )
+        changes = _changes(folder)
+        return Release(commit=commit, dirty=bool(changes), digest=value_digest([commit, changes]), files=changes)
+    files = {str(path.relative_to(folder)): _content(path) for path in tree_files(folder)}
+    if not git(folder, "ls-files"):
+        commit = None
+    dirty = bool(commit and git(folder, "status", "--porcelain", "--untracked-files=all", "."))
+    return Release(commit=commit, dirty=dirty, digest=value_digest(files), files=files)
+
+
+def tree_files(folder: Path) -> list[Path]:
+    """The files that belong to the release: not those that git ignores."""
+    if git(folder, "ls-files") and (listed := git(folder, "ls-files", "-zco", "--exclude-standard")):
+        return [folder / name for name in listed.split("\0") if name and os.path.lexists(folder / name)]
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name not in _UNVERSIONED_NOISE]
+        found += [Path(parent, name) for name in names]
+    return found
+
+
+def _changes(folder: Path) -> dict[str, str]:
+    flags = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=none")
+    status = git(folder, "status", *flags)
+    if status is None:
+        raise InputError(f"`git status` fails in {folder}. Run it there and put right what it says.")
+    names = [entry[3:] for entry in status.split("\0") if entry]
+    # git does not look at files marked assume-unchanged or skip-worktree.
+    entries = (git(folder, "ls-files", "-zv") or "").split("\0")
+    names += [entry[2:] for entry in entries if entry and entry[0] != "H" and (folder / entry[2:]).exists()]
+    return {_printable(name): _content(folder / name) for name in names}
+
+
+def _printable(name: str) -> str:
+    return name.encode(errors="backslashreplace").decode()
+
+
+def _content(path: Path) -> str:
+    if path.is_symlink():
+        return value_digest(str(path.readlink()))
+    if path.is_dir():
+        return read_release(path).digest
+    if not path.is_file():
+        return "absent"
+    return file_digest(path) + ("+x" if path.stat().st_mode & 0o100 else "")
