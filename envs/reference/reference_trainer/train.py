@@ -1,6 +1,7 @@
 """The entry point: `torchrun ... -m reference_trainer.train experiment=NAME [KEY=VALUE ...]`."""
 
 import argparse
+import gc
 
 from omegaconf import OmegaConf
 
@@ -18,8 +19,12 @@ def main() -> None:
         print(OmegaConf.to_yaml(config), end="")
         return
     # Importing torch takes seconds, which a login node's check of the config should not pay.
+    # Collecting garbage among its million objects, then and at exit, would add a second or two.
+    gc.disable()
     from reference_trainer.loop import train
 
+    gc.freeze()
+    gc.enable()
     train(config)
 
 

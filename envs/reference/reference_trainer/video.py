@@ -1,5 +1,6 @@
 """Decoding a window of frames with PyAV."""
 
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -41,8 +42,6 @@ def _decode(path: Path, position: float, frames: int, height: int, width: int) -
             start = (stream.start_time or 0) + skipped * period
             container.seek(round(start), stream=stream)
             decoded = (frame for frame in decoded if frame.pts is None or frame.pts > start - period / 2)
-        scaler = VideoReformatter()
-        return [
-            scaler.reformat(frame, width, height, "rgb24").to_ndarray().astype(np.uint8, copy=False)
-            for frame in islice(decoded, frames)
-        ]
+        scale = partial(VideoReformatter().reformat, format="rgb24", interpolation="AREA", threads=1)
+        scaled = (scale(frame, width, height) for frame in islice(decoded, frames))
+        return [frame.to_ndarray().astype(np.uint8, copy=False) for frame in scaled]

@@ -3,9 +3,9 @@ defaults:
   - _self_
   - experiment: ???
   - preset: small
+  - optional sizing: ${preset}_${experiment}
 
 job:
-  name: ${model.objective}
   wandb_mode: disabled
 
 trainer:

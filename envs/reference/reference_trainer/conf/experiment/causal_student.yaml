@@ -1,3 +1,5 @@
 # @package _global_
+job:
+  name: causal_student
 model:
   objective: causal_student

@@ -16,8 +16,8 @@ model:
     chunks: 2
 
 dataloader_train:
-  batch_size: 8
-  num_workers: 4
-  frames: 8
-  height: 288
-  width: 512
+  batch_size: 10
+  num_workers: 3
+  frames: 4
+  height: 384
+  width: 704
