@@ -36,8 +36,13 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _either(value: Any) -> Any:
+    return "|".join(map(str, value)) if isinstance(value, list) else value
+
+
 OneOrMore = BeforeValidator(_listed)
 Text = Annotated[str, _groups()]
+AnyText = Annotated[Text, BeforeValidator(_either)]
 StepPattern = Annotated[str, _groups(optional="step epoch itr loss grad_norm seconds ms")]
 StampPattern = Annotated[str, _groups("month day hour minute second", "year")]
 Count = PositiveInt | str
@@ -51,10 +56,10 @@ class Signature(Strict):
     """Words that name the cause of a failure."""
 
     cause: str
-    """A built-in cause, or a new one, which needs a `remedy`."""
-    pattern: Text
-    """Searched for in the message of an exception or of an abort."""
-    within: Text | None = None
+    """A built-in cause, or a new one, which should have a `remedy`."""
+    pattern: AnyText
+    """Searched for in the message of an exception or of an abort. A list means any of them."""
+    within: AnyText | None = None
     """Must be found as well, anywhere in the same traceback, its frames included."""
     fatal: bool = False
     """A line that matches, in either log, fails the run by itself."""
@@ -96,7 +101,7 @@ class LogFormat(Strict):
         r"\b(?P<step>\d+) : iter_speed (?P<seconds>[\d.]+) seconds per iteration \| Loss: (?P<loss>[^\s|]+)"
         + _GRAD_NORM,
     )
-    """Groups: `step` (from 1), or `epoch` (from 1) and `itr` (from 0); `loss`; `grad_norm`; `seconds` or `ms`."""
+    """Groups: `step`, or `epoch` (from 1) and `itr` (from 0); `loss`, `grad_norm`, `seconds`, `ms`."""
     bar: Bar | None = None
     """Take steps from a progress bar, for loss lines that have no step number."""
     loss_every: Count = 1
@@ -127,7 +132,7 @@ class LogFormat(Strict):
     """A save. Used only for jobs that Seatrial did not run; for its own it looks at the disk."""
     resumed: Annotated[str, _groups("step")] | None = r"Resuming from iteration (?P<step>\d+)"
     rank: Annotated[str, _groups("rank world", "node")] | None = None
-    """A line that every rank prints. With it, a run passes only if all ranks report the planned world size."""
+    """A line that every rank prints. With it, all ranks must report the planned world size."""
     throughput: Annotated[str, _groups(optional="samples flops")] | None = None
     """Groups: `samples` and `flops`, each for one step of the whole job."""
     signatures: tuple[Signature, ...] = ()

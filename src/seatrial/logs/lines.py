@@ -14,7 +14,7 @@ _PREFIX = re.compile(
        |\[\d+,\d+\]<std(?:out|err)>:\ ?                     # mpirun --tag-output
        |\([\w.]+\ pid=\d+[^)]{0,40}\)\ )?                   # Ray
     (?:\[rank(?P<rank>\d{1,6})\]:\ ?)?                      # torch.distributed
-    (?:\[?(?P<level>[VIWEF])\d{3,4}\ [\d:.]+\ +(?:\d+\ )?\S+:\d+\]\ ?(?:\[\d+/[\d_]+\]\ )?)?  # torch's own log
+    (?:\[?(?P<level>[VIWEF])\d{3,4}\ [\d:.]+\ +(?:\d+\ )?\S+:\d+\]\ ?(?:\[\d+/[\d_]+\]\ )?)?  # torch's log
     """,
     re.VERBOSE,
 )

@@ -79,16 +79,21 @@ class StepReader:
         # Without its total the bar may be another one, so the loss lines have to bear it out.
         return min(self._bar_step, self._numbered(self._unnumbered + 1) - 1)
 
+    @property
+    def new_iters(self) -> int:
+        return max(self.iters - self.resumed_from, 0)
+
     def feed(self, line: str, stream: Stream) -> Step | None:
         """Patterns apply to both streams alike, since sites merge them and loggers differ."""
         step = None
         for part in line.rstrip("\r\n").split("\r"):
-            found = self._read(split_line(part).text)
+            found = self.read(split_line(part).text)
             if found and not (step and step.nonfinite):
                 step = found
         return step
 
-    def _read(self, text: str) -> Step | None:
+    def read(self, text: str) -> Step | None:
+        """Like `feed`, for a line that has no prefix or carriage return left."""
         step = None
         for pattern in self._steps:
             if match := pattern.search(text):

@@ -1,0 +1,80 @@
+"""`seatrial judge`: the verdict on any job, from its logs and its sacct rows."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seatrial.config.logs import LogFormat
+from seatrial.errors import InputError
+from seatrial.judge.job import DEFAULT_FLOOR, judge_chain
+from seatrial.judge.verdict import Judgement
+
+SACCT_HELP = "The output of `sacct -j ID -o JobID,State,ExitCode,Elapsed,NodeList`."
+FLOOR_HELP = f"The iteration floor. By default the attempt's own, or else {DEFAULT_FLOOR}."
+
+
+def judge(
+    out: Annotated[Path, typer.Option(help="The job's standard output, plain or compressed.")],
+    err: Annotated[Path, typer.Option(help="The job's standard error, plain or compressed.")],
+    sacct: Annotated[Path, typer.Option(help=SACCT_HELP)],
+    recipe: Annotated[
+        str | None, typer.Option(help="A name or a path. By default, OmniDreams' format.")
+    ] = None,
+    min_iters: Annotated[int | None, typer.Option(min=0, help=FLOOR_HELP)] = None,
+    waive: Annotated[
+        list[str] | None, typer.Option(help="A harmless signature, such as nfs_cleanup.")
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print the judgement as JSON.")] = False,
+) -> None:
+    """Judge a job by its logs. Exit 0 is PASS and 1 is FAIL."""
+    _check_files({"--out": out, "--err": err, "--sacct": sacct})
+    jobs: Sequence[tuple[Path, Path, Path]] = [(out, err, sacct)]
+    format, floor, waived, foreign = LogFormat(), min_iters, list(waive or ()), True
+    if recipe:
+        from seatrial.config.recipes import load_recipe
+
+        format = load_recipe(recipe).logs
+    elif (err.parent / "spec.json").exists():
+        from seatrial.judge.attempt import rules_beside
+
+        if rules := rules_beside(err.parent):
+            chain, format, own_floor, own_waivers = rules
+            jobs, foreign = [*chain[:-1], *jobs], False
+            floor, waived = own_floor if min_iters is None else min_iters, [*own_waivers, *waived]
+    judgement, _ = judge_chain(jobs, format=format, min_iters=floor, waive=waived, foreign=foreign)
+    print(judgement.model_dump_json(indent=1) if json else _as_text(judgement))
+    raise typer.Exit(0 if judgement.verdict == "PASS" else 1)
+
+
+def _check_files(paths: dict[str, Path]) -> None:
+    problems = []
+    for option, path in paths.items():
+        if not path.exists():
+            problems.append(f"{option} {path} does not exist. Check the path.")
+        elif path.is_dir():
+            problems.append(f"{option} {path} is a folder. Give the file in it.")
+        elif not os.access(path, os.R_OK):
+            problems.append(f"{option} {path} cannot be read. Check its permissions.")
+    if problems:
+        raise InputError(*problems)
+
+
+def _as_text(judgement: Judgement) -> str:
+    facts = {
+        "Iterations": f"{judgement.iters} (floor {judgement.min_iters})",
+        "Loss": judgement.loss_min is not None and f"{judgement.loss_min:.4g} to {judgement.loss_max:.4g}",
+        "Step time": judgement.step_seconds and f"{judgement.step_seconds:.3g} s",
+        "Job": judgement.sacct and judgement.sacct.line,
+        "Node": judgement.node,
+        "Blame": judgement.blame,
+        "Remedy": judgement.remedy,
+    }
+    lines = [" ".join(filter(None, [judgement.verdict, judgement.cause])), judgement.summary, ""]
+    lines += [f"{name + ':':<12}{value}" for name, value in facts.items() if value]
+    lines += [f"{'Note:':<12}{note}" for note in judgement.notes]
+    if judgement.evidence:
+        lines += ["", "Evidence:", *(f"  {line}" for line in judgement.evidence)]
+    return "\n".join(lines)

@@ -1,0 +1,132 @@
+"""Finds the failures in one log, and the lines that may explain them."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from seatrial.config.logs import Signature
+from seatrial.judge.table import UNKNOWN, classify, matches
+from seatrial.judge.traces import RAISED, WARNING, Trace, TraceCollector
+from seatrial.logs.crash import ABORT, LAUNCHER_SAW_EXIT, TRACEBACK
+from seatrial.logs.lines import Line
+
+FORBIDDEN = re.compile("Traceback|OSError|BackendCompilerFailed")
+"""The acceptance rule: any of these words in job.err fails the run."""
+PATTERNS = (FORBIDDEN.pattern, TRACEBACK, ABORT, LAUNCHER_SAW_EXIT, "Exception ignored")
+
+EFFECTS_OF_SIGTERM = {"signal", "exit", "killed", "peer_gone", "store_gone", "worker_gone"}
+_SAW_EXIT = re.compile(LAUNCHER_SAW_EXIT)
+_EVIDENCE_LINES = 14
+
+
+class Failure(NamedTuple):
+    position: int
+    signature: Signature
+    line: Line
+    """The first line, whose prefix says who wrote it."""
+    headline: str
+    evidence: list[str]
+    forbidden: bool = False
+    """It holds one of the words that the acceptance rule forbids."""
+    minor: bool = False
+    """It ended no process, so it is the cause only if nothing else went wrong."""
+    effect: bool = False
+    """All of it is what a SIGTERM sets off."""
+
+
+class FailureFinder:
+    """Keeps the first failure of each kind since the last call of `new_phase`, so memory stays bounded."""
+
+    def __init__(self, table: Sequence[Signature]) -> None:
+        self.table = table
+        self.clues: dict[Signature, Line] = {}
+        """The first line that matched each signature with `explains`."""
+        self.reporters: set[int] = set()
+        """Ranks that said something before they died."""
+        self._traces = TraceCollector(self._record)
+        self._first: dict[tuple[object, ...], Failure] = {}
+        self._phases: list[int] = []
+        self.wants_next = self._traces.wants_next
+
+    def new_phase(self, position: int) -> None:
+        self._phases.append(position)
+
+    def feed(self, line: Line, position: int, candidates: Sequence[Signature]) -> None:
+        text = line.text
+        in_trace = self._traces.feed(line, position)
+        if in_trace and not candidates:
+            return
+        warning = line.level in ("V", "I", "W") or bool(WARNING.search(text))
+        for signature in candidates:
+            if (signature.fatal or signature.explains) and matches(signature, text, text):
+                if signature.explains and not (in_trace and text.startswith(" ")):
+                    self._add_clue(signature, line, warning)
+                if signature.fatal:
+                    self._keep(
+                        Failure(position, signature, line, text, [line.whole], minor=signature.harmless)
+                    )
+                    return
+        if not in_trace and (_SAW_EXIT.search(text) or FORBIDDEN.search(text)):
+            survived = not (_SAW_EXIT.search(text) or RAISED.match(text)) or warning
+            trace = Trace(position, line, survived=survived)
+            trace.add_message(line)
+            self._record(trace)
+
+    def finish(self) -> list[Failure]:
+        self._traces.close()
+        return sorted(self._first.values(), key=lambda failure: failure.position)
+
+    def _add_clue(self, signature: Signature, line: Line, warning: bool) -> None:
+        # A warning may explain a related error, but never an exit with no error at all.
+        if warning and not signature.fatal:
+            signature = signature.model_copy(update={"explains": tuple(set(signature.explains) - {"exit"})})
+        self.clues.setdefault(signature, line)
+
+    def _record(self, trace: Trace) -> None:
+        messages = ["\n".join(lines) for lines in trace.messages]
+        if messages and "ChildFailedError" in trace.messages[-1][0]:
+            # torchrun's summary lists every rank that died, so it cannot say which cause came first.
+            messages[-1] = trace.messages[-1][0]
+        frames = "\n".join(trace.frames)
+        context = "\n".join([frames, *messages])
+        signature = classify(self.table, messages, context)
+        each = (
+            [signature] if len(messages) < 2 else [classify(self.table, [one], context) for one in messages]
+        )
+        if signature.harmless and not all(link.harmless for link in each):
+            signature = classify([entry for entry in self.table if not entry.harmless], messages, context)
+        effect = not trace.unfinished and all(link.id in EFFECTS_OF_SIGTERM for link in each)
+        if trace.unfinished and not trace.tangled and not messages and "_terminate_process_handler" in frames:
+            # SIGKILL cut torchrun's traceback short, inside its handler of SIGTERM.
+            signature, effect = UNKNOWN.model_copy(update={"id": "signal"}), True
+        if trace.first.rank is not None:
+            self.reporters.add(trace.first.rank)
+        said = [line for lines in trace.messages for line in lines]
+        headline = next(
+            (line for line in said if re.search(signature.pattern, line)),
+            said[0] if said else trace.first.text,
+        )
+        place = [frame for frame in trace.frames if frame.lstrip("| ").startswith("File ")][-2:]
+        evidence = [*trace.shown[:1], *place, *trace.shown[1:]]
+        if headline not in "\n".join(evidence[:_EVIDENCE_LINES]):
+            evidence.insert(_EVIDENCE_LINES - 1, headline)
+        forbidden = trace.python or bool(FORBIDDEN.search(trace.first.text))
+        minor = trace.survived or (signature.harmless and not trace.unfinished)
+        self._keep(
+            Failure(
+                trace.position,
+                signature,
+                trace.first,
+                headline,
+                evidence[:_EVIDENCE_LINES],
+                forbidden,
+                minor,
+                effect,
+            )
+        )
+
+    def _keep(self, failure: Failure) -> None:
+        phase = sum(start < failure.position for start in self._phases)
+        key = (phase, failure.signature, failure.forbidden, failure.minor, failure.effect)
+        if key not in self._first or failure.position < self._first[key].position:
+            self._first[key] = failure

@@ -1,0 +1,299 @@
+# Failure signatures, in the form of a recipe's `logs.signatures`. For each exception of a chain, earliest
+# first, the first entry that matches wins. Generic entries get their turn only after that.
+# A list of patterns means any of them. Keep a fixed phrase in each: the search for lines relies on it.
+
+- id: nfs_cleanup
+  cause: exception
+  harmless: true
+  pattern:
+    - '\[Errno 16\] Device or resource busy: .{0,300}\.nfs[0-9a-f]+'
+    - '\[Errno 39\] Directory not empty: .{0,300}/pymp-'
+  within: '_remove_temp_dir|_run_finalizers|_exitfunc|tempfile\.py", line \d+, in _?cleanup|/pymp-'
+  blame: cluster
+  remedy: >-
+    A temporary folder on NFS was still busy at exit, which does not affect training. Put TMPDIR on a local
+    disk, or waive nfs_cleanup.
+
+- cause: gpu_hardware
+  explains: [exit, nccl_cuda, nccl_error, nccl_timeout, no_gpu]
+  pattern:
+    - 'uncorrectable (?:ECC|NVLink) error|cudaError(?:ECC|Nvlink)Uncorrectable|ECC_UNCORRECTABLE'
+    - 'NVLINK_UNCORRECTABLE|Invalid access of peer GPU memory over nvlink|cudaErrorContained'
+    - 'GPU has fallen off the bus|GPU is lost|GPU requires reset|NVRM: Xid .{0,40}: (?:48|74|79|94|95|119),'
+    - 'Unable to determine the device handle for GPU|system not yet initialized|hardware stack error'
+
+- cause: shared_memory
+  explains: [exit, bus_error, worker_gone, nccl_error]
+  pattern:
+    - 'insufficient shared memory \(shm\)|workers are out of shared memory'
+    - 'unable to (?:write to|resize|mmap \d+ bytes from) file </torch_|unable to allocate shared memory'
+    - 'Error while (?:creating|attaching to) shared memory segment|failed to extend /dev/shm/'
+    - 'posix_fallocate failed.{0,3}: No space left|No space left on device.{0,20}/dev/shm'
+- cause: shared_memory
+  pattern: 'No space left on device'
+  within: '_multiprocessing\.SemLock|multiprocessing/(?:synchronize|shared_memory|heap)\.py|_share_f\w+_cpu_'
+
+- cause: disk_full
+  explains: [exit, write_failed]
+  pattern: 'No space left on device|Disk quota exceeded|Not enough (?:free )?disk'
+
+- cause: cuda_oom
+  explains: [exit, nccl_cuda, nccl_error]
+  pattern:
+    - '(?:CUDA|HIP) out of memory|torch\.(?:cuda\.)?OutOfMemoryError|cudaErrorMemoryAllocation'
+    - '(?i:cuda)(?: driver| runtime)? (?:[Ee]rror|failure).{0,60}out of memory|CUDA_ERROR_OUT_OF_MEMORY'
+    - 'Error \[CUDA\]: out of memory|Failed to CUDA (?:calloc|malloc)|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED'
+
+- cause: host_oom
+  fatal: true
+  explains: [exit, killed, worker_gone, peer_gone, store_gone, signal]
+  pattern:
+    - 'Detected \d+ oom[-_]kill event|srun: error: \S+: tasks? [\d,-]+: Out Of Memory'
+    - 'error: (?:Job|Step) \S+ exceeded (?:virtual )?memory limit|error: Exceeded job memory limit'
+- cause: host_oom
+  pattern:
+    - "DefaultCPUAllocator: (?:can't allocate|not enough) memory|std::bad_alloc|(?m:^\\s*MemoryError)"
+    - 'ArrayMemoryError|ArrowMemoryError|\[Errno 12\] Cannot allocate memory|node running low on memory'
+
+- cause: socket_path_too_long
+  explains: [exit, worker_gone]
+  pattern: 'AF_UNIX path (?:too long|length cannot exceed)|is longer than 107 characters'
+
+- cause: driver_mismatch
+  explains: [exit, no_gpu, nccl_cuda]
+  pattern:
+    - 'NVIDIA driver on your system is too old|driver version is insufficient|cudaErrorInsufficientDriver'
+    - 'Driver/library version mismatch|unsupported display driver / cuda driver combination'
+    - 'forward compatibility was attempted on non supported HW|NVMLError_LibRmVersionMismatch'
+    - 'PTX was compiled with an unsupported toolchain|no kernel image is available for execution'
+    - 'API call is not supported in the installed CUDA driver|device kernel image is invalid'
+- cause: no_gpu
+  explains: exit
+  pattern:
+    - 'no GPUs found|No CUDA GPUs are available|no CUDA-capable device is detected|Found no NVIDIA driver'
+    - 'invalid device ordinal|Duplicate GPU detected|Torch not compiled with CUDA enabled'
+    - 'but torch\.cuda\.is_available\(\) is False|device\(s\) is/are busy or unavailable'
+    - 'No supported gpu backend found|0 active drivers|device_id cuda:\d+ is out of range'
+
+- cause: triton_cache_race
+  pattern:
+    - '\[Errno (?:2|16|17|26|39|116)\].{0,300}(?i:triton)[^/\s]{0,40}/\S{0,200}(?:tmp\.pid_|\w{32}/)'
+    - '\[Errno (?:2|16|17|26|39|116)\].{0,300}(?:\.triton/|tmp\.pid_|torchinductor_)'
+    - '(?:cuda_utils|__triton_launcher)\S{0,40}\.so: (?:cannot|file too short|invalid ELF)'
+    - "GLIBC_[\\d.]+' not found \\(required by .{0,300}(?:cuda_utils|__triton_launcher)"
+- cause: triton_cache_race
+  pattern: '\[Errno (?:16|17|26|39|116)\]|JSONDecodeError|EOFError|UnpicklingError'
+  within: 'triton/(?:runtime/cache|compiler/compiler)\.py|_inductor/(?:codecache|remote_cache)\.py'
+- cause: triton_cache_race
+  pattern: 'FileNotFoundError: .{0,400}(?:\.(?:json|cubin|ptx|ttir|ttgir|llir|so)|/tmp\.[^/]*)\W*(?m:$)'
+  within: 'triton/(?:runtime/cache|compiler/compiler)\.py'
+
+- cause: missing_library
+  explains: exit
+  pattern:
+    - 'cannot open shared object file|error while loading shared libraries|Unable to dlopen '
+    - 'Could not load library lib|Unable to load any of \{lib|Could not load libtorchcodec'
+    - "libcuda\\.so cannot found|\\.so\\S{0,20} not found in the system path|version `GLIBC\\S+' not found"
+    - "version `CXXABI\\S+' not found|Video backend '\\w+' is not available|Could not find shared object file"
+
+- cause: compile_error
+  explains: exit
+  pattern:
+    - 'Failed to find C compiler|No working C\+\+ compiler found|InvalidCxxCompiler|CppCompileError'
+    - 'fatal error: \S+\.h: No such file|Cannot find a working triton installation|TritonMissing'
+    - 'triton\.compiler\.errors\.|PTXASError|ptxas fatal|PassManager::run failed|LLVM ERROR: '
+    - 'out of resource: shared memory|Error building extension|Ninja is required to load'
+
+- cause: import_error
+  explains: exit
+  pattern:
+    - 'ModuleNotFoundError|No module named |undefined symbol: |cannot import name |PackageNotFoundError'
+    - 'operator \w+::\w+ does not exist|may indicate binary incompatibility|cannot be run in\sNumPy'
+    - 'were compiled with different CUDA (?:major )?versions'
+
+- cause: wandb_auth
+  explains: exit
+  pattern:
+    - 'api_key not configured|No API key configured|wandb\.errors\.\S*AuthenticationError'
+    - 'API key must (?:be|have) 40|The API key you provided is either invalid|user is not logged in'
+- cause: wandb_auth
+  pattern: '\b40[13]\b|(?i:permission denied|PERMISSION_ERROR|unauthorized|invalid api key|not logged in)'
+  within: 'wandb\.(?:errors|sdk)\.|api\.wandb\.ai|/wandb/sdk/(?:lib/retry|internal/internal_api)'
+
+- cause: hf_auth
+  explains: exit
+  pattern:
+    - 'GatedRepoError|(?:Cannot access|trying to access a) gated repo|is a gated dataset on the Hub'
+    - 'LocalTokenNotFoundError|Invalid user token|Invalid credentials in Authorization header'
+    - 'enable access to public gated repositories|Hugging ?Face token not found|User Access Token .{0,80} expired'
+- cause: hf_auth
+  pattern: "40[13] Client Error|Client error '40[13] |40[13] Forbidden|RepositoryNotFoundError"
+  within: 'huggingface|hf\.co|HfHubHTTPError'
+- cause: hf_offline
+  explains: exit
+  pattern:
+    - "LocalEntryNotFoundError|OfflineModeIsEnabled|outgoing traffic has been disabled|We couldn't connect to 'http"
+    - "Couldn't reach .{0,200} on the Hub|Cannot find an appropriate cached snapshot|offline mode is enabled"
+- cause: hf_offline
+  generic: true
+  pattern:
+    - 'Network is unreachable|Name or service not known|Temporary failure in name resolution'
+    - 'Max retries exceeded|Connect(?:ion)?(?:Error|Timeout)|ProxyError|ReadTimeout'
+  within: 'huggingface|hf\.co'
+
+- cause: config_error
+  explains: exit
+  pattern:
+    - 'hydra\.errors\.(?:MissingConfig|ConfigComposition|OverrideParse|SearchPath)Exception'
+    - 'omegaconf\.errors\.\w+|Config(?:Attribute|Key)Error|MissingMandatoryValue|InterpolationKeyError'
+    - "Could not override '|Could not append to config|Could not delete from config|Error merging override"
+    - "In '[^']+': Could not find '|Key '[^']+' (?:is )?not in |Cannot find primary config|Error locating target"
+    - 'Error parsing override|LexerNoViableAltException|no viable alternative at input|mismatched input '
+    - 'error: (?:unrecognized arguments|the following arguments are required|argument [^:]+: invalid)'
+    - 'Unrecognized options: |arguments are not used by the HfArgumentParser'
+
+- cause: checkpoint_corrupt
+  pattern:
+    - 'PytorchStreamReader failed|failed finding central directory|Error while deserializing header'
+    - 'The file might be corrupted|Invalid magic number; corrupt file|storage has wrong (?:byte )?size'
+    - 'No such file or directory: .{0,400}(?:/\.metadata|\.distcp)\b|Unable to load weights from pytorch checkpoint'
+- cause: checkpoint_corrupt
+  pattern: 'EOFError|UnpicklingError|BadZipFile|\[Errno 22\] Invalid argument|struct\.error|metadata is None'
+  within: &loading 'torch/serialization\.py", line \d+, in (?:_legacy_|_)?load|torch\.load\(|read_metadata|state_dict_loader'
+
+- cause: video_decode
+  pattern:
+    - 'moov atom not found|Invalid data found when processing input|av\.error\.(?:InvalidData|EOF|DecoderNotFound)'
+    - 'DECORDError|Error reading .{0,400}\.(?i:mp4|avi|mkv|mov|webm)|cannot find video stream with wanted index'
+    - 'DECORD_EOF_RETRY_MAX|avcodec_send_packet|Could not push packet to decoder|Could not receive frame from decoder'
+    - 'Could not open input (?:file|buffer)(?!.{0,400}No such file)|No valid (?:video )?stream found in input'
+    - 'no more frames left to decode|(?i:(?:failed to|could not|cannot|unable to) (?:decode|read|open) (?:the )?video)'
+
+- cause: shape_mismatch
+  pattern:
+    - 'shapes cannot be multiplied|[Ss]ize mismatch|must match the (?:existing )?size|Sizes of tensors must match'
+    - 'is invalid for input of size|Given groups=\d+, weight of size|Given normalized_shape=|Shape mismatch'
+    - 'stack expects each tensor to be equal size|Error\(s\) in loading state_dict|shape mismatch'
+    - "doesn't match the broadcast shape|could not be broadcast together|could not broadcast input array"
+    - 'Expected size for first two dimensions|to match target batch_size|must be the same as input size'
+    - 'Tensors must have same number of dimensions|Missing key in checkpoint state_dict|EinopsError'
+    - 'does not broadcast with previously seen size|Trying to set a tensor of shape|same reduction dim'
+    - 'Attempting to broadcast a dimension of length|Expected \dD (?:\(unbatched\) )?or \dD|split_with_sizes expects'
+
+- cause: dataset_error
+  pattern:
+    - 'num_samples should be a positive integer|No clips found|only \d+ frames, need \d+|ArrowInvalid'
+    - 'Dataset(?:NotFound|Generation(?:Cast)?)Error|EmptyDatasetError|DataFilesNotFoundError|EmptyDataError'
+    - "Feature type '\\w+' not found|Parquet magic bytes not found|Couldn't find any class folder"
+    - 'BackwardCompatibilityError|not found in feature config|(?i:dataset is empty|empty dataset|no samples found)'
+    - 'UnidentifiedImageError|image file is truncated|corresponds to no data|violate the tolerance'
+
+- cause: nonfinite_loss
+  pattern:
+    - '(?i:(?:loss|gradient norm|grad norm) (?:is|became|was) (?:nan|inf\b|infinite|non-finite|not finite))'
+    - '(?i:(?:nan|non-?finite) (?:loss|grad))|returned nan values in its|is non-finite, so it cannot be clipped'
+    - '(?i:found nan in |nan detected in )|Current loss scale already at minimum'
+
+- cause: nccl_network
+  explains: [peer_gone, nccl_error, nccl_timeout]
+  pattern: 'NET/(?:IB|OFI) ?:? (?:Got (?:completion|CQE)|Request \S+ completed with error)|IBV_WC_RETRY_EXC_ERR'
+- cause: nccl_network
+  explains: [exit, nccl_error]
+  pattern:
+    - 'Call to ibv_\w+ failed|no socket interface found|No usable listening interface found'
+    - 'socket(?:Start|Poll)Connect: |Connect to \S+ failed ?: |NET/FasTrak.{0,200}initialization failed'
+    - 'No NCCL_TUNER_CONFIG_PATH provided|Error: network \w+ not found|Failed to initialize any NET plugin'
+    - 'connectFullMesh failed|Unable to find (?:address|interface) for: '
+
+- cause: nccl_timeout
+  pattern:
+    - "Watchdog caught collective operation timeout|ProcessGroupNCCL's watchdog got stuck|NCCL timeout in "
+    - 'Timed out waiting \d+ms for (?:recv|send) operation|failed to pass monitoredBarrier'
+    - "Received a dump signal due to a collective timeout|NCCL communicator was aborted.{0,200}[Tt]imeout"
+
+- cause: rendezvous
+  pattern:
+    - 'client socket has (?:timed out|failed to connect)|server socket has failed to (?:listen|bind)|EADDRINUSE'
+    - 'RendezvousTimeoutError|waiting for clients|Timed out initializing process group|wait timeout after \d+ms'
+    - 'Socket Timeout|using env:// rendezvous|network addresses of .{0,200} cannot be retrieved'
+- cause: rendezvous
+  pattern: 'Address already in use|Name or service not known|Connection refused|timed out|No route to host'
+  within: 'TCPStore\(|distributed/(?:elastic/)?rendezvous'
+
+# What follows names a failure loosely, or is what another failure sets off.
+
+- cause: compile_error
+  generic: true
+  pattern: 'BackendCompilerFailed|InductorError|torch\._dynamo\.exc\.|LoweringException'
+- cause: compile_error
+  generic: true
+  pattern: 'CalledProcessError|FileNotFoundError|PermissionError'
+  within: 'triton/(?:runtime|common)/build\.py|_inductor/cpp_builder\.py'
+- {cause: import_error, generic: true, pattern: 'ImportError'}
+- {cause: hf_auth, generic: true, pattern: 'is not a local folder and is not a valid model identifier'}
+- id: write_failed
+  cause: disk_full
+  generic: true
+  pattern: 'PytorchStreamWriter failed writing|inline_container\.cc:\d+\] \. unexpected pos|\d+ requested and \d+ written'
+- {cause: checkpoint_corrupt, generic: true, pattern: 'SafetensorError|UnicodeDecodeError', within: *loading}
+- {cause: video_decode, generic: true, pattern: 'av\.error\.(?!FileNotFound|Permission)\w+Error'}
+- cause: dataset_error
+  generic: true
+  pattern: 'FileNotFoundError|NotADirectoryError|JSONDecodeError|KeyError|ParserError|tarfile\.ReadError'
+  within:
+    - 'in DataLoader worker process|File "[^"]*(?:dataset[^/"]*|\w/data(?:sets)?/[^/"]+)\.py"'
+    - 'No such file or directory: .{0,400}(?:/datasets?/|\.(?:parquet|jsonl|mp4|arrow|csv|tar)\b)'
+- cause: config_error
+  generic: true
+  pattern:
+    - '(?i:unknown (?:experiment|config key|override))|does not match the launcher WORLD_SIZE'
+    - '(?i:(?:world|parallel|shard|batch|group)[ _]size|num_devices).{0,80}(?:divisible|divide)'
+    - '(?:divisible by|divide) .{0,60}(?i:(?:world|parallel|shard|group)[ _]size)|yaml\.(?:scanner|parser)\.'
+
+- {id: nccl_cuda, cause: exception, generic: true, pattern: 'ncclUnhandledCudaError|unhandled cuda error'}
+- id: peer_gone
+  cause: nccl_network
+  generic: true
+  pattern:
+    - 'ncclRemoteError|remote process exited or there was a network error|Connection closed by remote peer'
+    - 'gloo/transport/.{0,200}(?:Connection (?:closed|reset) by peer|Broken pipe|Socket (?:unexpectedly )?closed)'
+- {id: nccl_error, cause: nccl_network, generic: true, pattern: 'ncclSystemError|unhandled system error'}
+- id: store_gone
+  cause: rendezvous
+  generic: true
+  pattern:
+    - 'DistNetworkError|DistStoreError|Rendezvous(?:Connection|Closed|State|GracefulExit)Error'
+    - '[Ff]ailed to recv, got 0 bytes|store->get\(.{0,80} got error'
+- id: bus_error
+  cause: shared_memory
+  generic: true
+  pattern: 'Bus error|exitcode ?\s*: -7\b'
+- id: segfault
+  cause: exception
+  generic: true
+  pattern: 'Segmentation fault|exitcode ?\s*: -11\b'
+- {id: worker_killed, cause: host_oom, generic: true, pattern: 'is killed by signal: Killed'}
+- id: killed
+  cause: host_oom
+  generic: true
+  pattern: 'exitcode ?\s*: -9\b|: tasks? [\d,-]+: (?:Killed|Exited with exit code 137)'
+- id: worker_gone
+  cause: exception
+  generic: true
+  pattern: 'is killed by signal: Terminated|DataLoader worker \(pid.{0,200} exited unexpectedly|(?m:^_?queue\.Empty)'
+- id: worker_gone
+  cause: exception
+  generic: true
+  pattern: 'ConnectionRe(?:set|fused)Error|BrokenPipeError|EOFError|FileNotFoundError|Pin memory thread exited'
+  within: 'multiprocessing/(?:resource_sharer|connection)\.py|_utils/pin_memory\.py'
+- {id: signal, cause: exception, generic: true, pattern: 'SignalException: Process \d+ got signal: 15\b'}
+- id: other_exit
+  cause: exception
+  generic: true
+  pattern:
+    - 'exitcode ?\s*: (?!(?:1|143|-15|-6)\b)-?\d+'
+    - ': tasks? [\d,-]+: (?!Terminated|Aborted|Exited with exit code (?:1|143)\b)'
+- id: exit
+  cause: exception
+  generic: true
+  pattern: 'ChildFailedError|failed \(exitcode: |: tasks? [\d,-]+: |terminate called without an active exception'
