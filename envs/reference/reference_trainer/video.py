@@ -29,7 +29,7 @@ def read_window(path: Path, position: float, frames: int, height: int, width: in
 
 
 def _decode(path: Path, position: float, frames: int, height: int, width: int) -> list[Frames]:
-    with av.open(path, metadata_errors="ignore") as container:
+    with av.open(path) as container:
         if not container.streams.video:
             return []
         stream = container.streams.video[0]
