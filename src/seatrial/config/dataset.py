@@ -62,7 +62,7 @@ class DatasetSettings(Strict):
     """x264's quality: lower is better and larger."""
     preset: Annotated[Preset, AnyCase] = "veryfast"
     lossless: Annotated[tuple[str, ...], Words] = ()
-    """Videos whose path in the staged tree holds one of these words (`hdmap`, `mask`) are encoded without loss."""
+    """Videos whose staged path holds one of these words (`hdmap`, `mask`) are encoded without loss."""
     skip_bad_clips: bool = False
     """Leave corrupt clips out, and list them, in place of failing."""
     shard_size: int = Field(2000, ge=1)

@@ -1,5 +1,7 @@
 """What is kept with the results about a staged dataset."""
 
+from pydantic import Field
+
 from seatrial.records import Frozen, Record
 
 LEFT_OUT_KEPT = 100
@@ -14,7 +16,7 @@ class LeftOut(Frozen):
 class AuditSummary(Frozen):
     summary: str
     """A sentence or two for the report."""
-    counts: dict[str, int] = {}
+    counts: dict[str, int] = Field(default_factory=dict)
     """Findings of each kind."""
     page: str = "audit.html"
     """The page's name in the records folder."""
@@ -24,7 +26,7 @@ class DatasetRecord(Record):
     digest: str
     """The identity of the staged data: clip contents, layout and transcode settings."""
     clips: int
-    clips_per_camera: dict[str, int] = {}
+    clips_per_camera: dict[str, int] = Field(default_factory=dict)
     left_out: tuple[LeftOut, ...] = ()
     """The first hundred; left_out.csv in the records folder has them all."""
     left_out_count: int = 0

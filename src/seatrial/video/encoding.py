@@ -10,7 +10,7 @@ def is_video(name: str) -> bool:
 
 
 class Encoding(NamedTuple):
-    """`check` only decodes; `transcode` encodes unless the file already suits; `edges` encodes an edge map."""
+    """`check` only decodes; `transcode` encodes unless the file suits; `edges` encodes an edge map."""
 
     action: Literal["check", "transcode", "edges"] = "transcode"
     gop: int = 1

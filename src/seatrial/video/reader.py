@@ -1,0 +1,127 @@
+"""Strict decoding: a file gives all of its frames, with rising timestamps, or it is a bad video."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import av.logging
+from av.container import InputContainer
+from av.stream import Disposition
+
+from seatrial.video.encoding import BadVideoError
+from seatrial.video.truncation import missing_bytes
+
+DEFAULT_RATE = Fraction(30)
+# By content, FFmpeg would also follow playlists to other files and addresses.
+OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts", "protocol_whitelist": "file"}
+# In these codecs a packet is a frame. VP8 and MPEG-4 have packets that show nothing.
+FRAME_PER_PACKET = ("h264", "hevc", "av1", "vp9")
+GIT_LFS_POINTER = b"version https://git-lfs"
+
+
+def open_input(path: Path) -> InputContainer:
+    return av.open(f"file:{path}", "r", container_options=OPEN_OPTIONS, metadata_errors="ignore")
+
+
+def video_stream(container: InputContainer) -> av.VideoStream:
+    for stream in container.streams.video:
+        if not stream.disposition & Disposition.attached_pic:
+            if stream.codec_context is None:
+                raise BadVideoError("no decoder knows its codec")
+            return stream
+    raise BadVideoError("it has no video stream")
+
+
+class Reader:
+    def __init__(self, container: InputContainer, threads: int) -> None:
+        self.container = container
+        self.stream = video_stream(container)
+        self.codec: str = self.stream.codec_context.codec.canonical_name
+        self.rate = self.stream.guessed_rate or self.stream.average_rate or DEFAULT_RATE
+        self.time_base = self.stream.time_base or 1 / self.rate
+        decoder = self.stream.codec_context
+        decoder.thread_count = threads
+        decoder.thread_type = "AUTO"
+        decoder.options = {"err_detect": "crccheck+explode"}
+
+    def frames(self) -> Iterator[av.VideoFrame]:
+        """Frames in display order; the first has timestamp 0."""
+        step = max(1, round(1 / (self.rate * self.time_base)))
+        # AVI stores no display times: a frame is shown when its turn comes.
+        in_turn = self.container.format.name == "avi"
+        start, previous = None, -step
+        for frame in self._decoded():
+            time = frame.dts if in_turn or frame.pts is None else frame.pts
+            if start is None and time is not None:
+                start = time - (previous + step)
+            if time is None or start is None or time - start <= previous:
+                previous += step if time is None else 1
+            else:
+                previous = time - start
+            frame.pts, frame.time_base = previous, self.time_base
+            frame.duration = frame.duration or step
+            yield frame
+
+    def _decoded(self) -> Iterator[av.VideoFrame]:
+        packets = frames = 0
+        interlaced = False
+        try:
+            for packet in self.container.demux(self.stream):
+                if packet.is_corrupt:
+                    raise BadVideoError(f"its data is cut short or damaged after frame {frames}")
+                packets += bool(packet.size) and not packet.is_discard
+                for frame in self.stream.decode(packet):
+                    if frame.is_corrupt:
+                        raise BadVideoError(f"frame {frames} is damaged")
+                    frames += 1
+                    interlaced |= frame.interlaced_frame
+                    yield frame
+        except av.FFmpegError as error:
+            raise BadVideoError(f"decoding fails after frame {frames}: {error.strerror}") from None
+        if not frames:
+            raise BadVideoError("it has no frames")
+        if frames < packets and self.codec in FRAME_PER_PACKET and not interlaced:
+            raise BadVideoError(f"only {frames} of its {packets} frames decode")
+
+
+@contextmanager
+def reading(path: Path, threads: int = 1) -> Iterator[Reader]:
+    """A file that the system cannot read raises OSError; one whose content is wrong, BadVideoError."""
+    if missing := missing_bytes(path):
+        raise BadVideoError(f"it is truncated: {missing:,} bytes are missing")
+    try:
+        container = open_input(path)
+    except av.FFmpegError as error:
+        raise BadVideoError(_why_unopened(path, error)) from None
+    with container:
+        if "matroska" in container.format.name:
+            _check_clusters(path)
+        yield Reader(container, threads)
+
+
+def _why_unopened(path: Path, error: av.FFmpegError) -> str:
+    with path.open("rb") as file:
+        start = file.read(len(GIT_LFS_POINTER))
+    if start == GIT_LFS_POINTER:
+        return "it is a git-LFS pointer; run `git lfs pull`"
+    return f"it cannot be opened as a video: {error.strerror}" if start else "it is empty"
+
+
+def _check_clusters(path: Path) -> None:
+    """The Matroska demuxer skips damaged stretches, with their frames, and only logs that it did."""
+    with open_input(path) as container:
+        level = av.logging.get_level()
+        av.logging.set_level(av.logging.PANIC)
+        try:
+            before = av.logging.get_last_error()[0]
+            for _ in container.demux():
+                pass
+            errors, last = av.logging.get_last_error()
+        except av.FFmpegError as error:
+            raise BadVideoError(f"its container is damaged: {error.strerror}") from None
+        finally:
+            av.logging.set_level(level)
+    if errors > before and last:
+        raise BadVideoError(f"its container is damaged: {last[2].strip()}")

@@ -1,0 +1,116 @@
+"""H.264 in MP4 that keeps its source's size, timing, colour description and orientation."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from itertools import chain
+from pathlib import Path
+
+import av
+from av.video.frame import PictureType
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+
+from seatrial.video.encoding import BadVideoError, Encoding
+
+# FFmpeg's AVColorSpace values.
+MATRIX_RGB, MATRIX_BT601 = 0, 6
+MAX_SIDE = 16384
+MAX_TIMESCALE = 2**31 - 1
+
+
+def x264_options(encoding: Encoding) -> dict[str, str]:
+    quality = {"crf": str(encoding.crf)} if encoding.crf else {"qp": "0"}
+    # fastdecode drops CABAC and deblocking: larger files, but decoding is what starves a GPU.
+    return {"preset": encoding.preset, "tune": "fastdecode", "g": str(encoding.gop), "bf": "0", **quality}
+
+
+def pixel_format(frame: av.VideoFrame, lossless: bool) -> str:
+    """The source's chroma resolution, raised where H.264 cannot subsample an odd side; 8 bits unless lossless."""
+    source = frame.format
+    coloured = source.is_rgb or source.has_palette
+    bits = max(component.bits for component in source.components)
+    if lossless and bits > (8 if coloured else 10):
+        raise BadVideoError(f"H.264 cannot hold {source.name} without loss; take it out of `lossless`")
+    if coloured:
+        return "rgb24" if lossless else "yuv444p"
+    grey = len(source.components) < 3
+    if frame.width % 2 or not (grey or source.chroma_width(16) < 16):
+        chroma = "444"
+    elif frame.height % 2 or not (grey or source.chroma_height(16) < 16):
+        chroma = "422"
+    else:
+        chroma = "420"
+    if lossless and bits > 8:
+        return f"yuv{chroma}p10le"
+    return f"yuvj{chroma}p" if source.name.startswith("yuvj") else f"yuv{chroma}p"
+
+
+def write(
+    frames: Iterator[av.VideoFrame],
+    path: Path,
+    encoding: Encoding,
+    rate: Fraction,
+    aspect: Fraction | None,
+    threads: int,
+) -> None:
+    first = next(frames)
+    if max(first.width, first.height) > MAX_SIDE:
+        raise BadVideoError(f"it is {first.width}x{first.height}; H.264 holds up to {MAX_SIDE} a side")
+    assert first.time_base is not None
+    target = pixel_format(first, lossless=not encoding.crf)
+    timescale = str(min(first.time_base.denominator, MAX_TIMESCALE))
+    muxing = {"video_track_timescale": timescale, "movie_timescale": timescale, "fflags": "+bitexact"}
+    with av.open(f"file:{path}", "w", format="mp4", container_options=muxing) as container:
+        codec = "libx264rgb" if target == "rgb24" else "libx264"
+        stream = container.add_stream(codec, rate, x264_options(encoding))
+        assert isinstance(stream, av.VideoStream)
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = first.width, first.height, target
+        encoder.time_base = stream.time_base = first.time_base
+        encoder.thread_count, encoder.thread_type = threads, "FRAME"
+        if aspect:
+            encoder.sample_aspect_ratio = aspect
+        if (matrix := first.side_data.get("DISPLAYMATRIX")) is not None:
+            stream.set_display_matrix(struct.unpack("9i", bytes(matrix)))
+        durations: dict[int | None, int] = {}
+        for frame in chain(_converted(chain([first], frames), target), [None]):
+            if frame is not None:
+                if not encoder.is_open:
+                    encoder.colorspace, encoder.color_range = frame.colorspace, frame.color_range
+                    encoder.color_primaries, encoder.color_trc = first.color_primaries, first.color_trc
+                frame.pict_type = PictureType.NONE
+                durations[frame.pts] = frame.duration
+            for packet in stream.encode(frame):
+                # Without the last frame's duration, the file's edit list would end just before it.
+                packet.duration = durations.pop(packet.pts)
+                container.mux_one(packet)
+
+
+def _converted(frames: Iterable[av.VideoFrame], target: str) -> Iterator[av.VideoFrame]:
+    reformatter = VideoReformatter()
+    for frame in frames:
+        source = frame.format
+        if source.name == target:
+            yield frame
+        elif target == "rgb24":
+            result = reformatter.reformat(frame, format=target, threads=1)
+            result.colorspace, result.color_range = MATRIX_RGB, ColorRange.JPEG
+            yield result
+        elif source.is_rgb or source.has_palette:
+            result = reformatter.reformat(
+                frame,
+                format=target,
+                dst_colorspace=Colorspace.ITU601,
+                dst_color_range=ColorRange.MPEG,
+                threads=1,
+            )
+            result.colorspace, result.color_range = MATRIX_BT601, ColorRange.MPEG
+            yield result
+        else:
+            untagged_grey = len(source.components) < 3 and frame.color_range == ColorRange.UNSPECIFIED
+            span = ColorRange.JPEG if untagged_grey else frame.color_range
+            result = reformatter.reformat(
+                frame, format=target, src_color_range=span, dst_color_range=span, threads=1
+            )
+            result.colorspace, result.color_range = frame.colorspace, span
+            yield result
