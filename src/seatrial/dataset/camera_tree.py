@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seatrial.config.dataset import DatasetLayout
-from seatrial.dataset.listing import Clip, Listing, Omission, Video, unique_name
+from seatrial.dataset.listing import Clip, Finding, Listing, Video, unique_name
 from seatrial.dataset.request import DEFAULT_CAMERA
 from seatrial.dataset.text import counted, read_text, stem, tidy
 from seatrial.errors import InputError
@@ -103,10 +103,10 @@ def _matched(folder: Path, paths: Collection[str], parts: list[Part], cameras: t
         if files["video"] and not files["caption"]:
             files["caption"] = _scene_prompt(files["video"][0], paths)
         if lacking := [role for role in ROLES if not files[role]]:
-            listing.left_out.append(Omission(f"{camera}/{name}", f"it has no {' and no '.join(lacking)}"))
+            listing.left_out.append(Finding(f"{camera}/{name}", f"it has no {' and no '.join(lacking)}"))
         elif twins := [path for role in ROLES if len(files[role]) > 1 for path in files[role]]:
             reason = f"several files have its name: {tidy(', '.join(twins))}"
-            listing.left_out.append(Omission(f"{camera}/{name}", reason, "ambiguous"))
+            listing.left_out.append(Finding(f"{camera}/{name}", reason, "ambiguous"))
         else:
             videos = [Video(files[role][0], f"{role}/{camera}/{name}.mp4", role) for role in ROLES[:2]]
             listing.clips.append(Clip(name, camera, tuple(videos), read_text(folder / files["caption"][0])))

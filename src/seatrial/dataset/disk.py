@@ -17,8 +17,8 @@ ABANDONED_AFTER_SECONDS = 2 * 24 * 3600
 
 
 @contextmanager
-def scratch(parent: Path) -> Iterator[Path]:
-    """A folder for half-written files. Those of processes that died are removed first."""
+def scratch(parent: Path, *, keep: bool = True) -> Iterator[Path]:
+    """A folder for half-written files in `parent`, which is first cleared of those of dead processes."""
     parent.mkdir(parents=True, exist_ok=True)
     host = socket.gethostname()
     with FileLock(parent / "sweep.lock"):
@@ -32,7 +32,7 @@ def scratch(parent: Path) -> Iterator[Path]:
         yield folder
     finally:
         lock.release()
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(folder if keep else parent, ignore_errors=True)
 
 
 def _sweep(folder: Path, host: str) -> None:

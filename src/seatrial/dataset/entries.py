@@ -12,6 +12,8 @@ from seatrial.dataset.disk import link, move
 class Linked(NamedTuple):
     file: Path
     digest: str
+    mtime: int
+    """When the file had that digest."""
 
 
 class Copied(NamedTuple):

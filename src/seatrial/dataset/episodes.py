@@ -39,7 +39,7 @@ def entries(
     video: Callable[[str], Entry],
     cameras: Mapping[str, Facts],
 ) -> dict[str, Entry]:
-    """Every file of the dataset that has only the episodes in `keep`; `video` supplies a source video's entry."""
+    """The files of the dataset with only the episodes in `keep`; `video` gives a source video's entry."""
     metadata = lerobot.read_metadata(folder)
     renumbered = keep != list(range(len(metadata.episodes)))
     files = _other_files(folder, paths, metadata, renumbered)
@@ -68,7 +68,7 @@ def entries(
 def _other_files(
     folder: Path, paths: Collection[str], metadata: Metadata, renumbered: bool
 ) -> dict[str, Entry]:
-    """All but the episodes' folders: GR00T takes statistics from every parquet file there, strays included."""
+    """All but the episodes' folders: GR00T's statistics would take in a stray parquet file there."""
     tops = {
         metadata.table(0).split("/")[0],
         *(metadata.video(0, key).split("/")[0] for key in metadata.cameras),

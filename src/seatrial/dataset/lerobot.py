@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from seatrial.dataset.listing import Clip, Listing, Omission, Video
+from seatrial.dataset.listing import Clip, Finding, Listing, Video
 from seatrial.dataset.text import parse_json, read_text
 from seatrial.errors import InputError
 from seatrial.video.encoding import Facts
@@ -101,7 +101,7 @@ def list_clips(folder: Path, paths: Collection[str]) -> Listing:
         table = metadata.table(episode)
         videos = [Video(path := metadata.video(episode, camera), path, camera) for camera in cameras]
         if absent := [path for path in (table, *(video.source for video in videos)) if path not in paths]:
-            listing.left_out.append(Omission(episode_name(episode), f"it has no {' and no '.join(absent)}"))
+            listing.left_out.append(Finding(episode_name(episode), f"it has no {' and no '.join(absent)}"))
         else:
             tasks = row.get("tasks") or []
             caption = "; ".join(map(str, tasks)) if isinstance(tasks, list) else str(tasks)

@@ -29,7 +29,7 @@ class Clip(NamedTuple):
         return f"{self.camera}/{self.name}" if self.camera else self.name
 
 
-class Omission(NamedTuple):
+class Finding(NamedTuple):
     clip: str
     reason: str
     kind: str = "missing_partner"
@@ -37,7 +37,7 @@ class Omission(NamedTuple):
 
 class Listing(NamedTuple):
     clips: list[Clip]
-    left_out: list[Omission]
+    left_out: list[Finding]
     notes: list[str]
 
 

@@ -69,7 +69,9 @@ class DatasetRequest(Frozen):
         return self.records / "source.jsonl"
 
 
-def encoding_for(target: str, settings: DatasetSettings, *, transcode: bool, edges: bool = False) -> Encoding:
+def encoding_for(
+    target: str, settings: DatasetSettings, *, transcode: bool = True, edges: bool = False
+) -> Encoding:
     """How to make the video that is staged as `target`."""
     if not (transcode or edges):
         return Encoding("check")

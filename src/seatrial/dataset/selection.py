@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from seatrial.config.dataset import DatasetLayout, Layout
 from seatrial.dataset import camera_tree, lerobot, video_list
-from seatrial.dataset.listing import Clip, Listing, Omission, Video
+from seatrial.dataset.listing import Clip, Finding, Listing, Video
+from seatrial.dataset.manifest import scan
 from seatrial.dataset.source import folder_of
 from seatrial.dataset.text import tidy
 from seatrial.video.encoding import BadVideoError, Facts
@@ -20,18 +21,18 @@ Outcomes = Mapping[Video, Facts | str]
 
 class Selection(NamedTuple):
     clips: list[Clip]
-    left_out: list[Omission]
+    left_out: list[Finding]
     facts: dict[Video, Facts]
 
     @property
-    def corrupt(self) -> list[Omission]:
-        return [omission for omission in self.left_out if omission.kind == CORRUPT]
+    def corrupt(self) -> list[Finding]:
+        return [finding for finding in self.left_out if finding.kind == CORRUPT]
 
 
-def detect_layout(source: Path, paths: Collection[str]) -> Layout:
+def detect_layout(source: Path) -> Layout:
     if (source / lerobot.INFO).exists():
         return "lerobot"
-    return "camera_tree" if camera_tree.recognises(paths) else "video_list"
+    return "camera_tree" if source.is_dir() and camera_tree.recognises(scan(source)) else "video_list"
 
 
 def list_clips(source: Path, paths: Collection[str], layout: DatasetLayout) -> Listing:
@@ -43,17 +44,17 @@ def list_clips(source: Path, paths: Collection[str], layout: DatasetLayout) -> L
 
 
 def select(folder: Path, listing: Listing, outcomes: Outcomes, layout: DatasetLayout) -> Selection:
-    """Leave out the clips that are corrupt, too short, or not there for every camera that the recipe reads."""
+    """Leave out the clips that are corrupt, too short, or lack a camera that the recipe reads."""
     facts = {video: outcome for video, outcome in outcomes.items() if isinstance(outcome, Facts)}
     sound, left_out = [], list(listing.left_out)
     for clip in listing.clips:
         bad = {video.source: outcomes[video] for video in clip.videos if video not in facts}
         if bad := bad or _table_fault(folder, clip):
             reason = "; ".join(f"{tidy(path)}: {fault}" for path, fault in bad.items())
-            left_out.append(Omission(clip.title, reason, CORRUPT))
+            left_out.append(Finding(clip.title, reason, CORRUPT))
         elif short := [count for v in clip.videos if (count := facts[v].frames) < layout.min_frames]:
             reason = f"it has {min(short)} frames, and the recipe needs {layout.min_frames}"
-            left_out.append(Omission(clip.title, reason, "too_short"))
+            left_out.append(Finding(clip.title, reason, "too_short"))
         else:
             sound.append(clip)
     if layout.layout != "camera_tree" or len(layout.cameras) < 2:
@@ -63,7 +64,7 @@ def select(folder: Path, listing: Listing, outcomes: Outcomes, layout: DatasetLa
         lacking[clip.name].discard(clip.camera)
     for clip in sound:
         if absent := lacking[clip.name]:
-            left_out.append(Omission(clip.title, f"it is not usable for {', '.join(sorted(absent))}"))
+            left_out.append(Finding(clip.title, f"it is not usable for {', '.join(sorted(absent))}"))
     return Selection([clip for clip in sound if not lacking[clip.name]], left_out, facts)
 
 

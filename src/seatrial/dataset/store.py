@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from seatrial.dataset.disk import move, scratch
 from seatrial.dataset.entries import Linked
+from seatrial.dataset.manifest import Manifest
 from seatrial.dataset.text import counted
 from seatrial.dataset.workers import each
 from seatrial.files import file_digest, value_digest
@@ -23,7 +24,12 @@ class Job(NamedTuple):
     source: str
     digest: str
     size: int
+    mtime: int
     encoding: Encoding
+
+    @classmethod
+    def of(cls, source: str, manifest: Manifest, encoding: Encoding) -> "Job":
+        return cls(source, manifest.digests[source], *manifest.stamps[source][:2], encoding)
 
     @property
     def key(self) -> str:
@@ -54,10 +60,17 @@ class Store(NamedTuple):
         except (FileNotFoundError, ValueError, LookupError, TypeError):
             return None
 
-    def holds(self, job: Job, suspects: Collection[str] = ()) -> bool:
-        """Whether the job is done. A bad video is tried again, since the fault may have been a lack of memory."""
-        receipt = self.receipt(job)
-        return receipt is not None and not receipt.fault and self.intact(receipt, suspects)
+    def outstanding(self, jobs: Iterable[Job], suspects: Collection[str] = ()) -> list[Job]:
+        """Those not done. A bad video is tried again, since the fault may have been a lack of memory."""
+        todo = []
+        for job in jobs:
+            receipt = self.receipt(job)
+            if receipt is None or receipt.fault:
+                todo.append(job)
+            elif not self.intact(receipt, suspects):
+                self.video(receipt).unlink(missing_ok=True)
+                todo.append(job)
+        return todo
 
     def intact(self, receipt: Receipt, suspects: Collection[str] = ()) -> bool:
         if not receipt.digest:
@@ -73,14 +86,16 @@ class Store(NamedTuple):
     def usable(self, folder: Path, job: Job, receipt: Receipt) -> Linked:
         """The encoded video, or the source in `folder` if that suits as it is."""
         if receipt.digest:
-            return Linked(self.video(receipt), receipt.digest)
-        return Linked(folder / job.source, job.digest)
+            return Linked(self.video(receipt), receipt.digest, receipt.mtime)
+        return Linked(folder / job.source, job.digest, job.mtime)
 
-    def forget(self, job: Job) -> None:
-        self._receipt_file(job).unlink(missing_ok=True)
+    def keep_only(self, receipts: Iterable[Receipt]) -> None:
+        wanted = {self.video(receipt) for receipt in receipts}
+        for video in set(self.folder.glob("videos/*/*")) - wanted:
+            video.unlink()
 
     def fill(self, folder: Path, jobs: Sequence[Job], cores: int, threads: int = 1) -> list[Receipt | None]:
-        """Do the jobs, whose sources lie in `folder`. None stands for a source that changed since it was hashed."""
+        """Do the jobs, whose sources lie in `folder`; None for a source that changed since it was hashed."""
         with scratch(self.folder / "partial") as work:
             return each(partial(self._do, folder, work, threads), jobs, cores, "transcoding")
 

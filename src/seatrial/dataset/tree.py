@@ -34,7 +34,7 @@ def contents(
     return files | {camera_tree.caption_target(clip): (clip.caption or "").encode() for clip in clips}
 
 
-def assemble(tree: Path, files: Mapping[str, Entry]) -> int:
+def assemble(tree: Path, files: Mapping[str, Entry], store: Path) -> int:
     """Write the files that are not intact, then the seal. Returns how many were written."""
     damaged = faults(tree)
     if damaged == {}:
@@ -49,5 +49,18 @@ def assemble(tree: Path, files: Mapping[str, Entry]) -> int:
     stamps = tree_stamps(tree)
     if lost := sorted(files.keys() ^ stamps.keys()):
         raise InputError(f"{tree / lost[0]} changed while it was being staged. Run the staging again.")
+    for path in wanted:
+        entry = files[path]
+        if isinstance(entry, Linked) and (damaged or stamps[path][1] != entry.mtime):
+            _confirm(tree / path, entry, store)
     Manifest(stamps, {path: digests[path] for path in stamps}).save(seal_of(tree))
     return len(wanted)
+
+
+def _confirm(staged: Path, entry: Linked, store: Path) -> None:
+    """A link shares its content with the store or the source, so harm to one is harm to both."""
+    if file_digest(staged) != entry.digest:
+        staged.unlink()
+        if entry.file.is_relative_to(store):
+            entry.file.unlink()
+        raise InputError(f"{entry.file} changed while it was being staged. Run the staging again.")

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from seatrial.dataset.listfile import choose_list, read_list
-from seatrial.dataset.listing import Clip, Listing, Omission, Video, unique_name
+from seatrial.dataset.listing import Clip, Finding, Listing, Video, unique_name
 from seatrial.dataset.text import parse_json, read_text, stem, tidy
 from seatrial.errors import InputError
 from seatrial.video.encoding import is_video
@@ -49,9 +49,9 @@ def _something_something(folder: Path, splits: dict[str, str], videos: list[str]
         for entry in train:
             name, template = str(entry["id"]), _unbracketed(entry["template"])
             if name not in by_id:
-                listing.left_out.append(Omission(name, "it has a label but no video"))
+                listing.left_out.append(Finding(name, "it has a label but no video"))
             elif template not in classes:
-                listing.left_out.append(Omission(name, f"its template {template!r} is not among the labels"))
+                listing.left_out.append(Finding(name, f"its template {template!r} is not among the labels"))
                 videos.remove(by_id.pop(name))
             else:
                 rows.append((by_id[name], classes[template]))
@@ -74,18 +74,19 @@ def _labelled(folder: Path, rows: Rows, videos: list[str], listing: Listing, unl
     for listed, label in rows:
         path = listed if listed in present else by_name.get(tidy(listed))
         if path is None:
-            listing.left_out.append(Omission(tidy(listed), "it is listed, but there is no such file"))
+            listing.left_out.append(Finding(tidy(listed), "it is listed, but there is no such file"))
         elif path in labels:
             reason = f"it is listed again, with label {label}; the first row is kept"
-            listing.left_out.append(Omission(tidy(listed), reason, "ambiguous"))
+            listing.left_out.append(Finding(tidy(listed), reason, "ambiguous"))
         else:
             labels[path] = label
     listing.left_out.extend(
-        Omission(tidy(path), unlisted, "unlisted") for path in videos if path not in labels
+        Finding(tidy(path), unlisted, "unlisted") for path in videos if path not in labels
     )
     # Names start below the folder that all videos share, so that they do not tell where the source lies.
     whole = {path: path if path[0] == "/" else f"{folder}/{path}" for path in labels}
-    shared = os.path.commonprefix(list(whole.values())).rfind("/") + 1
+    parents = {path.rpartition("/")[0] or "/" for path in whole.values()}
+    shared = len(os.path.commonpath(parents or {"/"}).rstrip("/")) + 1
     taken: set[str] = set()
     for path in sorted(labels, key=whole.__getitem__):
         name = unique_name(_plain(stem(whole[path][shared:])), taken)

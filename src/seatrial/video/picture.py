@@ -1,5 +1,7 @@
 """What the frames show: whether a clip is black or frozen, and edge maps."""
 
+from typing import cast
+
 import av
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +19,9 @@ def luma(frame: av.VideoFrame) -> NDArray[np.uint8]:
     if frame.format.name not in EIGHT_BIT_LUMA:
         frame = frame.reformat(format="gray", threads=1)
     plane = frame.planes[0]
-    return np.frombuffer(plane, np.uint8).reshape(frame.height, plane.line_size)[:, : frame.width]
+    return np.frombuffer(cast(bytes, plane), np.uint8).reshape(frame.height, plane.line_size)[
+        :, : frame.width
+    ]
 
 
 class Liveness:

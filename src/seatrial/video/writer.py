@@ -25,7 +25,7 @@ def x264_options(encoding: Encoding) -> dict[str, str]:
 
 
 def pixel_format(frame: av.VideoFrame, lossless: bool) -> str:
-    """The source's chroma resolution, raised where H.264 cannot subsample an odd side; 8 bits unless lossless."""
+    """The source's chroma resolution, or more along an odd side; 8 bits unless lossless."""
     source = frame.format
     coloured = source.is_rgb or source.has_palette
     bits = max(component.bits for component in source.components)

@@ -1,0 +1,61 @@
+"""A source as it is now: its files' digests, its clips, and what each video needs."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from seatrial.dataset.listing import Clip, Listing, Video
+from seatrial.dataset.manifest import Manifest
+from seatrial.dataset.request import DatasetRequest, encoding_for
+from seatrial.dataset.selection import list_clips
+from seatrial.dataset.source import folder_of, locate, source_stamps
+from seatrial.dataset.store import Job
+from seatrial.files import value_digest
+
+
+class Survey(NamedTuple):
+    folder: Path
+    manifest: Manifest
+    listing: Listing
+    jobs: dict[Video, Job]
+
+
+def take_survey(request: DatasetRequest, cores: int) -> Survey:
+    source = locate(request)
+    folder, before = folder_of(source), Manifest.load(request.source_manifest)
+    manifest = before.refreshed(folder, source_stamps(source, request.layout.layout, request.origin), cores)
+    if manifest != before:
+        manifest.save(request.source_manifest)
+    listing = list_clips(source, manifest.digests, request.layout)
+    jobs = {}
+    for video in (video for clip in listing.clips for video in clip.videos):
+        encoding = encoding_for(
+            video.target, request.settings, transcode=request.transcodes, edges=video.edges
+        )
+        jobs[video] = Job.of(video.source, manifest, encoding)
+    return Survey(folder, manifest, listing, jobs)
+
+
+def accept_links(request: DatasetRequest, survey: Survey) -> None:
+    """Linking to source files changed their ctimes, which would have them all hashed again."""
+    stamps = source_stamps(locate(request), request.layout.layout, request.origin)
+    survey.manifest.after_linking(stamps).save(request.source_manifest)
+
+
+def identity(request: DatasetRequest, survey: Survey, clips: list[Clip]) -> str:
+    """A digest of the usable clips alone: a stray file in the source changes no run."""
+    if request.source is None:
+        return value_digest([request.content_settings, request.generator_digest, len(clips)])
+    digests = survey.manifest.digests
+    staged = [
+        (
+            clip.caption,
+            clip.label,
+            [(video.target, digests[video.source], video.edges) for video in clip.videos],
+        )
+        for clip in clips
+    ]
+    tables = {clip.table for clip in clips}
+    described = request.layout.layout == "lerobot" and {
+        path: digest for path, digest in digests.items() if path in tables or path.startswith("meta/")
+    }
+    return value_digest([request.content_settings, staged, described])
