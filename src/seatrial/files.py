@@ -36,3 +36,9 @@ def file_digest(path: Path) -> str:
 def value_digest(value: object) -> str:
     """The SHA-256 of a JSON value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def stamp_of(path: str | Path) -> list[int]:
+    """Size and times: while they stay the same, a file need not be hashed again."""
+    status = os.stat(path)  # noqa: PTH116 (called for each of 100,000 files)
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]

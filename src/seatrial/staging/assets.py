@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-import os
 from contextlib import suppress
 from pathlib import Path
 
-from seatrial.files import file_digest, value_digest, write_atomic
+from seatrial.files import file_digest, stamp_of, value_digest, write_atomic
 from seatrial.plan.identity import assets_for
 from seatrial.plan.matrix import Plan
 from seatrial.plan.templates import render
@@ -97,9 +96,8 @@ def unstaged_files(record: AssetRecord, cache: Path) -> list[str]:
     snapshot, stamps = record.snapshot(cache), {}
     for name, (size, expected) in record.files.items():
         with suppress(OSError):
-            status = os.stat(f"{snapshot}/{name}")  # noqa: PTH116 (snapshots may hold 100,000 files)
-            stamp = [status.st_mtime_ns, status.st_ctime_ns]
-            if status.st_size == size and (verified.get(name) == stamp or has_hash(snapshot / name, expected)):
+            stamp = stamp_of(f"{snapshot}/{name}")
+            if stamp[0] == size and (verified.get(name) == stamp or has_hash(snapshot / name, expected)):
                 stamps[name] = stamp
     if stamps and stamps != verified:
         with suppress(OSError):

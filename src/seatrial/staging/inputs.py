@@ -1,6 +1,5 @@
 """A plan's inputs: what they are, told from the results alone, and what the cache lacks of them."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +9,7 @@ from seatrial.dataset import state
 from seatrial.dataset.record import DatasetRecord
 from seatrial.dataset.request import DatasetRequest
 from seatrial.errors import InputError
-from seatrial.files import file_digest
+from seatrial.files import file_digest, stamp_of
 from seatrial.plan.identity import InputDigests
 from seatrial.plan.matrix import Plan
 from seatrial.records import Record
@@ -109,8 +108,8 @@ class Inputs:
             return None
         if not container.image.is_file():
             raise InputError(f"The container image {container.image} is missing. Make it with `enroot import`.")
-        status, path = os.stat(container.image), self.results / "inputs" / "container.json"  # noqa: PTH116
-        stamp, record = [status.st_size, status.st_mtime_ns, status.st_ctime_ns], ImageRecord.find(path)
+        path = self.results / "inputs" / "container.json"
+        stamp, record = stamp_of(container.image), ImageRecord.find(path)
         if record is None or record.stamp != stamp:
             record = ImageRecord(stamp=stamp, digest=file_digest(container.image))
             record.save(path)

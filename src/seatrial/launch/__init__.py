@@ -1,0 +1,1 @@
+"""Attempts: freezing them, submitting them, supervising them and completing their records."""

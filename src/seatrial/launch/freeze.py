@@ -1,0 +1,178 @@
+"""Making an attempt: all that its job will need, written down before it is submitted."""
+
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from seatrial.dataset import state
+from seatrial.files import stamp_of, write_atomic
+from seatrial.launch.attempt import Attempt, attempts_in, now_utc, run_folder
+from seatrial.launch.checkpoints import complete_checkpoints
+from seatrial.launch.node.scratch import PREFIX
+from seatrial.launch.request import training_request
+from seatrial.launch.spec import Manifests, NodeNeeds, Resume, Spec
+from seatrial.plan.command import CONFIG_FILE, Command, Derived, command_for, run_context
+from seatrial.plan.identity import Identity, assets_for
+from seatrial.plan.matrix import Plan, Run
+from seatrial.plan.overrides import as_file
+from seatrial.plan.templates import render, render_number
+from seatrial.staging.caches import cache_variables
+from seatrial.staging.inputs import Inputs
+from seatrial.staging.packages import site_packages
+
+RANK_WRAPPER = Path(__file__).with_name("node") / "rank.sh"
+_OFFLINE = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_DATASETS_OFFLINE", "UV_OFFLINE")
+
+
+def staged_places(inputs: Inputs) -> Derived:
+    """Where the staged inputs are."""
+    folder, image_python = inputs.trainer.folder(inputs.environment), inputs.trainer.image_python
+    request, dataset = inputs.dataset_request, inputs.dataset
+    return Derived(
+        python=image_python or str(folder / "bin/python"),
+        env_dir=str(folder),
+        site_packages=Derived.site_packages if image_python else str(site_packages(folder)),
+        release=str(inputs.plan.release_dir),
+        cache=str(inputs.cache),
+        data_root=str(state.root(request, dataset)) if request and dataset else "",
+        rank_wrapper=str(RANK_WRAPPER),
+        wandb=inputs.plan.settings.wandb is not None,
+        assets={name: str(record.snapshot(inputs.cache)) for name, record in inputs.assets.items()},
+    )
+
+
+def trainer_variables(plan: Plan, run: Run, derived: Derived, command: Command) -> dict[str, str]:
+    variables = cache_variables(plan.settings.cache_dir) | dict.fromkeys(_OFFLINE, "1")
+    variables |= {
+        "PATH": f"{derived.env_dir}/bin{os.pathsep}<inherited>",
+        "VIRTUAL_ENV": derived.env_dir,
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONNOUSERSITE": "1",
+        "TRITON_CACHE_BASE": f"{derived.cache}/triton/<node>/{plan.recipe.name}-{run.name}",
+        "WANDB_MODE": "disabled",
+        "WANDB_DIR": derived.output_dir,
+    }
+    if wandb := plan.settings.wandb:
+        variables |= {"WANDB_MODE": "offline" if wandb.offline else "online", "WANDB_PROJECT": wandb.project}
+        variables |= {"WANDB_NAME": f"{run.experiment}_<job_id>"}
+        variables |= {"WANDB_ENTITY": wandb.entity} if wandb.entity else {}
+    # A run that is labelled CPU must not find a GPU.
+    return variables | command.variables | ({"CUDA_VISIBLE_DEVICES": ""} if plan.device == "cpu" else {})
+
+
+def write_files(plan: Plan, command: Command, folder: Path) -> None:
+    for name, text in command.files.items():
+        write_atomic(folder / name, text)
+    if plan.recipe.launch.style == "file":
+        base = plan.workdir / command.base_config if command.base_config else None
+        write_atomic(folder / CONFIG_FILE, as_file(base, command.overrides))
+
+
+def resume_point(attempt: Attempt) -> Resume | None:
+    """The newest complete checkpoint of an attempt, if one is still on disk."""
+    spec = attempt.spec
+    for saved in complete_checkpoints(spec.output_dir, spec.checkpoints)[-1:]:
+        return Resume(attempt=attempt.number, step=saved.step or 0, path=spec.output_dir / saved.path)
+    return None
+
+
+def freeze(
+    inputs: Inputs, run: Run, identity: Identity, continues: Attempt | None = None, automatic: bool = False
+) -> Attempt:
+    plan, token = inputs.plan, os.urandom(4).hex()
+    settings, runs = plan.settings, run_folder(inputs.results, run.name)
+    attempt = Attempt(runs / f"{max((other.number for other in attempts_in(runs)), default=0) + 1:03d}")
+    resume = resume_point(continues) if continues else None
+    # A trainer resumes silently from a folder that it knows, so only a resumed attempt reuses one.
+    output_dir = continues.spec.output_dir if continues and resume else settings.checkpoint_dir / f"{run.name}-{token}"
+    places, local = staged_places(inputs), settings.dataset.node_local
+    node_local = Path(local, f"{PREFIX}{token}", "data") if local and places.data_root else None
+    derived = replace(
+        places,
+        data_root=str(node_local or places.data_root),
+        output_dir=str(output_dir),
+        files_dir=str(attempt.folder),
+        job_name=output_dir.name,
+        resume_path=str(resume.path) if resume else "",
+        stop_step=max(run.floor, resume.step + 1 if resume else 0) if plan.stops_at_floor else None,
+    )
+    command, context = command_for(plan, run, derived), run_context(plan, run, derived)
+    needs = plan.recipe.requires.model_dump(include={"driver", "glibc", "compute_capability"}, exclude_none=True)
+    spec = Spec(
+        token=token,
+        created_at=now_utc(),
+        recipe=plan.recipe.name,
+        run=run,
+        identity=identity,
+        release_label=inputs.release.label,
+        device=plan.device,
+        on_slurm=plan.on_slurm,
+        minutes=plan.minutes,
+        cpus_per_node=training_request(plan, run).cpus_per_node,
+        stop_step=derived.stop_step,
+        resume=resume,
+        automatic=automatic,
+        kind=plan.recipe.launch.kind,
+        command=command,
+        variables=trainer_variables(plan, run, derived, command),
+        workdir=plan.workdir,
+        output_dir=output_dir,
+        tmpdir=settings.site.tmpdir or Path("/tmp"),
+        data_root=Path(places.data_root) if places.data_root else None,
+        node_local=node_local,
+        modules=settings.site.modules,
+        srun=settings.slurm.srun if settings.slurm else [],
+        container=_container_options(plan, node_local),
+        nsys=settings.nsys,
+        needs=NodeNeeds(
+            gpu_model=settings.gpu_model,
+            shm_gb=plan.recipe.requires.shm_gb,
+            **{name: render(text, context) for name, text in needs.items()},
+        ),
+        logs=plan.recipe.logs,
+        log_variables={name: int(render_number(text, context)) for name, text in plan.recipe.log_variables.items()},
+        silent_steps=plan.recipe.launch.silent_steps,
+        checkpoints=plan.recipe.checkpoints,
+        waive=settings.waive,
+        supervisor=settings.supervisor,
+    )
+    draft = Attempt(runs / ".draft")
+    shutil.rmtree(draft.folder, ignore_errors=True)
+    write_files(plan, command, draft.folder)
+    _manifests(inputs, run).save(draft.manifests_file)
+    spec.save(draft.spec_file)
+    draft.folder.rename(attempt.folder)
+    return attempt
+
+
+def _manifests(inputs: Inputs, run: Run) -> Manifests:
+    container = inputs.plan.settings.site.container
+    return Manifests(
+        release_dir=inputs.plan.release_dir,
+        release=inputs.release,
+        cache=inputs.cache,
+        environment_dir=None if inputs.trainer.image_python else inputs.trainer.folder(inputs.environment),
+        environment_is_ours=inputs.trainer.is_ours,
+        packages=inputs.environment.packages if inputs.environment else {},
+        assets={name: inputs.assets[name] for name in assets_for(inputs.plan, run.experiment)},
+        dataset_request=inputs.dataset_request,
+        dataset=inputs.dataset,
+        container_image=container and container.image,
+        container_stamp=stamp_of(container.image) if container else [],
+    )
+
+
+def _container_options(plan: Plan, node_local: Path | None) -> list[str]:
+    settings = plan.settings
+    if settings.site.container is None:
+        return []
+    folders = [plan.release_dir, settings.cache_dir, settings.checkpoint_dir, settings.results_dir]
+    folders += [RANK_WRAPPER.parent, Path("<tmp>")]
+    folders += filter(None, [node_local, settings.dataset.path, settings.site.environment])
+    mounts = [f"{folder}:{folder}" for folder in folders] + settings.site.container.mounts
+    return [
+        f"--container-image={settings.site.container.image}",
+        f"--container-mounts={','.join(mounts)}",
+        f"--container-workdir={plan.workdir}",
+    ]

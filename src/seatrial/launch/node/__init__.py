@@ -1,0 +1,1 @@
+"""What runs on each node of an attempt, around the trainer."""

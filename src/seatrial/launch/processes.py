@@ -1,0 +1,53 @@
+"""Ending a process's own descendants, and no others."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """Launchers start ranks in sessions of their own. This keeps those our descendants if the launcher dies."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def descendants() -> list[psutil.Process]:
+    alive = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                alive.append(process)
+    return alive
+
+
+def terminate(leaders: list[subprocess.Popen[bytes]], grace: float) -> None:
+    """SIGTERM to the groups that we started, and a wait of `grace` seconds at most for their leaders."""
+    for leader in leaders:
+        if leader.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(leader.pid, signal.SIGTERM)
+    wait_for(leaders, grace)
+
+
+def wait_for(children: list[subprocess.Popen[bytes]], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    for child in children:
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(max(0, deadline - time.monotonic()))
+
+
+def kill_descendants() -> None:
+    deadline = time.monotonic() + 5
+    while (left := descendants()) and time.monotonic() < deadline:
+        for process in left:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(left, timeout=0.2)
