@@ -12,9 +12,7 @@ from omegaconf import OmegaConf
 Objective = Enum("Objective", ["causal_student", "bidirectional_teacher", "self_forcing"])
 Device = Enum("Device", ["cpu", "cuda"])
 WandbMode = Enum("WandbMode", ["disabled"])
-FaultKind = Enum(
-    "FaultKind", ["none", "nan", "crash", "killed", "hang", "oom", "no_checkpoint", "slow_loader"]
-)
+FAULT_KINDS = ("none", "nan", "crash", "killed", "hang", "oom", "no_checkpoint", "slow_loader")
 
 TOKENIZER_STRIDE = 4
 
@@ -90,7 +88,8 @@ class Data:
 
 @dataclass
 class Fault:
-    kind: FaultKind
+    kind: str
+    """No enum, since Hydra reads `nan` as a number, which only a string field turns back."""
     rank: int
     at_iter: int
     seconds: float
@@ -142,6 +141,8 @@ def require_divisible(name: str, value: int, divisor_name: str, divisor: int) ->
 
 
 def _check(config: Config) -> None:
+    if config.fault.kind not in FAULT_KINDS:
+        raise ValueError(f"fault.kind is {config.fault.kind!r}; expected one of {', '.join(FAULT_KINDS)}")
     for key in _POSITIVE:
         if (value := cast(int, reduce(getattr, key.split("."), config))) < 1:
             raise ValueError(f"{key} must be at least 1, not {value}")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
@@ -61,8 +62,8 @@ def hash_words(caption: str) -> list[int]:
 
 
 @lru_cache(maxsize=2)
-def _shuffled(count: int, seed: int, epoch: int) -> list[int]:
-    return random.Random(f"order {seed} {epoch}").sample(range(count), count)
+def _shuffled(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, epoch]).permutation(count)
 
 
 class StepBatches(Dataset[Batch]):
@@ -88,7 +89,7 @@ class StepBatches(Dataset[Batch]):
         for slot, sample in enumerate(sample_numbers(step, self.dp_rank, self.dp_size, data.batch_size)):
             epoch, index = divmod(sample, epoch_size)
             clip = self.clips[_shuffled(epoch_size, seed, epoch)[index] % len(self.clips)]
-            position = random.Random(f"window {seed} {sample}").random()
+            position = random.Random(f"{seed} {sample}").random()
             for kind, path in enumerate((clip.video, clip.hdmap)):
                 pixels[kind, slot] = read_window(path, position, data.frames, data.height, data.width)
             words.append(hash_words(clip.caption.read_text("utf-8-sig", errors="replace")))

@@ -7,31 +7,31 @@ import time
 import torch
 from torch import Tensor
 
-from reference_trainer.config import Fault, FaultKind
+from reference_trainer.config import Fault
 
 
-def _active(fault: Fault, rank: int, step: int) -> FaultKind:
-    return fault.kind if rank == fault.rank and step >= fault.at_iter else FaultKind.none
+def _active(fault: Fault, rank: int, step: int) -> str:
+    return fault.kind if rank == fault.rank and step >= fault.at_iter else "none"
 
 
 def strike(fault: Fault, rank: int, step: int, latents: Tensor) -> None:
     """Called before the forward pass, so that the other ranks are left waiting in a collective."""
     match _active(fault, rank, step):
-        case FaultKind.nan:
+        case "nan":
             latents.fill_(torch.nan)
-        case FaultKind.crash:
+        case "crash":
             raise RuntimeError(f"Injected crash on rank {rank} at iteration {step}")
-        case FaultKind.killed:
+        case "killed":
             os.kill(os.getpid(), signal.SIGKILL)
-        case FaultKind.hang:
+        case "hang":
             _hang()
-        case FaultKind.oom:
+        case "oom":
             # More than any address space, so the allocator refuses it and the node's other jobs are safe.
             torch.empty(2**59, dtype=torch.uint8, device=latents.device)
 
 
 def loader_delay(fault: Fault, rank: int, step: int) -> float:
-    return fault.seconds if _active(fault, rank, step) is FaultKind.slow_loader else 0.0
+    return fault.seconds if _active(fault, rank, step) == "slow_loader" else 0.0
 
 
 def _hang() -> None:

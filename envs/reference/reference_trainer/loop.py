@@ -9,7 +9,7 @@ from torch.distributed.tensor import DTensor
 
 from reference_trainer import faults, log, objectives
 from reference_trainer.checkpoints import Checkpoints
-from reference_trainer.config import Config, FaultKind, Optimizer
+from reference_trainer.config import Config, Optimizer
 from reference_trainer.data import batches, sample_numbers
 from reference_trainer.flops import flops_per_sample
 from reference_trainer.inputs import prepare
@@ -53,7 +53,7 @@ def train(config: Config) -> None:
         if step_log.is_due(step):
             step_log.write(step, world.mean(loss), grad_norm.item())
         save_is_due = step % config.checkpoint.save_iter == 0 or step == steps[-1]
-        if save_is_due and config.fault.kind is not FaultKind.no_checkpoint:
+        if save_is_due and config.fault.kind != "no_checkpoint":
             checkpoints.save(step)
 
     log.rank_zero.info("Done with training.")

@@ -2,10 +2,13 @@
 
 import argparse
 import gc
+import sys
 
+from hydra.errors import HydraException
 from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
-from reference_trainer.config import load
+from reference_trainer.config import Config, load
 
 
 def main() -> None:
@@ -14,10 +17,20 @@ def main() -> None:
     parser.add_argument("--resolve", action="store_true", help="as in Hydra; values are always resolved")
     parser.add_argument("overrides", nargs="*", help="Hydra overrides")
     arguments = parser.parse_intermixed_args()
-    config = load(arguments.overrides)
     if arguments.cfg:
-        print(OmegaConf.to_yaml(config), end="")
-        return
+        _show(arguments.overrides)
+    else:
+        _run(load(arguments.overrides))
+
+
+def _show(overrides: list[str]) -> None:
+    try:
+        print(OmegaConf.to_yaml(load(overrides)), end="")
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
+        sys.exit(f"{type(error).__name__}: {error}\n{error.__cause__ or ''}".rstrip())
+
+
+def _run(config: Config) -> None:
     # Importing torch takes seconds, which a login node's check of the config should not pay.
     # Collecting garbage among its million objects, then and at exit, would add a second or two.
     gc.disable()

@@ -55,6 +55,8 @@ def join(config: Config) -> World:
     rank, size = dist.get_rank(), dist.get_world_size()
     log.configure(rank)
     _announce(rank, local_rank, device)
+    if not 0 <= config.fault.rank < size:
+        raise ValueError(f"fault.rank is {config.fault.rank}, but the ranks are 0 to {size - 1}")
 
     shard, cp = config.model.config.fsdp_shard_size, config.model_parallel.context_parallel_size
     require_divisible("The world size", size, "fsdp_shard_size", shard)
