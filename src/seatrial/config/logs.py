@@ -49,7 +49,7 @@ Count = PositiveInt | str
 """A number, or the name of a variable that holds it."""
 
 _CLOCK = r"(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d(?:[.,]\d+)?)"
-_GRAD_NORM = r"(?:.*? \| Grad norm: (?P<grad_norm>[^\s|]+))?"
+_GRAD_NORM = r"(?:.{0,200}? \| Grad norm: (?P<grad_norm>[^\s|]+))?"
 
 
 class Signature(Strict):
@@ -96,8 +96,8 @@ class LogFormat(Strict):
     """
 
     steps: Annotated[tuple[StepPattern, ...], OneOrMore] = (
-        r"Iteration (?P<step>\d+):.*? Loss: (?P<loss>[^\s|]+)(?: \| Time: (?P<seconds>[\d.]+)s)?"
-        + _GRAD_NORM,
+        r"(?<![a-z] )Iteration (?P<step>\d+):.{0,200}? Loss: (?P<loss>[^\s|]+)"
+        r"(?: \| Time: (?P<seconds>[\d.]+)s)?" + _GRAD_NORM,
         r"\b(?P<step>\d+) : iter_speed (?P<seconds>[\d.]+) seconds per iteration \| Loss: (?P<loss>[^\s|]+)"
         + _GRAD_NORM,
     )
@@ -115,7 +115,7 @@ class LogFormat(Strict):
     zero_loss_fails: bool = False
     """For trainers that print 0.0 in place of NaN."""
     nonfinite: Annotated[tuple[Annotated[str, _groups(optional="step rank")], ...], OneOrMore] = (
-        r"(?:\[RANK (?P<rank>\d+)\] )?Unstable loss(?:.*? at iteration (?P<step>\d+))?",
+        r"(?:\[RANK (?P<rank>\d+)\] )?Unstable loss(?:.{0,200}? at iteration (?P<step>\d+))?",
         r"\| Loss: [-+]?(?i:nan|inf)",
     )
     """Other lines that report a NaN or an infinity. Optional groups: `step`, `rank`."""

@@ -88,6 +88,8 @@ def bad_exit(found: Findings, row: SacctRow | None, steps: Sequence[SacctRow]) -
     signalled, end = ended_in_time(found, row), found.end
     if found.stop and found.stop.reason == "crash":
         return Reason("exception", found.stop.detail or "Seatrial stopped the run because a rank was dying")
+    if found.stop and not signalled:
+        return Reason("cancelled", found.stop.detail or "Seatrial's supervisor was signalled")
     if end and end.exit_code not in (_AFTER_SIGTERM if signalled else {0}):
         if end.exit_code is None:
             return Reason("no_evidence", "the trainer's exit code is not on record")
@@ -96,8 +98,6 @@ def bad_exit(found: Findings, row: SacctRow | None, steps: Sequence[SacctRow]) -
         return None
     if not _is_clean(row):
         return Reason("exception", f"the job ended {row.state} {row.exit_code}", [row.line])
-    if found.stop and not signalled:
-        return Reason("cancelled", found.stop.detail or "Seatrial was signalled", [row.line])
     for step in steps:
         # Slurm cancels the extern step at any end, and can be slow to close a step's record.
         excused = step.job_id.endswith(".extern") or step.state in _UNFINISHED

@@ -16,6 +16,9 @@ PATTERNS = (FORBIDDEN.pattern, TRACEBACK, ABORT, LAUNCHER_SAW_EXIT, "Exception i
 
 EFFECTS_OF_SIGTERM = {"signal", "exit", "killed", "peer_gone", "store_gone", "worker_gone"}
 _SAW_EXIT = re.compile(LAUNCHER_SAW_EXIT)
+_LAUNCHER = re.compile(r"torch/distributed/(?:run|launcher/api)\.py")
+_FROM_TORCHRUN = re.compile("ChildFailedError|SignalException")
+"""Only their first line counts: what follows is about every rank that died, or is another process's."""
 _EVIDENCE_LINES = 14
 
 
@@ -32,6 +35,13 @@ class Failure(NamedTuple):
     """It ended no process, so it is the cause only if nothing else went wrong."""
     effect: bool = False
     """All of it is what a SIGTERM sets off."""
+    in_launcher: bool = False
+    """torchrun itself failed, and no rank."""
+
+
+class Clue(NamedTuple):
+    position: int
+    line: Line
 
 
 class FailureFinder:
@@ -39,7 +49,7 @@ class FailureFinder:
 
     def __init__(self, table: Sequence[Signature]) -> None:
         self.table = table
-        self.clues: dict[Signature, Line] = {}
+        self.clues: dict[Signature, Clue] = {}
         """The first line that matched each signature with `explains`."""
         self.reporters: set[int] = set()
         """Ranks that said something before they died."""
@@ -60,7 +70,7 @@ class FailureFinder:
         for signature in candidates:
             if (signature.fatal or signature.explains) and matches(signature, text, text):
                 if signature.explains and not (in_trace and text.startswith(" ")):
-                    self._add_clue(signature, line, warning)
+                    self._add_clue(signature, Clue(position, line), warning)
                 if signature.fatal:
                     self._keep(
                         Failure(position, signature, line, text, [line.whole], minor=signature.harmless)
@@ -76,57 +86,53 @@ class FailureFinder:
         self._traces.close()
         return sorted(self._first.values(), key=lambda failure: failure.position)
 
-    def _add_clue(self, signature: Signature, line: Line, warning: bool) -> None:
+    def _add_clue(self, signature: Signature, clue: Clue, warning: bool) -> None:
         # A warning may explain a related error, but never an exit with no error at all.
         if warning and not signature.fatal:
-            signature = signature.model_copy(update={"explains": tuple(set(signature.explains) - {"exit"})})
-        self.clues.setdefault(signature, line)
+            related = tuple(name for name in signature.explains if name != "exit")
+            signature = signature.model_copy(update={"explains": related})
+        self.clues.setdefault(signature, clue)
 
     def _record(self, trace: Trace) -> None:
-        messages = ["\n".join(lines) for lines in trace.messages]
-        if messages and "ChildFailedError" in trace.messages[-1][0]:
-            # torchrun's summary lists every rank that died, so it cannot say which cause came first.
-            messages[-1] = trace.messages[-1][0]
-        frames = "\n".join(trace.frames)
-        context = "\n".join([frames, *messages])
-        signature = classify(self.table, messages, context)
-        each = (
-            [signature] if len(messages) < 2 else [classify(self.table, [one], context) for one in messages]
-        )
-        if signature.harmless and not all(link.harmless for link in each):
-            signature = classify([entry for entry in self.table if not entry.harmless], messages, context)
-        effect = not trace.unfinished and all(link.id in EFFECTS_OF_SIGTERM for link in each)
-        if trace.unfinished and not trace.tangled and not messages and "_terminate_process_handler" in frames:
-            # SIGKILL cut torchrun's traceback short, inside its handler of SIGTERM.
-            signature, effect = UNKNOWN.model_copy(update={"id": "signal"}), True
         if trace.first.rank is not None:
             self.reporters.add(trace.first.rank)
-        said = [line for lines in trace.messages for line in lines]
-        headline = next(
-            (line for line in said if re.search(signature.pattern, line)),
-            said[0] if said else trace.first.text,
-        )
-        place = [frame for frame in trace.frames if frame.lstrip("| ").startswith("File ")][-2:]
-        evidence = [*trace.shown[:1], *place, *trace.shown[1:]]
-        if headline not in "\n".join(evidence[:_EVIDENCE_LINES]):
-            evidence.insert(_EVIDENCE_LINES - 1, headline)
-        forbidden = trace.python or bool(FORBIDDEN.search(trace.first.text))
-        minor = trace.survived or (signature.harmless and not trace.unfinished)
-        self._keep(
-            Failure(
-                trace.position,
-                signature,
-                trace.first,
-                headline,
-                evidence[:_EVIDENCE_LINES],
-                forbidden,
-                minor,
-                effect,
-            )
-        )
+        self._keep(_failure_of(trace, self.table))
 
     def _keep(self, failure: Failure) -> None:
         phase = sum(start < failure.position for start in self._phases)
         key = (phase, failure.signature, failure.forbidden, failure.minor, failure.effect)
         if key not in self._first or failure.position < self._first[key].position:
             self._first[key] = failure
+
+
+def _failure_of(trace: Trace, table: Sequence[Signature]) -> Failure:
+    messages = [lines[0] if _FROM_TORCHRUN.search(lines[0]) else "\n".join(lines) for lines in trace.messages]
+    frames = "\n".join(trace.frames)
+    context = "\n".join([frames, *messages])
+    signature = classify(table, messages, context)
+    links = [signature]
+    if trace.python and (signature.harmless or signature.id in EFFECTS_OF_SIGTERM):
+        # To be let off, every exception has to earn it by its first line, which no other process wrote.
+        links += [classify(table, lines[:1], context) for lines in trace.messages]
+    if signature.harmless and (trace.unfinished or not all(link.harmless for link in links)):
+        signature = classify([entry for entry in table if not entry.harmless], messages, context)
+    effect = not trace.unfinished and all(link.id in EFFECTS_OF_SIGTERM for link in links)
+    if not (messages or trace.tangled) and "_terminate_process_handler" in frames:
+        # SIGKILL cut torchrun's traceback short, inside its handler of SIGTERM.
+        signature, effect = UNKNOWN.model_copy(update={"id": "signal"}), True
+
+    said = [line for lines in trace.messages for line in lines] or [trace.first.text]
+    headline = next((line for line in said if re.search(signature.pattern, line)), said[0])
+    place = [frame for frame in trace.frames if frame.lstrip("| ").startswith("File ")][-2:]
+    evidence = [*trace.shown[:1], *place, *trace.shown[1:]][:_EVIDENCE_LINES]
+    return Failure(
+        trace.position,
+        signature,
+        trace.first,
+        headline,
+        evidence if headline in "\n".join(evidence) else [*evidence, headline],
+        forbidden=trace.python or bool(FORBIDDEN.search(trace.first.text)),
+        minor=trace.survived or signature.harmless,
+        effect=effect,
+        in_launcher=signature.id == "signal" or (signature.id != "exit" and bool(_LAUNCHER.search(frames))),
+    )

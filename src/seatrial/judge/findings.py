@@ -7,12 +7,12 @@ from pathlib import Path
 
 from seatrial.config.logs import LogFormat, Signature
 from seatrial.judge import failures, launchers
-from seatrial.judge.failures import Failure, FailureFinder
+from seatrial.judge.failures import Clue, Failure, FailureFinder
 from seatrial.judge.launchers import Launchers
 from seatrial.judge.progress import Progress, other_patterns, step_patterns
 from seatrial.judge.table import signatures
 from seatrial.logs.blocks import LogFile
-from seatrial.logs.lines import Line, Stream, split_line
+from seatrial.logs.lines import Stream, split_line
 from seatrial.logs.markers import PREFIX, Checkpoint, End, Marker, Problem, Start, Stop, parse_marker
 from seatrial.logs.sacct import SacctRow, parse_sacct
 from seatrial.logs.sieve import Sieve
@@ -27,11 +27,12 @@ class Findings:
     progress: Progress
     launchers: Launchers = field(default_factory=Launchers)
     failures: dict[Stream, list[Failure]] = field(default_factory=dict)
-    clues: dict[Signature, Line] = field(default_factory=dict)
+    clues: dict[Signature, Clue] = field(default_factory=dict)
     reporters: set[int] = field(default_factory=set)
     rows: list[SacctRow] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     """What is missing from the evidence."""
+    log_lost: bool = False
     err_is_empty: bool = False
     err_tail: list[str] = field(default_factory=list)
     start: Start | None = None
@@ -77,6 +78,7 @@ def read_job(out: Path, err: Path, sacct: Path, format: LogFormat) -> Findings:
         _read_log(log, stream, found)
         if log.trouble:
             found.gaps.append(log.trouble)
+            found.log_lost = True
     progress = found.progress
     if logs["out"].empty and not logs["out"].trouble and not progress.series.steps:
         found.gaps.append(f"{out.name} is empty")
@@ -113,7 +115,9 @@ def _read_log(log: LogFile, stream: Stream, found: Findings) -> None:
         if mask >= _FAILURE or finder.wants_next():
             finder.feed(line, position, [entry for bit, entry in enumerate(of_lines, 5) if mask >> bit & 1])
     found.failures[stream] = finder.finish()
-    found.clues = {**finder.clues, **found.clues}
+    for signature, clue in finder.clues.items():
+        # The order of lines in different files is unknown; job.out is taken to come first.
+        found.clues.setdefault(signature, clue if stream == "err" else clue._replace(position=-1))
     found.reporters |= finder.reporters
 
 

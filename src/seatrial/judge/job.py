@@ -54,15 +54,12 @@ def judge_chain(
 
     reason, culprit = None, last
     for number, link in enumerate(links[:-1], 1):
-        if earlier := why_it_failed(link, waive):
-            blame = earlier.blame or describe(earlier.cause).blame
-            if (earlier.harmless or blame not in ("cluster", "setup")) and not reason:
-                reason, culprit = (
-                    earlier._replace(detail=f"{earlier.detail} (in job {number} of the chain)"),
-                    link,
-                )
-            else:
-                notes.append(f"Job {number} of the chain ended with {earlier.cause}.")
+        earlier = why_it_failed(link, waive)
+        if earlier and not _breaks_chain(earlier):
+            notes.append(f"Job {number} of the chain ended with {earlier.cause}.")
+            earlier = Reason("no_evidence", "; ".join(link.gaps)) if link.log_lost else None
+        if earlier and not reason:
+            reason, culprit = earlier._replace(detail=f"in job {number} of the chain, {earlier.detail}"), link
     reason = reason or why_it_failed(last, waive) or _shortfall(links, series, floor, new_iters)
 
     found = [failure.signature for link in links for failure in all_failures(link)]
@@ -90,6 +87,11 @@ def judge_chain(
         stop_reason=last.stop.reason if last.stop else None,
     )
     return (_failed(judgement, reason, culprit) if reason else judgement), series
+
+
+def _breaks_chain(reason: Reason) -> bool:
+    """Resuming cures what the cluster or the set-up did, but not what the release may have done."""
+    return bool(reason.harmless) or (reason.blame or describe(reason.cause).blame) not in ("cluster", "setup")
 
 
 def _new_iters(links: Sequence[Findings]) -> int:

@@ -1,28 +1,31 @@
 """What Slurm and torchrun say about a job: who ended it, and which rank failed where."""
 
 import re
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
 from seatrial.logs.lines import Line
 
 _NOTICE = re.compile(
-    r"\*\*\* (?:JOB|STEP) \S+ (?:ON \S+ )?(?:CANCELLED|FAILED \(non-zero exit code[^)]*\))"
-    r" AT (?P<stamp>[\dT:.-]+)"
-    r"(?: DUE (?i:TO) (?P<reason>[\w ]+))?"
+    r"\*\*\* (?:JOB|STEP) \S+ (?:ON \S+ )?"
+    r"(?:CANCELLED AT|UNCORRECTABLE MEMORY ERROR AT|FAILED \(non-zero exit) (?P<stamp>[\dT:.-]*)"
 )
 _NODE_LOST = re.compile(r"error: Node failure on (\S+)")
-_EXIT = re.compile(r"failed \(exitcode: -?\d+\) local_rank: (\d{1,6})")
+_EXIT = re.compile(r"failed \(exitcode: -?\d+\) local_rank: (\d{1,6}) \(pid: (\d+)")
 _TASK = re.compile(r"srun: error: (\S+): tasks? (\d{1,6})([\d,-]*): ")
-_SUMMARY = re.compile(r"  (?:host      : (?P<host>\S+)|rank      : (?P<rank>\d{1,6}) \(local_rank)")
+_SUMMARY = re.compile(
+    r"  (?:host      : (?P<host>\S+)|rank      : (?P<rank>\d{1,6}) |exitcode  : \S+ \(pid: (?P<pid>\d+))"
+)
 _ROOT_CAUSE = "Root Cause (first observed failure)"
-_TORCHRUN = re.compile(r"torch[/.]distributed[/.](?:run\b|elastic|launch)")
+_TORCHRUN = re.compile(r"torch/distributed/(?:run\.py|elastic|launch)|torch\.distributed\.(?:run\b|elastic)")
 _NAMED_RANK = re.compile(r"[\[ ][Rr]ank (\d{1,6})\]")
 _REASONS = {
     "TIME LIMIT": "time_limit",
     "PREEMPTION": "preempted",
     "JOB REQUEUE": "preempted",
     "NODE FAIL": "node_failure",
+    "UNCORRECTABLE MEMORY": "node_failure",
 }
 
 PATTERNS = (
@@ -39,46 +42,60 @@ class Notice(NamedTuple):
     stamp: datetime | None = None
 
 
+@dataclass
+class _Summary:
+    """torchrun's list of the ranks that died, as far as it has been read."""
+
+    host: str | None = None
+    rank: int | None = None
+    at_root_cause: bool = False
+
+
 class Launchers:
     def __init__(self) -> None:
         self.notices: dict[str, Notice] = {}
         """The first of each kind: time_limit, preempted, node_failure, cancelled."""
         self.lost_node: str | None = None
-        self.hosts: dict[int, str] = {}
-        """By rank."""
         self._torchrun = False
-        self._task_hosts: dict[int, str] = {}
-        self._tasks_are_ranks = False
+        self._summaries: dict[int | None, _Summary] = {}
         self._roots: dict[int | None, int] = {}
-        self._local_rank: int | None = None
-        self._host: dict[int | None, str] = {}
-        self._in_root_cause: set[int | None] = set()
+        """Both by srun task."""
+        self._rank_hosts: dict[int, str | None] = {}
+        self._task_hosts: dict[int, str] = {}
+        self._ranks_by_pid: dict[tuple[int | None, str], int | None] = {}
+        self._first_local_rank: int | None = None
+        self._first_task: re.Match[str] | None = None
 
     def feed(self, line: Line, position: int) -> None:
         text = line.text
         self._torchrun = self._torchrun or bool(_TORCHRUN.search(line.whole))
         if match := _NOTICE.search(text):
-            reason = (match["reason"] or "").upper()
-            kind = next((kind for words, kind in _REASONS.items() if reason.startswith(words)), "cancelled")
-            self.notices.setdefault(kind, Notice(position, line.whole, iso_stamp(match["stamp"])))
+            kind = next((kind for words, kind in _REASONS.items() if words in text), "cancelled")
+            self.notices.setdefault(kind, Notice(position, line.whole, _iso_stamp(match["stamp"])))
         elif match := _NODE_LOST.search(text):
             self.notices.setdefault("node_failure", Notice(position, line.whole))
             self.lost_node = self.lost_node or match[1]
         elif match := _TASK.search(text):
-            self._tasks_are_ranks |= bool(match[3]) or match[1] in self._task_hosts.values()
+            self._first_task = self._first_task or match
             self._task_hosts[int(match[2])] = match[1]
-        elif (match := _EXIT.search(text)) and self._local_rank is None:
-            self._local_rank = int(match[1])
+        elif (match := _EXIT.search(text)) and self._first_local_rank is None:
+            self._first_local_rank = int(match[1])
         elif _ROOT_CAUSE in text:
-            self._in_root_cause.add(line.task)
+            self._summaries[line.task] = _Summary(at_root_cause=True)
         elif match := _SUMMARY.match(text):
-            if match["host"]:
-                self._host[line.task] = match["host"]
-                return
-            if line.task in self._host:
-                self.hosts[int(match["rank"])] = self._host[line.task]
-            if line.task in self._in_root_cause:
-                self._roots.setdefault(line.task, int(match["rank"]))
+            self._read_summary(match, line.task)
+
+    def _read_summary(self, match: re.Match[str], task: int | None) -> None:
+        summary = self._summaries.setdefault(task, _Summary())
+        if match["host"]:
+            summary.host = match["host"]
+        elif match["pid"]:
+            self._ranks_by_pid[task, match["pid"]] = summary.rank
+        else:
+            summary.rank = int(match["rank"])
+            self._rank_hosts[summary.rank] = summary.host
+            if summary.at_root_cause:
+                self._roots.setdefault(task, summary.rank)
 
     def rank_of(self, line: Line, one_node: bool) -> int | None:
         """The global rank behind a failure that begins with this line."""
@@ -86,25 +103,28 @@ class Launchers:
             return line.rank
         if named := _NAMED_RANK.search(line.text):
             return int(named[1])
+        if (exited := _EXIT.search(line.text)) and (line.task, exited[2]) in self._ranks_by_pid:
+            return self._ranks_by_pid[line.task, exited[2]]
         if self._roots:
             return self._roots.get(line.task) if line.task is not None else next(iter(self._roots.values()))
         if self._torchrun:
-            return self._local_rank if one_node or line.task == 0 else None
+            return self._first_local_rank if one_node or line.task == 0 else None
         if line.task is not None:
             return line.task
-        task = _TASK.search(line.text)
-        return int(task[2]) if task and not task[3] and (self._tasks_are_ranks or int(task[2])) else None
+        # Task 0 alone may be a script that starts all the ranks; a range names no one rank.
+        task = _TASK.search(line.text) or self._first_task
+        return int(task[2]) if task and not task[3] and (int(task[2]) or len(self._task_hosts) > 1) else None
 
     def node_of(self, line: Line, rank: int | None) -> str | None:
-        if rank is not None and rank in self.hosts:
-            return self.hosts[rank]
-        if task := _TASK.search(line.text):
-            return task[1]
-        number = line.task if line.task is not None or self._torchrun else rank
-        return None if number is None else self._host.get(number) or self._task_hosts.get(number)
+        if rank is not None and self._rank_hosts.get(rank):
+            return self._rank_hosts[rank]
+        if named := _TASK.search(line.text):
+            return named[1]
+        task = line.task if line.task is not None or self._torchrun else rank
+        return None if task is None else self._task_hosts.get(task)
 
 
-def iso_stamp(text: str) -> datetime | None:
+def _iso_stamp(text: str) -> datetime | None:
     try:
         return datetime.fromisoformat(text).replace(tzinfo=None)
     except ValueError:

@@ -13,7 +13,7 @@ from seatrial.logs.steps import BAR, Step, StepReader, read_count, read_number
 
 
 def step_patterns(format: LogFormat) -> list[str]:
-    return [*format.steps, *format.nonfinite, *filter(None, [format.resumed, format.bar and BAR])]
+    return [*format.steps, *format.nonfinite, *filter(None, [format.resumed, BAR if format.bar else None])]
 
 
 def other_patterns(format: LogFormat) -> list[str]:

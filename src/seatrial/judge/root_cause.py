@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from seatrial.config.logs import Blame
+from seatrial.config.logs import Blame, Signature
 from seatrial.judge.failures import Failure
 from seatrial.judge.findings import Findings
+from seatrial.logs.lines import Line
 
 # A process that only says that it, or its peer, has gone. The reason may reach the log a moment later.
 _SAYS_NOTHING = {"exit", "other_exit", "signal", "peer_gone", "store_gone", "worker_gone"}
+_VAGUE = {*_SAYS_NOTHING, "killed", "bus_error"}
 _EXITS = {"exit", "other_exit"}
 _SET_OFF = {"nccl_timeout", "rendezvous"}
 
@@ -28,10 +30,7 @@ class Reason(NamedTuple):
 def is_symptom(failure: Failure) -> bool:
     """Whether a lost node or a killed process elsewhere would look like this."""
     signature = failure.signature
-    return signature.id in {*_SAYS_NOTHING, "killed", "nccl_error"} or signature.cause in {
-        *_SET_OFF,
-        "nccl_network",
-    }
+    return signature.id in _VAGUE or signature.cause in _SET_OFF or signature.cause == "nccl_network"
 
 
 def first_failure(failures: Sequence[Failure], found: Findings, one_node: bool) -> Failure:
@@ -53,24 +52,30 @@ def first_failure(failures: Sequence[Failure], found: Findings, one_node: bool) 
 def explain(failure: Failure, found: Findings, one_node: bool) -> Reason:
     """Names the cause, taking it from another line if that says more than the failure's own words."""
     signature, headline, evidence = failure.signature, failure.headline, failure.evidence
-    names = {"exit" if signature.id in _EXITS else signature.id, signature.cause}
-    clue = next((item for item in found.clues.items() if names & set(item[0].explains)), None)
-    on_stdout = [each for each in found.failures["out"] if not each.minor and not each.effect]
-    if "exit" in names and on_stdout and not (clue and clue[0].fatal):
-        signature, headline, evidence = (
-            on_stdout[0].signature,
-            on_stdout[0].headline,
-            [*on_stdout[0].evidence, *evidence],
-        )
+    clue = _clue_to(failure, found)
+    on_stdout = next((each for each in found.failures["out"] if not (each.minor or each.effect)), None)
+    if signature.id in _EXITS and on_stdout and not (clue and clue[0].fatal):
+        signature, headline = on_stdout.signature, on_stdout.headline
+        evidence = [*on_stdout.evidence, *evidence]
     elif clue and clue[0].cause != signature.cause:
-        signature, headline = clue[0], clue[1].text
-        evidence = [clue[1].whole, *evidence]
+        signature, headline, evidence = clue[0], clue[1].text, [clue[1].whole, *evidence]
     elif clue and clue[1].whole not in evidence:
         evidence = [*evidence, clue[1].whole]
-    by_launcher = failure.signature.id == "signal" or failure.minor
-    rank = failure.line.rank if by_launcher else found.launchers.rank_of(failure.line, one_node)
-    node = found.launchers.node_of(failure.line, rank)
-    harmless = signature.id if signature.harmless else None
-    return Reason(
-        signature.cause, headline, evidence, rank, node, signature.blame, signature.remedy, harmless
-    )
+    # The rank that a launcher saw die says nothing about a failure that ended no rank.
+    ended_a_rank = not (failure.in_launcher or failure.minor)
+    rank = found.launchers.rank_of(failure.line, one_node) if ended_a_rank else failure.line.rank
+    node, harmless = found.launchers.node_of(failure.line, rank), signature.id if signature.harmless else None
+    blame, remedy = signature.blame, signature.remedy
+    return Reason(signature.cause, headline, evidence, rank, node, blame, remedy, harmless)
+
+
+def _clue_to(failure: Failure, found: Findings) -> tuple[Signature, Line] | None:
+    own = failure.signature
+    names = {"exit" if own.id in _EXITS else own.id, own.cause}
+    # A later line can explain a death, which Slurm reports late, but not an error that has words of its own.
+    fitting = [
+        (signature, clue.line)
+        for signature, clue in found.clues.items()
+        if names & set(signature.explains) and (own.id in _VAGUE or clue.position < failure.position)
+    ]
+    return min(fitting, key=lambda each: not each[0].fatal, default=None)

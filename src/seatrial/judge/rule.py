@@ -45,11 +45,8 @@ def why_it_failed(found: Findings, waive: Sequence[str]) -> Reason | None:
 
     outside = outside_end(found, row, steps)
     if found.problem and not (outside and outside[0] < found.problem[0]):
-        position, problem = found.problem
-        outside = (
-            position,
-            Reason(problem.cause, problem.message, [problem.message], problem.rank, problem.node),
-        )
+        position, seen = found.problem
+        outside = position, Reason(seen.cause, seen.message, [seen.message], seen.rank, seen.node)
     if outside and (first is None or _overrides(*outside, first)):
         return _with_killed_rank(outside[1], failures, found, one_node)
     if first:
@@ -57,8 +54,9 @@ def why_it_failed(found: Findings, waive: Sequence[str]) -> Reason | None:
     if exited := bad_exit(found, row, steps):
         return _explain_exit(exited, found)
     left = [each for each in failures if not (each in effects and _is_excused(each, found, row))]
-    if left and left[0] in effects and (notice := found.launchers.notices.get("cancelled")):
-        return Reason("cancelled", notice.line, [notice.line, *left[0].evidence])
+    for kind, notice in found.launchers.notices.items():
+        if left and left[0] in effects and kind != "time_limit":
+            return Reason(kind, notice.line, [notice.line, *left[0].evidence])
     if left:
         return explain(min(left, key=lambda each: each.signature.harmless), found, one_node)
     return missing_evidence(found, row) or _wrong_world_size(found)
@@ -81,12 +79,11 @@ def _with_killed_rank(reason: Reason, failures: Sequence[Failure], found: Findin
 def _is_excused(effect: Failure, found: Findings, row: SacctRow | None) -> bool:
     if not ended_in_time(found, row):
         return False
-    if found.start:
+    if found.stop and found.stop_position < effect.position:
         return True
     notice = found.launchers.notices.get("time_limit")
-    return bool(notice and notice.position < effect.position) and (
-        effect.signature.id == "signal" or not effect.forbidden
-    )
+    allowed = bool(found.start) or effect.signature.id == "signal" or not effect.forbidden
+    return allowed and notice is not None and notice.position < effect.position
 
 
 def _explain_exit(reason: Reason, found: Findings) -> Reason:

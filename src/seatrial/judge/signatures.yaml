@@ -31,7 +31,9 @@
     - 'posix_fallocate failed.{0,3}: No space left|No space left on device.{0,20}/dev/shm'
 - cause: shared_memory
   pattern: 'No space left on device'
-  within: '_multiprocessing\.SemLock|multiprocessing/(?:synchronize|shared_memory|heap)\.py|_share_f\w+_cpu_'
+  within:
+    - '_multiprocessing\.SemLock|multiprocessing/(?:synchronize|shared_memory|heap|reductions)\.py'
+    - '_share_f\w+_cpu_|_new_shared|_new_using_f\w+_cpu'
 
 - cause: disk_full
   explains: [exit, write_failed]
@@ -83,7 +85,7 @@
     - "GLIBC_[\\d.]+' not found \\(required by .{0,300}(?:cuda_utils|__triton_launcher)"
 - cause: triton_cache_race
   pattern: '\[Errno (?:16|17|26|39|116)\]|JSONDecodeError|EOFError|UnpicklingError'
-  within: 'triton/(?:runtime/cache|compiler/compiler)\.py|_inductor/(?:codecache|remote_cache)\.py'
+  within: 'triton/(?:runtime/cache|compiler/compiler)\.py|_inductor/codecache\.py|BackendCompilerFailed|InductorError'
 - cause: triton_cache_race
   pattern: 'FileNotFoundError: .{0,400}(?:\.(?:json|cubin|ptx|ttir|ttgir|llir|so)|/tmp\.[^/]*)\W*(?m:$)'
   within: 'triton/(?:runtime/cache|compiler/compiler)\.py'
@@ -116,6 +118,9 @@
   pattern:
     - 'api_key not configured|No API key configured|wandb\.errors\.\S*AuthenticationError'
     - 'API key must (?:be|have) 40|The API key you provided is either invalid|user is not logged in'
+- cause: wandb_auth
+  explains: [exit, wandb_error]
+  pattern: 'wandb: ERROR .{0,120}(?:\b40[13]\b|(?i:permission denied|invalid api key))'
 - cause: wandb_auth
   pattern: '\b40[13]\b|(?i:permission denied|PERMISSION_ERROR|unauthorized|invalid api key|not logged in)'
   within: 'wandb\.(?:errors|sdk)\.|api\.wandb\.ai|/wandb/sdk/(?:lib/retry|internal/internal_api)'
@@ -236,20 +241,29 @@
   generic: true
   pattern: 'PytorchStreamWriter failed writing|inline_container\.cc:\d+\] \. unexpected pos|\d+ requested and \d+ written'
 - {cause: checkpoint_corrupt, generic: true, pattern: 'SafetensorError|UnicodeDecodeError', within: *loading}
-- {cause: video_decode, generic: true, pattern: 'av\.error\.(?!FileNotFound|Permission)\w+Error'}
+- cause: video_decode
+  generic: true
+  pattern: '(?m:^(?:av\.error\.(?!FileNotFound|Permission)\w+|Runtime|Index|Value|UnicodeDecode)Error)'
+  within: 'av\.error\.|File "(?:[^"]*/)?(?:av/\w+|decord|torchcodec/decoders)/'
 - cause: dataset_error
   generic: true
   pattern: 'FileNotFoundError|NotADirectoryError|JSONDecodeError|KeyError|ParserError|tarfile\.ReadError'
   within:
     - 'in DataLoader worker process|File "[^"]*(?:dataset[^/"]*|\w/data(?:sets)?/[^/"]+)\.py"'
     - 'No such file or directory: .{0,400}(?:/datasets?/|\.(?:parquet|jsonl|mp4|arrow|csv|tar)\b)'
+- cause: dataset_error
+  generic: true
+  pattern: '(?m:^(?:Value|Assertion|Index|Runtime)Error: .{0,200}(?i:dataset|episode|clips|modality|meta/))'
+  within: 'in DataLoader worker process|File "[^"]*(?:dataset[^/"]*|\w/data(?:sets)?(?:/[^/"]+)?)\.py"'
 - cause: config_error
   generic: true
   pattern:
     - '(?i:unknown (?:experiment|config key|override))|does not match the launcher WORLD_SIZE'
+    - '(?i:experiment .{0,80}not (?:found|registered))|draccus\.utils\.\w+Error'
     - '(?i:(?:world|parallel|shard|batch|group)[ _]size|num_devices).{0,80}(?:divisible|divide)'
     - '(?:divisible by|divide) .{0,60}(?i:(?:world|parallel|shard|group)[ _]size)|yaml\.(?:scanner|parser)\.'
 
+- {id: wandb_error, cause: exception, generic: true, pattern: 'wandb\.errors\.'}
 - {id: nccl_cuda, cause: exception, generic: true, pattern: 'ncclUnhandledCudaError|unhandled cuda error'}
 - id: peer_gone
   cause: nccl_network
@@ -296,4 +310,4 @@
 - id: exit
   cause: exception
   generic: true
-  pattern: 'ChildFailedError|failed \(exitcode: |: tasks? [\d,-]+: |terminate called without an active exception'
+  pattern: 'ChildFailedError|failed \(exitcode: |: tasks? [\d,-]+: '

@@ -10,9 +10,15 @@ from seatrial.logs.lines import Line
 
 Source = tuple[int | None, str | None, int | None]
 
-WARNING = re.compile(r"Warning: |\bWARN(?:ING)?\b|\[warning\]|^\S+ \S+: [IWE] |^\[[\w,]+ @ 0x")
+WARNING = re.compile(
+    r"Warning: |\b(?:WARN|WARNING|INFO)\b|\[warning\]|^\S+ \S+: [IWE] |^\[[\w,]+ @ 0x"
+    r"|(?i:retrying|falling back|skipping)"
+)
+"""A line by a process that went on."""
 RAISED = re.compile(r"[\s|]*(?:\w+\.)*\w*(?:Error|Exception|Interrupt)(?::|$)")
-_ANY_CLASS = re.compile(r"(?:\| )?(?:(?:[\w<>]+\.)+[A-Z]\w*|[A-Z][a-z]+(?:[A-Z][a-z]*)+|Exception)(?::|$)")
+_ANY_CLASS = re.compile(
+    r"(?:\| )?(?:(?:[\w<>]+\.)+(?:[A-Z]\w*|\w*error|timeout)|[A-Z][a-z]+(?:[A-Z][a-z]*)+|Exception)(?::|$)"
+)
 _CHAINED = re.compile("During handling of the above exception|The above exception was the direct cause")
 _NESTED = re.compile(r"Original Traceback|Traceback \(most recent call last\): \(RANK")
 _OTHER_WRITER = re.compile(r"srun: |slurmstepd|\[?\d{2,4}[-/:]\d\d|wandb: |.*\d%\||Exception ignored")
@@ -125,7 +131,7 @@ class TraceCollector:
 
     def _extend_traceback(self, source: Source, line: Line) -> bool:
         waiting = self._waiting[source]
-        if RAISED.match(line.text) or (_ANY_CLASS.match(line.text) and not WARNING.search(line.text)):
+        if RAISED.match(line.text) or (_ANY_CLASS.match(line.text) and "Warning: " not in line.text):
             trace = waiting.pop(0)
             trace.add_message(line)
             self._set_latest(source, trace)

@@ -7,7 +7,7 @@ from seatrial.logs.markers import PREFIX
 
 TRACEBACK = r"Traceback \(most recent call last\)"
 ABORT = (
-    r"terminate called (?:after throwing|without an active|recursively)|Fatal Python error: "
+    r"terminate called (?:after throwing|recursively)|Fatal Python error: "
     r"|watchdog thread terminated with exception|Watchdog caught collective operation timeout"
     r"|we are taking the entire process down|ProcessGroupNCCL's watchdog got stuck"
     r"|Segmentation fault(?: +\(core dumped\)|: )|Caught signal \d+ \(|LLVM ERROR: "

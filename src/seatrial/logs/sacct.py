@@ -17,7 +17,7 @@ _JOB_ID = re.compile(r"(?:\d|local)[\w.+\[\],%-]*")
 _EXIT_CODE = re.compile(r"-?\d{1,3}:\d{1,3}")
 _ELAPSED = re.compile(r"(?:(\d{1,5})-)?(?:(\d{1,5}):)?(\d\d):(\d\d)(?:\.\d+)?")
 # A comma inside brackets belongs to a node list.
-_SEPARATOR = re.compile(r"[;\t]|,(?![^\[]*\])")
+_SEPARATOR = re.compile(r";|,(?![^\[]*\])")
 
 
 class SacctRow(Frozen):
@@ -70,8 +70,8 @@ def parse_sacct(text: str) -> list[SacctRow]:
 
 
 def _cells(line: str) -> list[str]:
-    if "|" in line:
-        cells = line.split("|")
+    if "|" in line or "\t" in line.strip():
+        cells = line.split("|") if "|" in line else line.split("\t")
     elif len(cells := _SEPARATOR.split(line)) < 3 or len(cells[0].split()) > 1:
         cells = re.findall(r"(?i:CANCELLED by \S+|None assigned)|\S+", line)
     return [cell.strip().strip('"') for cell in cells]
