@@ -27,8 +27,9 @@ class Memory:
 
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Every query sees every key. Tensors are (batch, chunk, token, head, channel)."""
-    heads_first = (part.flatten(1, 2).transpose(1, 2) for part in (query, key, value))
-    return functional.scaled_dot_product_attention(*heads_first).transpose(1, 2).reshape(query.shape)  # type: ignore[arg-type]
+    shape = query.shape
+    query, key, value = (part.flatten(1, 2).transpose(1, 2) for part in (query, key, value))
+    return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).reshape(shape)
 
 
 def attend_causally(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -38,7 +39,7 @@ def attend_causally(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 
 
 def _modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
-    return functional.layer_norm(x, x.shape[-1:]) * (1 + scale) + shift
+    return functional.layer_norm(x, x.shape[-1:]) * (scale + 1) + shift
 
 
 class BeforeAttention(nn.Module):
