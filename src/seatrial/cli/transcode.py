@@ -15,8 +15,8 @@ def transcode(
     source: Annotated[Path, typer.Argument(metavar="SRC", help="A folder of videos; it is not modified.")],
     destination: Annotated[Path, typer.Argument(metavar="DST")],
     gop: Annotated[int | None, typer.Option(help="Frames between key frames. Default 1: all-intra.")] = None,
-    crf: Annotated[int | None, typer.Option(help="x264's quality; lower is better. Default 18.")] = None,
-    preset: Annotated[str | None, typer.Option(help="x264's preset. Default veryfast.")] = None,
+    crf: Annotated[int | None, typer.Option(help="x264's quality; lower is better. Default 12.")] = None,
+    preset: Annotated[str | None, typer.Option(help="x264's preset. Default ultrafast.")] = None,
     lossless: Annotated[
         str | None,
         typer.Option(help="Encode without loss where the path holds one of these words: hdmap,mask."),

@@ -58,9 +58,9 @@ class DatasetSettings(Strict):
     """Whether to encode to H.264 that is quick to seek. The recipe has the default."""
     gop: int = Field(1, ge=1, le=1000)
     """Frames from one key frame to the next; 1 is all-intra."""
-    crf: int = Field(18, ge=1, le=51)
+    crf: int = Field(12, ge=1, le=51)
     """x264's quality: lower is better and larger."""
-    preset: Annotated[Preset, AnyCase] = "veryfast"
+    preset: Annotated[Preset, AnyCase] = "ultrafast"
     lossless: Annotated[tuple[str, ...], Words] = ()
     """Videos whose staged path holds one of these words (`hdmap`, `mask`) are encoded without loss."""
     skip_bad_clips: bool = False

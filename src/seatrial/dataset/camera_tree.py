@@ -91,8 +91,8 @@ def _matched(folder: Path, paths: Collection[str], parts: list[Part], cameras: t
     present = sorted({camera for camera, _ in groups})
     if absent := [camera for camera in cameras if camera not in present]:
         raise InputError(
-            f"{folder} has no clips for {', '.join(absent)}, which the recipe reads. It has {', '.join(present)}. "
-            "Rename the camera's files, or change `dataset.cameras` in the recipe."
+            f"{folder} has no clips for {', '.join(absent)}, which the recipe reads. "
+            f"It has {', '.join(present)}. Rename the files, or change `dataset.cameras` in the recipe."
         )
     listing = Listing([], [], [])
     if cameras and (unread := [camera for camera in present if camera not in cameras]):

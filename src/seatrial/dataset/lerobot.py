@@ -67,7 +67,8 @@ def read_metadata(folder: Path) -> Metadata:
             raise ValueError("an episode_index is used twice")
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(
-            f"{folder}/meta does not follow LeRobot {VERSION} ({error!r}). Correct info.json or episodes.jsonl."
+            f"{folder}/meta does not follow LeRobot {VERSION} ({error!r}). "
+            "Correct info.json or episodes.jsonl."
         ) from None
     return metadata
 

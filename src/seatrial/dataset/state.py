@@ -11,9 +11,9 @@ from seatrial.dataset.source import TRAINER_STATISTICS, folder_of, locate, sourc
 from seatrial.errors import InputError
 from seatrial.video.encoding import is_video
 
-# All-intra H.264 against long-GOP sources, and bytes for each generated pixel; both on the high side.
-GROWTH = 12
-GENERATED_BYTES_PER_PIXEL = 0.3
+# Detailed footage at the default settings; plain scenes take a fifth of it.
+BYTES_PER_PIXEL = 0.3
+VIDEOS_SAMPLED = 16
 
 
 def known(request: DatasetRequest) -> DatasetRecord | None:
@@ -122,10 +122,18 @@ def bytes_needed(request: DatasetRequest) -> int:
     if request.source is None:
         made = request.generator
         pixels = made.clips * made.frames * made.size[0] * made.size[1] * max(1, len(request.layout.cameras))
-        return int(2 * pixels * GENERATED_BYTES_PER_PIXEL)
+        return int(2 * pixels * BYTES_PER_PIXEL)
     try:
-        stamps = source_stamps(locate(request), request.layout.layout, request.origin)
+        sizes = _sizes(source_stamps(locate(request), request.layout.layout, request.origin))
     except (OSError, InputError):
         return 0
-    growth = GROWTH if request.transcodes else 0
-    return sum(size * (growth if is_video(path) else 1) for path, (size, _, _) in stamps.items())
+    videos = [path for path in sizes if is_video(path)]
+    copied = sum(size for path, size in sizes.items() if not is_video(path))
+    if not (videos and request.transcodes):
+        return copied
+    from seatrial.video.reader import declared_pixels  # heavy, and only preflight comes here
+
+    sample = videos[:: -(-len(videos) // VIDEOS_SAMPLED)]
+    pixels = sum(declared_pixels(folder_of(locate(request)) / path) for path in sample)
+    share = max(1, sum(sizes[path] for path in sample)) / max(1, sum(sizes[path] for path in videos))
+    return copied + int(pixels * BYTES_PER_PIXEL / share)

@@ -57,8 +57,8 @@ def _something_something(folder: Path, splits: dict[str, str], videos: list[str]
                 rows.append((by_id[name], classes[template]))
     except (AttributeError, KeyError, TypeError, ValueError):
         raise InputError(
-            f"{folder / splits['labels']} must map templates to numbers, and {splits['train']} must list objects "
-            "with `id` and `template`, as in Something-Something v2. Fetch the label files again."
+            f"{folder / splits['labels']} must map templates to numbers, and {splits['train']} must list "
+            "objects with `id` and `template`, as in Something-Something v2. Fetch the label files again."
         ) from None
     return rows
 

@@ -14,9 +14,9 @@ class Encoding(NamedTuple):
 
     action: Literal["check", "transcode", "edges"] = "transcode"
     gop: int = 1
-    crf: int = 18
+    crf: int = 12
     """0 is lossless."""
-    preset: str = "veryfast"
+    preset: str = "ultrafast"
 
 
 class Facts(NamedTuple):

@@ -1,5 +1,6 @@
 """Strict decoding: a file gives all of its frames, with rising timestamps, or it is a bad video."""
 
+import heapq
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -18,6 +19,7 @@ DEFAULT_RATE = Fraction(30)
 OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts", "protocol_whitelist": "file"}
 # In these codecs a packet is a frame. VP8 and MPEG-4 have packets that show nothing.
 FRAME_PER_PACKET = ("h264", "hevc", "av1", "vp9")
+REORDERED = ("h264", "hevc")
 GIT_LFS_POINTER = b"version https://git-lfs"
 
 
@@ -44,16 +46,15 @@ class Reader:
         decoder = self.stream.codec_context
         decoder.thread_count = threads
         decoder.thread_type = "AUTO"
-        decoder.options = {"err_detect": "crccheck+explode"}
+        # The HEVC decoder passes over damage unless told to stop. Others mark the frame, and
+        # would stop at harmless faults in the headers that some cameras write.
+        decoder.options = {"err_detect": "crccheck+explode" if self.codec == "hevc" else "crccheck"}
 
     def frames(self) -> Iterator[av.VideoFrame]:
         """Frames in display order; the first has timestamp 0."""
         step = max(1, round(1 / (self.rate * self.time_base)))
-        # AVI stores no display times: a frame is shown when its turn comes.
-        in_turn = self.container.format.name == "avi"
         start, previous = None, -step
-        for frame in self._decoded():
-            time = frame.dts if in_turn or frame.pts is None else frame.pts
+        for frame, time in self._decoded():
             if start is None and time is not None:
                 start = time - (previous + step)
             if time is None or start is None or time - start <= previous:
@@ -64,20 +65,28 @@ class Reader:
             frame.duration = frame.duration or step
             yield frame
 
-    def _decoded(self) -> Iterator[av.VideoFrame]:
+    def _decoded(self) -> Iterator[tuple[av.VideoFrame, int | None]]:
         packets = frames = 0
         interlaced = False
+        # AVI stores no display times, and some MP4 files store them in decoding order.
+        in_turn = self.container.format.name == "avi"
+        unused_times: list[int] = []
         try:
             for packet in self.container.demux(self.stream):
                 if packet.is_corrupt:
                     raise BadVideoError(f"its data is cut short or damaged after frame {frames}")
-                packets += bool(packet.size) and not packet.is_discard
+                if packet.size and not packet.is_discard:
+                    packets += 1
+                    if self.codec in REORDERED and packet.pts is not None:
+                        heapq.heappush(unused_times, packet.pts)
                 for frame in self.stream.decode(packet):
                     if frame.is_corrupt:
                         raise BadVideoError(f"frame {frames} is damaged")
                     frames += 1
                     interlaced |= frame.interlaced_frame
-                    yield frame
+                    earliest = heapq.heappop(unused_times) if unused_times else None
+                    time = frame.pts if interlaced or earliest is None else earliest
+                    yield frame, frame.dts if in_turn or time is None else time
         except av.FFmpegError as error:
             raise BadVideoError(f"decoding fails after frame {frames}: {error.strerror}") from None
         if not frames:
@@ -99,6 +108,18 @@ def reading(path: Path, threads: int = 1) -> Iterator[Reader]:
         if "matroska" in container.format.name:
             _check_clusters(path)
         yield Reader(container, threads)
+
+
+def declared_pixels(path: Path) -> int:
+    """Width x height x frames by the header alone; 0 for a file that does not open."""
+    try:
+        with open_input(path) as container:
+            stream = video_stream(container)
+            seconds = (container.duration or 0) / av.time_base
+            frames = stream.frames or int(seconds * (stream.guessed_rate or DEFAULT_RATE))
+            return frames * stream.width * stream.height
+    except (av.FFmpegError, BadVideoError):
+        return 0
 
 
 def _why_unopened(path: Path, error: av.FFmpegError) -> str:

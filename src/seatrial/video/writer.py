@@ -20,8 +20,14 @@ MAX_TIMESCALE = 2**31 - 1
 
 def x264_options(encoding: Encoding) -> dict[str, str]:
     quality = {"crf": str(encoding.crf)} if encoding.crf else {"qp": "0"}
-    # fastdecode drops CABAC and deblocking: larger files, but decoding is what starves a GPU.
-    return {"preset": encoding.preset, "tune": "fastdecode", "g": str(encoding.gop), "bf": "0", **quality}
+    # fastdecode makes larger files, but decoding is what starves a GPU; psnr drops the tricks meant for eyes.
+    return {
+        "preset": encoding.preset,
+        "tune": "psnr,fastdecode",
+        "g": str(encoding.gop),
+        "bf": "0",
+        **quality,
+    }
 
 
 def pixel_format(frame: av.VideoFrame, lossless: bool) -> str:
@@ -40,6 +46,9 @@ def pixel_format(frame: av.VideoFrame, lossless: bool) -> str:
         chroma = "422"
     else:
         chroma = "420"
+    subsampled = not grey and source.chroma_width(16) < 16
+    if lossless and subsampled and (frame.width % 2 or frame.height % 2):
+        return "rgb24"  # resampled chroma would not be exact; this is what a loader gets from the source
     if lossless and bits > 8:
         return f"yuv{chroma}p10le"
     return f"yuvj{chroma}p" if source.name.startswith("yuvj") else f"yuv{chroma}p"
@@ -77,6 +86,9 @@ def write(
             if frame is not None:
                 if not encoder.is_open:
                     encoder.colorspace, encoder.color_range = frame.colorspace, frame.color_range
+                    if frame.color_range == ColorRange.MPEG:
+                        # x264 states limited range only if it has something else to state with it.
+                        encoder.options["x264-params"] = "videoformat=component"
                     encoder.color_primaries, encoder.color_trc = first.color_primaries, first.color_trc
                 frame.pict_type = PictureType.NONE
                 durations[frame.pts] = frame.duration
@@ -110,7 +122,11 @@ def _converted(frames: Iterable[av.VideoFrame], target: str) -> Iterator[av.Vide
             untagged_grey = len(source.components) < 3 and frame.color_range == ColorRange.UNSPECIFIED
             span = ColorRange.JPEG if untagged_grey else frame.color_range
             result = reformatter.reformat(
-                frame, format=target, src_color_range=span, dst_color_range=span, threads=1
+                frame,
+                format=target,
+                src_color_range=span,
+                dst_color_range=span,
+                threads=1,
             )
             result.colorspace, result.color_range = frame.colorspace, span
             yield result
