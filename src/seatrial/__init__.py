@@ -1,1 +1,3 @@
 """Validate a release of a distributed training codebase."""
+
+__version__ = "0.1.0"

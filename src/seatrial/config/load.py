@@ -62,7 +62,9 @@ def resolve(settings: Settings, recipe: Recipe) -> Settings:
         return word
 
     chosen = {spelled(name, experiments, "experiments") for name in settings.experiments}
-    options = recipe.options | {spelled(k, list(recipe.options), "options"): v for k, v in settings.options.items()}
+    options = recipe.options | {
+        spelled(k, list(recipe.options), "options"): v for k, v in settings.options.items()
+    }
     for name, allowed in recipe.choices.items():
         options[name] = spelled(options.get(name, ""), allowed, f"options.{name}")
     update: dict[str, Any] = {
@@ -72,7 +74,9 @@ def resolve(settings: Settings, recipe: Recipe) -> Settings:
         "gpus_per_node": settings.gpus_per_node or recipe.gpus_per_node,
     }
     for key in ("fsdp", "cp", "floors"):
-        update[key] = {spelled(name, [ALL, *experiments], key): n for name, n in getattr(settings, key).items()}
+        update[key] = {
+            spelled(name, [ALL, *experiments], key): n for name, n in getattr(settings, key).items()
+        }
     try:
         update["overrides"] = override_table(settings.overrides, experiments)
     except ValueError as error:

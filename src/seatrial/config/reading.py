@@ -27,7 +27,9 @@ def read_text(path: Path) -> str:
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is over the limit of 1 MiB. Check that it is the right file.")
     try:
-        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        text = data.decode(
+            "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+        )
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
@@ -45,7 +47,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else str(path)
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise InputError(f"{where}: {problem}. Indent with spaces, and quote text with `: ` or `{{`.") from None
+        raise InputError(
+            f"{where}: {problem}. Indent with spaces, and quote text with `: ` or `{{`."
+        ) from None
     if not isinstance(value, dict | None):
         raise InputError(f"{path} must hold `key: value` lines, with a space after each colon.")
     return value or {}

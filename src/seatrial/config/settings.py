@@ -54,11 +54,15 @@ def override_table(value: Any, experiments: list[str]) -> dict[str, list[str]]:
     table: dict[str, list[str]] = {}
     for key, item in value.items() if isinstance(value, dict) else [(ALL, value)]:
         name = names.get(str(key).lower())
-        if name is None and (isinstance(item, list) and "=" in str(item) or _like(str(key), experiments)):
+        if name is None and ((isinstance(item, list) and "=" in str(item)) or _like(str(key), experiments)):
             raise ValueError(f"{key!r} is not an experiment. Choose from: {', '.join(names.values())}")
         table.setdefault(name or ALL, []).extend(_assignments(item if name else {key: item}))
     for line in (line for lines in table.values() for line in lines):
-        if "=" in line and is_secret(key := line.partition("=")[0].lstrip("+-")) and not key.endswith("_token"):
+        if (
+            "=" in line
+            and is_secret(key := line.partition("=")[0].lstrip("+-"))
+            and not key.endswith("_token")
+        ):
             raise ValueError(f"{key} would be stored with the results. Export it in your shell instead")
     return table
 

@@ -90,7 +90,12 @@ class Agents:
     """Orders go to their standard input, which srun passes to every task. Its end tells them to stop."""
 
     def __init__(
-        self, attempt: Attempt, allocation: Allocation, variables: dict[str, str], out: BinaryIO, err: BinaryIO
+        self,
+        attempt: Attempt,
+        allocation: Allocation,
+        variables: dict[str, str],
+        out: BinaryIO,
+        err: BinaryIO,
     ) -> None:
         spec = attempt.spec
         words = [sys.executable, "-m", "seatrial.launch.node.agent", str(attempt.folder)]

@@ -69,14 +69,20 @@ class GateWindow:
         return self.result
 
     def final(self, nodes: list[NodeReport]) -> Sanity | None:
-        return sanity.with_memory(self.result or sanity.too_short(self.rules.window), nodes) if self.active else None
+        return (
+            sanity.with_memory(self.result or sanity.too_short(self.rules.window), nodes)
+            if self.active
+            else None
+        )
 
 
 def unused_node(nodes: list[NodeReport]) -> str | None:
     """A node whose GPUs were measured and never took any memory: its ranks trained on the CPU."""
     for node in nodes:
         first = node.samples[0].memory if len(node.samples) > 1 else [None]
-        growth = [peak - start for peak, start in zip(node.peak_memory(), first, strict=False) if start is not None]
+        growth = [
+            peak - start for peak, start in zip(node.peak_memory(), first, strict=False) if start is not None
+        ]
         if growth and max(growth) < _USED_MEMORY:
             return node.name
     return None

@@ -85,7 +85,9 @@ def freeze(
     attempt = Attempt(runs / f"{max((other.number for other in attempts_in(runs)), default=0) + 1:03d}")
     resume = resume_point(continues) if continues else None
     # A trainer resumes silently from a folder that it knows, so only a resumed attempt reuses one.
-    output_dir = continues.spec.output_dir if continues and resume else settings.checkpoint_dir / f"{run.name}-{token}"
+    output_dir = (
+        continues.spec.output_dir if continues and resume else settings.checkpoint_dir / f"{run.name}-{token}"
+    )
     places, local = staged_places(inputs), settings.dataset.node_local
     node_local = Path(local, f"{PREFIX}{token}", "data") if local and places.data_root else None
     derived = replace(
@@ -95,10 +97,12 @@ def freeze(
         files_dir=str(attempt.folder),
         job_name=output_dir.name,
         resume_path=str(resume.path) if resume else "",
-        stop_step=max(run.floor, resume.step + 1 if resume else 0) if plan.stops_at_floor else None,
+        stop_step=plan.stop_step(run, resume.step if resume else 0),
     )
     command, context = command_for(plan, run, derived), run_context(plan, run, derived)
-    needs = plan.recipe.requires.model_dump(include={"driver", "glibc", "compute_capability"}, exclude_none=True)
+    needs = plan.recipe.requires.model_dump(
+        include={"driver", "glibc", "compute_capability"}, exclude_none=True
+    )
     spec = Spec(
         token=token,
         created_at=now_utc(),
@@ -131,7 +135,9 @@ def freeze(
             **{name: render(text, context) for name, text in needs.items()},
         ),
         logs=plan.recipe.logs,
-        log_variables={name: int(render_number(text, context)) for name, text in plan.recipe.log_variables.items()},
+        log_variables={
+            name: int(render_number(text, context)) for name, text in plan.recipe.log_variables.items()
+        },
         silent_steps=plan.recipe.launch.silent_steps,
         checkpoints=plan.recipe.checkpoints,
         waive=settings.waive,

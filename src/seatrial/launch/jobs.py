@@ -44,7 +44,9 @@ def start(attempt: Attempt, request: Request, held_lock: int) -> Job:
 
 
 def _local_job(process: psutil.Process) -> Job:
-    return Job(id=f"local-{process.pid}", host=socket.gethostname(), pid=process.pid, born=process.create_time())
+    return Job(
+        id=f"local-{process.pid}", host=socket.gethostname(), pid=process.pid, born=process.create_time()
+    )
 
 
 def find(attempt: Attempt) -> Job | None:
@@ -103,3 +105,9 @@ def keep_output(attempt: Attempt) -> None:
     if output := submission.output():
         write_atomic(attempt.scheduler_log, output)
     shutil.rmtree(submission.folder, ignore_errors=True)
+
+
+def is_alive(attempt: Attempt, job: Job) -> bool:
+    if attempt.spec.on_slurm:
+        return any(queued.id == job.id for queued in slurm.queue())
+    return supervisor_of(job) is not None

@@ -78,7 +78,14 @@ def training_request(plan: Plan, run: Run) -> Request:
 
 def transcoding_request(plan: Plan) -> Request:
     given = plan.settings.slurm or Slurm()
-    slurm = Slurm(account=given.account, partition=given.cpu_partition or given.partition, exclude=given.exclude)
+    slurm = Slurm(
+        account=given.account,
+        partition=given.cpu_partition or given.partition,
+        exclude=given.exclude,
+        poll_seconds=given.poll_seconds,
+    )
     if not given.cpu_partition:
         slurm = slurm.model_copy(update={"qos": given.qos})
-    return Request(slurm, nodes=1, cpus_per_node=given.transcode_cpus, gpus_per_node=0, minutes=given.transcode_time)
+    return Request(
+        slurm, nodes=1, cpus_per_node=given.transcode_cpus, gpus_per_node=0, minutes=given.transcode_time
+    )

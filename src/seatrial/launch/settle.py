@@ -27,7 +27,9 @@ def settle(attempt: Attempt, job: Job | None, settings: Settings, why_not_submit
     for log in (attempt.out, attempt.err, attempt.scheduler_log):
         scrub(log, list(find_tokens(settings.cache_dir)))
     row = next(iter(parse_sacct(text)), None)
-    outcome, reason = _outcome(attempt, record, row) if started else _not_started(attempt, row, why_not_submitted)
+    outcome, reason = (
+        _outcome(attempt, record, row) if started else _not_started(attempt, row, why_not_submitted)
+    )
     update = {"job_id": job.id if job else record.job_id, "outcome": outcome, "reason": reason}
     record = record.model_copy(update=update)
     if row:
@@ -54,7 +56,9 @@ def _final_accounting(job_id: str) -> str:
         try:
             text = slurm.accounting(job_id)
             states = [row.state not in _NOT_FINAL for row in parse_sacct(text)]
-            if (states and states[0] and (all(states) or waited > _STEP_ROW_SECONDS)) or waited > _ACCOUNTING_SECONDS:
+            if (
+                states and states[0] and (all(states) or waited > _STEP_ROW_SECONDS)
+            ) or waited > _ACCOUNTING_SECONDS:
                 return text
         except slurm.SlurmError as error:
             if waited > _ACCOUNTING_SECONDS:
@@ -90,6 +94,10 @@ def _not_started(attempt: Attempt, row: SacctRow | None, why_not_submitted: str)
         return "interrupted", "cancelled by Ctrl-C before it started"
     if why_not_submitted:
         return "never_started", why_not_submitted
-    reason = f"job {row.job_id} ended {row.state} before the trainer started" if row else "it was never started"
-    printed = attempt.scheduler_log.read_text(errors="replace").strip() if attempt.scheduler_log.exists() else ""
+    reason = (
+        f"job {row.job_id} ended {row.state} before the trainer started" if row else "it was never started"
+    )
+    printed = (
+        attempt.scheduler_log.read_text(errors="replace").strip() if attempt.scheduler_log.exists() else ""
+    )
     return "never_started", reason + (f"; see {attempt.scheduler_log.name} in its folder" if printed else "")

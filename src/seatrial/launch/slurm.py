@@ -26,12 +26,19 @@ def ask(*command: str) -> str:
     environment = {name: v for name, v in os.environ.items() if not name.startswith(("SQUEUE_", "SACCT_"))}
     try:
         done = subprocess.run(
-            command, capture_output=True, text=True, env=environment, timeout=_TIMEOUT, stdin=subprocess.DEVNULL
+            command,
+            capture_output=True,
+            text=True,
+            env=environment,
+            timeout=_TIMEOUT,
+            stdin=subprocess.DEVNULL,
         )
     except FileNotFoundError:
         raise SlurmError(f"`{command[0]}` is not on PATH. Run this on a login node of the cluster.") from None
     except subprocess.TimeoutExpired:
-        raise SlurmError(f"`{command[0]}` gave no answer in {_TIMEOUT} s. Try again when Slurm is back.") from None
+        raise SlurmError(
+            f"`{command[0]}` gave no answer in {_TIMEOUT} s. Try again when Slurm is back."
+        ) from None
     if done.returncode:
         raise SlurmError(f"`{command[0]}` says: {' '.join(done.stderr.split())}")
     return done.stdout
@@ -54,7 +61,9 @@ def cancel(job_id: str) -> None:
 def nodes_and_time_left(job_id: str) -> tuple[list[str], float | None]:
     nodes, _, left = ask("squeue", "--noheader", "--all", f"--jobs={job_id}", "--format=%N|%L").partition("|")
     match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", left.strip())
-    seconds = match and sum(int(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
+    seconds = match and sum(
+        int(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True)
+    )
     return ask("scontrol", "show", "hostnames", nodes).split(), seconds
 
 

@@ -44,7 +44,12 @@ class Submission:
         variables = {"SLURM_CONF": os.environ["SLURM_CONF"]} if "SLURM_CONF" in os.environ else {}
         # The plugin strips SLURM_CONF, which the job's own srun needs.
         words = ["env", *(f"{name}={value}" for name, value in variables.items()), *command]
-        job = {"format": 1, "label": self.label, "command": shlex.join(words), "resources": request.resources()}
+        job = {
+            "format": 1,
+            "label": self.label,
+            "command": shlex.join(words),
+            "resources": request.resources(),
+        }
         write_atomic(self.folder / "job.json", json.dumps(job, indent=1))
         shutil.copyfile(SHIPPED / "workflow/job.smk", self.folder / "Snakefile")
         environment = without_token(dict(os.environ)) | {"XDG_CACHE_HOME": str(self.folder / "cache")}

@@ -83,7 +83,9 @@ class Supervisor:
         allocation, now = find_allocation(self.spec), time.monotonic()
         left = allocation.seconds_to_stop(self.spec)
         watch = Watch(self.spec, now, None if left is None else now + left)
-        self.save(nodes=allocation.nodes, deadline=allocation.seconds_left and time.time() + allocation.seconds_left)
+        self.save(
+            nodes=allocation.nodes, deadline=allocation.seconds_left and time.time() + allocation.seconds_left
+        )
         for index in range(self.spec.run.shape.nodes):
             write_atomic(self.attempt.node_file(index), "")
         self.spec.output_dir.mkdir(parents=True, exist_ok=True)
@@ -97,7 +99,9 @@ class Supervisor:
         while self.read(watch):
             pass
         failed = watch.failed_task
-        self.save(trainer_exit_code=failed.code if failed else 0 if watch.finished else agents.exit_code() or None)
+        self.save(
+            trainer_exit_code=failed.code if failed else 0 if watch.finished else agents.exit_code() or None
+        )
         return watch
 
     def read(self, watch: Watch) -> bool:
@@ -115,7 +119,9 @@ class Supervisor:
             gone = agents.exit_code()
             behind, now = self.read(watch), time.monotonic()
             if self.signalled:
-                return Decision("interrupted" if self.attempt.interrupt_file.exists() else "signal", self.signalled)
+                return Decision(
+                    "interrupted" if self.attempt.interrupt_file.exists() else "signal", self.signalled
+                )
             if watch.finished:
                 return None
             if now - scanned > (2 * TICK if watch.at_floor and not watch.checkpoints else SCAN_SECONDS):
@@ -141,7 +147,9 @@ class Supervisor:
             self.save(checkpoints=[*self.record.checkpoints[-1:], saved])
         watch.saving = self.checkpoints.saving
         if watch.step != self.record.iters or self.gate.result != self.record.sanity:
-            self.save(iters=watch.step, loss=watch.loss, step_seconds=watch.step_seconds, sanity=self.gate.result)
+            self.save(
+                iters=watch.step, loss=watch.loss, step_seconds=watch.step_seconds, sanity=self.gate.result
+            )
 
     def announce(self, decision: Decision, watch: Watch, agents: Agents) -> None:
         silent = time.monotonic() - watch.progressed_at
@@ -164,7 +172,9 @@ class Supervisor:
         if suspect := stuck.stuck_rank(stacks):
             message = f"{detail}; {stuck.describe(suspect)}"
             return Problem(cause="hang", message=message, rank=suspect.rank, node=suspect.node)
-        return Problem(cause="hang", message=f"{detail}; no rank stands apart among the {len(stacks)} in stacks.txt")
+        return Problem(
+            cause="hang", message=f"{detail}; no rank stands apart among the {len(stacks)} in stacks.txt"
+        )
 
     def conclude(self, watch: Watch, ignored_before: set[str]) -> None:
         self.scan(watch)
@@ -174,7 +184,9 @@ class Supervisor:
         if watch.checkpoints and not on_disk and self.record.stop_reason in (None, "evidence"):
             self.mark(Problem(cause="checkpoint_corrupt", message="no complete checkpoint is left on disk"))
         if watch.step > self.spec.resumed_from and (node := unused_node(nodes)):
-            self.mark(Problem(cause="no_gpu", message="the trainer made steps without using a GPU", node=node))
+            self.mark(
+                Problem(cause="no_gpu", message="the trainer made steps without using a GPU", node=node)
+            )
         if change := verify.release_change(self.manifests):
             self.mark(Problem(cause="tree_modified", message=f"the release changed during the run: {change}"))
         if written := sorted(verify.ignored_paths(self.manifests.release_dir) - ignored_before):

@@ -40,7 +40,9 @@ def refusal(manifests: Manifests) -> Problem | None:
 
 
 def _input_damage(manifests: Manifests) -> list[str]:
-    damage = [problem for record in manifests.assets.values() for problem in asset_damage(record, manifests.cache)]
+    damage = [
+        problem for record in manifests.assets.values() for problem in asset_damage(record, manifests.cache)
+    ]
     if manifests.environment_dir and manifests.environment_is_ours:
         damage += environment_damage(manifests.environment_dir, manifests.packages)
     elif manifests.environment_dir and installed(manifests.environment_dir) != manifests.packages:

@@ -48,7 +48,9 @@ class Watch:
         if step is None:
             return
         if step.nonfinite:
-            self._nonfinite = self._nonfinite or f"the loss or gradient norm is not finite at step {step.step}"
+            self._nonfinite = (
+                self._nonfinite or f"the loss or gradient norm is not finite at step {step.step}"
+            )
         elif step.loss is not None:
             self.loss = step.loss
         if step.step > self.step:
@@ -103,5 +105,7 @@ class Watch:
         if self.deadline is not None and now >= self.deadline:
             return Decision("wall_clock", "the time limit is near")
         if self.spec.supervisor.watchdog.enabled and now - self.progressed_at > self.patience():
-            return Decision("hang", f"no new step for {now - self.progressed_at:.0f} s after step {self.step}")
+            return Decision(
+                "hang", f"no new step for {now - self.progressed_at:.0f} s after step {self.step}"
+            )
         return None

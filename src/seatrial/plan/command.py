@@ -32,6 +32,10 @@ class Derived:
     wandb: bool = False
     assets: dict[str, str] = field(default_factory=dict)
 
+    @classmethod
+    def for_display(cls, plan: Plan, run: Run) -> "Derived":
+        return cls(stop_step=plan.stop_step(run), wandb=plan.settings.wandb is not None)
+
 
 class Command(Frozen):
     launcher: list[str]

@@ -20,7 +20,9 @@ class Identity(Frozen):
     parts: dict[str, str]
 
     def changes_from(self, earlier: "Identity") -> list[str]:
-        return [name for name in self.parts | earlier.parts if self.parts.get(name) != earlier.parts.get(name)]
+        return [
+            name for name in self.parts | earlier.parts if self.parts.get(name) != earlier.parts.get(name)
+        ]
 
 
 def assets_for(plan: Plan, experiment: str) -> list[str]:

@@ -44,7 +44,12 @@ class Plan(Frozen):
     def minutes(self) -> int:
         """The time limit of each run."""
         slurm = self.settings.slurm
-        return (slurm and slurm.time) or self.settings.time or self.tier.time or _TIER_MINUTES[self.settings.tier]
+        return (
+            (slurm and slurm.time)
+            or self.settings.time
+            or self.tier.time
+            or _TIER_MINUTES[self.settings.tier]
+        )
 
     @property
     def stops_at_floor(self) -> bool:
@@ -68,6 +73,10 @@ class Plan(Frozen):
 
     def run(self, name: str) -> Run:
         return next(run for run in self.runs if run.name == name)
+
+    def stop_step(self, run: Run, resumed_from: int = 0) -> int | None:
+        """A resumed run must make a new step, even if its checkpoint is at the floor."""
+        return max(run.floor, resumed_from + 1) if self.stops_at_floor else None
 
     def rung_below(self, run: Run) -> Run | None:
         """The run that must pass before this one starts."""
@@ -99,7 +108,9 @@ def make_plan(settings: Settings, recipe: Recipe, *, on_slurm: bool) -> Plan:
             problems += override_problems(recipe.launch, user_overrides(settings, experiment))
             try:
                 shape = shape_for(recipe, settings, experiment, gpus)
-                runs.append(Run(experiment=experiment, shape=shape, floor=_floor(settings, recipe, experiment)))
+                runs.append(
+                    Run(experiment=experiment, shape=shape, floor=_floor(settings, recipe, experiment))
+                )
             except InputError as error:
                 problems += error.problems
     if settings.max_gpus_at_once and settings.gpus[-1] > settings.max_gpus_at_once:
@@ -125,3 +136,19 @@ def _device(settings: Settings, recipe: Recipe, on_slurm: bool) -> Device:
         return settings.device
     laptop = recipe.cpu and not (on_slurm or settings.slurm or settings.gpu_model or local_gpus())
     return "cpu" if laptop else "gpu"
+
+
+def where_to_train(plan: Plan, to_train: list[Run]) -> list[str]:
+    """Why these runs cannot be trained by this command."""
+    if plan.on_slurm or not to_train:
+        return []
+    if plan.settings.slurm:
+        return [
+            "The config has `slurm` settings, but this command would train here, on the login node. "
+            "Run `snakemake --profile slurm report`, or remove `slurm` from the config."
+        ]
+    return [
+        f"{shape.gpus} GPUs are {shape.nodes} nodes of {shape.gpus_per_node}, and that needs Slurm. "
+        f"Run `snakemake --profile slurm report`, or set `gpus_per_node: {shape.gpus}` for one machine."
+        for shape in {run.shape.gpus: run.shape for run in to_train if run.shape.nodes > 1}.values()
+    ]

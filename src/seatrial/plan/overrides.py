@@ -66,10 +66,14 @@ def as_file(base: Path | None, overrides: list[str]) -> str:
         try:
             section = functools.reduce(lambda node, key: node.setdefault(key, {}), parents, config)
             if base and leaf not in section and not override.startswith("+"):
-                raise InputError(f"Override {override!r}: {base} has no such key. Correct it, or add it with `+`.")
+                raise InputError(
+                    f"Override {override!r}: {base} has no such key. Correct it, or add it with `+`."
+                )
             section[leaf] = _typed(override.partition("=")[2])
         except (AttributeError, TypeError, yaml.YAMLError):
-            raise InputError(f"Override {override!r} does not fit {base}. Check its key and its value.") from None
+            raise InputError(
+                f"Override {override!r} does not fit {base}. Check its key and its value."
+            ) from None
     return yaml.safe_dump(config, sort_keys=False)
 
 

@@ -71,14 +71,18 @@ def shape_for(recipe: Recipe, settings: Settings, experiment: str, gpus: int) ->
         below = _first_valid(recipe, settings, experiment, range(gpus - 1, max(0, gpus - _SEARCH), -1))
         above = _first_valid(recipe, settings, experiment, range(gpus + 1, gpus + _SEARCH))
         valid = " or ".join(str(total) for total in (below, above) if total)
-        remedy = f"Use {valid} GPUs." if valid else "No total near it fits; change `fsdp`, `cp` or `overrides`."
+        remedy = (
+            f"Use {valid} GPUs." if valid else "No total near it fits; change `fsdp`, `cp` or `overrides`."
+        )
         raise InputError(f"{experiment} on {gpus} GPUs: {reason}. {remedy}") from None
 
 
 def shapes_of(recipe: Recipe, gpus: list[int]) -> list[tuple[str, Shape]]:
     """Every experiment's shapes under the recipe's defaults."""
     settings = resolve(Settings(gpus=gpus, allow_unsupported=True), recipe)
-    return [(name, shape_for(recipe, settings, name, n)) for n in settings.gpus for name in recipe.experiments]
+    return [
+        (name, shape_for(recipe, settings, name, n)) for n in settings.gpus for name in recipe.experiments
+    ]
 
 
 def _first_valid(recipe: Recipe, settings: Settings, experiment: str, totals: range) -> int | None:
@@ -123,7 +127,9 @@ def _recipe_sizes(recipe: Recipe, experiment: str, gpus: int, per_node: int) -> 
     context = {"gpus": gpus, "gpus_per_node": per_node}
     sizes = {name: int(render_number(text, context)) for name, text in table[row].model_dump().items()}
     if min(sizes.values()) < 1:
-        raise InputError(f"The recipe's shape for {experiment} on {gpus} GPUs has a size below 1. Correct it.")
+        raise InputError(
+            f"The recipe's shape for {experiment} on {gpus} GPUs has a size below 1. Correct it."
+        )
     return sizes if gpus >= row else {name: math.gcd(size, gpus) for name, size in sizes.items()}
 
 

@@ -129,7 +129,9 @@ class _Builder:
         variables |= render_table(self.plan.recipe.environment.variables, self.context())
         command = with_modules(settings.site.modules, command)
         if subprocess.run(command, cwd=self.plan.workdir, env=variables, stdin=subprocess.DEVNULL).returncode:
-            pinned = " If a recorded version is gone, `seatrial update` lets uv choose again." * bool(self.record)
+            pinned = " If a recorded version is gone, `seatrial update` lets uv choose again." * bool(
+                self.record
+            )
             raise InputError(
                 f"Building the trainer's environment failed at `{' '.join([Path(command[0]).name, *command[1:3]])}`; "
                 f"its message is above. Check the network (or UV_FIND_LINKS) and the space in {settings.cache_dir}."

@@ -35,14 +35,24 @@ def download(hub: Hub, record: AssetRecord, cache: Path) -> None:
         task = progress.add_task(escape(record.request.repo), total=sum(record.files[n][0] for n in names))
         pool = ThreadPoolExecutor(_CONNECTIONS)
         try:
-            fetched = list(pool.map(lambda name: _Transfer(hub, record, cache, name, progress, task).stage(), names))
+            fetched = list(
+                pool.map(lambda name: _Transfer(hub, record, cache, name, progress, task).stage(), names)
+            )
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
     for ref in record.refs(cache):
         write_atomic(ref, record.commit)
     if wrong := unstaged_files(record, cache):
-        raise InputError(f"{record.request.repo}: {wrong[0]} changed in {cache} while it was staged. Run again.")
-    log.info("%s: fetched %d of %d files at %s", record.request.repo, sum(fetched), len(record.files), record.commit)
+        raise InputError(
+            f"{record.request.repo}: {wrong[0]} changed in {cache} while it was staged. Run again."
+        )
+    log.info(
+        "%s: fetched %d of %d files at %s",
+        record.request.repo,
+        sum(fetched),
+        len(record.files),
+        record.commit,
+    )
 
 
 class _Transfer:

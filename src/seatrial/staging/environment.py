@@ -44,7 +44,15 @@ class TrainerEnvironment:
     def request(self) -> dict[str, Any]:
         """The recipe's section, filled in with no path of this machine."""
         wanted, context = self.plan.recipe.environment, derived_context(self.plan, Derived())
-        lists = ("extras", "requirements", "constraints", "packages", "editable", "uv_options", "link_libraries")
+        lists = (
+            "extras",
+            "requirements",
+            "constraints",
+            "packages",
+            "editable",
+            "uv_options",
+            "link_libraries",
+        )
         return {name: render_words(getattr(wanted, name), context) for name in lists} | {
             "sync": wanted.sync,
             "python": wanted.python and render(wanted.python, context),
@@ -60,7 +68,9 @@ class TrainerEnvironment:
         request, workdir = self.request, self.plan.workdir
         needed = request["requirements"] + request["constraints"] + (["uv.lock"] if request["sync"] else [])
         if missing := [str(workdir / name) for name in needed if not (workdir / name).is_file()]:
-            raise InputError(f"The recipe builds from {', '.join(missing)}, which is missing. Check `release_dir`.")
+            raise InputError(
+                f"The recipe builds from {', '.join(missing)}, which is missing. Check `release_dir`."
+            )
         projects = [folder.partition("[")[0] for folder in request["editable"]] + ["."] * request["sync"]
         names = needed + [f"{folder}/{name}" for folder in projects for name in _PROJECT_FILES]
         files = {name: file_digest(workdir / name) for name in names if (workdir / name).is_file()}

@@ -38,7 +38,9 @@ def with_backoff(call: Callable[[], Result], progress: Callable[[], int] = lambd
             return call()
         except Exception as error:
             status = error.response.status_code if isinstance(error, HfHubHTTPError) else 0
-            pauses = _BUSY_PAUSES if status == 429 or status >= 500 else _NETWORK_PAUSES * is_network_error(error)
+            pauses = (
+                _BUSY_PAUSES if status == 429 or status >= 500 else _NETWORK_PAUSES * is_network_error(error)
+            )
             if progress() > reached:
                 failures, reached = 0, progress()
             if failures >= len(pauses):
@@ -87,7 +89,9 @@ class Hub:
         absent = [name for name in names if not any(_matches(path, [name]) for path in files)]
         if absent or not files:
             wanted = ", ".join(absent or request.files or ["*"])
-            raise InputError(f"{repo} at {request.revision} has no file {wanted}. Check the name and the revision.")
+            raise InputError(
+                f"{repo} at {request.revision} has no file {wanted}. Check the name and the revision."
+            )
         return AssetRecord(request=request, commit=commit, files=dict(sorted(files.items())))
 
     def check_access(self, record: AssetRecord) -> None:
@@ -99,7 +103,9 @@ class Hub:
 
         self.ask(record.request, head)
 
-    def ask(self, request: AssetRequest, call: Callable[[], Result], progress: Callable[[], int] = int) -> Result:
+    def ask(
+        self, request: AssetRequest, call: Callable[[], Result], progress: Callable[[], int] = int
+    ) -> Result:
         try:
             return with_backoff(call, progress)
         except HfHubHTTPError as error:
@@ -124,19 +130,29 @@ class Hub:
                 f"Make a new one at {constants.ENDPOINT}/settings/tokens. {login}."
             )
         if isinstance(error, GatedRepoError) and not self.token:
-            return InputError(f"{repo}: no token, and the repo is gated. Accept its licence at {page}. {login}.")
+            return InputError(
+                f"{repo}: no token, and the repo is gated. Accept its licence at {page}. {login}."
+            )
         if isinstance(error, GatedRepoError):
             return BadTokenError(
                 f"{repo}: licence not accepted by the account of the token from {self.origin}. Accept it at {page}"
             )
         if isinstance(error, RevisionNotFoundError):
-            return InputError(f"{repo}: revision {request.revision!r} not found. Choose one that {page} lists.")
+            return InputError(
+                f"{repo}: revision {request.revision!r} not found. Choose one that {page} lists."
+            )
         if status in (401, 404):
             private = "give its owner's token" if self.token else "you have no token. " + login
-            return InputError(f"{repo}: repo or folder not found. Check the name at {page}. If it is private, {private}.")
+            return InputError(
+                f"{repo}: repo or folder not found. Check the name at {page}. If it is private, {private}."
+            )
         if status == 403:
-            return InputError(f"{repo}: the hub refuses it (403). Check that the token may read gated repos: {page}")
-        return InputError(f"{repo}: the hub keeps answering {status}. Try again later; what is fetched is kept.")
+            return InputError(
+                f"{repo}: the hub refuses it (403). Check that the token may read gated repos: {page}"
+            )
+        return InputError(
+            f"{repo}: the hub keeps answering {status}. Try again later; what is fetched is kept."
+        )
 
 
 def _fixed_folder(pattern: str) -> str:

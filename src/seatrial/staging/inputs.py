@@ -77,7 +77,10 @@ class Inputs:
     @cached_property
     def assets(self) -> dict[str, AssetRecord]:
         """Those already resolved to a commit."""
-        found = {name: AssetRecord.find(request.record_file(self.results)) for name, request in self.requests.items()}
+        found = {
+            name: AssetRecord.find(request.record_file(self.results))
+            for name, request in self.requests.items()
+        }
         return {name: record for name, record in found.items() if record}
 
     @cached_property
@@ -85,7 +88,11 @@ class Inputs:
         """None if there is no dataset, or its hub source is not resolved yet."""
         if source := self.assets.get(DATASET_SOURCE):
             return self._dataset_request(source.snapshot(self.cache), source.digest)
-        return self._dataset_request(self.origin.path, None) if self.has_dataset and not self.origin.repo else None
+        return (
+            self._dataset_request(self.origin.path, None)
+            if self.has_dataset and not self.origin.repo
+            else None
+        )
 
     def _dataset_request(self, source: Path | None, source_id: str | None) -> DatasetRequest:
         return DatasetRequest(
@@ -99,7 +106,7 @@ class Inputs:
 
     @cached_property
     def dataset(self) -> DatasetRecord | None:
-        return self.dataset_request and state.known(self.dataset_request)
+        return state.known(self.dataset_request) if self.dataset_request else None
 
     @cached_property
     def container(self) -> str | None:
@@ -107,7 +114,9 @@ class Inputs:
         if container is None:
             return None
         if not container.image.is_file():
-            raise InputError(f"The container image {container.image} is missing. Make it with `enroot import`.")
+            raise InputError(
+                f"The container image {container.image} is missing. Make it with `enroot import`."
+            )
         path = self.results / "inputs" / "container.json"
         stamp, record = stamp_of(container.image), ImageRecord.find(path)
         if record is None or record.stamp != stamp:
@@ -145,7 +154,9 @@ class Inputs:
     @cached_property
     def assets_lack(self) -> dict[str, list[str]]:
         lacks = {
-            name: asset_damage(self.assets[name], self.cache) if name in self.assets else [f"{wanted.repo} is new"]
+            name: asset_damage(self.assets[name], self.cache)
+            if name in self.assets
+            else [f"{wanted.repo} is new"]
             for name, wanted in self.requests.items()
         }
         return {name: problems for name, problems in lacks.items() if problems}

@@ -54,7 +54,12 @@ def adopt_lock(plan: Plan) -> None:
         if record.request == inputs.requests.get(name) and record != inputs.assets.get(name):
             record.save(record.request.record_file(inputs.results))
     wanted = lock.environment
-    if wanted and inputs.trainer.is_ours and wanted.key == inputs.trainer.key and wanted != inputs.environment:
+    if (
+        wanted
+        and inputs.trainer.is_ours
+        and wanted.key == inputs.trainer.key
+        and wanted != inputs.environment
+    ):
         wanted.save(inputs.trainer.record_file)
 
 
@@ -63,7 +68,9 @@ def input_differences(lock: Lock, now: Lock) -> list[str]:
     if lock.release.digest != now.release.digest:
         found.append(f"the release: {now.release.changes_from(lock.release)}")
     packages = [side.environment.packages if side.environment else {} for side in (lock, now)]
-    assets = [{n: f"{a.commit} (files {a.digest[:12]})" for n, a in side.assets.items()} for side in (lock, now)]
+    assets = [
+        {n: f"{a.commit} (files {a.digest[:12]})" for n, a in side.assets.items()} for side in (lock, now)
+    ]
     rest = [side.model_dump(include={"recipe", "dataset", "container"}) for side in (lock, now)]
     return found + _changed("package ", *packages) + _changed("asset ", *assets) + _changed("the ", *rest)
 

@@ -22,7 +22,9 @@ class Seal(Record):
 
 
 def site_packages(environment: Path) -> Path:
-    found = sorted(path for path in environment.glob("lib/python3.*/site-packages") if not path.parent.is_symlink())
+    found = sorted(
+        path for path in environment.glob("lib/python3.*/site-packages") if not path.parent.is_symlink()
+    )
     if not found:
         raise InputError(f"{environment} is no Python environment: it has no lib/python3.X/site-packages.")
     return found[-1]

@@ -33,7 +33,9 @@ class Release(Frozen):
 
 def git(folder: Path, *arguments: str) -> str | None:
     """Git's output, or None where it fails or is not installed."""
-    environment = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
+    environment = {
+        name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")
+    }
     command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
     try:
         done = subprocess.run(command, capture_output=True, env=environment, stdin=subprocess.DEVNULL)
@@ -52,7 +54,9 @@ def read_release(folder: Path) -> Release:
                 "it may need a first commit, `safe.directory`, or git itself."
             )
         changes = _changes(folder)
-        return Release(commit=commit, dirty=bool(changes), digest=value_digest([commit, changes]), files=changes)
+        return Release(
+            commit=commit, dirty=bool(changes), digest=value_digest([commit, changes]), files=changes
+        )
     files = {str(path.relative_to(folder)): _content(path) for path in tree_files(folder)}
     if not git(folder, "ls-files"):
         commit = None

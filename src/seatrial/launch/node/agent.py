@@ -79,8 +79,14 @@ class Agent:
         if self.task.local_rank:
             return []
         gpus, node = self.gpus, self.task.node
-        facts = facts_here(node, gpus.describe(), gpus.driver, gpus.error) if gpus else facts_here(node, [], None, None)
-        telemetry.append(self.node_file, format=telemetry.FORMAT, node=node, gpus=facts.gpus, driver=facts.driver)
+        facts = (
+            facts_here(node, gpus.describe(), gpus.driver, gpus.error)
+            if gpus
+            else facts_here(node, [], None, None)
+        )
+        telemetry.append(
+            self.node_file, format=telemetry.FORMAT, node=node, gpus=facts.gpus, driver=facts.driver
+        )
         return node_problems(facts, self.spec.needs, self.spec.run.shape.gpus_per_node if gpus else 0)
 
     def prepare(self, stack: ExitStack) -> list[Problem]:
@@ -129,7 +135,10 @@ class Agent:
         services = [self.start(task.wrapped(service))] if service and not task.local_rank else []
         if self.spec.kind == "driver" and task.number:
             return self.wait(*services)
-        while command.ready and (ready := self.wait(self.start(task.wrapped(command.ready), True), *services)) != 0:
+        while (
+            command.ready
+            and (ready := self.wait(self.start(task.wrapped(command.ready), True), *services)) != 0
+        ):
             if ready is None or any(service.poll() is not None for service in services) or not self.pause(1):
                 return ready
         words = task.trainer(self.attempt.folder / "profile")
@@ -143,7 +152,10 @@ class Agent:
         shown = {name: value for name, value in os.environ.items() if name.startswith(_RECORDED)} | ours
         lines = [f"{name}={shlex.quote(value)}\n" for name, value in sorted(redacted(shown).items())]
         write_atomic(self.attempt.folder / "environment.txt", "".join(lines))
-        write_atomic(self.attempt.folder / "command.txt", f"cd {shlex.quote(str(self.spec.workdir))}\n{shlex.join(words)}\n")
+        write_atomic(
+            self.attempt.folder / "command.txt",
+            f"cd {shlex.quote(str(self.spec.workdir))}\n{shlex.join(words)}\n",
+        )
 
     def stop(self, report: bool) -> None:
         # The trainer goes first, so that it does not see its services die.
@@ -159,7 +171,9 @@ class Agent:
 
 def main(folder: str, job_id: str, master_addr: str, port: str, number: str | None = None) -> None:
     attempt = Attempt(Path(folder))
-    agent = Agent(attempt, Task(attempt.spec, int(number or os.environ["SLURM_PROCID"]), job_id, master_addr, port))
+    agent = Agent(
+        attempt, Task(attempt.spec, int(number or os.environ["SLURM_PROCID"]), job_id, master_addr, port)
+    )
     processes.adopt_orphans()
     for ending in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(ending, agent.on_signal)

@@ -46,7 +46,9 @@ def _visible() -> list[Any]:
     count, named = pynvml.nvmlDeviceGetCount(), os.environ.get("CUDA_VISIBLE_DEVICES")
     names = [str(index) for index in range(count)] if named is None else named.replace(",", " ").split()
     return [
-        pynvml.nvmlDeviceGetHandleByIndex(int(name)) if name.isdecimal() else pynvml.nvmlDeviceGetHandleByUUID(name)
+        pynvml.nvmlDeviceGetHandleByIndex(int(name))
+        if name.isdecimal()
+        else pynvml.nvmlDeviceGetHandleByUUID(name)
         for name in names
         if name.startswith(("GPU-", "MIG-")) or (name.isdecimal() and int(name) < count)
     ]

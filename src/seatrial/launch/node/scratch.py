@@ -31,7 +31,11 @@ def _sweep(parent: Path) -> None:
     """Remove what our own earlier jobs left when they were killed outright."""
     for folder in parent.glob(f"{PREFIX}*"):
         with suppress(OSError):
-            ours = not folder.is_symlink() and folder.stat().st_uid == os.getuid() and (folder / _IN_USE).exists()
+            ours = (
+                not folder.is_symlink()
+                and folder.stat().st_uid == os.getuid()
+                and (folder / _IN_USE).exists()
+            )
             if ours and (free := try_lock(folder / _IN_USE)):
                 with free:
                     shutil.rmtree(folder, ignore_errors=True)

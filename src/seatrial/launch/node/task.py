@@ -20,6 +20,13 @@ def scratch_name(token: str, task: int) -> str:
     return f"{PREFIX}{token}-{task}"
 
 
+def fill(text: str, values: dict[str, str]) -> str:
+    """Put in what is known only on the node."""
+    filled = _PLACEHOLDER.sub(lambda match: values.get(match[1], "0"), text)
+    # An empty entry in a search path would mean the current folder.
+    return filled.strip(os.pathsep) if "<inherited>" in text else filled
+
+
 @dataclass(frozen=True)
 class Task:
     spec: Spec
@@ -49,16 +56,14 @@ class Task:
         return self.tmp / "stacks"
 
     def fill(self, text: str, inherited_value: str = "") -> str:
-        """What is known only on the node."""
-        values = {"inherited": inherited_value}
-        return _PLACEHOLDER.sub(lambda match: str(values.get(match[1], getattr(self, match[1], ""))), text)
+        names = ("node_rank", "node", "master_addr", "port", "job_id", "tmp")
+        return fill(text, {name: str(getattr(self, name)) for name in names} | {"inherited": inherited_value})
 
     def own_variables(self) -> dict[str, str]:
         spec, before = self.spec, inherited()
         variables = {"TMPDIR": str(self.tmp), "SEATRIAL_STACKS": str(self.stacks)}
         for name, value in spec.variables.items():
-            filled = self.fill(value, before.get(name, ""))
-            variables[name] = filled.strip(os.pathsep) if "<inherited>" in value else filled
+            variables[name] = self.fill(value, before.get(name, ""))
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HOOK), variables.get("PYTHONPATH")]))
         if spec.kind == "per_gpu":
             # Slurm's own names too, for trainers that read them, so that they also run without Slurm.
@@ -70,7 +75,9 @@ class Task:
 
     def environment(self) -> dict[str, str]:
         stale = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
-        return {name: value for name, value in inherited().items() if name not in stale} | self.own_variables()
+        return {
+            name: value for name, value in inherited().items() if name not in stale
+        } | self.own_variables()
 
     def wrapped(self, words: list[str], arguments: list[str] | None = None) -> list[str]:
         """With the site's modules or container around it. `arguments` are users' text, and are not filled in."""
@@ -78,11 +85,20 @@ class Task:
         if self.spec.container:
             # The image's own PATH must survive, and the inner srun numbers its one task 0.
             ours = [f"{name}={value}" for name, value in self.own_variables().items() if name != "PATH"]
-            step = ["srun", "--overlap", "--nodes=1", "--ntasks=1", "--ntasks-per-node=1", f"--nodelist={self.node}"]
+            step = [
+                "srun",
+                "--overlap",
+                "--nodes=1",
+                "--ntasks=1",
+                "--ntasks-per-node=1",
+                f"--nodelist={self.node}",
+            ]
             command = [*step, *map(self.fill, self.spec.container), "env", *ours, *command]
         return with_modules(self.spec.modules, command)
 
     def trainer(self, profile: Path) -> list[str]:
         command = self.spec.command
-        profiler = [*_NSYS, "--force-overwrite=true", f"--output={profile}"] * (self.spec.nsys and self.number == 0)
+        profiler = [*_NSYS, "--force-overwrite=true", f"--output={profile}"] * (
+            self.spec.nsys and self.number == 0
+        )
         return self.wrapped(profiler + command.launcher + command.program, command.arguments)

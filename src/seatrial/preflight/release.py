@@ -1,0 +1,104 @@
+"""Whether the release can be built and run here, and whether the recipe still matches it."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from seatrial.plan.command import Derived, derived_context
+from seatrial.plan.matrix import Plan
+from seatrial.plan.templates import render
+from seatrial.preflight.finding import Finding
+from seatrial.staging.caches import inherited
+from seatrial.staging.inputs import Inputs
+from seatrial.staging.modules import with_modules
+from seatrial.staging.release import git, tree_files
+
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_LONGEST_POINTER = 1024
+_FIND_HEADER = (
+    "import os, sys, sysconfig; sys.exit(not os.path.exists(sysconfig.get_path('include') + '/Python.h'))"
+)
+
+
+def checkout(plan: Plan) -> Iterator[Finding]:
+    release, pointers = plan.release_dir, []
+    for path in tree_files(release):
+        with suppress(OSError):
+            if (
+                path.is_file()
+                and path.stat().st_size < _LONGEST_POINTER
+                and path.read_bytes().startswith(_LFS_POINTER)
+            ):
+                pointers.append(str(path.relative_to(release)))
+    if pointers:
+        yield Finding(
+            f"{len(pointers)} file(s) of the release are git-LFS pointers, such as {pointers[0]}. "
+            f"Run `git lfs install && git lfs pull` in {release}."
+        )
+    status = (
+        (git(release, "submodule", "status", "--recursive") or "")
+        if (release / ".gitmodules").exists()
+        else ""
+    )
+    if absent := [line.split()[1] for line in status.splitlines() if line.startswith("-")]:
+        remedy = "If the trainer needs them, run `git submodule update --init --recursive`."
+        yield Finding(f"Submodules are not checked out: {', '.join(absent)}. {remedy}", blocks=False)
+
+
+def tools(plan: Plan) -> Iterator[Finding]:
+    site = plan.settings.site
+    if site.container:
+        return
+    path = os.pathsep.join([f"{site.environment}/bin"] * bool(site.environment) + [inherited()["PATH"]])
+    if site.modules and (failed := _run(plan, ["true"])):
+        yield Finding(f"The modules {', '.join(site.modules)} do not load: {failed}. Check `module avail`.")
+        return
+    for tool in plan.recipe.requires.tools + ["nsys"] * plan.settings.nsys:
+        if not shutil.which(tool, path=path) and (not site.modules or _run(plan, ["which", tool])):
+            yield Finding(
+                f"`{tool}` is not on PATH, and the trainer needs it. Install it, or add to `site.modules`."
+            )
+
+
+def python_headers(inputs: Inputs) -> Iterator[Finding]:
+    plan, trainer = inputs.plan, inputs.trainer
+    # Triton compiles against them at the first step, on a GPU only.
+    if not plan.recipe.requires.python_headers or plan.device == "cpu" or trainer.image_python:
+        return
+    python = trainer.folder(inputs.environment) / "bin/python"
+    if python.exists() and _run(plan, [str(python), "-c", _FIND_HEADER]):
+        yield Finding(
+            f"Python.h is missing for {python.resolve()}, so Triton cannot compile. "
+            "Install that Python's headers (python3.X-dev), or set UV_MANAGED_PYTHON=1 and stage again."
+        )
+
+
+def mentions(plan: Plan) -> Iterator[Finding]:
+    context = derived_context(plan, Derived())
+    for mention in plan.recipe.as_shipped.mentions:
+        text = render(mention.text, context)
+        files = [
+            path for pattern in mention.files for path in plan.release_dir.glob(pattern) if path.is_file()
+        ]
+        if not any(text in _text(path) for path in files):
+            yield Finding(
+                f"The recipe uses {text}, which the release's {', '.join(mention.files)} do not name. "
+                "If the release has moved on, update the recipe or its options.",
+                blocks=False,
+            )
+
+
+def _text(path: Path) -> str:
+    return path.read_text(errors="replace")
+
+
+def _run(plan: Plan, command: list[str]) -> str | None:
+    """Why the command failed, if it did."""
+    words = with_modules(plan.settings.site.modules, command)
+    done = subprocess.run(words, capture_output=True, text=True, env=inherited(), stdin=subprocess.DEVNULL)
+    return (
+        (" ".join(done.stderr.split())[-300:] or f"exit code {done.returncode}") if done.returncode else None
+    )

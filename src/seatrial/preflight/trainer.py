@@ -1,0 +1,89 @@
+"""Whether the trainer will accept what it is given: overrides, its own config, and enough clips."""
+
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from seatrial.launch.freeze import staged_places, trainer_variables, write_files
+from seatrial.launch.node.task import fill
+from seatrial.plan.command import Derived, command_for
+from seatrial.plan.matrix import Plan, Run
+from seatrial.plan.overrides import hydra_problems
+from seatrial.preflight.finding import Finding
+from seatrial.staging.caches import inherited
+from seatrial.staging.inputs import Inputs
+from seatrial.staging.modules import with_modules
+
+_COMPOSE_SECONDS = 600
+_AT_ONCE = 2
+
+
+def overrides(plan: Plan) -> Iterator[Finding]:
+    commands = [command_for(plan, run, Derived.for_display(plan, run)) for run in plan.runs]
+    if plan.recipe.launch.style == "hydra":
+        yield from map(Finding, hydra_problems([text for command in commands for text in command.overrides]))
+
+
+def clips(inputs: Inputs, runs: list[Run]) -> Iterator[Finding]:
+    if inputs.dataset is None:
+        return
+    usable, rule = inputs.dataset.clips, inputs.plan.recipe.dataset
+    remedy = "Add clips" if inputs.origin.path or inputs.origin.repo else "Raise `dataset.generate.clips`"
+    for run in runs:
+        gpus = run.shape.gpus
+        if usable < (needed := rule.clips_needed(run.shape.dp, gpus)):
+            yield Finding(
+                f"{run.experiment} on {gpus} GPUs needs {needed} usable clips, and the dataset has {usable}. "
+                f"{remedy}, or use fewer GPUs."
+            )
+        elif usable < gpus:
+            yield Finding(f"The dataset has {usable} clips, fewer than the {gpus} ranks.", blocks=False)
+
+
+def composition(inputs: Inputs, runs: list[Run]) -> Iterator[Finding]:
+    """The trainer's own check of its config, run as its job would run it."""
+    places = staged_places(inputs)
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        errors = list(pool.map(lambda run: _compose(inputs.plan, run, places), runs))
+    for error in dict.fromkeys(filter(None, errors)):
+        names = ", ".join(run.name for run, found in zip(runs, errors, strict=True) if found == error)
+        yield Finding(
+            f"The trainer refuses its config for {names}. Correct `overrides` or the recipe.\n{error}"
+        )
+
+
+def _compose(plan: Plan, run: Run, places: Derived) -> str | None:
+    with tempfile.TemporaryDirectory(prefix="seatrial.") as folder:
+        derived = replace(places, output_dir=folder, files_dir=folder, stop_step=plan.stop_step(run))
+        command = command_for(plan, run, derived)
+        write_files(plan, command, Path(folder))
+        if not command.compose or plan.settings.site.container:
+            return None
+        variables, here = inherited(), {"tmp": folder, "node": "login", "master_addr": "127.0.0.1"}
+        for name, value in trainer_variables(plan, run, derived, command).items():
+            variables[name] = fill(value, here | {"inherited": variables.get(name, "")})
+        try:
+            done = subprocess.run(
+                with_modules(plan.settings.site.modules, command.compose),
+                cwd=plan.workdir,
+                env=variables | {"TMPDIR": folder, "WANDB_MODE": "disabled"},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_COMPOSE_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return f"    {error}"
+    return _last_words(done.stderr or done.stdout) if done.returncode else None
+
+
+def _last_words(output: str) -> str:
+    """The error without its traceback."""
+    lines = [line for line in output.splitlines() if line.strip() and "HYDRA_FULL_ERROR" not in line]
+    frames = [index for index, line in enumerate(lines) if line.startswith('  File "')]
+    lines = [line for line in lines[frames[-1] :] if not line.startswith("  ")] if frames else lines
+    return "\n".join(f"    {line[:300]}" for line in lines[-8:] or ["(it printed nothing)"])

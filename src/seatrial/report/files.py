@@ -1,0 +1,72 @@
+"""The report's files in the results folder: whether they are current, and moving them aside when not."""
+
+import json
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+
+from seatrial import __version__
+from seatrial.files import file_digest, value_digest, write_atomic
+from seatrial.judge.attempt import evidence_key, rules_for
+from seatrial.judge.standing import Standing
+from seatrial.staging.inputs import Inputs
+
+REPORT_FILES = ("report.md", "report.json", "report.csv")
+LOCK_FILE = "lock.json"
+_STAMP = "inputs/report.json"
+# These say where and how fast things run, or what is done with a report, and show nowhere in it.
+_NOT_REPORTED = {"slurm", "cache_dir", "results_dir", "checkpoint_dir", "release_dir", "publish", "accept"}
+
+
+def report_key(inputs: Inputs, standings: list[Standing]) -> str:
+    """A digest of all that a report is made from."""
+    plan, settings = inputs.plan, inputs.plan.settings
+    given = [settings.lock, settings.baseline and settings.baseline.path]
+    runs = [
+        [found.identity and found.identity.parts, found.action]
+        + [
+            [a.number, a.record().outcome, evidence_key(a, rules_for(plan, found.run))]
+            for a in found.attempts
+        ]
+        for found in standings
+    ]
+    return value_digest(
+        [
+            __version__,
+            settings.model_dump(mode="json", exclude=_NOT_REPORTED),
+            plan.recipe.model_dump(mode="json", exclude={"embedded"}),
+            [path and path.is_file() and file_digest(path) for path in given],
+            [record.commit for record in inputs.assets.values()],
+            runs,
+        ]
+    )
+
+
+def current_summary(results: Path, key: str) -> str | None:
+    """The text to print for the report that is there, if that is the one with this key."""
+    try:
+        stamp = json.loads((results / _STAMP).read_bytes())
+        whole = all((results / name).stat().st_size == size for name, size in stamp["sizes"].items())
+        return str(stamp["summary"]) if whole and stamp["key"] == key else None
+    except (OSError, ValueError, KeyError):
+        return None
+
+
+def mark_current(results: Path, key: str, summary: str) -> None:
+    sizes = {name: (results / name).stat().st_size for name in (*REPORT_FILES, LOCK_FILE)}
+    write_atomic(results / _STAMP, json.dumps({"format": 1, "key": key, "sizes": sizes, "summary": summary}))
+
+
+def archive(results: Path) -> Path | None:
+    """Move the report aside, so that nobody reads it as current."""
+    present = [results / name for name in REPORT_FILES if (results / name).exists()]
+    if not present:
+        return None
+    folder = results / "archive" / datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ")
+    folder.mkdir(parents=True)
+    for path in present:
+        path.rename(folder / path.name)
+    # Copied, since a config's `lock` may name it.
+    if (results / LOCK_FILE).exists():
+        shutil.copyfile(results / LOCK_FILE, folder / LOCK_FILE)
+    return folder

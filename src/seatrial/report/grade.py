@@ -1,0 +1,68 @@
+"""Whether a report can stand for a release, and how its runs differ from the release as it ships."""
+
+from seatrial.plan.command import Derived, command_for, run_context
+from seatrial.plan.matrix import Plan
+from seatrial.plan.shapes import user_overrides
+from seatrial.plan.templates import render_words
+from seatrial.report.model import Report, RunResult, Shortfall
+
+
+def shortfalls(plan: Plan, runs: list[RunResult]) -> list[Shortfall]:
+    settings, recipe = plan.settings, plan.recipe
+    left_out = [name for name in recipe.experiments if name not in settings.experiments]
+    small = [str(gpus) for gpus in settings.gpus if gpus < recipe.min_gpus]
+    floors = {name: settings.floors.get(name, settings.floors.get("all")) for name in settings.experiments}
+    lowered = [name for name, floor in floors.items() if floor and floor < recipe.experiments[name].floor]
+    waived = sorted({name for run in runs for name in run.waived})
+    texts = {
+        "dryrun": settings.tier == "dryrun" and "a dry run",
+        "cpu": plan.device == "cpu" and "trained on the CPU, not on GPUs",
+        "unsupported_shape": small and f"unsupported shape: {', '.join(small)} GPUs, below {recipe.min_gpus}",
+        "subset": left_out and f"a subset of the experiments, without {', '.join(left_out)}",
+        "lowered_floor": lowered and f"a lowered floor for {', '.join(lowered)}",
+        "waiver": waived and f"a waiver for {', '.join(waived)}",
+    }
+    return [Shortfall(id=name, text=text) for name, text in texts.items() if isinstance(text, str)]
+
+
+def gate_problems(report: Report, accepted: list[str]) -> list[str]:
+    problems = [f"{run.name} is {run.verdict}: {run.summary}" for run in report.runs if run.verdict != "PASS"]
+    return problems + [
+        f"Not release grade: {shortfall.text}. Add `{shortfall.id}` to `accept` in the config to allow it."
+        for shortfall in report.shortfalls
+        if shortfall.id not in accepted
+    ]
+
+
+def departures(plan: Plan) -> list[str]:
+    found = []
+    for run in plan.runs:
+        context = run_context(plan, run, Derived.for_display(plan, run))
+        found += render_words(plan.recipe.as_shipped.departures, context)
+        found += [
+            f"{run.experiment}: your override {text}"
+            for text in user_overrides(plan.settings, run.experiment)
+        ]
+    settings, shipped = plan.settings, plan.recipe.dataset
+    if settings.dataset.has_source:
+        found.append("The dataset is the config's, not the recipe's.")
+    if settings.dataset.transcode not in (None, shipped.transcode):
+        found.append(f"The clips are {'' if settings.dataset.transcode else 'not '}transcoded.")
+    if settings.site.environment or settings.site.container:
+        found.append("The environment is the site's, not the release's own.")
+    found += [
+        f"Option {k} is {v}, not {plan.recipe.options[k]}."
+        for k, v in settings.options.items()
+        if v != plan.recipe.options[k]
+    ]
+    return list(dict.fromkeys(found))
+
+
+def not_exercised(plan: Plan) -> list[str]:
+    patterns, release = plan.recipe.as_shipped.launch_scripts, plan.release_dir
+    scripts = sorted({path for pattern in patterns for path in release.glob(pattern)})
+    commands = [command_for(plan, run, Derived(release=str(release))) for run in plan.runs] if scripts else []
+    used = {
+        (plan.workdir / word).resolve() for command in commands for word in command.launcher + command.program
+    }
+    return [str(path.relative_to(release)) for path in scripts if path.resolve() not in used]
