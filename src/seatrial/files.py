@@ -22,7 +22,10 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_atomic(path: Path, content: str | bytes, mode: int = 0o666) -> None:
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-    with replacing(path) as partial, os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+    with (
+        replacing(path) as partial,
+        os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT, mode), "wb") as file,
+    ):
         file.write(data)
         file.flush()
         os.fsync(file.fileno())

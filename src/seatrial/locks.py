@@ -28,3 +28,12 @@ def lock(path: Path) -> BinaryIO:
     while (file := try_lock(path)) is None:
         time.sleep(0.1)
     return file
+
+
+def is_held(path: Path) -> bool:
+    if not path.exists():
+        return False
+    file = try_lock(path)
+    if file:
+        file.close()
+    return file is None

@@ -13,6 +13,8 @@ rule train_run:
         touch(session.marker("train-{run}")),
     log:
         "logs/train-{run}.log",
+    conda:
+        "../envs/tools.yaml"
     localrule: True
     threads: lambda wildcards: session.cores(wildcards.run)
     resources:
@@ -31,6 +33,8 @@ rule train_canary:
         touch(session.marker("canary")),
     log:
         "logs/canary.log",
+    conda:
+        "../envs/tools.yaml"
     localrule: True
     params:
         step=session.step,

@@ -14,6 +14,8 @@ rule check_staged:
     log:
         "logs/preflight.log",
     localrule: True
+    conda:
+        "../envs/tools.yaml"
     params:
         step=session.step,
     shell:

@@ -24,6 +24,8 @@ rule write_report:
         touch(session.marker("report")),
     log:
         "logs/report.log",
+    conda:
+        "../envs/tools.yaml"
     localrule: True
     params:
         step=session.step,
@@ -39,6 +41,8 @@ rule check_gate:
         touch(session.marker("gate")),
     log:
         "logs/gate.log",
+    conda:
+        "../envs/tools.yaml"
     localrule: True
     params:
         step=session.step,
@@ -54,6 +58,8 @@ rule upload:
         touch(session.marker("publish")),
     log:
         "logs/publish.log",
+    conda:
+        "../envs/tools.yaml"
     localrule: True
     params:
         step=session.step,

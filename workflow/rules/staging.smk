@@ -20,6 +20,8 @@ rule provision_caches:
         touch(session.marker("provision")),
     log:
         "logs/provision.log",
+    conda:
+        "../envs/tools.yaml"
     localrule: True
     params:
         step=session.step,
@@ -35,6 +37,8 @@ rule stage_environment:
         touch(session.marker("environment")),
     log:
         "logs/environment.log",
+    conda:
+        "../envs/tools.yaml"
     localrule: True
     params:
         step=session.step,
@@ -50,6 +54,8 @@ rule stage_assets:
         touch(session.marker("assets")),
     log:
         "logs/assets.log",
+    conda:
+        "../envs/tools.yaml"
     localrule: True
     params:
         step=session.step,
@@ -65,6 +71,8 @@ rule stage_dataset:
         touch(session.marker("dataset")),
     log:
         "logs/dataset.log",
+    conda:
+        "../envs/tools.yaml"
     localrule: True
     threads: workflow.cores
     params:
@@ -81,6 +89,8 @@ rule compare_with_lock:
         touch(session.marker("staged")),
     log:
         "logs/staged.log",
+    conda:
+        "../envs/tools.yaml"
     localrule: True
     params:
         step=session.step,

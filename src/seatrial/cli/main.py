@@ -8,7 +8,18 @@ import typer
 from seatrial.errors import InputError
 
 # Each command is the function of its own name in the module of its own name.
-COMMANDS = ("judge", "transcode", "audit", "drop-episodes")
+COMMANDS = (
+    "init",
+    "plan",
+    "doctor",
+    "status",
+    "retry",
+    "update",
+    "judge",
+    "transcode",
+    "audit",
+    "drop-episodes",
+)
 
 
 def build(arguments: list[str]) -> typer.Typer:
@@ -28,6 +39,8 @@ def build(arguments: list[str]) -> typer.Typer:
 def main() -> None:
     try:
         build(sys.argv[1:])()
+    except KeyboardInterrupt:
+        sys.exit(130)
     except InputError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

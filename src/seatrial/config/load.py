@@ -13,6 +13,7 @@ from seatrial.errors import InputError
 from seatrial.records import Record
 
 DEFAULT_FILE = Path("config/config.yaml")
+LAST_SOURCES = Path(".snakemake/seatrial/last-config.json")
 
 
 class Sources(Record):
@@ -21,10 +22,13 @@ class Sources(Record):
     files: list[Path] = []
     values: dict[str, Any] = {}
     on_slurm: bool = False
+    with_default_file: bool = True
 
     def read(self) -> dict[str, Any]:
         data: dict[str, Any] = {}
-        files = [DEFAULT_FILE, *self.files] if DEFAULT_FILE.exists() else self.files
+        files = (
+            [DEFAULT_FILE, *self.files] if self.with_default_file and DEFAULT_FILE.exists() else self.files
+        )
         for layer in [*map(read_yaml, files), self.values]:
             keys = {str(key).strip().lower().replace("-", "_"): value for key, value in layer.items()}
             if len(keys) < len(layer):

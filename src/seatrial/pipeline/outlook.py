@@ -5,10 +5,14 @@ from functools import cached_property
 
 from seatrial.judge.standing import Standing, retries_left, standings
 from seatrial.launch.attempt import Attempt, all_attempts
+from seatrial.locks import is_held
 from seatrial.pipeline.canary import canary_is_due
 from seatrial.plan.matrix import Plan, Run
 from seatrial.report.files import current_summary, report_key
 from seatrial.staging.inputs import Inputs
+
+IN_USE = ".lock"
+"""In the results folder; a Snakemake command holds it for as long as it runs."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,16 @@ class Outlook:
     def summary(self) -> str | None:
         """Of the report on disk, if it is current."""
         return current_summary(self.plan.settings.results_dir, self.key)
+
+    def is_being_run(self) -> bool:
+        return is_held(self.plan.settings.results_dir / IN_USE)
+
+    def refreshed(self) -> "Outlook":
+        """The same plan a moment later. Inputs that are known already are not read again."""
+        later = Outlook(self.plan)
+        if self.inputs.digests:
+            later.__dict__["inputs"] = self.inputs
+        return later
 
     def left_behind(self) -> list[Attempt]:
         """Submitted attempts of an earlier plan, which this one will not wait for."""

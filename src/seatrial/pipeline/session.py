@@ -16,17 +16,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
-from seatrial.config.load import Sources
+from seatrial.config.load import LAST_SOURCES, Sources
 from seatrial.errors import InputError
 from seatrial.locks import try_lock
-from seatrial.pipeline.outlook import Outlook
+from seatrial.pipeline.outlook import IN_USE, Outlook
 from seatrial.pipeline.ticket import Ticket
 from seatrial.plan.matrix import Plan, load_plan, local_gpus, where_to_train
 from seatrial.report.files import REPORT_FILES, archive
 from seatrial.staging.lockfile import adopt_lock
 
-STATE = Path(".snakemake/seatrial")
-LAST_SOURCES = STATE / "last-config.json"
+STATE = LAST_SOURCES.parent
 _STAGING_TARGETS = {"provision", "stage"}
 _CAPTIONED = ("report.html", "report.md", "report.csv")
 
@@ -48,14 +47,18 @@ def _plainly(method: Callable[P, T]) -> Callable[P, T]:
     return wrapper
 
 
+def _portable(file: str) -> Path:
+    """Relative where it can be, so that the working folder may move."""
+    path = Path(file).absolute()
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
 class Session:
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
         self.workflow = workflow
         # As a module, the workflow is handed its config; otherwise the files' own text is read again.
         as_module = workflow.modifier.skip_configfile
-        self._files = (
-            [] if as_module else [Path(file).absolute() for file in workflow.overwrite_configfiles or []]
-        )
+        self._files = [] if as_module else [_portable(file) for file in workflow.overwrite_configfiles or []]
         self._values = dict(config if as_module else workflow.config_settings.config or {})
         self.ticket = Ticket(STATE.absolute() / os.urandom(4).hex())
         self.step = [sys.executable, "-m", "seatrial.pipeline.steps", str(self.ticket.folder)]
@@ -105,7 +108,7 @@ class Session:
         return outlook
 
     def _take_results(self, plan: Plan) -> None:
-        path = plan.settings.results_dir / ".lock"
+        path = plan.settings.results_dir / IN_USE
         self._lock = try_lock(path)
         if self._lock is None:
             self._busy = True
@@ -157,7 +160,7 @@ class Session:
         except InputError:
             named = self._values.get("results_dir") or self.workflow.config.get("results_dir") or "results"
         results = Path(str(named)).expanduser()
-        if (results / "report.json").exists() and (self._lock or try_lock(results / ".lock")):
+        if (results / "report.json").exists() and (self._lock or try_lock(results / IN_USE)):
             print(f"The last report is no longer current, and is now in {archive(results)}.", file=sys.stderr)
 
     def _markers(self, *names: str) -> list[str]:

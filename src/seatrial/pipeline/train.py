@@ -13,7 +13,7 @@ from seatrial.launch.freeze import freeze
 from seatrial.launch.request import training_request
 from seatrial.launch.settle import settle
 from seatrial.launch.submission import NotSubmittedError
-from seatrial.locks import lock, try_lock
+from seatrial.locks import is_held, lock
 from seatrial.pipeline.canary import canary_plans
 from seatrial.plan.matrix import Plan, Run, where_to_train
 from seatrial.staging.inputs import Inputs
@@ -105,10 +105,8 @@ def _gpu_hours(plan: Plan) -> tuple[float, float]:
         if record.outcome is None:
             most = spec.run.shape.gpus * spec.minutes / 60
             # One that no step is waiting for would hold the rest back for ever, so it counts as spent.
-            free = try_lock(attempt.folder.parent / ".lock")
-            spent, promised = (spent + most, promised) if free else (spent, promised + most)
-            if free:
-                free.close()
+            driven = is_held(attempt.folder.parent / ".lock")
+            spent, promised = (spent, promised + most) if driven else (spent + most, promised)
     return spent, promised
 
 

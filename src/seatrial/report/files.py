@@ -57,13 +57,18 @@ def mark_current(results: Path, key: str, summary: str) -> None:
     write_atomic(results / _STAMP, json.dumps({"format": 1, "key": key, "sizes": sizes, "summary": summary}))
 
 
+def archive_folder(results: Path) -> Path:
+    folder = results / "archive" / datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ")
+    folder.mkdir(parents=True)
+    return folder
+
+
 def archive(results: Path) -> Path | None:
     """Move the report aside, so that nobody reads it as current."""
     present = [results / name for name in REPORT_FILES if (results / name).exists()]
     if not present:
         return None
-    folder = results / "archive" / datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ")
-    folder.mkdir(parents=True)
+    folder = archive_folder(results)
     for path in present:
         path.rename(folder / path.name)
     # Copied, since a config's `lock` may name it.

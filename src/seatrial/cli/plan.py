@@ -1,0 +1,89 @@
+"""`seatrial plan`: the matrix of runs. It needs no cluster, token or release."""
+
+import json as jsonlib
+import shlex
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from seatrial.cli.options import ConfigFiles, ConfigValues, sources_from
+from seatrial.config.load import Sources
+from seatrial.errors import InputError
+from seatrial.plan.command import Derived, command_for
+from seatrial.plan.matrix import Plan, Run, load_plan
+from seatrial.preflight.trainer import overrides
+
+
+def plan(
+    recipe: Annotated[str | None, typer.Option(help="A name or a path.")] = None,
+    gpus: Annotated[list[str] | None, typer.Option(help="A total, or several: 8,16.")] = None,
+    gpus_per_node: Annotated[int | None, typer.Option()] = None,
+    experiments: Annotated[list[str] | None, typer.Option("--experiment", "--experiments")] = None,
+    tier: Annotated[str | None, typer.Option()] = None,
+    fsdp: Annotated[int | None, typer.Option()] = None,
+    cp: Annotated[int | None, typer.Option()] = None,
+    allow_unsupported: Annotated[bool, typer.Option("--allow-unsupported")] = False,
+    configfile: ConfigFiles = None,
+    config: ConfigValues = None,
+    commands: Annotated[bool, typer.Option("--commands", help="Print each run's command.")] = False,
+    json: Annotated[bool, typer.Option("--json")] = False,
+) -> None:
+    """Show each experiment at each shape. With --recipe, config/config.yaml is left out."""
+    flags = {
+        "recipe": recipe,
+        "gpus": ",".join(gpus) if gpus else None,
+        "gpus_per_node": gpus_per_node,
+        "experiments": ",".join(experiments) if experiments else None,
+        "tier": tier,
+        "fsdp": fsdp,
+        "cp": cp,
+        "allow_unsupported": allow_unsupported or None,
+    }
+    base = sources_from(configfile, config) if configfile or config or not recipe else Sources()
+    values = base.values | {key: value for key, value in flags.items() if value is not None}
+    planned = load_plan(base.model_copy(update={"values": values, "with_default_file": recipe is None}))
+    if problems := [finding.text for finding in overrides(planned)]:
+        raise InputError(*problems)
+    rows = [plan_row(planned, run) for run in planned.runs]
+    if json:
+        print(jsonlib.dumps(rows, indent=1))
+    elif commands:
+        print(
+            "\n".join(
+                f"# {row['experiment']} on {row['gpus']} GPUs\n{shlex.join(row['command'])}" for row in rows
+            )
+        )
+    else:
+        _show(planned)
+
+
+def plan_row(planned: Plan, run: Run) -> dict[str, Any]:
+    command = command_for(planned, run, Derived.for_display(planned, run))
+    return {
+        "experiment": run.experiment,
+        **run.shape.as_dict(),
+        "floor": run.floor,
+        "overrides": command.overrides,
+        "command": command.words,
+    }
+
+
+def _show(planned: Plan) -> None:
+    table = Table(
+        "Experiment", "GPUs", "Nodes x GPUs", "FSDP", "CP", "DP", "Floor", "GPU-hours at most", box=None
+    )
+    for run in planned.runs:
+        shape = run.shape
+        cells = [
+            run.experiment,
+            shape.gpus,
+            f"{shape.nodes} x {shape.gpus_per_node}",
+            shape.fsdp,
+            shape.cp,
+            shape.dp,
+        ]
+        table.add_row(*map(str, [*cells, run.floor, f"{planned.most_gpu_hours(run):,.1f}"]))
+    print(f"Recipe {planned.recipe.name}, tier {planned.settings.tier}, on the {planned.device.upper()}")
+    Console().print(table)

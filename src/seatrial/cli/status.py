@@ -1,0 +1,76 @@
+"""`seatrial status`: where each run stands, what the next `report` would do, and what it may cost."""
+
+import json as jsonlib
+import time
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from seatrial.cli.options import ConfigFiles, ConfigValues, sources_from
+from seatrial.pipeline.live import Progress, progress_of
+from seatrial.pipeline.outlook import Outlook
+from seatrial.plan.matrix import load_plan
+
+
+def status(
+    configfile: ConfigFiles = None,
+    config: ConfigValues = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Follow the runs until none is under way.")] = False,
+    interval: Annotated[float, typer.Option(min=0.2, help="Seconds between two looks.")] = 5,
+    json: Annotated[bool, typer.Option("--json")] = False,
+) -> None:
+    """Show each run's state, what will run and why, and the most GPU-hours that it may cost."""
+    outlook = Outlook(load_plan(sources_from(configfile, config)))
+    if watch and not json:
+        outlook = _follow(outlook, interval)
+    lines = outlook.describe(staging=bool(outlook.to_train))
+    if json:
+        runs = [row._asdict() for row in progress_of(outlook)]
+        print(
+            jsonlib.dumps(
+                {"runs": runs, "will": lines[:-1], "most_gpu_hours": outlook.most_gpu_hours()}, indent=1
+            )
+        )
+        return
+    if not watch:
+        Console().print(_table(progress_of(outlook)))
+    for attempt in outlook.left_behind():
+        lines.insert(
+            0, f"{attempt.folder} is from an earlier plan and not collected; its job may be in the queue."
+        )
+    print("\n".join(lines))
+
+
+def _follow(outlook: Outlook, interval: float) -> Outlook:
+    console = Console()
+    with Live(console=console, auto_refresh=False) as live:
+        while True:
+            rows = progress_of(outlook)
+            if console.is_terminal:
+                live.update(_table(rows), refresh=True)
+            else:
+                console.print(_table(rows))
+            if not any(row.under_way for row in rows) and not (outlook.pending and outlook.is_being_run()):
+                return outlook
+            time.sleep(interval)
+            outlook = outlook.refreshed()
+
+
+def _table(rows: list[Progress]) -> Table:
+    table = Table("Run", "State", "Job", "Iteration", "Loss", "Step time", "Time left", box=None)
+    for row in rows:
+        cells = [
+            row.run,
+            row.state,
+            row.job_id,
+            f"{row.iters}/{row.floor}",
+            row.loss is not None and f"{row.loss:.4f}",
+            row.step_seconds and f"{row.step_seconds:.3g} s",
+            row.seconds_left is not None and "{}:{:02d}".format(*divmod(round(row.seconds_left), 60)),
+        ]
+        table.add_row(*(Text(str(cell or "-")) for cell in cells))
+    return table

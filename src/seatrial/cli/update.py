@@ -1,0 +1,26 @@
+"""`seatrial update`: let the next staging choose hub commits and package versions anew."""
+
+from seatrial.cli.options import ConfigFiles, ConfigValues, sources_from
+from seatrial.errors import InputError
+from seatrial.plan.matrix import load_plan
+from seatrial.report.files import archive, archive_folder
+from seatrial.staging.inputs import Inputs
+
+
+def update(configfile: ConfigFiles = None, config: ConfigValues = None) -> None:
+    """Forget the pinned commits and packages. Only runs whose inputs then differ are trained again."""
+    plan = load_plan(sources_from(configfile, config))
+    if plan.settings.lock:
+        raise InputError(
+            f"The config pins every input to {plan.settings.lock}. Remove `lock` to update them."
+        )
+    inputs = Inputs(plan)
+    records = [request.record_file(inputs.results) for request in inputs.requests.values()]
+    pins = [path for path in dict.fromkeys([*records, inputs.trainer.record_file]) if path.exists()]
+    if not pins:
+        print("Nothing is pinned yet.")
+        return
+    folder = archive(inputs.results) or archive_folder(inputs.results)
+    for path in pins:
+        path.rename(folder / path.name)
+    print(f"The old pins and report are in {folder}. The next `stage` or `report` resolves the inputs again.")
