@@ -69,6 +69,7 @@ def test_unstable_loss_on_another_rank_fails():
         (TIMEOUT + "77.batch|CANCELLED|0:15|00:05:00|n1\n77.0|FAILED|1:0|00:05:00|n1", None),
         ("77|NODE_FAIL|1:0|00:01:00|n2\n77.0|CANCELLED|0:15|00:01:00|n2\n" + COMPLETED, None),
         ("77+0|COMPLETED|0:0|00:05:00|n1\n77+1|FAILED|1:0|00:05:00|n2", "exception"),
+        (COMPLETED + "77.0|OUT_OF_M", "no_evidence"),
         ("77|RUNNING|0:0|00:05:00|n1", "no_evidence"),
         ("77.0|COMPLETED|0:0|00:05:00|n1", "no_evidence"),
     ],
@@ -82,6 +83,10 @@ def test_job_and_step_rows_decide(sacct, cause):
 )
 def test_no_evidence_no_pass(gap):
     assert judge(**gap, min_iters=0).cause == "no_evidence"
+
+
+def test_lost_log_is_no_hang():
+    assert judge(None, sacct="77|TIMEOUT|0:0|01:00:00|n1").cause == "no_evidence"
 
 
 def test_empty_err_passes_only_for_a_foreign_job():

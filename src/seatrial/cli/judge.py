@@ -1,7 +1,9 @@
 """`seatrial judge`: the verdict on any job, from its logs and its sacct rows."""
 
 import os
+import sys
 from collections.abc import Sequence
+from json import dumps
 from pathlib import Path
 from typing import Annotated
 
@@ -32,20 +34,24 @@ def judge(
     """Judge a job by its logs. Exit 0 is PASS and 1 is FAIL."""
     _check_files({"--out": out, "--err": err, "--sacct": sacct})
     jobs: Sequence[tuple[Path, Path, Path]] = [(out, err, sacct)]
-    format, floor, waived, foreign = LogFormat(), min_iters, list(waive or ()), True
+    format, floor, waived = LogFormat(), min_iters, list(waive or ())
+    foreign = not (err.parent / "spec.json").exists()
     if recipe:
         from seatrial.config.recipes import load_recipe
 
         format = load_recipe(recipe).logs
-    elif (err.parent / "spec.json").exists():
+    elif not foreign:
         from seatrial.judge.attempt import rules_beside
 
         if rules := rules_beside(err.parent):
             chain, format, own_floor, own_waivers = rules
-            jobs, foreign = [*chain[:-1], *jobs], False
+            jobs = [*chain[:-1], *jobs]
             floor, waived = own_floor if min_iters is None else min_iters, [*own_waivers, *waived]
     judgement, _ = judge_chain(jobs, format=format, min_iters=floor, waive=waived, foreign=foreign)
-    print(judgement.model_dump_json(indent=1) if json else _as_text(judgement))
+    text = dumps(judgement.model_dump(mode="json"), indent=1) if json else _as_text(judgement)
+    # Logs hold any character, and a batch shell's locale may not.
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
     raise typer.Exit(0 if judgement.verdict == "PASS" else 1)
 
 

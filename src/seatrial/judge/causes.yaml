@@ -4,7 +4,7 @@ cuda_oom:
   blame: release
   remedy: Use a smaller batch, fewer frames, activation checkpointing or more sharding.
 host_oom:
-  meaning: A process was killed or refused memory, as happens when host RAM runs out
+  meaning: Host RAM ran out, or a process was killed as if it had
   blame: setup
   remedy: Ask for more RAM, or hold less for each rank (fewer loader workers, less prefetch).
 disk_full:

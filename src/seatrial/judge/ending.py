@@ -72,6 +72,8 @@ def outside_end(
         row and row.state == "TIMEOUT" and not (stop and stop.reason == "evidence")
     ):
         silent, seconds = silent_seconds(found, row), found.progress.series.step_seconds(with_warm_up=True)
+        if found.log_lost:
+            return None
         if silent is None:
             return LAST, Reason(
                 "no_evidence", "neither stamps nor Elapsed rule out a hang before the time limit"

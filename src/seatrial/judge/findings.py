@@ -19,6 +19,7 @@ from seatrial.logs.sieve import Sieve
 from seatrial.logs.steps import StepReader
 
 LARGEST_SACCT = 8 << 20
+_STEP_ROW = re.compile(r"^ *\d[\d_+]*\.\w", re.MULTILINE)
 _STEP, _OTHER, _LAUNCHER, _FAILURE, _MARKER = (1 << bit for bit in range(5))
 
 
@@ -146,7 +147,10 @@ def _read_sacct(file: LogFile, found: Findings) -> None:
                 f"{file.path.name} is over {LARGEST_SACCT >> 20} MB, too large for one job's rows"
             )
             return
-    found.rows = parse_sacct(text.decode(errors="replace").lstrip("\ufffd"))
+    table = text.decode(errors="replace").lstrip("\ufffd")
+    found.rows = parse_sacct(table)
+    if found.rows and len(_STEP_ROW.findall(table)) > sum(row.is_step for row in found.rows):
+        found.gaps.append(f"{file.path.name} has a step row that is cut or damaged")
     if file.trouble or not found.rows:
         found.gaps.append(
             file.trouble or f"{file.path.name} has no row with a job id, a state and an exit code"

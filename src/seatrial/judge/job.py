@@ -129,9 +129,9 @@ def _shortfall(links: Sequence[Findings], series: Series, floor: int, new_iters:
 def _failed(judgement: Judgement, reason: Reason, found: Findings) -> Judgement:
     cause, rank = describe(reason.cause), reason.rank
     reported = found.progress.ranks.get(rank, (None, None))[1] if rank is not None else None
-    node = reason.node or reported or only_node(job_rows(found.rows)[0])
+    node = reported or reason.node or only_node(job_rows(found.rows)[0])
     meaning = f"A harmless failure ({reason.harmless}) breaks the rule" if reason.harmless else cause.meaning
-    place = "" if rank is None else f" on rank {rank}" + (f" ({node})" if node else "")
+    place = "" if rank is None else f" (rank {rank} on {node})" if node else f" (rank {rank})"
     return judgement.model_copy(
         update={
             "verdict": "FAIL",

@@ -62,6 +62,8 @@ class LogFile:
             block = block.replace(b"\0", b"")
         if b"\x1b" in block:
             block = _ESCAPE.sub(b"", block)
+        if b"\xa0" in block:
+            block = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")  # from a log pasted out of a web page
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         self.empty = self.empty and block.isspace()
