@@ -124,6 +124,8 @@ def test_cpp_abort_is_read_to_its_last_line():
         "terminate called after throwing an instance of 'c10::Error'\n  what():  CUDA error: out of memory\n"
     )
     assert blamed(err + torchrun_saw(-6, 1)) == ("cuda_oom", 1)
+    err = err.replace("CUDA error: out of memory", "unhandled system error (run with NCCL_DEBUG=INFO)")
+    assert blamed(err + torchrun_saw(-6, 1)) == ("nccl_network", 1)
 
 
 def test_traceback_that_starts_behind_a_progress_bar_keeps_its_rank():

@@ -20,6 +20,8 @@ _LAUNCHER = re.compile(r"torch/distributed/(?:run|launcher/api)\.py")
 _FROM_TORCHRUN = re.compile("ChildFailedError|SignalException")
 """Only their first line counts: what follows is about every rank that died, or is another process's."""
 _EVIDENCE_LINES = 14
+_MOST_SURVIVED = 20
+"""The first already fails the run, and a retry loop can print millions."""
 
 
 class Failure(NamedTuple):
@@ -56,6 +58,7 @@ class FailureFinder:
         self._traces = TraceCollector(self._record)
         self._first: dict[tuple[object, ...], Failure] = {}
         self._phases: list[int] = []
+        self._survived = 0
         self.wants_next = self._traces.wants_next
 
     def new_phase(self, position: int) -> None:
@@ -96,7 +99,11 @@ class FailureFinder:
     def _record(self, trace: Trace) -> None:
         if trace.first.rank is not None:
             self.reporters.add(trace.first.rank)
-        self._keep(_failure_of(trace, self.table))
+        if trace.survived and self._survived >= _MOST_SURVIVED:
+            return
+        failure = _failure_of(trace, self.table)
+        self._survived += trace.survived and not (failure.effect or failure.signature.harmless)
+        self._keep(failure)
 
     def _keep(self, failure: Failure) -> None:
         phase = sum(start < failure.position for start in self._phases)

@@ -11,7 +11,7 @@ from seatrial.logs.lines import Line
 Source = tuple[int | None, str | None, int | None]
 
 WARNING = re.compile(
-    r"Warning: |\b(?:WARN|WARNING|INFO)\b|\[warning\]|^\S+ \S+: [IWE] |^\[[\w,]+ @ 0x"
+    r"Warning: |(?<!=)\b(?:WARN|WARNING|INFO)\b|\[warning\]|^\S+ \S+: [IWE] |^\[[\w,]+ @ 0x"
     r"|(?i:retrying|falling back|skipping)"
 )
 """A line by a process that went on."""
