@@ -1,19 +1,27 @@
 """The block that opens report.md and ends a run's output, once for each shape."""
 
 from collections.abc import Callable
-from itertools import groupby
 
 from seatrial.report.model import Report, RunResult
+from seatrial.report.text import one_line, shortened
 
 _WIDTH = 13
 
 
 def blocks(report: Report) -> str:
-    shapes = groupby(report.runs, key=lambda run: run.gpus)
-    return "\n\n".join(_block(report, list(runs)) for _, runs in shapes)
+    return "\n\n".join(block(report, runs) for runs in by_shape(report).values())
 
 
-def _block(report: Report, runs: list[RunResult]) -> str:
+def by_shape(report: Report) -> dict[int, list[RunResult]]:
+    shapes: dict[int, list[RunResult]] = {}
+    for run in report.runs:
+        shapes.setdefault(run.gpus, []).append(run)
+    return shapes
+
+
+def block(report: Report, runs: list[RunResult], room: int | None = None) -> str:
+    """`room` is how many bytes the notes may take."""
+
     def each(value: Callable[[RunResult], object]) -> str:
         return ", ".join(f"{run.experiment}={value(run)}" for run in runs)
 
@@ -24,9 +32,10 @@ def _block(report: Report, runs: list[RunResult]) -> str:
         "Iters": each(lambda run: run.iters),
         "Verdict": ", ".join(f"{run.experiment} {run.verdict}" for run in runs),
         "Loss range": each(loss_range),
-        "Notes": ("\n" + " " * _WIDTH).join(" ".join(note.split()) for note in _notes(report, runs))
-        or "none",
     }
+    lines = {name: one_line(text) for name, text in lines.items()}
+    remarks = ("\n" + " " * _WIDTH).join(map(one_line, notes(report, runs))) or "none"
+    lines["Notes"] = remarks if room is None else shortened(remarks, room)
     return "\n".join(f"{name + ':':<{_WIDTH}}{text}" for name, text in lines.items())
 
 
@@ -45,15 +54,24 @@ def _layout(runs: list[RunResult]) -> str:
     )
 
 
-def _notes(report: Report, runs: list[RunResult]) -> list[str]:
+def notes(report: Report, runs: list[RunResult]) -> list[str]:
+    """Those of these runs, each said once, and then those of the whole report."""
     who: dict[str, list[str]] = {}
     for run in runs:
         own = (
             [f"{run.cause or run.verdict}: {run.summary} {run.remedy or ''}"] if run.verdict != "PASS" else []
         )
-        failed = [old for old in run.earlier if old.verdict == "FAIL" and old.same_inputs]
-        for note in own + run.notes + [f"Attempt {old.attempt} failed ({old.cause})." for old in failed]:
+        for note in own + run_notes(run):
             who.setdefault(note, []).append(run.experiment)
-    notes = [f"{', '.join(names)}: {note}" for note, names in who.items()] + report.notes
+    found = [f"{', '.join(names)}: {note}" for note, names in who.items()] + report.notes
+    return found + ([grade(report)] if report.shortfalls else [])
+
+
+def run_notes(run: RunResult) -> list[str]:
+    failed = [old for old in run.earlier if old.verdict == "FAIL" and old.same_inputs]
+    return run.notes + [f"Attempt {old.attempt} failed ({old.cause})." for old in failed]
+
+
+def grade(report: Report) -> str:
     reasons = "; ".join(shortfall.text for shortfall in report.shortfalls)
-    return notes + ([f"Not release grade: {reasons}."] if reasons else [])
+    return "Release grade." if report.release_grade else f"Not release grade: {reasons}."

@@ -11,7 +11,7 @@ from seatrial.judge.attempt import evidence_key, rules_for
 from seatrial.judge.standing import Standing
 from seatrial.staging.inputs import Inputs
 
-REPORT_FILES = ("report.md", "report.json", "report.csv")
+REPORT_FILES = ("report.md", "report.html", "report.json", "report.csv", "junit.xml", "metrics.parquet")
 LOCK_FILE = "lock.json"
 _STAMP = "inputs/report.json"
 # These say where and how fast things run, or what is done with a report, and show nowhere in it.

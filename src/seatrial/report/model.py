@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import FiniteFloat
+
 from seatrial.dataset.record import DatasetRecord
 from seatrial.launch.sanity import Sanity
 from seatrial.records import Frozen, Record
@@ -18,6 +20,18 @@ class EarlierAttempt(Frozen):
     summary: str
     same_inputs: bool
     """False for an attempt at another commit, override or input."""
+
+
+class Comparison(Frozen):
+    """A run against its like in the baseline."""
+
+    state: Literal["within", "beyond", "not_compared"]
+    summary: str
+    step: int | None = None
+    """Where the two losses differ most."""
+    loss: float | None = None
+    baseline_loss: float | None = None
+    baseline_step_seconds: float | None = None
 
 
 class RunResult(Frozen):
@@ -68,6 +82,14 @@ class RunResult(Frozen):
     waived: list[str] = []
     notes: list[str] = []
     earlier: list[EarlierAttempt] = []
+    samples_per_second: float | None = None
+    scaling_efficiency: float | None = None
+    """Throughput for each GPU, as a share of that at the experiment's smallest shape."""
+    mfu: float | None = None
+    """A share of the GPUs' dense bf16 peak."""
+    baseline: Comparison | None = None
+    loss_curve: dict[int, FiniteFloat] = {}
+    """By step, and sparser as the run goes on: what a later report compares its own losses with."""
 
     @property
     def name(self) -> str:
@@ -109,3 +131,7 @@ class Report(Record):
     notes: list[str] = []
     runs: list[RunResult]
     provenance: Provenance
+    first_losses: dict[str, str] = {}
+    """For each experiment that passed at several shapes, how its first-step losses compare."""
+    baseline: str | None = None
+    """Which report the runs were compared with, and how many of them."""

@@ -1,18 +1,38 @@
-"""Writing the report in each of its formats."""
+"""Comparing the runs, and writing the report in each of its formats."""
 
+import html
 from pathlib import Path
-
-import pandas as pd
 
 from seatrial.config.outputs import Baseline
 from seatrial.files import write_atomic
+from seatrial.report.baseline import compared, concluded, load_baseline, loss_curve
 from seatrial.report.block import blocks
+from seatrial.report.junit import junit_text
+from seatrial.report.markdown import markdown_text
+from seatrial.report.metrics import metrics_file, read_steps
 from seatrial.report.model import Report
+from seatrial.report.scaling import across_shapes
+from seatrial.report.spreadsheet import csv_text
 
 
 def write_report(report: Report, results: Path, baseline: Baseline | None) -> Report:
-    """Returns the report as written."""
-    write_atomic(results / "report.md", f"```\n{blocks(report)}\n```\n")
-    write_atomic(results / "report.csv", pd.DataFrame([run.model_dump() for run in report.runs]).to_csv())
+    """Returns the report as written, in which a baseline that gates may have failed some runs."""
+    earlier = load_baseline(baseline.path) if baseline else None
+    runs = []
+    with metrics_file(results / "metrics.parquet") as add:
+        for run in report.runs:
+            steps = read_steps(run, results)
+            add(run, steps)
+            logged = steps.dropna(subset="loss")
+            losses = dict(zip(logged["step"].tolist(), logged["loss"].tolist(), strict=True))
+            run = run.model_copy(update={"loss_curve": loss_curve(losses)})
+            runs.append(compared(run, losses, earlier, baseline) if earlier and baseline else run)
+    report = across_shapes(report.model_copy(update={"runs": runs}))
+    if earlier:
+        report = concluded(report, earlier)
+    write_atomic(results / "report.md", markdown_text(report))
+    write_atomic(results / "report.csv", csv_text(report))
+    write_atomic(results / "junit.xml", junit_text(report))
+    write_atomic(results / "report.html", f"<!doctype html><pre>{html.escape(blocks(report))}</pre>")
     report.save(results / "report.json")
     return report

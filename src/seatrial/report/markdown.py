@@ -1,0 +1,82 @@
+"""report.md: what fits in a pull request, the most important first."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from seatrial.report import tables
+from seatrial.report.block import block, by_shape, grade
+from seatrial.report.model import Report, RunResult
+from seatrial.report.scaling import by_experiment
+from seatrial.report.text import one_line, printable, shortened
+
+# In bytes. GitHub takes 65,536 characters, and whoever pastes this adds some words of their own.
+LIMIT = 60_000
+_FOR_BLOCKS, _FOR_FAILURES, _FOR_A_LIST = 24_000, 20_000, 3_000
+_LINE, _EVIDENCE = 600, 2_500
+_MORE = "*Shortened to fit in a pull request: report.html has the rest.*"
+
+
+def markdown_text(report: Report) -> str:
+    failed = [_failure(run) for run in report.runs if run.verdict == "FAIL"]
+    verdict = f"## Verdict: {report.verdict}\n\n{tables.tally(report)} **{_plain(grade(report))}**"
+    pieces = [*_within(_blocks(report), LIMIT - _FOR_A_LIST), verdict]
+    pieces += ["## Failures", *_within(failed, _FOR_FAILURES)] if failed else []
+    pieces += _listed("Not run", [f"{r.name}: {r.summary}" for r in report.runs if r.verdict == "NOT_RUN"])
+    pieces += _listed("Provenance", [f"{name}: {text}" for name, text in tables.provenance(report).items()])
+    for title, items in tables.against_the_release(report).items():
+        pieces += _listed(title, items)
+    return "\n\n".join(_within([*pieces, *_comparisons(report)], LIMIT)) + "\n"
+
+
+def _size(text: str) -> int:
+    return len(text.encode()) + len("\n\n")
+
+
+def _within(pieces: Iterable[str], room: int) -> Iterator[str]:
+    """Whole pieces only, so that no fence is left open."""
+    room -= _size(_MORE)
+    for piece in pieces:
+        if (room := room - _size(piece)) < 0:
+            yield _MORE
+            return
+        yield piece
+
+
+def _blocks(report: Report) -> list[str]:
+    """The notes share what room the other lines leave."""
+    shapes = by_shape(report).values()
+    left = _FOR_BLOCKS - sum(_size(block(report, runs, room=0)) for runs in shapes)
+    return [_fenced(block(report, runs, room=max(left, 0) // len(shapes))) for runs in shapes]
+
+
+def _failure(run: RunResult) -> str:
+    facts = [f"{name}: {shortened(one_line(text), _LINE)}" for name, text in tables.diagnosis(run).items()]
+    evidence = "\n".join(shortened(line, _LINE) for line in run.evidence)
+    text = "\n".join([*facts, "", shortened(evidence, _EVIDENCE)]).rstrip()
+    return f"### {_plain(f'{run.name}: {run.cause}')}\n\n{_fenced(text)}"
+
+
+def _comparisons(report: Report) -> Iterator[str]:
+    compared = [f"{run.name}: {run.baseline.summary}" for run in report.runs if run.baseline]
+    yield from _listed("Baseline", [report.baseline, *compared] if report.baseline else [])
+    for experiment, runs in by_experiment(report.runs).items():
+        if rows := tables.figures(runs):
+            lines = [f"| {' | '.join(map(_plain, row))} |" for row in rows]
+            lines.insert(1, "| --- |" + " ---: |" * (len(rows[0]) - 1))
+            parts = [f"## Figures for {_plain(experiment)}", "\n".join(lines)]
+            yield "\n\n".join(filter(None, [*parts, _plain(report.first_losses.get(experiment, ""))]))
+
+
+def _listed(title: str, lines: list[str]) -> list[str]:
+    text = shortened("\n".join(map(one_line, lines)), _FOR_A_LIST)
+    return [f"## {title}\n\n{_fenced(text)}"] if lines else []
+
+
+def _fenced(text: str) -> str:
+    """Where free text goes: nothing in a fence is markup, a link or a mention."""
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`+", text)), 0)
+    return f"{fence}\n{printable(text)}\n{fence}"
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))

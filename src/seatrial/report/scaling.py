@@ -1,0 +1,98 @@
+"""An experiment across its shapes: throughput, scaling efficiency, MFU and first-step loss."""
+
+import re
+
+from seatrial.report.model import Report, RunResult
+
+FIRST_LOSS_TOLERANCE = 0.05
+# Dense bf16 TFLOP/s, by NVML's whole name: a MIG slice, a mix of models or an unlisted variant has no peak.
+_PEAKS = {
+    r"H100 80GB HBM3|H100[- ]SXM5?([- ]80GB)?|H200|GH200( \d+GB?)?( HBM3e?)?": 989.4,
+    r"H[12]00 NVL": 835.5,
+    r"H100 PCIe": 756.0,
+    r"A100([- ](SXM4|PCIe|[48]0GB))*": 312.0,
+    r"B200": 2250.0,
+}
+
+
+def peak_flops(gpu_model: str | None) -> float | None:
+    for names, peak in _PEAKS.items():
+        if re.fullmatch(f"(NVIDIA )?({names})", gpu_model or "", re.IGNORECASE):
+            return peak * 1e12
+    return None
+
+
+def by_experiment(runs: list[RunResult]) -> dict[str, list[RunResult]]:
+    experiments: dict[str, list[RunResult]] = {}
+    for run in sorted(runs, key=lambda run: run.gpus):
+        experiments.setdefault(run.experiment, []).append(run)
+    return experiments
+
+
+def across_shapes(report: Report) -> Report:
+    """Only runs that trained soundly get figures: a crashed or diverged run's speed means nothing."""
+    sound = [run for run in report.runs if run.verdict == "PASS" or run.cause == "regression"]
+    measured, first_losses, warnings = {}, {}, []
+    for experiment, runs in by_experiment(sound).items():
+        measured |= {run.name: _with_figures(run, runs) for run in runs}
+        if len(runs) > 1:
+            sentences = _first_losses(runs)
+            first_losses[experiment] = " ".join(sentences)
+            warnings += [f"{experiment}: {text}" for text, agree in sentences.items() if not agree]
+    runs = [measured.get(run.name, run) for run in report.runs]
+    return report.model_copy(
+        update={"runs": runs, "first_losses": first_losses, "notes": report.notes + warnings}
+    )
+
+
+def _throughput(run: RunResult) -> float | None:
+    return run.samples_per_step / run.step_seconds if run.samples_per_step and run.step_seconds else None
+
+
+def _with_figures(run: RunResult, shapes: list[RunResult]) -> RunResult:
+    alike = {
+        other.gpus: rate / other.gpus
+        for other in shapes
+        if other.gpu_model == run.gpu_model and (rate := _throughput(other))
+    }
+    figures = {"samples_per_second": _throughput(run)}
+    if run.gpus in alike and len(alike) > 1:
+        figures["scaling_efficiency"] = alike[run.gpus] / alike[min(alike)]
+    if (
+        run.device == "GPU"
+        and run.flops_per_step
+        and run.step_seconds
+        and (peak := peak_flops(run.gpu_model))
+    ):
+        figures["mfu"] = run.flops_per_step / run.step_seconds / (peak * run.gpus)
+    return run.model_copy(update=figures)
+
+
+def _first_losses(runs: list[RunResult]) -> dict[str, bool]:
+    """Sentences, and whether all is well by each. Losses compare only over the same batch and step."""
+    batches: dict[str, dict[int, float]] = {}
+    apart = {}
+    for run in runs:
+        if run.first_loss is None or not run.loss_curve:
+            apart[run.gpus] = "no loss logged"
+            continue
+        batch = f"batch {run.samples_per_step:g}" if run.samples_per_step else f"DP {run.dp}"
+        step = min(run.loss_curve)
+        batches.setdefault(batch + (f", from step {step}" if step > 1 else ""), {})[run.gpus] = run.first_loss
+    sentences = {}
+    for batch, losses in batches.items():
+        if len(losses) == 1:
+            apart |= dict.fromkeys(losses, batch)
+            continue
+        low, high = min(losses.values()), max(losses.values())
+        gap = (high - low) / (max(abs(low), abs(high)) or 1)
+        agree = gap <= FIRST_LOSS_TOLERANCE
+        verb = "agree to" if agree else "differ by"
+        where = ", ".join(map(str, losses))
+        sentences[f"First-step losses at GPU totals {where} ({batch}) {verb} {gap:.1%}."] = agree
+    if apart:
+        where = ", ".join(f"{gpus} ({why})" for gpus, why in sorted(apart.items()))
+        sentences[
+            f"First-step losses are not comparable at GPU totals {where}: no other shape starts on the same batch."
+        ] = True
+    return sentences

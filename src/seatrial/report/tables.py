@@ -1,0 +1,95 @@
+"""The facts that several formats show, as plain text."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from seatrial.report.model import Report, RunResult
+
+GIB = 2**30
+_BLAME = {"release": "the release", "setup": "the set-up", "cluster": "the cluster"}
+
+
+def tally(report: Report) -> str:
+    counts = Counter(run.verdict for run in report.runs)
+    total = len(report.runs)
+    parts = [f"{counts['PASS']} of {total} run{'s' * (total != 1)} passed"]
+    parts += [f"{counts['FAIL']} failed"] if counts["FAIL"] else []
+    parts += [f"{counts['NOT_RUN']} did not run"] if counts["NOT_RUN"] else []
+    return ", ".join(parts) + "."
+
+
+def shape_name(run: RunResult) -> str:
+    return f"{run.gpus} {'GPU' if run.device == 'GPU' else 'CPU rank'}{'s' * (run.gpus != 1)}"
+
+
+def diagnosis(run: RunResult) -> dict[str, str]:
+    """Of a run that did not pass."""
+    where = [run.rank is not None and f"rank {run.rank}", run.node and f"node {run.node}"]
+    facts = {
+        "What happened": run.summary,
+        "Where": ", ".join(part for part in where if part),
+        "To blame": _BLAME.get(run.blame or "", run.blame),
+        "Remedy": run.remedy,
+        "Canary": run.canary and f"{run.canary} (the reference trainer at this shape)",
+        "sacct": run.sacct,
+        "Trainer's exit code": run.trainer_exit_code is not None and str(run.trainer_exit_code),
+        "Logs": run.folder,
+    }
+    return _stated(facts)
+
+
+def figures(runs: list[RunResult]) -> list[list[str]]:
+    """A header and a row for each run that took a step, without the columns that no run has."""
+    rows = [_figures(run) for run in runs if run.iters]
+    header = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
+    return [header, *([row[name] or "-" for name in header] for row in rows)] if rows else []
+
+
+def _figures(run: RunResult) -> dict[str, str]:
+    peak, capacity = (run.sanity.peak_memory, run.sanity.capacity) if run.sanity else (None, None)
+    busy = run.sanity.utilisation if run.sanity else None
+    return {
+        "Run": run.name,
+        "First loss": _number(run.first_loss, ".4f"),
+        "Step (s)": _number(run.step_seconds, ".3g"),
+        "Samples/s": _number(run.samples_per_second, ",.2f"),
+        "Scaling": _number(run.scaling_efficiency, ".0%"),
+        "MFU": _number(run.mfu, ".1%"),
+        "GPU busy": "" if busy is None else f"{busy:.0f}%",
+        "Peak memory": f"{peak / GIB:.1f} of {capacity / GIB:.1f} GiB" if peak and capacity else "",
+        "GPU-hours": _number(run.gpu_hours or None, ",.2f"),
+        "Baseline": run.baseline.state.replace("_", " ") if run.baseline else "",
+    }
+
+
+def _number(value: float | None, style: str) -> str:
+    return "" if value is None else format(value, style)
+
+
+def provenance(report: Report) -> dict[str, str]:
+    dataset, on_cpu = report.provenance.dataset, any(run.device == "CPU" for run in report.runs)
+    models = sorted({run.gpu_model for run in report.runs if run.gpu_model})
+    facts = {
+        "Recipe": f"{report.recipe}, tier {report.tier}",
+        "SHA tested": report.sha_tested,
+        "Hardware": "CPU" if on_cpu else ", ".join(models),
+        "GPU-hours spent": not on_cpu and f"{report.gpu_hours:,.2f}",
+        **{f"Asset {name}": source for name, source in report.provenance.assets.items()},
+        "Dataset": dataset
+        and f"{dataset.clips:,} clips, {dataset.left_out_count:,} left out, "
+        f"{'' if dataset.transcoded else 'not '}transcoded, digest {dataset.digest[:16]}",
+        "Dataset audit": dataset and dataset.audit and dataset.audit.summary,
+        "Written": f"{report.created_at} by Seatrial {report.provenance.seatrial}",
+    }
+    return _stated(facts)
+
+
+def against_the_release(report: Report) -> dict[str, list[str]]:
+    return {
+        "Departures from the release's defaults": report.provenance.departures,
+        "Launch scripts not exercised": report.provenance.not_exercised,
+    }
+
+
+def _stated(facts: Mapping[str, object]) -> dict[str, str]:
+    return {name: text for name, text in facts.items() if text and isinstance(text, str)}
