@@ -64,8 +64,9 @@ class AfterAttention(nn.Module):
 
     def forward(self, x: Tensor, attended: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
         x = x + self.out(attended.flatten(-2))
-        update: Tensor = self.down(functional.gelu(self.up(_modulate(x, shift, scale)), approximate="tanh"))
-        return x + update
+        hidden = functional.gelu(self.up(_modulate(x, shift, scale)), approximate="tanh")
+        output: Tensor = x + self.down(hidden)
+        return output
 
 
 class Block(nn.Module):
