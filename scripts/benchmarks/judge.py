@@ -7,7 +7,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -47,7 +46,7 @@ def write_log(path: Path, steps: int) -> None:
 
 def as_extended(pattern: str) -> str:
     """A Python pattern in grep's syntax. What that cannot say is dropped, which only lightens its work."""
-    pattern = re.sub(r"\(\?!(?:[^()]|\([^()]*\))*\)", "", pattern)
+    pattern = re.sub(r"\(\?<?!(?:[^()]|\([^()]*\))*\)", "", pattern)
     pattern = re.sub(r"\(\?(?:P<\w+>|[im]?:)", "(", pattern).replace("*?", "*")
     # Counted repeats make grep's automaton explode, which would flatter the judge.
     pattern = re.sub(r"\{0,\d+\}", "*", pattern)
@@ -66,16 +65,15 @@ def as_extended(pattern: str) -> str:
 
 
 def measure(command: list[str | Path]) -> tuple[float, float, str]:
-    """The best wall time of two, peak memory in MB, and the output."""
+    """The better CPU time of two (each program has one thread), peak memory in MB, and the output."""
     runs = []
     for _ in range(2):
-        start = time.perf_counter()
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, text=True, env={**os.environ, "LC_ALL": "C"}
         ) as process:
             output = process.stdout.read() if process.stdout else ""
             usage = os.wait4(process.pid, 0)[2]
-        runs.append((time.perf_counter() - start, usage.ru_maxrss / 1024, output))
+        runs.append((usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output))
     return min(runs)
 
 
