@@ -133,9 +133,7 @@ def reads(work: Path) -> None:
     before, after = (seconds(lambda file=file: images.append(read_frames(file, indices))) for file in files)
     error = max(np.mean((a.astype(np.float32) - b) ** 2) for a, b in zip(*images, strict=True))
     each = 1000 / len(indices)
-    print(
-        f"random frame: {before / after:.1f}x faster ({before * each:.0f} to {after * each:.1f} ms); target 5x"
-    )
+    print(f"random frame: {before / after:.1f}x ({before * each:.0f} to {after * each:.1f} ms); target 5x")
     print(f"PSNR in RGB of the worst frame read: {10 * np.log10(255**2 / error):.1f} dB; target 40 dB")
     print(f"size: {files[1].stat().st_size / files[0].stat().st_size:.1f}x the AV1 source; no target")
 

@@ -11,6 +11,7 @@ import typer
 
 from seatrial.config.dataset import DatasetLayout, DatasetSettings
 from seatrial.config.recipes import load_recipe
+from seatrial.dataset.text import counted
 from seatrial.errors import InputError
 from seatrial.plan.shapes import shapes_of
 
@@ -96,7 +97,7 @@ def _as_text(result: "Audit") -> str:
     for shape in result.shapes:
         verdict = f"{shape.iterations_per_epoch:,} iterations per epoch"
         verdict = verdict if shape.iterations_per_epoch else f"too few clips; it needs {shape.clips_needed:,}"
-        lines.append(f"{shape.experiment} on {shape.gpus} GPUs (DP {shape.dp}): {verdict}")
+        lines.append(f"{shape.experiment} on {counted(shape.gpus, 'GPU')} (DP {shape.dp}): {verdict}")
     for problem in result.findings[:FINDINGS_PRINTED]:
         lines.append(f"{problem.clip}: {problem.reason}{' (left out)' * problem.left_out}")
     if len(result.findings) > FINDINGS_PRINTED:

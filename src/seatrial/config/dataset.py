@@ -2,16 +2,16 @@
 
 import re
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from seatrial.config.base import AnyCase, Strict, UserPath, Words
+from seatrial.video.encoding import DEFAULT, MAX_CRF, MAX_GOP, Preset
 
 HUB_ADDRESS = re.compile(r"hf://datasets/(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?(/(?P<subpath>.+)?)?")
 
 Layout = Literal["none", "camera_tree", "lerobot", "video_list"]
-Preset = Literal["ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow"]
 Globs = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
@@ -56,11 +56,11 @@ class DatasetSettings(Strict):
     generate: GeneratorSettings | None = None
     transcode: bool | None = None
     """Whether to encode to H.264 that is quick to seek. The recipe has the default."""
-    gop: int = Field(1, ge=1, le=1000)
+    gop: int = Field(DEFAULT.gop, ge=1, le=MAX_GOP)
     """Frames from one key frame to the next; 1 is all-intra."""
-    crf: int = Field(12, ge=1, le=51)
-    """x264's quality: lower is better and larger."""
-    preset: Annotated[Preset, AnyCase] = "ultrafast"
+    crf: int = Field(DEFAULT.crf, ge=0, le=MAX_CRF)
+    """x264's quality: lower is better and larger, and 0 is lossless."""
+    preset: Annotated[Preset, AnyCase] = cast(Preset, DEFAULT.preset)
     lossless: Annotated[tuple[str, ...], Words] = ()
     """Videos whose staged path holds one of these words (`hdmap`, `mask`) are encoded without loss."""
     skip_bad_clips: bool = False

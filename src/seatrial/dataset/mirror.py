@@ -1,23 +1,22 @@
 """A copy of a folder whose videos are transcoded."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from filelock import FileLock
 
-from seatrial.config.dataset import DatasetSettings
 from seatrial.dataset import lerobot
 from seatrial.dataset.disk import explaining, refuse_overlap, scratch
 from seatrial.dataset.entries import Copied, Entry, place
 from seatrial.dataset.listing import unique_name
 from seatrial.dataset.manifest import Manifest, scan
-from seatrial.dataset.request import encoding_for
 from seatrial.dataset.store import Job, Receipt, Store, largest_first, tally, threads_for
 from seatrial.dataset.text import stem, tidy
 from seatrial.errors import InputError
 from seatrial.files import file_digest
-from seatrial.video.encoding import is_video
+from seatrial.video.encoding import Encoding, is_video
 
 STATE = ".seatrial"
 
@@ -27,7 +26,7 @@ class Mirrored(NamedTuple):
     corrupt: list[str]
 
 
-def mirror(source: Path, destination: Path, settings: DatasetSettings, cores: int) -> Mirrored:
+def mirror(source: Path, destination: Path, encoding_for: Callable[[str], Encoding], cores: int) -> Mirrored:
     if not source.is_dir():
         raise InputError(f"{source} is not a folder. Give the folder that holds the videos.")
     refuse_overlap(source, destination)
@@ -51,7 +50,7 @@ def mirror(source: Path, destination: Path, settings: DatasetSettings, cores: in
         with FileLock(state / "lock"):
             manifest = Manifest.load(state / "source.jsonl").refreshed(source, stamps, cores)
             manifest.save(state / "source.jsonl")
-            return _update(source, destination, manifest, targets, robots, settings, cores)
+            return _update(source, destination, manifest, targets, robots, encoding_for, cores)
 
 
 def _occupied(destination: Path, paths: list[str]) -> Path | None:
@@ -74,11 +73,11 @@ def _update(
     manifest: Manifest,
     targets: dict[str, str],
     robots: dict[str, lerobot.Metadata],
-    settings: DatasetSettings,
+    encoding_for: Callable[[str], Encoding],
     cores: int,
 ) -> Mirrored:
     store, ledger = Store(destination / STATE), destination / STATE / "written.jsonl"
-    jobs = {path: Job.of(path, manifest, encoding_for(path, settings)) for path in targets}
+    jobs = {path: Job.of(path, manifest, encoding_for(path)) for path in targets}
     before = Manifest.load(ledger)
     present = before.refreshed(destination, scan(destination, before.digests.__contains__), cores).digests
     suspects = {digest for path, digest in before.digests.items() if present.get(path, digest) != digest}

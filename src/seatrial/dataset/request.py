@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from seatrial.config.dataset import DatasetLayout, DatasetSettings, GeneratorSettings
+from seatrial.dataset.listing import Video
 from seatrial.files import value_digest
 from seatrial.records import Frozen
 from seatrial.video.encoding import Encoding
@@ -68,13 +69,11 @@ class DatasetRequest(Frozen):
     def source_manifest(self) -> Path:
         return self.records / "source.jsonl"
 
-
-def encoding_for(
-    target: str, settings: DatasetSettings, *, transcode: bool = True, edges: bool = False
-) -> Encoding:
-    """How to make the video that is staged as `target`."""
-    if not (transcode or edges):
-        return Encoding("check")
-    lossless = any(word.lower() in target.lower() for word in settings.lossless)
-    crf = 0 if lossless else settings.crf
-    return Encoding("edges" if edges else "transcode", settings.gop, crf, settings.preset)
+    def encoding_for(self, video: Video) -> Encoding:
+        if not (self.transcodes or video.edges):
+            return Encoding("check")
+        settings = self.settings
+        encoding = Encoding(
+            "edges" if video.edges else "transcode", settings.gop, settings.crf, settings.preset
+        )
+        return encoding.for_path(video.target, settings.lossless)

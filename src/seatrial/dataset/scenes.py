@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from seatrial.config.dataset import GeneratorSettings
@@ -111,7 +112,8 @@ def write_av1(frames: Iterator[Image], path: Path, size: tuple[int, int], fps: i
         assert isinstance(stream, av.VideoStream)
         stream.width, stream.height = size
         stream.pix_fmt = "yuv420p"
+        reformatter = VideoReformatter()
         for image in frames:
             frame = av.VideoFrame.from_ndarray(image, format="rgb24")
-            container.mux(stream.encode(frame.reformat(format="yuv420p", threads=1)))
+            container.mux(stream.encode(reformatter.reformat(frame, format="yuv420p", threads=1)))
         container.mux(stream.encode(None))

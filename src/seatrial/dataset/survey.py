@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from seatrial.dataset.listing import Clip, Listing, Video
 from seatrial.dataset.manifest import Manifest
-from seatrial.dataset.request import DatasetRequest, encoding_for
+from seatrial.dataset.request import DatasetRequest
 from seatrial.dataset.selection import list_clips
 from seatrial.dataset.source import folder_of, locate, source_stamps
 from seatrial.dataset.store import Job
@@ -26,12 +26,8 @@ def take_survey(request: DatasetRequest, cores: int) -> Survey:
     if manifest != before:
         manifest.save(request.source_manifest)
     listing = list_clips(source, manifest.digests, request.layout)
-    jobs = {}
-    for video in (video for clip in listing.clips for video in clip.videos):
-        encoding = encoding_for(
-            video.target, request.settings, transcode=request.transcodes, edges=video.edges
-        )
-        jobs[video] = Job.of(video.source, manifest, encoding)
+    videos = [video for clip in listing.clips for video in clip.videos]
+    jobs = {video: Job.of(video.source, manifest, request.encoding_for(video)) for video in videos}
     return Survey(folder, manifest, listing, jobs)
 
 

@@ -1,5 +1,6 @@
 """Run one function over many files on all the cores given, with progress."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -27,7 +28,11 @@ def available_cores() -> int:
 
 
 def each(work: Callable[[Item], Result], items: Sequence[Item], cores: int, title: str) -> list[Result]:
-    """The results in the items' order. The first exception stops every worker."""
+    """The results in the items' order. The first exception stops every worker.
+
+    Workers are forked, and threads do not survive a fork. So `work` converts frames with a VideoReformatter
+    of its own: the one behind `frame.reformat` is inherited, and would wait for its threads for ever.
+    """
     results: dict[int, Result] = {}
     if not items:
         return []
@@ -70,6 +75,7 @@ def _pool(workers: int) -> Iterator[ProcessPoolExecutor]:
 
 def _end_with_parent(lifeline: Connection, held: Connection) -> None:
     """The pipe closes when the parent gives up or dies, by kill -9 too."""
+    gc.freeze()  # finalising an inherited codec would also wait for threads that are gone
     held.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 

@@ -3,8 +3,8 @@
 from typing import cast
 
 import av
-import numpy as np
-from numpy.typing import NDArray
+from av.video.reformatter import VideoReformatter
+from PIL import Image, ImageChops
 
 EIGHT_BIT_LUMA = ("yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "gray")
 SAMPLES_ACROSS = 160
@@ -15,13 +15,13 @@ SHARE_THAT_COUNTS = 0.001
 EDGE_FROM = 24
 
 
-def luma(frame: av.VideoFrame) -> NDArray[np.uint8]:
+def luma(frame: av.VideoFrame) -> Image.Image:
     if frame.format.name not in EIGHT_BIT_LUMA:
-        frame = frame.reformat(format="gray", threads=1)
+        frame = VideoReformatter().reformat(frame, format="gray", threads=1)
     plane = frame.planes[0]
-    return np.frombuffer(cast(bytes, plane), np.uint8).reshape(frame.height, plane.line_size)[
-        :, : frame.width
-    ]
+    return Image.frombuffer(
+        "L", (frame.width, frame.height), cast(bytes, plane), "raw", "L", plane.line_size, 1
+    )
 
 
 class Liveness:
@@ -30,24 +30,28 @@ class Liveness:
     def __init__(self) -> None:
         self.lit = False
         self.moved = False
-        self._first: NDArray[np.int16] | None = None
+        self._first: Image.Image | None = None
 
     def see(self, frame: av.VideoFrame) -> None:
         if self.lit and self.moved:
             return
-        step = max(1, frame.width // SAMPLES_ACROSS)
-        samples = luma(frame)[::step, ::step].astype(np.int16)
-        enough = samples.size * SHARE_THAT_COUNTS
-        self.lit |= int(np.count_nonzero(samples > BLACK_UP_TO)) > enough
+        samples = luma(frame).reduce(max(1, frame.width // SAMPLES_ACROSS))
+        self.lit |= _exceeds(samples, BLACK_UP_TO)
         if self._first is None:
             self._first = samples
         else:
-            self.moved |= int(np.count_nonzero(abs(samples - self._first) > NOISE_UP_TO)) > enough
+            self.moved |= _exceeds(ImageChops.difference(samples, self._first), NOISE_UP_TO)
+
+
+def _exceeds(image: Image.Image, level: int) -> bool:
+    return sum(image.histogram()[level + 1 :]) > image.width * image.height * SHARE_THAT_COUNTS
 
 
 def edge_map(frame: av.VideoFrame) -> av.VideoFrame:
     """White outlines on black: a stand-in for an hdmap, which likewise draws a scene's structure."""
-    values = luma(frame).astype(np.int16)
+    import numpy as np  # would add a third to the start-up of `seatrial transcode`
+
+    values = np.asarray(luma(frame), np.int16)
     slope = np.zeros_like(values)
     slope[:, 1:-1] = abs(values[:, 2:] - values[:, :-2])
     slope[1:-1] += abs(values[2:] - values[:-2])

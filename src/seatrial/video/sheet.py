@@ -4,6 +4,7 @@ import io
 from pathlib import Path
 
 import av
+from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from seatrial.video.encoding import BadVideoError
@@ -42,7 +43,9 @@ def _tiles(path: Path) -> list[Image.Image]:
                 container.seek(wanted, stream=stream)
             frame = next((frame for frame in container.decode(stream) if (frame.pts or 0) >= wanted), None)
             if frame is not None:
-                tile = Image.fromarray(frame.to_ndarray(format="rgb24", threads=1))
+                tile = Image.fromarray(
+                    VideoReformatter().reformat(frame, format="rgb24", threads=1).to_ndarray()
+                )
                 tile = tile.rotate(frame.rotation, expand=True)
                 tile.thumbnail(TILE)
                 tiles.append(tile)
