@@ -73,5 +73,7 @@ def run_notes(run: RunResult) -> list[str]:
 
 
 def grade(report: Report) -> str:
-    reasons = "; ".join(shortfall.text for shortfall in report.shortfalls)
-    return "Release grade." if report.release_grade else f"Not release grade: {reasons}."
+    """Empty for a FAIL with no shortfall, beside which "release grade" would read as approval."""
+    if report.release_grade:
+        return "Release grade." if report.verdict == "PASS" else ""
+    return f"Not release grade: {'; '.join(shortfall.text for shortfall in report.shortfalls)}."

@@ -18,7 +18,7 @@ _MORE = "*Shortened to fit in a pull request: report.html has the rest.*"
 
 def markdown_text(report: Report) -> str:
     failed = [_failure(run) for run in report.runs if run.verdict == "FAIL"]
-    verdict = f"## Verdict: {report.verdict}\n\n{tables.tally(report)} **{_plain(grade(report))}**"
+    verdict = f"## Verdict: {report.verdict}\n\n{tables.tally(report)} {_plain(grade(report))}".rstrip()
     pieces = [*_within(_blocks(report), LIMIT - _FOR_A_LIST), verdict]
     pieces += ["## Failures", *_within(failed, _FOR_FAILURES)] if failed else []
     pieces += _listed("Not run", [f"{r.name}: {r.summary}" for r in report.runs if r.verdict == "NOT_RUN"])

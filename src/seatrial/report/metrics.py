@@ -39,8 +39,8 @@ def read_gpu_samples(run: RunResult, results: Path) -> pd.DataFrame:
         for sample in read_node(attempt.node_file(node)).samples if attempt else []:
             busy = [value for value in sample.utilisation if value is not None]
             used = [value for value in sample.memory if value is not None]
-            rows.append((node, sample.time, fmean(busy) if busy else None, max(used, default=None)))
-    return pd.DataFrame(rows, columns=["node", "time", "utilisation", "memory"], dtype="float64")
+            rows.append((sample.time, fmean(busy) if busy else None, max(used, default=None)))
+    return pd.DataFrame(rows, columns=["time", "utilisation", "memory"], dtype="float64")
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import re
 
 from seatrial.report.model import Report, RunResult
+from seatrial.report.tables import shape_name
 
 FIRST_LOSS_TOLERANCE = 0.05
 # Dense bf16 TFLOP/s, by NVML's whole name: a MIG slice, a mix of models or an unlisted variant has no peak.
@@ -32,7 +33,8 @@ def by_experiment(runs: list[RunResult]) -> dict[str, list[RunResult]]:
 def across_shapes(report: Report) -> Report:
     """Only runs that trained soundly get figures: a crashed or diverged run's speed means nothing."""
     sound = [run for run in report.runs if run.verdict == "PASS" or run.cause == "regression"]
-    measured, first_losses, warnings = {}, {}, []
+    measured: dict[str, RunResult] = {}
+    first_losses, warnings = {}, []
     for experiment, runs in by_experiment(sound).items():
         measured |= {run.name: _with_figures(run, runs) for run in runs}
         if len(runs) > 1:
@@ -69,30 +71,29 @@ def _with_figures(run: RunResult, shapes: list[RunResult]) -> RunResult:
 
 
 def _first_losses(runs: list[RunResult]) -> dict[str, bool]:
-    """Sentences, and whether all is well by each. Losses compare only over the same batch and step."""
-    batches: dict[str, dict[int, float]] = {}
-    apart = {}
+    """Sentences, each with whether all is well by it."""
+    batches: dict[str, dict[str, float]] = {}
     for run in runs:
-        if run.first_loss is None or not run.loss_curve:
-            apart[run.gpus] = "no loss logged"
-            continue
-        batch = f"batch {run.samples_per_step:g}" if run.samples_per_step else f"DP {run.dp}"
-        step = min(run.loss_curve)
-        batches.setdefault(batch + (f", from step {step}" if step > 1 else ""), {})[run.gpus] = run.first_loss
-    sentences = {}
+        if run.first_loss is not None and run.loss_curve:
+            batches.setdefault(_first_batch(run), {})[shape_name(run)] = run.first_loss
+    sentences, apart = {}, []
     for batch, losses in batches.items():
         if len(losses) == 1:
-            apart |= dict.fromkeys(losses, batch)
+            apart.append(f"{next(iter(losses))}: {batch}")
             continue
         low, high = min(losses.values()), max(losses.values())
         gap = (high - low) / (max(abs(low), abs(high)) or 1)
         agree = gap <= FIRST_LOSS_TOLERANCE
         verb = "agree to" if agree else "differ by"
-        where = ", ".join(map(str, losses))
-        sentences[f"First-step losses at GPU totals {where} ({batch}) {verb} {gap:.1%}."] = agree
+        sentences[f"First-step losses on {' and '.join(losses)} ({batch}) {verb} {gap:.1%}."] = agree
     if apart:
-        where = ", ".join(f"{gpus} ({why})" for gpus, why in sorted(apart.items()))
-        sentences[
-            f"First-step losses are not comparable at GPU totals {where}: no other shape starts on the same batch."
-        ] = True
-    return sentences
+        which = "The other first-step losses" if sentences else "First-step losses"
+        sentences[f"{which} are not comparable, as their batches differ ({'; '.join(apart)})."] = True
+    return sentences or {"First-step losses are not comparable: none was logged.": True}
+
+
+def _first_batch(run: RunResult) -> str:
+    """Where the recipe gives no batch size, an equal DP means an equal batch."""
+    batch = f"batch {run.samples_per_step:g}" if run.samples_per_step else f"DP {run.dp}"
+    step = min(run.loss_curve)
+    return f"{batch} at step {step}" if step > 1 else batch
