@@ -88,16 +88,21 @@ def ffmpeg_loop(processes: int, threads: int) -> Callable[[Path, Path], None]:
 
 
 def race(title: str, source: Path, target: float) -> None:
-    """The contenders take turns, and each one's best time counts."""
-    loops = [(CORES, 1), (CORES, 0), (2 * CORES, 1), (1, 0)]
-    contenders = {f"-P {n} -threads {threads}": ffmpeg_loop(n, threads) for n, threads in loops}
-    times: dict[str, list[float]] = {name: [] for name in (*contenders, "seatrial")}
-    for _, (name, run) in itertools.product(range(REPEATS), (contenders | {"seatrial": transcode}).items()):
+    """Each loop runs once; then the best one and Seatrial take turns, and each one's best time counts."""
+
+    def timed(run: Callable[[Path, Path], None]) -> tuple[float, float]:
         with tempfile.TemporaryDirectory(dir=source.parent) as output:
-            times[name].append(seconds(lambda run=run, output=output: run(source, Path(output))))
-    ours, best = min(times.pop("seatrial")), min(times, key=lambda name: min(times[name]))
-    theirs = min(times[best])
-    print(f"{title}: {theirs / ours:.2f}x ffmpeg ({ours:.2f} s; {best}: {theirs:.2f} s); target {target}x")
+            before = sum(os.times()[2:4])
+            return seconds(lambda: run(source, Path(output))), sum(os.times()[2:4]) - before
+
+    loops = [(CORES, 1), (CORES, 0), (2 * CORES, 1), (1, 0)]
+    first, best = min((timed(ffmpeg_loop(*loop)), loop) for loop in loops)
+    turns = [(timed(transcode), timed(ffmpeg_loop(*best))) for _ in range(REPEATS)]
+    (ours, our_cpu), (theirs, their_cpu) = min(a for a, _ in turns), min(first, *(b for _, b in turns))
+    print(
+        f"{title}: {theirs / ours:.2f}x ffmpeg ({ours:.2f} s, {our_cpu:.1f} s of CPU; "
+        f"-P {best[0]} -threads {best[1]}: {theirs:.2f} s, {their_cpu:.1f} s of CPU); target {target}x"
+    )
 
 
 def long(work: Path) -> None:
