@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from seatrial.dataset.motion import joint_names
 from tests.dataset.builders import contents, make_tree, request_for, seatrial, stage, write
 from tests.video.clips import cut_short, make_clip, picture
 
@@ -83,6 +84,11 @@ def test_dead_never_grasping_jumping_and_short_episodes_are_found(tmp_path, robo
     }
     assert audit["findings"][-1]["reason"].startswith("elbow_flex jumps by")
     assert (tmp_path / "audit.html").read_text().count("data:image/svg") == 5
+
+
+def test_the_gripper_is_found_in_modality_json_when_joints_have_no_names(tmp_path):
+    write(tmp_path / "meta/modality.json", json.dumps({"action": {"gripper": {"start": 1, "end": 2}}}))
+    assert joint_names(tmp_path, {"features": {}}, "action", 2) == ["joint 0", "joint 1 (gripper)"]
 
 
 def test_a_folder_without_clips_is_bad_input(tmp_path):

@@ -51,8 +51,10 @@ def read_list(file: Path) -> list[tuple[str, int]]:
             continue
         if row is None and not rows and not _NAMES_VIDEO.search(line):
             continue  # a title or a header
-        if row is None or labelled not in (None, row[2] is not None):
+        if row is None:
             raise InputError(f"{file}, line {number}: {line[:200]!r} is not `<video path> <integer label>`.")
+        if labelled not in (None, row[2] is not None):
+            raise InputError(f"{file}: line {number} or the row before it lacks a label. Label all or none.")
         labelled = row[2] is not None
         path = os.path.normpath(row[1] if row[1][0] == "/" else inside + row[1])
         rows.append((path.removeprefix(inside), int(row[2] or 0)))

@@ -12,6 +12,7 @@ from seatrial.dataset import lerobot
 from seatrial.dataset.episodes import read_table
 from seatrial.dataset.listing import Clip, Finding
 from seatrial.dataset.text import parse_json, read_text
+from seatrial.errors import InputError
 
 STATE, ACTION = "observation.state", "action"
 MODALITY = "meta/modality.json"
@@ -54,12 +55,22 @@ def joint_names(folder: Path, info: lerobot.Json, column: str, count: int) -> li
     named = isinstance(names, list) and len(names) == count
     result = [str(name) for name in names] if named else [f"joint {index}" for index in range(count)]
     if not any("grip" in name.lower() for name in result) and (folder / MODALITY).is_file():
-        modality = parse_json(read_text(folder / MODALITY), str(folder / MODALITY))
-        for group, span in modality.get("state" if column == STATE else "action", {}).items():
-            if "grip" in group.lower() and span.get("original_key", column) == column:
-                for index in range(count)[span.get("start", 0) : span.get("end", 0)]:
-                    result[index] += f" ({group})"
+        for index in _gripper_span(folder / MODALITY, column, count):
+            result[index] += " (gripper)"
     return result
+
+
+def _gripper_span(file: Path, column: str, count: int) -> list[int]:
+    try:
+        groups = parse_json(read_text(file), str(file)).get("state" if column == STATE else "action", {})
+        return [
+            index
+            for group, span in groups.items()
+            if "grip" in group.lower() and span.get("original_key", column) == column
+            for index in range(count)[span["start"] : span["end"]]
+        ]
+    except (AttributeError, KeyError, TypeError):
+        raise InputError(f"{file} must give each group a `start` and an `end`. Correct it.") from None
 
 
 def review(folder: Path, clips: list[Clip]) -> Review:

@@ -61,16 +61,12 @@ def process(source: Path, output: Path, encoding: Encoding, threads: int = 1) ->
         try:
             write(watch.frames(), output, encoding, reader.rate, reader.stream.sample_aspect_ratio, threads)
         except av.FFmpegError as error:
-            if isinstance(error, OSError | MemoryError) or _disk_fault(error):
+            if isinstance(error, OSError | MemoryError):
                 raise OSError(error.errno, error.strerror, str(output)) from None
             raise BadVideoError(f"it cannot be encoded: {error.strerror}") from None
         facts = watch.facts(encoded=True)
     _verify(output, facts.frames, watch.times.digest())
     return facts, True
-
-
-def _disk_fault(error: av.FFmpegError) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
 def _suits(source: Path, reader: Reader, encoding: Encoding) -> bool:
