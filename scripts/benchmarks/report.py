@@ -1,0 +1,39 @@
+"""A report over 180 runs against one over 18, each compared with a baseline of its own size."""
+
+import tempfile
+import time
+from pathlib import Path
+
+from seatrial.config.outputs import Baseline
+from seatrial.report.write import write_report
+from tests.report.reports import SHAPES, matrix
+
+STEPS = 2_000
+MOST_GROWTH = 11
+
+
+def seconds_for(runs: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        results = Path(folder)
+        facts = matrix(results, runs // len(SHAPES), STEPS)
+        write_report(facts, results, None)
+        baseline = Baseline(path=(results / "report.json").rename(results / "baseline.json"))
+        start = time.perf_counter()
+        write_report(facts, results, baseline)
+        seconds = time.perf_counter() - start
+        sizes = ", ".join(
+            f"{path.name} {path.stat().st_size / 1000:,.0f} kB" for path in results.glob("report.*")
+        )
+    print(f"report over {runs} runs of {STEPS:,} steps: {seconds:.1f} s ({sizes})")
+    return seconds
+
+
+def main() -> None:
+    small, large = seconds_for(18), seconds_for(180)
+    print(
+        f"report, 180 runs against 18: {large / small:.1f}x (target: at most {MOST_GROWTH}x; linear is 10x)"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""report.html in a real browser."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from seatrial.dataset.record import AuditSummary, DatasetRecord
+from seatrial.report.model import Provenance, Shortfall
+from seatrial.report.write import write_report
+from tests.report.reports import HOSTILE, failed, matrix, not_run, report, run, with_steps
+
+OFFLINE_FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update"),
+]
+PHONE, A4 = {"width": 360, "height": 740}, {"width": 718, "height": 1040}
+TOO_WIDE = "document.documentElement.scrollWidth > innerWidth"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    if not chromium and not os.environ.get("CI"):
+        pytest.skip("needs chromium on PATH")
+    assert chromium, "CI needs chromium on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE_FLAGS)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(offline=True, viewport=PHONE) as context:
+        yield context.new_page()
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """Eighteen runs on GPUs: one of 100,000 steps, one failed and one not run."""
+    results = tmp_path_factory.mktemp("large")
+    runs = matrix(results, experiments=3, steps=50).runs
+    runs[0] = with_steps(results, runs[0], [2 + step % 7 / 10 for step in range(100_000)])
+    runs[13], runs[16] = failed("E2", 128, HOSTILE + "x" * 5000), not_run("E2", 256)
+    write_report(report(*runs), results, None)
+    return results / "report.html"
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    results = tmp_path_factory.mktemp("small")
+    dataset = DatasetRecord(digest="d", clips=3, audit=AuditSummary(summary="One clip is black."))
+    provenance = Provenance(
+        seatrial="1",
+        dataset=dataset,
+        departures=["lr=<b>2"],
+        not_exercised=["train.sh"],
+        settings={"a": HOSTILE},
+    )
+    on_cpu = with_steps(results, run(gpus=1, device="CPU", gpu_model=None, title=HOSTILE), [2.0, 1.5])
+    shortfalls = [Shortfall(id="cpu", text="trained on the CPU")]
+    write_report(report(on_cpu, shortfalls=shortfalls, provenance=provenance), results, None)
+    return results / "report.html"
+
+
+def test_the_page_is_one_small_file_that_asks_for_nothing(page, large):
+    requests, messages = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: messages.append(message.text))
+    page.goto(large.as_uri())
+    assert (requests, messages) == ([large.as_uri()], [])
+    assert page.locator("script").count() == 0
+    assert large.stat().st_size < 1_000_000
+
+
+def test_the_verdict_comes_first_and_every_run_is_in_the_grid(page, large):
+    page.goto(large.as_uri())
+    assert page.inner_text("body").split("\n")[0] == "FAIL"
+    assert "grade" not in page.inner_text("header")
+    assert page.locator(".cell b").all_inner_texts() == ["PASS"] * 10 + ["FAIL", "NOT_RUN"] + ["PASS"] * 6
+
+
+def test_a_failed_cell_leads_to_its_evidence_as_text(page, large):
+    page.goto(large.as_uri())
+    page.click(".cell.FAIL")
+    assert '</pre><script>alert("&")</script>' in page.inner_text("article:target > pre")
+
+
+def test_an_experiment_has_its_plots_with_legends_and_its_figures(page, large):
+    page.goto(large.as_uri())
+    loss, seconds, scaling, utilisation, memory = page.locator("#E1 svg").all_text_contents()
+    assert all("256 GPUs" in plot for plot in (loss, seconds, utilisation, memory))
+    assert "linear" in scaling
+    assert "capacity 80.0 GiB" in memory
+    assert "61.0 of 80.0 GiB" in page.inner_text("#E1 table")
+    assert "First-step losses are not comparable" in page.inner_text("#E1")
+
+
+@pytest.mark.parametrize(("media", "size"), [("screen", PHONE), ("print", A4)])
+def test_nothing_runs_off_a_phone_or_the_paper(page, large, media, size):
+    page.set_viewport_size(size)
+    page.emulate_media(media=media)
+    page.goto(large.as_uri())
+    assert not page.evaluate(TOO_WIDE)
+    assert min(plot.bounding_box()["width"] for plot in page.locator("svg").all()) > 200
+    if media == "print":
+        assert page.locator(".wide").evaluate_all("all => all.every(e => e.scrollWidth <= e.clientWidth)")
+
+
+def test_a_cpu_pass_says_on_the_first_screen_that_it_is_not_release_grade(page, small):
+    page.goto(small.as_uri())
+    assert page.inner_text("h1") == "PASS CPU"
+    warning = page.locator("header + p")
+    assert warning.inner_text() == "Not release grade: trained on the CPU."
+    assert warning.bounding_box()["y"] < PHONE["height"] / 2
+    assert page.locator("figcaption").all_inner_texts() == ["Loss", "Step time, without the first step"]
+
+
+def test_provenance_has_the_audit_the_departures_and_the_scripts_not_exercised(page, small):
+    page.goto(small.as_uri())
+    for text in ("One clip is black.", "defaults\nlr=<b>2", "not exercised\ntrain.sh"):
+        assert text in page.inner_text("body")
+    assert page.locator("script").count() == 0

@@ -1,0 +1,97 @@
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from seatrial.config.outputs import Baseline
+from seatrial.launch import telemetry
+from seatrial.launch.attempt import Attempt
+from seatrial.report.files import REPORT_FILES
+from seatrial.report.metrics import read_gpu_samples, read_steps
+from seatrial.report.model import Report
+from seatrial.report.traces import POINTS, thinned, traces_of
+from seatrial.report.write import write_report
+from tests.report.reports import GIB, failed, not_run, report, run, with_steps
+
+
+def test_one_report_is_the_baseline_of_the_next_and_every_format_shows_the_regression(tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    write_report(report(with_steps(old, run(), [2.0, 1.5, 1.0])), old, None)
+    baseline = Baseline(path=(old / "report.json").rename(tmp_path / "baseline.json"), gate=True)
+    written = write_report(report(with_steps(new, run(), [2.0, 1.8])), new, baseline)
+    assert (written.verdict, written.runs[0].cause, written.runs[0].baseline.step) == (
+        "FAIL",
+        "regression",
+        2,
+    )
+    assert Report.load(new / "report.json") == written
+    assert {path.name for path in new.iterdir()} == {*REPORT_FILES, "runs"}
+    for name in set(REPORT_FILES) - {"metrics.parquet"}:
+        assert "regression" in (new / name).read_text(), name
+
+
+def test_parquet_holds_every_step_of_every_run(tmp_path):
+    diverged = with_steps(tmp_path, failed("E2"), [1e308, 1.7e308, None])
+    write_report(report(with_steps(tmp_path, run(), [2.0]), diverged, not_run()), tmp_path, None)
+    rows = json.loads(pd.read_parquet(tmp_path / "metrics.parquet").to_json(orient="records"))
+    assert rows[0] == {"experiment": "E1", "gpus": 8, "step": 1, "loss": 2, "grad_norm": None, "seconds": 90}
+    assert [(row["experiment"], row["step"], row["loss"] is None) for row in rows[1:]] == [
+        ("E2", 1, False),
+        ("E2", 2, False),
+        ("E2", 3, True),
+    ]
+    assert "could not be drawn" not in (tmp_path / "report.html").read_text()
+
+
+def test_a_report_in_which_nothing_ran_is_still_whole(tmp_path):
+    write_report(report(not_run()), tmp_path, None)
+    assert {path.name for path in tmp_path.iterdir()} == set(REPORT_FILES)
+    assert pd.read_parquet(tmp_path / "metrics.parquet").shape == (0, 6)
+
+
+def test_thinning_keeps_a_spike_and_leaves_out_what_is_not_finite():
+    losses = pd.Series([1.0] * 100_000)
+    losses[[54_321, 70_000, 70_001]] = [50.0, float("nan"), float("inf")]
+    points = thinned(pd.Series(range(100_000)), losses)
+    spike = max(points, key=lambda point: point.high)
+    assert len(points) == POINTS
+    assert (spike.high, spike.low, spike.x) == (50, 1, pytest.approx(54_321, abs=500))
+
+
+def test_traces_leave_out_compilation_and_span_all_nodes(tmp_path):
+    made = with_steps(tmp_path, run(gpus=16), [2.0, 1.5])
+    for node, (busy, used) in enumerate([([90, 100], [GIB, 3 * GIB]), ([5, None], [None, 2 * GIB])]):
+        path = Attempt(tmp_path / made.folder).node_file(node)
+        telemetry.append(path, sample=telemetry.Sample(1000, [None, None], [None, None]))
+        telemetry.append(path, sample=telemetry.Sample(1060, busy, used))
+    traces = traces_of(read_steps(made, tmp_path), read_gpu_samples(made, tmp_path))
+    assert traces.seconds == [(2, 1, 1, 1)]
+    assert traces.utilisation == [(1, 50, 5, 95)]
+    assert traces.memory == [(1, 3, 3, 3)]
+
+
+def python(code, *arguments):
+    return subprocess.run(
+        [sys.executable, "-c", code, *arguments], capture_output=True, text=True, check=True
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on virtual memory")
+def test_a_limit_on_virtual_memory_costs_the_plots_at_most(tmp_path):
+    report(with_steps(tmp_path, run(), [2.0, 1.5])).save(tmp_path / "facts.json")
+    python(
+        "import pathlib, resource, sys; from seatrial.report.write import Report, write_report\n"
+        "resource.setrlimit(resource.RLIMIT_AS, (8 * 2**30,) * 2); results = pathlib.Path(sys.argv[1])\n"
+        "write_report(Report.load(results / 'facts.json'), results, None)",
+        tmp_path,
+    )
+    page = (tmp_path / "report.html").read_text()
+    assert "1 of 1 run passed" in page
+    assert ("<svg" in page) != ("could not be drawn" in page)
+
+
+def test_reading_a_baseline_imports_nothing_heavy():
+    loaded = python("import sys, seatrial.report.baseline, seatrial.report.block; print(*sys.modules)").stdout
+    assert not {"pandas", "numpy", "altair", "pyarrow"} & set(loaded.split())
