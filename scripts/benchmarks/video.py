@@ -59,7 +59,12 @@ def seconds(action: Callable[[], object]) -> float:
 
 
 def transcode(source: Path, output: Path) -> None:
-    subprocess.run([SEATRIAL, "transcode", source, output], check=True, stdout=subprocess.DEVNULL)
+    # With bytecode cached from the first run on, as in an ordinary installation.
+    cached = os.environ | {
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(source.parent / "bytecode"),
+    }
+    subprocess.run([SEATRIAL, "transcode", source, output], check=True, stdout=subprocess.DEVNULL, env=cached)
 
 
 def ffmpeg_loop(processes: int, threads: int) -> Callable[[Path, Path], None]:

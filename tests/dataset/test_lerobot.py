@@ -21,7 +21,7 @@ LOAD = """
 import json, sys, torch
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-old, new = (LeRobotDataset("local/robot", root=root, video_backend="pyav") for root in sys.argv[1:])
+old, new = (LeRobotDataset("local/robot", root=root, video_backend="torchcodec") for root in sys.argv[1:])
 kept = [index for index in range(len(old)) if old.hf_dataset[index]["episode_index"] not in (1, 4)]
 assert len(kept) == len(new)
 for index, before in enumerate(kept):
