@@ -10,8 +10,8 @@ from tests.report.reports import failed, report, run
 CURVE = {1: 2.0, 2: 1.5, 3: 1.0}
 
 
-def against(old, new, losses=CURVE, **rule):
-    return compared(new, losses, report(old), Baseline(path="report.json", **rule))
+def against(old, new, losses=CURVE, recipe="reference", **rule):
+    return compared(recipe, new, losses, report(old), Baseline(path="report.json", **rule))
 
 
 @pytest.mark.parametrize(
@@ -84,6 +84,11 @@ def test_unlike_runs_are_not_compared_and_the_report_says_so(old, reason):
     assert (result.verdict, result.baseline.state) == ("PASS", "not_compared")
     assert reason in result.notes[0]
     assert concluded(report(result), report(old)).notes[0].startswith("Nothing was compared")
+
+
+def test_the_same_name_in_another_recipe_is_another_experiment():
+    result = against(run(loss_curve=CURVE), run(step_seconds=9), recipe="other", gate=True)
+    assert (result.verdict, result.baseline.state) == ("PASS", "not_compared")
 
 
 def test_a_baseline_without_a_curve_is_compared_by_time_and_says_so():

@@ -15,7 +15,7 @@ OFFLINE_FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
 ]
-PHONE, A4 = {"width": 360, "height": 740}, {"width": 718, "height": 1040}
+PHONE, A4 = {"width": 360, "height": 740}, {"width": 703, "height": 1032}
 TOO_WIDE = "document.documentElement.scrollWidth > innerWidth"
 
 

@@ -60,7 +60,7 @@ def test_first_losses_over_the_same_batch_are_compared_and_the_others_are_not():
     runs = [started(8, 2.0, dp=1), started(16, 1.98, dp=1), started(32, 9.0, dp=4)]
     result = across_shapes(report(*runs))
     assert result.first_losses["E1"] == (
-        "First-step losses on 8 GPUs and 16 GPUs (DP 1) agree to 1.0%. "
+        "First-step losses on 8 GPUs and 16 GPUs (DP 1) agree: they differ by 1.0%. "
         "The other first-step losses are not comparable, as their batches differ (32 GPUs: DP 4)."
     )
     assert result.notes == []

@@ -50,10 +50,14 @@ def _marks(last: int) -> Iterator[int]:
         step += 10 ** max(len(str(step)) - 2, 0)
 
 
-def compared(run: RunResult, losses: Mapping[int, float], earlier: Report, rule: Baseline) -> RunResult:
+def compared(
+    recipe: str, run: RunResult, losses: Mapping[int, float], earlier: Report, rule: Baseline
+) -> RunResult:
     """The run with its comparison: a note if it is beyond a tolerance, or a FAIL if the baseline gates."""
     if run.verdict != "PASS":
         return run
+    if earlier.recipe != recipe:
+        return _not_compared(run, f"the baseline is of the recipe {earlier.recipe}")
     old = next((old for old in earlier.runs if old.name == run.name), None)
     if old is None:
         return _not_compared(run, "the baseline has no run of this experiment at this shape")

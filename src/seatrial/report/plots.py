@@ -19,6 +19,7 @@ _STYLE = {
     "font": "sans-serif",
     "view": {"stroke": None},
     "axis": {"labelFontSize": 11, "titleFontSize": 11, "titleFontWeight": "normal", "gridColor": "#e8e8e8"},
+    "axisY": {"titlePadding": 8},
     "legend": {"orient": "bottom", "columns": 3, "labelFontSize": 11, "symbolSize": 400, "offset": 8},
     "aria": False,
 }
@@ -38,7 +39,8 @@ def plots_of(runs: list[RunResult], traces: Mapping[str, Traces]) -> list[Plot]:
         return {shape_name(run): getattr(traces[run.name], name) for run in runs}
 
     capacity = max((run.sanity.capacity or 0 for run in runs if run.sanity), default=0) / GIB
-    step, minutes = {"title": "step", "axis": {"tickMinStep": 1, "format": "~s"}}, {"title": "minutes"}
+    step = {"title": "step", "axis": {"labelExpr": "datum.value % 1 ? '' : format(datum.value, '~s')"}}
+    minutes = {"title": "minutes"}
     found = {
         "Loss": _chart(lines("loss"), step, _fitted("loss", lines("loss"), zero=False)),
         "Step time, without the first step": _chart(

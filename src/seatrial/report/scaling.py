@@ -84,7 +84,7 @@ def _first_losses(runs: list[RunResult]) -> dict[str, bool]:
         low, high = min(losses.values()), max(losses.values())
         gap = (high - low) / (max(abs(low), abs(high)) or 1)
         agree = gap <= FIRST_LOSS_TOLERANCE
-        verb = "agree to" if agree else "differ by"
+        verb = "agree: they differ by" if agree else "differ by"
         sentences[f"First-step losses on {' and '.join(losses)} ({batch}) {verb} {gap:.1%}."] = agree
     if apart:
         which = "The other first-step losses" if sentences else "First-step losses"

@@ -27,7 +27,9 @@ def write_report(report: Report, results: Path, baseline: Baseline | None) -> Re
             logged = steps.dropna(subset="loss")
             losses = dict(zip(logged["step"].tolist(), logged["loss"].tolist(), strict=True))
             run = run.model_copy(update={"loss_curve": loss_curve(losses)})
-            runs.append(compared(run, losses, earlier, baseline) if earlier and baseline else run)
+            if earlier and baseline:
+                run = compared(report.recipe, run, losses, earlier, baseline)
+            runs.append(run)
     report = across_shapes(report.model_copy(update={"runs": runs}))
     if earlier:
         report = concluded(report, earlier)
