@@ -13,9 +13,9 @@ rule train_run:
         touch(session.marker("train-{run}")),
     log:
         "logs/train-{run}.log",
+    localrule: True
     conda:
         "../envs/tools.yaml"
-    localrule: True
     threads: lambda wildcards: session.cores(wildcards.run)
     resources:
         gpu_slots=lambda wildcards: session.slots(wildcards.run),
@@ -33,9 +33,9 @@ rule train_canary:
         touch(session.marker("canary")),
     log:
         "logs/canary.log",
+    localrule: True
     conda:
         "../envs/tools.yaml"
-    localrule: True
     params:
         step=session.step,
     shell:

@@ -1,7 +1,3 @@
-def captioned(path):
-    return report(str(path), caption=f"../report/{path.name}.rst", category="Validation")
-
-
 rule gate:
     """Like report, but exit non-zero unless all is PASS and release grade."""
     input:

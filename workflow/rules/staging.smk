@@ -1,3 +1,6 @@
+import os
+
+
 rule provision:
     """Check what can be checked before any download, and make the caches."""
     input:
@@ -74,7 +77,7 @@ rule stage_dataset:
     conda:
         "../envs/tools.yaml"
     localrule: True
-    threads: workflow.cores
+    threads: os.cpu_count()
     params:
         step=session.step,
     shell:

@@ -104,13 +104,15 @@ def _shape(recipe: Recipe, settings: Settings, experiment: str, gpus: int) -> Sh
     sizes = _recipe_sizes(recipe, experiment, gpus, per_node) | _user_sizes(recipe, settings, experiment)
     reasons = [
         f"{_TITLES[name]} {sizes[name]} does not divide {gpus}"
-        for name in ("cp", "tp", "pp", "fsdp")
+        for name in ("cp", "tp", "pp")
         if gpus % sizes[name]
     ]
     if gpus % (product := sizes["tp"] * sizes["pp"] * sizes["cp"]):
         reasons.append(f"TP x PP x CP = {product} does not divide {gpus}")
     if gpus % per_node:
         reasons.append(f"that is not a whole number of nodes with gpus_per_node {per_node}")
+    if gpus % sizes["fsdp"]:
+        reasons.append(f"{_TITLES['fsdp']} {sizes['fsdp']} does not divide {gpus}")
     if reasons:
         raise _ImpossibleError(reasons[0])
     shape = Shape(gpus=gpus, nodes=gpus // per_node, gpus_per_node=per_node, **sizes)
