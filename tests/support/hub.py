@@ -1,0 +1,214 @@
+"""A hub on loopback that follows the protocol as the huggingface_hub client speaks it."""
+
+import base64
+import hashlib
+import json
+import re
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlparse
+
+LARGE = 1000
+"""From this size on a file is kept as LFS: known by its SHA-256, and served through a redirect."""
+
+
+def sha256(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+def blob_id(data):
+    return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+
+
+@dataclass
+class Repo:
+    commits: dict = field(default_factory=dict)
+    branches: dict = field(default_factory=dict)
+    gated: bool = False
+    private: bool = False
+    accepted: set = field(default_factory=set)
+
+
+class Hub(ThreadingHTTPServer):
+    daemon_threads = True
+
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.repos, self.tokens, self.large = {}, set(), {}
+        self.downloads = []
+        """(name, first byte) of each file body that was asked for."""
+        self.faults = []
+        """Used up one for each download: a status, "cut", "corrupt" or "slow"."""
+        self.spoil_uploads = False
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def handle_error(self, request, client_address):
+        """Clients are killed on purpose."""
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+    def put(self, name, files, kind="model", branch="main", **access):
+        """Commit `files` on top of the branch; returns the commit."""
+        repo = self.repos.setdefault((kind, name), Repo(**access))
+        tree = repo.commits.get(repo.branches.get(branch), {}) | files
+        commit = hashlib.sha1(repr([len(repo.commits), [(n, sha256(d)) for n, d in tree.items()]]).encode())
+        repo.commits[commit.hexdigest()], repo.branches[branch] = tree, commit.hexdigest()
+        self.large.update({sha256(data): data for data in files.values()})
+        return commit.hexdigest()
+
+
+def _entry(name, data):
+    lfs = {"lfs": {"oid": sha256(data), "size": len(data), "pointerSize": 130}} if len(data) >= LARGE else {}
+    return {"type": "file", "path": name, "size": len(data), "oid": blob_id(data), **lfs}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+    def reply(self, status, body=b"", headers=None, length=None):
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {
+            "Content-Length": len(body) if length is None else length,
+            **(headers or {}),
+        }.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def refuse(self, status, code):
+        self.reply(status, {"error": code}, {"X-Error-Code": code})
+
+    def route(self):
+        hub, url = self.server, urlparse(self.path)
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.token = self.headers.get("Authorization", "").removeprefix("Bearer ") or None
+        if url.path.startswith("/lfs/"):
+            return self.large_file(url.path[5:], parse_qs(url.query))
+        if self.token and self.token not in hub.tokens:
+            return self.reply(401, {}, {"X-Error-Message": "Invalid credentials in Authorization header"})
+        if url.path == "/api/repos/create":
+            return self.create(json.loads(self.body))
+        if url.path == "/api/validate-yaml":
+            return self.reply(200, {})
+        if url.path.endswith("/objects/batch"):
+            return self.batch(json.loads(self.body))
+        found = re.fullmatch(r"/api/(model|dataset)s/([^/]+/[^/]+)(?:/([\w-]+)/([^/]+)/?(.*))?", url.path)
+        found = found or re.fullmatch(r"/(?:(dataset)s/)?([^/]+/[^/]+)/(resolve)/([^/]+)/(.+)", url.path)
+        if not found:
+            return self.reply(404)
+        kind, name, verb, revision, path = (unquote(part or "") for part in found.groups())
+        self.kind, self.name, repo = kind or "model", name, hub.repos.get((kind or "model", name))
+        if repo is None or (repo.private and not self.token):
+            return self.refuse(404 if self.token else 401, "RepoNotFound")
+        self.commit = repo.branches.get(revision or "main", revision)
+        if self.commit not in repo.commits:
+            return self.refuse(404, "RevisionNotFound")
+        return getattr(self, f"on_{verb or 'revision'}".replace("-", "_"))(
+            repo, repo.commits[self.commit], path
+        )
+
+    do_GET = do_HEAD = do_POST = do_PUT = route
+
+    def on_revision(self, repo, tree, path):
+        siblings = [{"rfilename": name} for name in tree]
+        self.reply(200, {"id": self.name, "sha": self.commit, "private": repo.private, "siblings": siblings})
+
+    def on_tree(self, repo, tree, path):
+        entries = [
+            _entry(name, data) for name, data in tree.items() if not path or name.startswith(f"{path}/")
+        ]
+        return self.reply(200, entries) if entries or not path else self.refuse(404, "EntryNotFound")
+
+    def on_paths_info(self, repo, tree, path):
+        self.reply(
+            200, [_entry(name, tree[name]) for name in parse_qs(self.body.decode())["paths"] if name in tree]
+        )
+
+    def on_resolve(self, repo, tree, path):
+        if repo.gated and self.token not in repo.accepted:
+            return self.refuse(403 if self.token else 401, "GatedRepo")
+        if path not in tree:
+            return self.refuse(404, "EntryNotFound")
+        data, headers = tree[path], {"X-Repo-Commit": self.commit}
+        if len(data) < LARGE:
+            return self.send_file(path, data, headers | {"ETag": f'"{blob_id(data)}"'})
+        # Another host name, as the hub's storage has, so that clients do not take it for a renamed repo.
+        location = (
+            f"http://localhost:{self.server.server_port}/lfs/{sha256(data)}?name={path.replace(' ', '+')}"
+        )
+        headers |= {"X-Linked-Etag": f'"{sha256(data)}"', "X-Linked-Size": len(data), "Location": location}
+        return self.reply(302, b"", headers)
+
+    def large_file(self, oid, query):
+        if self.command == "PUT":
+            self.server.large[oid] = self.body
+            return self.reply(200)
+        return self.send_file(query["name"][0], self.server.large[oid], {})
+
+    def send_file(self, name, data, headers):
+        if self.command == "HEAD":
+            return self.reply(200, data, headers)
+        hub, start = self.server, int(re.sub(r"\D", "", self.headers.get("Range", "")) or 0)
+        fault = hub.faults.pop(0) if hub.faults else None
+        if isinstance(fault, int):
+            return self.reply(fault, b"", {"Retry-After": 0})
+        hub.downloads.append((name, start))
+        body, status = data[start:], 206 if start else 200
+        if start:
+            headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
+        if fault not in ("cut", "slow"):
+            return self.reply(status, bytes(len(body)) if fault == "corrupt" else body, headers)
+        self.reply(status, body[: len(body) // 2], headers, length=len(body))
+        return time.sleep(30 if fault == "slow" else 0)
+
+    def create(self, asked):
+        name, kind = (
+            "/".join(filter(None, [asked.get("organization"), asked["name"]])),
+            asked.get("type") or "model",
+        )
+        if not self.token:
+            return self.reply(401)
+        exists = (kind, name) in self.server.repos
+        if not exists:
+            self.server.put(
+                name, {}, kind, private=bool(asked.get("private") or asked.get("visibility") == "private")
+            )
+        return self.reply(409 if exists else 200, {"url": f"{self.server.url}/{name}"})
+
+    def on_preupload(self, repo, tree, path):
+        modes = [
+            {
+                "path": file["path"],
+                "uploadMode": "lfs" if file["size"] >= LARGE else "regular",
+                "shouldIgnore": False,
+            }
+            for file in json.loads(self.body)["files"]
+        ]
+        self.reply(200, {"files": modes})
+
+    def batch(self, asked):
+        url = self.server.url
+        objects = [
+            item | {"actions": {"upload": {"href": f"{url}/lfs/{item['oid']}"}}} for item in asked["objects"]
+        ]
+        self.reply(200, {"transfer": "basic", "objects": objects})
+
+    def on_commit(self, repo, tree, path):
+        hub, files = self.server, {}
+        for line in map(json.loads, self.body.splitlines()):
+            value = line["value"]
+            if line["key"] == "file":
+                files[value["path"]] = base64.b64decode(value["content"])
+            elif line["key"] == "lfsFile":
+                files[value["path"]] = hub.large[value["oid"]]
+        spoiled = {name: data[::-1] for name, data in files.items()}
+        commit = hub.put(self.name, spoiled if hub.spoil_uploads else files, self.kind)
+        self.reply(200, {"commitUrl": f"{hub.url}/{self.name}/commit/{commit}", "commitOid": commit})
