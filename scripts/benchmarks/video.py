@@ -35,7 +35,7 @@ REPEATS = 3
 SEATRIAL = Path(sys.executable).with_name("seatrial")
 
 
-def make_clips(folder: Path, count: int, size: tuple[int, int], frames: int) -> Path:
+def make_clips(folder: Path, count: int, size: tuple[int, int], frames: int, loops: int = 1) -> Path:
     """AV1 with a key frame every 160 frames: real footage if it is installed, else generated scenes."""
     folder.mkdir()
     if FOOTAGE.exists():
@@ -45,6 +45,10 @@ def make_clips(folder: Path, count: int, size: tuple[int, int], frames: int) -> 
             write_av1(images, folder / "0.mp4", size, 30)
     else:
         write_av1(Scene(GeneratorSettings(size=size, frames=frames), 0).frames(), folder / "0.mp4", size, 30)
+    if loops > 1:
+        once = (folder / "0.mp4").rename(folder.with_suffix(".mp4"))
+        repeat = ["-stream_loop", str(loops - 1), "-i", once, "-c", "copy", folder / "0.mp4"]
+        subprocess.run(["ffmpeg", "-nostdin", "-v", "error", *repeat], check=True)
     for index in range(1, count):
         # Identical files would be encoded once, so each gets a padding box of its own.
         padding = (16).to_bytes(4) + b"free" + index.to_bytes(8)
@@ -111,7 +115,9 @@ def race(title: str, source: Path, target: float) -> None:
 
 
 def long(work: Path) -> None:
-    race(f"{2 * CORES} clips of 280 frames at 720p", make_clips(work / "in", 2 * CORES, HD, 280), 1.0)
+    race(
+        f"{2 * CORES} clips of 840 frames at 720p", make_clips(work / "in", 2 * CORES, HD, 280, loops=3), 1.0
+    )
 
 
 def short(work: Path) -> None:
@@ -149,17 +155,14 @@ def reads(work: Path) -> None:
 
 
 def memory(work: Path) -> None:
-    clip, peaks = make_clips(work / "in", 1, HD, 140) / "0.mp4", []
+    peaks = []
     # A child's peak includes that of the process that forked it, so a small one starts the command.
     measure = (
         "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
     )
     measure += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
     for loops in (1, 30):
-        source = work / f"loops{loops}"
-        source.mkdir()
-        repeat = ["ffmpeg", "-v", "error", "-stream_loop", str(loops - 1), "-i", clip, "-c", "copy"]
-        subprocess.run([*repeat, source / "0.mp4"], check=True)
+        source = make_clips(work / f"in{loops}", 1, HD, 140, loops)
         command = [sys.executable, "-c", measure, SEATRIAL, "transcode", source, work / f"out{loops}"]
         peaks.append(int(subprocess.check_output(command)) / 1024)
     print(f"peak memory, 4,200 frames over 140: {peaks[1] / peaks[0]:.2f}x ({peaks[1]:.0f} MB); target 1x")
