@@ -22,7 +22,8 @@ from seatrial.locks import try_lock
 from seatrial.pipeline.outlook import IN_USE, Outlook
 from seatrial.pipeline.ticket import Ticket
 from seatrial.plan.matrix import Plan, load_plan, local_gpus, where_to_train
-from seatrial.report.files import REPORT_FILES, archive
+from seatrial.report.baseline_file import ReportInUseError, check_baseline
+from seatrial.report.files import archive
 from seatrial.staging.lockfile import adopt_lock
 
 STATE = LAST_SOURCES.parent
@@ -92,6 +93,7 @@ class Session:
         plan = load_plan(self.sources)
         if self.executing:
             self._take_results(plan)
+            check_baseline(plan)
             adopt_lock(plan)
         outlook = Outlook(plan)
         slots = plan.settings.max_gpus_at_once or sys.maxsize
@@ -142,13 +144,13 @@ class Session:
             print(
                 f"\n{summary}\nReport: {self.outlook.plan.settings.results_dir / 'report.html'}", flush=True
             )
-        for text in self.ticket.left("problems").values():
+        for text in (self.ticket.left("news") | self.ticket.left("problems")).values():
             print(f"\n{text}", file=sys.stderr)
         shutil.rmtree(self.ticket.folder, ignore_errors=True)
 
     def refuse(self, error: Exception) -> NoReturn:
         print(error, file=sys.stderr, flush=True)
-        if self.executing and not self._busy:
+        if self.executing and not self._busy and not isinstance(error, ReportInUseError):
             self._archive_after_bad_input()
         atexit._run_exitfuncs()
         sys.stdout.flush()
@@ -223,7 +225,7 @@ class Session:
     def report_files(self) -> list[Path]:
         """For `snakemake --report`; while the report is being made again there is none."""
         results = self.outlook.plan.settings.results_dir
-        return [] if self.report() else [results / name for name in _CAPTIONED if name in REPORT_FILES]
+        return [] if self.report() else [results / name for name in _CAPTIONED]
 
     def slots(self, name: str) -> int:
         return min(self.outlook.plan.run(name).shape.gpus, self.gpu_slots)

@@ -124,7 +124,7 @@ def gate(ticket: Ticket) -> None:
 def publish(ticket: Ticket) -> None:
     from seatrial.report.publish import publish_results
 
-    ticket.leave("problems", "publish", publish_results(ticket.plan))
+    ticket.leave("news", "published", publish_results(ticket.plan))
 
 
 _ALL: list[Callable[..., None]] = [provision, environment, assets, dataset, staged, preflight, train, canary]

@@ -41,7 +41,7 @@ target, weight, start = len((snapshot / "weights.bin").read_bytes()) / tinydep.S
 fault = config["fault"]
 log(f"Rank {rank} of {1 if fault == 'alone' else world} on node {os.environ.get('SLURMD_NODENAME', 'here')}")
 log(f"Triton cache {os.environ['TRITON_CACHE_DIR']}; {len(list(Path(config['data']).rglob('*.mp4')))} videos")
-for saved in sorted(out.glob("iter_*/state.json"))[-1:]:
+for saved in sorted(out.glob("iter_*/state.json"))[-1:] if rank == 0 else []:
     start, weight = json.loads(saved.read_text())
     log(f"Resuming from iteration {start}")
 

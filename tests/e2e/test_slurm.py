@@ -1,0 +1,179 @@
+"""The pipeline on real Slurm daemons."""
+
+import json
+import os
+import shutil
+import signal
+
+import pytest
+
+from tests.support.project import until
+
+pytestmark = pytest.mark.slurm
+
+
+@pytest.fixture
+def hold(toy):
+    """While this file exists, a toy trainer that was given it waits before its second step."""
+    path = toy.folder / "hold"
+    path.touch()
+    return path
+
+
+@pytest.fixture
+def closed_queue(cluster):
+    """Jobs wait until the returned function is called."""
+    cluster("scontrol", "update", "partition=main", "state=down")
+
+    def reopen():
+        cluster("scontrol", "update", "partition=main", "state=up")
+
+    yield reopen
+    reopen()
+
+
+def job_id(project, name, number=1):
+    path = project.attempt(name, number) / "job.json"
+    return json.loads(until(lambda: path.exists() and path.read_text()))["id"]
+
+
+def field(cluster, job, name):
+    return cluster("sacct", "-nXP", "-j", job, "-o", name)
+
+
+def test_training_is_refused_on_the_login_node(toy):
+    ran = toy.configure(slurm={"partition": "main"}).run(code=2)
+    assert "snakemake --profile slurm report" in ran.output
+    assert (ran.trained, ran.staged) == ([], set())
+
+
+def test_a_request_that_slurm_would_refuse_queues_nothing(toy, cluster):
+    toy.configure(gpus=[2, 12]).use_cluster(cluster, account="nobody")
+    assert "Invalid account" in toy.run(code="error").output
+    assert not (toy.results / "runs").exists()
+
+
+def test_gpus_are_asked_for_and_a_node_without_them_fails(toy, cluster):
+    toy.configure(experiments="E1", gpus=4).use_cluster(cluster, qos="quick", time="1:30:00", cpus_per_gpu=3)
+    assert toy.configure(device=None).run().trained == []
+    run = toy.runs()["E1-4gpu"]
+    assert (run["cause"], run["device"]) == ("no_gpu", "GPU")
+    asked = field(cluster, run["job_id"], "Account,Partition,QOS,Timelimit,NNodes,NCPUS,AllocTRES").split("|")
+    assert asked[:6] == ["trial", "main", "quick", "01:30:00", "2", "12"]
+    assert "gres/gpu=4" in asked[6]
+
+
+def test_slurm_kills_allocations_and_the_report_is_still_written(toy, cluster, hold):
+    """One run is cancelled, one meets its real time limit, and one is stopped by us before that limit."""
+    toy.configure(gpus=4, tier="fullrun", overrides=["delay=0.2"], supervisor={"stop_margin": 0})
+    toy.use_cluster(cluster, time=1)
+    command = toy.snakemake("report")
+    until(lambda: toy.logged("E1-4gpu", "Saved checkpoint"))
+    cluster("scancel", job_id(toy, "E1-4gpu"))
+    until(lambda: "E1-4gpu: FAIL" in command.log.read_text())
+    toy.finish(command)
+    assert toy.verdicts() == {"E1-4gpu": "cancelled", "E2-4gpu": "PASS"}
+    assert "TIMEOUT" in toy.runs()["E2-4gpu"]["sacct"]
+    assert toy.run().trained == []
+
+    toy.configure(experiments="E2", overrides=["delay=0.1"], supervisor={"stop_margin": 35}).run()
+    run = toy.runs()["E2-4gpu"]
+    assert (run["verdict"], "COMPLETED" in run["sacct"], "wall clock" in run["summary"]) == (
+        "PASS",
+        True,
+        True,
+    )
+    assert toy.processes() == []
+
+
+def test_ctrl_c_cancels_our_jobs_and_no_others(toy, cluster, hold):
+    toy.configure(overrides=[f"hold={hold}"]).use_cluster(cluster, nodelist="n1", cpus_per_task=40)
+    other = cluster("sbatch", "--parsable", "--output=/dev/null", "--nodelist=n2", "--wrap=sleep 600")
+    command = toy.snakemake("report")
+    ours = [job_id(toy, name) for name in ("E1-1gpu", "E2-1gpu")]
+    until(lambda: toy.journal.read_text())
+    os.killpg(command.pid, signal.SIGINT)
+    toy.finish(command, code="error")
+    until(lambda: not toy.processes())
+    assert cluster("squeue", "-h", "-o", "%i %T") == f"{other} RUNNING"
+    assert all(field(cluster, job, "State").startswith("CANCELLED") for job in ours)
+    cluster("scancel", other)
+
+    hold.unlink()
+    assert toy.run().trained == ["E1-1gpu", "E2-1gpu"]
+    assert set(toy.verdicts().values()) == {"PASS"}
+
+
+def test_a_lost_shell_never_makes_a_twin(toy, cluster, closed_queue):
+    first = toy.use_cluster(cluster).snakemake("report")
+    ours = [job_id(toy, name) for name in ("E1-1gpu", "E2-1gpu")]
+    os.killpg(first.pid, signal.SIGKILL)
+    first.wait()
+    # As if the shell had died between sbatch and our note of the job's id.
+    (toy.attempt("E2-1gpu") / "job.json").unlink()
+    assert "PENDING" in toy.seatrial("status").output
+
+    second = toy.snakemake("report")
+    until(lambda: second.log.read_text().count("picking up") == 2)
+    assert sorted(cluster("squeue", "-h", "-o", "%i").split()) == sorted(ours)
+    closed_queue()
+    assert toy.finish(second).trained == ["E1-1gpu", "E2-1gpu"]
+    assert [(run["job_id"], run["verdict"]) for run in toy.report()["runs"]] == [
+        (job, "PASS") for job in ours
+    ]
+
+
+def test_a_queued_job_trains_what_was_submitted_or_refuses(toy, cluster, closed_queue):
+    command = toy.configure(experiments="E1", overrides=["lr=0.5"]).use_cluster(cluster).snakemake("report")
+    job_id(toy, "E1-1gpu")
+    (toy.folder / "config/config.yaml").write_text("this is: [not even yaml")
+    closed_queue()
+    assert toy.finish(command).trained == ["E1-1gpu"]
+    assert toy.runs()["E1-1gpu"]["first_loss"] == 1.0
+
+    cluster("scontrol", "update", "partition=main", "state=down")
+    command = toy.configure(overrides=None).snakemake("report")
+    job_id(toy, "E1-1gpu", 2)
+    (toy.release / "new.py").write_text("print('untracked')")
+    closed_queue()
+    assert toy.finish(command).trained == []
+    assert toy.verdicts() == {"E1-1gpu": "NOT_RUN"}
+    assert "new.py" in toy.runs()["E1-1gpu"]["summary"]
+
+
+@pytest.mark.parametrize("cause", ["node_failure", "preempted"])
+def test_a_lost_node_is_retried_from_the_checkpoint_as_often_as_configured(toy, cluster, hold, cause):
+    overrides = [f"hold={hold}", "fault_step=3", "save=2"]
+    command = (
+        toy.configure(experiments="E2", retries=1, overrides=overrides)
+        .use_cluster(cluster)
+        .snakemake("report")
+    )
+    until(lambda: toy.logged("E2-1gpu", "Saved checkpoint"))
+    node = cluster("squeue", "-h", "-o", "%N", "-j", job_id(toy, "E2-1gpu"))
+    if cause == "preempted":
+        cluster("srun", "--partition=urgent", f"--nodelist={node}", "--exclusive", "true")
+    else:
+        cluster("scontrol", "update", f"node={node}", "state=down", "reason=test")
+    job_id(toy, "E2-1gpu", 2)
+    if cause == "node_failure":
+        cluster("scontrol", "update", f"node={node}", "state=resume")
+    until(lambda: toy.logged("E2-1gpu", "Resuming from iteration 2", 2))
+    hold.unlink()
+    toy.finish(command)
+    run = toy.runs()["E2-1gpu"]
+    assert (run["verdict"], run["iters"], run["new_iters"], run["earlier"][0]["cause"]) == (
+        "PASS",
+        4,
+        2,
+        cause,
+    )
+    assert "Retried automatically" in (toy.results / "report.md").read_text()
+
+
+def test_a_large_dataset_is_transcoded_in_shards_on_slurm(toy, cluster):
+    toy.configure(experiments="E1").use_cluster(cluster, transcode_cpus=1)
+    shutil.rmtree(toy.cache / "datasets")
+    ran = toy.configure(dataset={"shard_size": 4, "audit": False}).run("stage")
+    assert "shard 2 of 2 is Slurm job" in ran.output
+    assert len(list(toy.cache.glob("datasets/trees/*/*/*/*.mp4"))) == 8

@@ -1,0 +1,138 @@
+"""The supervisor, on one machine, around real processes that misbehave."""
+
+import json
+import os
+import signal
+
+import psutil
+
+from tests.support.project import until
+
+FOR_EVER = ["steps=100000", "delay=0.05"]
+
+
+def record(project, name, number=1):
+    return json.loads((project.attempt(name, number) / "run.json").read_text())
+
+
+def each_experiment(project, faults, **config):
+    """One experiment for each set of overrides, all in one command."""
+    recipe = project.folder / "toy.yaml"
+    experiments = "".join(f"  {name}: {{floor: 3}}\n" for name in faults)
+    recipe.write_text(recipe.read_text().replace("  E1: {floor: 3}\n  E2: {floor: 4}\n", experiments))
+    return project.configure(overrides=faults, **config).run()
+
+
+def test_each_run_ends_as_soon_as_its_result_is_known_and_leaves_no_process(toy):
+    faults = {
+        "healthy": FOR_EVER,
+        "nan": [*FOR_EVER, "fault=nan", "save=99999"],
+        "crash": [*FOR_EVER, "fault=crash", "fault_rank=1", "save=99999"],
+        "daemon": ["fault=daemon"],
+        "torn": ["fault=torn"],
+        "alone": ["fault=alone"],
+    }
+    each_experiment(toy, faults, gpus=2)
+    assert toy.verdicts() == {
+        "healthy-2gpu": "PASS",
+        "nan-2gpu": "nonfinite_loss",
+        "crash-2gpu": "exception",
+        "daemon-2gpu": "PASS",
+        "torn-2gpu": "no_checkpoint",
+        "alone-2gpu": "wrong_world_size",
+    }
+    stops = [record(toy, f"{name}-2gpu")["stop_reason"] for name in ("healthy", "nan", "crash")]
+    assert stops == ["evidence", "nonfinite", "crash"]
+    assert record(toy, "healthy-2gpu")["checkpoints"][0]["files"]
+    assert toy.runs()["crash-2gpu"]["trainer_exit_code"] == 1
+    assert toy.processes() == []
+    assert (toy.report()["verdict"], toy.report()["release_grade"]) == ("FAIL", False)
+    assert {run["device"] for run in toy.report()["runs"]} == {"CPU"}
+
+
+def test_the_watchdog_names_the_stuck_rank(toy):
+    overrides = ["fault=hang", "fault_rank=2", "fault_step=3", "delay=0.3"]
+    watchdog = {"at_least": 4, "first_step": 8}
+    toy.configure(
+        experiments="E1", gpus=3, gpus_per_node=3, overrides=overrides, supervisor={"watchdog": watchdog}
+    )
+    toy.run()
+    run = toy.runs()["E1-3gpu"]
+    assert (run["cause"], run["rank"]) == ("hang", 2)
+    assert "wait_for_data" in run["summary"]
+    assert (toy.attempt("E1-3gpu") / "stacks.txt").read_text().count("wait_for_other_ranks") == 2
+    assert toy.processes() == []
+
+
+def test_a_run_that_asked_for_gpus_and_got_none_fails(toy):
+    toy.variables["CUDA_VISIBLE_DEVICES"] = ""
+    assert toy.configure(experiments="E1", device="gpu").run().trained == []
+    assert toy.verdicts() == {"E1-1gpu": "no_gpu"}
+
+
+def test_a_run_that_writes_into_the_release_fails(toy):
+    toy.configure(experiments="E1", overrides=["fault=litter"]).run()
+    (toy.release / "litter.txt").unlink()
+    assert toy.run().trained == []
+    assert toy.verdicts() == {"E1-1gpu": "tree_modified"}
+
+
+def test_the_dataset_is_copied_to_the_node_for_the_run_alone(toy, tmp_path):
+    local = tmp_path / "node local"
+    (local / "seatrial-killed").mkdir(parents=True)
+    (local / "seatrial-killed/.seatrial-in-use").touch()
+    (local / "seatrial-not-ours").mkdir()
+    dataset = {"node_local": str(local), "audit": False}
+    toy.configure(gpus=2, dataset=dataset, overrides={"E2": ["fault=crash"]}).run()
+    assert toy.verdicts() == {"E1-2gpu": "PASS", "E2-2gpu": "exception"}
+    assert str(local) in (toy.attempt("E1-2gpu") / "command.txt").read_text()
+    assert (toy.attempt("E1-2gpu") / "job.out").read_text().count("8 videos") == 2
+    assert [path.name for path in local.iterdir()] == ["seatrial-not-ours"]
+
+
+def test_ctrl_c_stops_the_run_and_a_lost_shell_does_not(toy):
+    hold = toy.folder / "hold"
+    hold.touch()
+    toy.configure(experiments="E1", overrides=[f"hold={hold}"])
+    first = toy.snakemake("report")
+    until(lambda: toy.logged("E1-1gpu", "Iteration 1"))
+    assert "Another Seatrial command" in toy.run(code=2).output
+    os.killpg(first.pid, signal.SIGINT)
+    toy.finish(first, code="error")
+    assert (record(toy, "E1-1gpu")["outcome"], toy.processes()) == ("interrupted", [])
+
+    second = toy.snakemake("report")
+    until(lambda: toy.logged("E1-1gpu", "Iteration 1", number=2))
+    os.killpg(second.pid, signal.SIGKILL)
+    second.wait()
+    until(lambda: record(toy, "E1-1gpu", 2)["iters"])
+    live = json.loads(toy.seatrial("status", "--json").output)["runs"][0]
+    assert (live["state"], live["iters"], live["loss"]) == ("RUNNING", 1, 3.24)
+
+    third, watching = toy.snakemake("report"), toy.start("seatrial", "status", "--watch", "--interval=0.5")
+    until(lambda: "picking up" in third.log.read_text() and "RUNNING" in watching.log.read_text())
+    hold.unlink()
+    assert toy.finish(third).trained == []
+    assert "PASS" in toy.finish(watching).output
+    assert (toy.verdicts(), toy.runs()["E1-1gpu"]["attempt"]) == ({"E1-1gpu": "PASS"}, 2)
+
+
+def test_a_killed_supervisor_takes_its_trainer_with_it_and_is_no_pass(toy):
+    command = toy.configure(experiments="E1", tier="fullrun", overrides=["delay=0.05"]).snakemake("report")
+    until(lambda: toy.logged("E1-1gpu", "Saved checkpoint"))
+    psutil.Process(json.loads((toy.attempt("E1-1gpu") / "job.json").read_text())["pid"]).kill()
+    toy.finish(command)
+    assert toy.verdicts() == {"E1-1gpu": "NOT_RUN"}
+    until(lambda: not toy.processes(), 20)
+
+
+def test_max_gpu_hours_holds_back_what_could_exceed_it(toy):
+    assert toy.configure(experiments="E1", gpus=[1, 2], max_gpu_hours=1.5).run().trained == ["E1-1gpu"]
+    assert toy.verdicts() == {"E1-1gpu": "PASS", "E1-2gpu": "NOT_RUN"}
+    assert "max_gpu_hours" in toy.runs()["E1-2gpu"]["summary"]
+
+
+def test_max_gpus_at_once_keeps_runs_apart(toy):
+    toy.configure(max_gpus_at_once=1, overrides=["delay=0.5"]).run()
+    spans = sorted((r["started_at"], r["ended_at"]) for r in (record(toy, name) for name in toy.runs()))
+    assert spans[0][1] <= spans[1][0]
