@@ -29,6 +29,8 @@ except InputError as error:
 
 @pytest.fixture
 def start(pytestconfig):
+    started = []
+
     def start(request, **options):
         command = [sys.executable, "-u", "-c", STAGE, request.model_dump_json()]
         process = subprocess.Popen(
@@ -39,10 +41,13 @@ def start(pytestconfig):
             cwd=pytestconfig.rootpath,
             **options,
         )
+        started.append(process)
         assert process.stdout.readline() == "ready\n"
         return process
 
-    return start
+    yield start
+    for process in started:
+        process.kill()
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from seatrial.config.dataset import GeneratorSettings
 from seatrial.dataset import staging, state
+from seatrial.dataset.scenes import Scene, write_av1
 from seatrial.errors import InputError
 from tests.dataset.builders import contents, make_tree, request_for, stage, write
 from tests.video.clips import cut_short, decoded, make_clip, numbers
@@ -31,6 +33,13 @@ def test_the_generator_makes_the_same_av1_every_time_and_mends_it(tmp_path, caps
     capsys.readouterr()
     assert stage(one) == record and "generated 1 video\n" in capsys.readouterr().out
     assert state.known(request_for(tmp_path / "1", generate={"clips": 2, "frames": 8, "seed": 1})) is None
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getscheduler"), reason="needs Linux")
+def test_encoding_av1_leaves_no_thread_with_real_time_priority(tmp_path):
+    scene = Scene(GeneratorSettings(frames=2), 0)
+    write_av1(scene.frames(), tmp_path / "a.mp4", scene.settings.size, 30)
+    assert os.sched_getscheduler(0) != os.SCHED_FIFO
 
 
 def test_clips_are_matched_by_name_and_the_rest_listed_with_reasons(tmp_path):

@@ -6,6 +6,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from seatrial.dataset.scenes import open_politely
+
 QUIET = {"libx265": {"x265-params": "log-level=none"}, "libsvtav1": {"preset": "11"}}
 os.environ.setdefault("SVT_LOG", "1")
 
@@ -33,6 +35,7 @@ def make_clip(path, codec="mpeg4", *, frames=12, seed=0, size=(64, 64), pix_fmt=
         if "rotation" in more:
             stream.set_display_rotation(more["rotation"])
         audio = container.add_stream("aac", 8000) if more.get("audio") else None
+        open_politely(container)
         for image, time in zip(images, more.get("times", range(len(images))), strict=True):
             frame = av.VideoFrame.from_ndarray(image, format="rgb24")
             frame.pts, frame.time_base = time, 1 / rate

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import av
 import numpy as np
+from av.container import OutputContainer
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
@@ -104,6 +105,16 @@ class Scene(NamedTuple):
         return np.random.RandomState([self.settings.seed % 2**32, self.clip, self.camera, purpose])
 
 
+def open_politely(container: OutputContainer) -> None:
+    """Under root, SVT-AV1 gives the thread that opens it real-time priority, which starves the machine."""
+    if not hasattr(os, "sched_getscheduler"):
+        return
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    container.start_encoding()
+    if os.sched_getscheduler(0) != policy:
+        os.sched_setscheduler(0, policy, priority)
+
+
 def write_av1(frames: Iterator[Image], path: Path, size: tuple[int, int], fps: int) -> None:
     os.environ.setdefault("SVT_LOG", "1")  # else the encoder prints its whole configuration for each file
     options = {"preset": "11", "crf": "30", "g": "160", "svtav1-params": "lp=1"}
@@ -112,6 +123,7 @@ def write_av1(frames: Iterator[Image], path: Path, size: tuple[int, int], fps: i
         assert isinstance(stream, av.VideoStream)
         stream.width, stream.height = size
         stream.pix_fmt = "yuv420p"
+        open_politely(container)
         reformatter = VideoReformatter()
         for image in frames:
             frame = av.VideoFrame.from_ndarray(image, format="rgb24")
