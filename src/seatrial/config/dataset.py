@@ -118,6 +118,8 @@ class DatasetLayout(Strict):
     held_out: float = Field(0, ge=0, lt=1)
     """The share of clips that the trainer keeps for validation; if above 0, one clip at least."""
     batch_per_rank: int = Field(1, ge=1)
+    batch_key: str | None = None
+    """The override that, where a user gives it, takes the place of `batch_per_rank`."""
     split_over: Annotated[Literal["dp", "world"], AnyCase] = "dp"
     """The ranks that the sampler deals clips to."""
     transcode: bool = True

@@ -88,7 +88,7 @@ def _whole(file: Path) -> bool:
         json.loads(file.read_bytes())
     elif file.suffix == ".safetensors":
         return file.stat().st_size >= _safetensors_size(file)
-    elif file.suffix in (".pt", ".pth", ".bin", ".ckpt"):
+    elif file.name.endswith((".pt", ".pth", ".pth.tar", ".bin", ".ckpt")):
         with file.open("rb") as stream:
             start = stream.read(2)
         # torch.save writes a zip file, whose directory comes last.

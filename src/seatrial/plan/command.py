@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from seatrial.plan.matrix import Plan, Run
-from seatrial.plan.overrides import as_flags, key_of
+from seatrial.plan.overrides import as_flags, key_of, respelled
 from seatrial.plan.shapes import experiment_context, user_overrides
 from seatrial.plan.templates import render, render_table, render_words
 from seatrial.records import Frozen
@@ -60,6 +60,7 @@ def derived_context(plan: Plan, derived: Derived) -> dict[str, Any]:
     return asdict(derived) | {
         "options": plan.settings.options,
         "device": plan.device,
+        "wandb_project": plan.settings.wandb.project if plan.settings.wandb else "",
         "workdir": str(Path(derived.release) / plan.recipe.workdir),
         "config_file": f"{derived.files_dir}/{CONFIG_FILE}",
         "assets": {name: derived.assets.get(name, f"/ASSETS/{name}") for name in plan.recipe.assets},
@@ -76,7 +77,7 @@ def command_for(plan: Plan, run: Run, derived: Derived) -> Command:
     launch, context = plan.recipe.launch, run_context(plan, run, derived)
     ours = [*plan.recipe.experiments[run.experiment].overrides, *launch.overrides, *plan.tier.overrides]
     ours = render_words(ours + (launch.resume if derived.resume_path else []), context)
-    theirs = user_overrides(plan.settings, run.experiment)
+    theirs = respelled(launch, user_overrides(plan.settings, run.experiment))
     overrides = _last_wins(ours, theirs)
     tail = {"hydra": overrides, "flags": as_flags(overrides), "file": []}[launch.style]
     compose = render_words(launch.compose, context)

@@ -10,6 +10,7 @@ from seatrial.config.settings import ALL, Settings
 from seatrial.errors import InputError
 from seatrial.plan.overrides import override_problems
 from seatrial.plan.shapes import Shape, shape_for, user_overrides
+from seatrial.plan.templates import with_dataset_source
 from seatrial.records import Frozen
 
 Device = Literal["gpu", "cpu"]
@@ -120,7 +121,7 @@ def make_plan(settings: Settings, recipe: Recipe, *, on_slurm: bool) -> Plan:
         )
     if problems:
         raise InputError(*dict.fromkeys(problems))
-    device = _device(settings, recipe, on_slurm)
+    device, recipe = _device(settings, recipe, on_slurm), with_dataset_source(recipe, settings.options)
     return Plan(settings=settings, recipe=recipe, device=device, on_slurm=on_slurm, runs=runs)
 
 

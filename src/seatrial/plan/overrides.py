@@ -1,6 +1,7 @@
 """A trainer's overrides: reading their keys, checking them, and writing them in the trainer's style."""
 
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,21 @@ def values_of(overrides: list[str]) -> dict[str, str]:
     return {key_of(override): override.partition("=")[2].strip() for override in overrides}
 
 
+def respelled(launch: Launch, overrides: list[str]) -> list[str]:
+    """Flags as `key=value`, with the recipe's spelling of a key that differs only by `-` and `_`."""
+    if launch.style != "flags":
+        return overrides
+    ours = {key.replace("_", "-"): key for key in map(key_of, launch.overrides + launch.reserved)}
+    flags = [re.sub(r"^([^\s=]+) +", r"\1=", override.strip()) for override in overrides]
+    return [
+        ours.get(key_of(flag).replace("_", "-"), key_of(flag)) + "".join(flag.partition("=")[1:])
+        for flag in flags
+    ]
+
+
 def override_problems(launch: Launch, overrides: list[str]) -> list[str]:
     problems = []
-    for override in overrides:
+    for override in respelled(launch, overrides):
         if key_of(override) in launch.reserved:
             problems.append(f"Override {override!r}: Seatrial sets {key_of(override)} itself. Remove it.")
         elif launch.style == "file" and "=" not in override:

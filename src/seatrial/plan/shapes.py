@@ -7,7 +7,7 @@ from seatrial.config.load import resolve
 from seatrial.config.recipe import Recipe, Split
 from seatrial.config.settings import ALL, Settings
 from seatrial.errors import InputError
-from seatrial.plan.overrides import values_of
+from seatrial.plan.overrides import respelled, values_of
 from seatrial.plan.templates import render, render_number
 from seatrial.records import Frozen
 
@@ -45,13 +45,17 @@ def user_overrides(settings: Settings, experiment: str) -> list[str]:
     return [*settings.overrides.get(ALL, []), *settings.overrides.get(experiment, [])]
 
 
+def given_values(recipe: Recipe, settings: Settings, experiment: str) -> dict[str, str]:
+    return values_of(respelled(recipe.launch, user_overrides(settings, experiment)))
+
+
 def experiment_context(recipe: Recipe, settings: Settings, experiment: str, shape: Shape) -> dict[str, Any]:
     """What templates may know about a run before anything is staged."""
     context: dict[str, Any] = shape.as_dict() | {
         "experiment": experiment,
         "tier": settings.tier,
         "options": settings.options,
-        "given": values_of(user_overrides(settings, experiment)),
+        "given": given_values(recipe, settings, experiment),
     }
     values = {name: render(text, context) for name, text in recipe.experiments[experiment].values.items()}
     return context | {"values": _Values(values)}
@@ -138,7 +142,7 @@ def _recipe_sizes(recipe: Recipe, experiment: str, gpus: int, per_node: int) -> 
 def _user_sizes(recipe: Recipe, settings: Settings, experiment: str) -> dict[str, int]:
     tables = {"fsdp": settings.fsdp, "cp": settings.cp}
     sizes = {name: size for name, table in tables.items() if (size := table.get(experiment, table.get(ALL)))}
-    given = values_of(user_overrides(settings, experiment))
+    given = given_values(recipe, settings, experiment)
     for name, key in recipe.launch.shape_keys.items():
         if key in given:
             if not given[key].isdecimal() or not int(given[key]):

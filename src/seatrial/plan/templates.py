@@ -10,6 +10,9 @@ from typing import Any
 from jinja2 import StrictUndefined, Template, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
+from seatrial.config.dataset import DatasetSettings
+from seatrial.config.reading import validate
+from seatrial.config.recipe import Recipe
 from seatrial.errors import InputError
 
 
@@ -53,6 +56,20 @@ def render_words(templates: Iterable[str], context: Mapping[str, Any]) -> list[s
 
 def render_table(templates: Mapping[str, str], context: Mapping[str, Any]) -> dict[str, str]:
     return {name: text for name, template in templates.items() if (text := render(template, context))}
+
+
+def with_dataset_source(recipe: Recipe, options: Mapping[str, str]) -> Recipe:
+    """The recipe with `options` put into the hub dataset that it names. One template may give several globs."""
+    source, context = recipe.dataset.source, {"options": options}
+    if source is None or source.repo is None:
+        return recipe
+    fields = source.model_dump(exclude_unset=True)
+    fields |= {key: render(getattr(source, key), context) for key in ("repo", "revision", "subpath")}
+    fields |= {
+        key: " ".join(render_words(getattr(source, key), context)).split() for key in ("include", "ignore")
+    }
+    source = validate(DatasetSettings, fields, f"recipe {recipe.name}'s dataset")
+    return recipe.model_copy(update={"dataset": recipe.dataset.model_copy(update={"source": source})})
 
 
 def render_number(template: str, context: Mapping[str, Any]) -> float:

@@ -78,6 +78,10 @@ def python_headers(inputs: Inputs) -> Iterator[Finding]:
 
 def mentions(plan: Plan) -> Iterator[Finding]:
     context = derived_context(plan, Derived())
+    shipped, dataset = plan.recipe.dataset.source, plan.settings.dataset
+    if shipped and shipped.repo and dataset.has_source:
+        chosen = dataset.path or dataset.repo or "generated"
+        yield Finding(f"The dataset is {chosen}, in place of the release's {shipped.repo}.", blocks=False)
     for mention in plan.recipe.as_shipped.mentions:
         text = render(mention.text, context)
         files = [

@@ -12,6 +12,7 @@ from seatrial.launch.node.task import fill
 from seatrial.plan.command import Derived, command_for
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.overrides import hydra_problems
+from seatrial.plan.shapes import given_values
 from seatrial.preflight.finding import Finding
 from seatrial.staging.caches import inherited
 from seatrial.staging.inputs import Inputs
@@ -34,7 +35,11 @@ def clips(inputs: Inputs, runs: list[Run]) -> Iterator[Finding]:
     remedy = "Add clips" if inputs.origin.path or inputs.origin.repo else "Raise `dataset.generate.clips`"
     for run in runs:
         gpus = run.shape.gpus
-        if usable < (needed := rule.clips_needed(run.shape.dp, gpus)):
+        batch = given_values(inputs.plan.recipe, inputs.plan.settings, run.experiment).get(
+            rule.batch_key or "", ""
+        )
+        own = rule.model_copy(update={"batch_per_rank": max(1, int(batch))}) if batch.isdecimal() else rule
+        if usable < (needed := own.clips_needed(run.shape.dp, gpus)):
             yield Finding(
                 f"{run.experiment} on {gpus} GPUs needs {needed} usable clips, and the dataset has {usable}. "
                 f"{remedy}, or use fewer GPUs."

@@ -63,7 +63,8 @@ class _Builder:
         packages.break_seal(self.folder)
         shutil.rmtree(self.folder, ignore_errors=True)
         python = self.environment.python(self.record)
-        self.uv("venv", "--relocatable", "--no-project", "--python", python, str(self.folder))
+        choice = ["--no-project", "--python", python] if python else []
+        self.uv("venv", "--relocatable", *choice, str(self.folder))
         self.install()
 
     def repair(self, damaged: list[str]) -> None:
@@ -83,7 +84,7 @@ class _Builder:
         wanted += [f"--editable={name}" for name in request["editable"]] + request["packages"]
         if wanted:
             options = [f"--constraint={name}" for name in request["constraints"]]
-            options += [] if request["sync"] else request["uv_options"]
+            options += [] if request["sync"] else extras + request["uv_options"]
             if self.record:
                 write_atomic(self.folder / "pins.txt", packages.pins(self.record.packages))
                 # uv splits this option's value at spaces.

@@ -95,8 +95,13 @@ class TrainerEnvironment:
         name = value_digest([self.key, points_to, record and record.digest])[:16]
         return self.plan.settings.cache_dir / "envs" / (name if record else f"building-{name}")
 
-    def python(self, record: EnvironmentRecord | None) -> str:
-        """The interpreter to build on: the one recorded, the recipe's, or Seatrial's own."""
+    def python(self, record: EnvironmentRecord | None) -> str | None:
+        """The interpreter to build on: the one recorded, the recipe's, or Seatrial's own.
+
+        None leaves it to a synced project, whose lock file may hold for one version alone.
+        """
+        if self.request["sync"] and not (record or self.request["python"]):
+            return None
         ours = "{}.{}".format(*sys.version_info)
         wanted: str = (record and record.packages["python"]) or self.request["python"] or ours
         return str(Path(sys.base_prefix) / "bin" / f"python{ours}") if wanted == ours else wanted
