@@ -1,0 +1,136 @@
+name: groot
+description: NVIDIA GR00T N1.7 fine-tuning (NVIDIA/Isaac-GR00T).
+cpus_per_gpu: 12
+
+options:
+  model: nvidia/GR00T-N1.7-3B
+  embodiment: NEW_EMBODIMENT
+  modality_config: examples/SO100/so100_config.py
+
+environment:
+  sync: true
+  # Installing the project itself would write an egg-info folder into the checkout.
+  uv_options: [--no-install-project]
+
+variables:
+  PYTHONPATH: "{{ workdir }}"
+  TRITON_CACHE_DIR: <tmp>/triton
+  # The release's own switches; without them Transformers asks the hub about the cached backbone.
+  GROOT_HF_LOCAL_FIRST: "1"
+  GROOT_PATCH_MISTRAL: "1"
+  NO_ALBUMENTATIONS_UPDATE: "1"
+  # The trainer names its W&B run after its output folder.
+  WANDB_TAGS: "{{ experiment ~ '_<job_id>' if wandb }}"
+
+assets:
+  model: {repo: "{{ options.model }}"}
+  backbone: {repo: &backbone nvidia/Cosmos-Reason2-2B}
+
+dataset:
+  layout: lerobot
+  # Shorter episodes do not hold the 16 actions that one sample predicts.
+  min_frames: 16
+  source:
+    generate: {clips: 64, size: 320x240, frames: 256}
+
+experiments:
+  finetune:
+    floor: 200
+    values:
+      batch: "{{ given.get('global-batch-size', 64) }}"
+    samples_per_step: "{{ values.batch | int * given.get('gradient-accumulation-steps', 1) | int }}"
+
+constraints:
+  - holds: "{{ values.batch | int % gpus == 0 }}"
+    message: the GPUs do not divide global-batch-size {{ values.batch }}, which `overrides` can change
+
+tiers:
+  dryrun: {steps: 10}
+
+launch:
+  # As upstream, one GPU goes without torchrun, under which the Trainer would wrap the model in DDP.
+  launcher:
+    - "{{ python if gpus > 1 }}"
+    - "{{ '-m' if gpus > 1 }}"
+    - "{{ 'torch.distributed.run' if gpus > 1 }}"
+    - "{{ '--nnodes=' ~ nodes if gpus > 1 }}"
+    - "{{ '--nproc_per_node=' ~ gpus_per_node if gpus > 1 }}"
+    - "{{ '--node_rank=<node_rank>' if gpus > 1 }}"
+    - "{{ '--master_addr=<master_addr>' if gpus > 1 }}"
+    - "{{ '--master_port=<port>' if gpus > 1 }}"
+    - "{{ '--no-python' if gpus > 1 }}"
+    - "{{ 'bash' if gpus > 1 }}"
+    - "{{ rank_wrapper if gpus > 1 }}"
+  command: ["{{ python }}", gr00t/experiment/launch_finetune.py]
+  compose:
+    - "{{ python }}"
+    - -c
+    - |
+      import runpy, tyro
+      from gr00t.configs.finetune_config import FinetuneConfig
+      if path := tyro.cli(FinetuneConfig).modality_config_path:
+          runpy.run_path(path)
+  style: flags
+  overrides:
+    - base-model-path={{ assets.model }}
+    - dataset-path={{ data_root }}
+    - embodiment-tag={{ options.embodiment }}
+    - "{{ 'modality-config-path=' ~ options.modality_config if options.modality_config }}"
+    - num-gpus={{ gpus }}
+    - global-batch-size={{ values.batch }}
+    - gradient-accumulation-steps=1
+    - output-dir={{ output_dir }}
+    - dataloader-num-workers=8
+    # The loss is logged every 10 steps, so a run ends on a multiple of 10.
+    - max-steps={{ (stop_step + 9) // 10 * 10 if stop_step else 8000 }}
+    - save-steps={{ (stop_step + 9) // 10 * 10 if stop_step else 2000 }}
+    - save-total-limit=2
+    - "{{ 'use-wandb' if wandb }}"
+    - "{{ 'wandb-project=' ~ wandb_project if wandb }}"
+  resume: [resume-from-checkpoint]
+  reserved: [num-gpus, output-dir, experiment-name, dataset-path, resume-from-checkpoint]
+  silent_steps: 10
+
+checkpoints:
+  glob: checkpoint-*
+  require: [trainer_state.json, "*.safetensors", experiment_cfg/*]
+
+logs:
+  steps: "\\{'loss': (?P<loss>[^,}]+)(?:, 'grad_norm': (?P<grad_norm>[^,}]+))?"
+  bar: {total: max_steps}
+  loss_every: 10
+  # The Trainer's NaN filter prints 0.0 in place of a loss that is not finite.
+  zero_loss_fails: true
+  checkpoint: Copying experiment config directory
+  resumed: 'Current global step: (?P<step>\d+)'
+  signatures:
+    - cause: missing_library
+      pattern: [Could not load libtorchcodec, "Video backend 'torchcodec' is not available"]
+      remedy: torchcodec needs the libraries of FFmpeg 4 to 7, not 8. Install them, or load them with `site.modules`.
+    - cause: missing_library
+      pattern: [CUDA_HOME is unset, CUDA_HOME does not exist]
+      remedy: DeepSpeed needs the CUDA toolkit. Set CUDA_HOME in `site.variables`, or load it with `site.modules`.
+    - {cause: shape_mismatch, pattern: [does not match the launcher WORLD_SIZE, must be divisible by num_gpus]}
+    - {cause: config_error, pattern: Modality config path does not exist}
+    - {cause: dataset_error, pattern: not found in feature config}
+log_variables:
+  max_steps: "{{ given.get('max-steps') or ((stop_step + 9) // 10 * 10 if stop_step else 8000) }}"
+
+requires:
+  compute_capability: "8.0"
+  tools: [ffmpeg, gcc]
+  python_headers: true
+  environment_gb: 20
+  # A checkpoint, and the final model beside it.
+  checkpoint_gb: 35
+
+as_shipped:
+  mentions:
+    - {text: *backbone, files: [gr00t/experiment/launch_finetune.py]}
+    - {text: "{{ options.model }}", files: [README.md]}
+    - {text: GROOT_PATCH_MISTRAL, files: [gr00t/__init__.py]}
+  departures:
+    - There are 8 dataloader workers, not 2, and 2 checkpoints are kept, not 5.
+    - "max-steps is {{ (stop_step + 9) // 10 * 10 if stop_step else 8000 }}, not 10000, and save-steps follows it."
+    - "{% if nodes > 1 %}The release's launcher is for one node; torchrun's standard flags are used.{% endif %}"
+  launch_scripts: [examples/finetune.sh]
