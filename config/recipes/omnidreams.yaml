@@ -47,7 +47,9 @@ variables:
   UV_TOOL_DIR: *tools
   PYTHONPATH: "{{ workdir }}/packages/cosmos-cuda:{{ workdir }}/packages/cosmos-oss:{{ workdir }}"
   CUDA_HOME: "{{ glob(site_packages, 'nvidia') | join }}"
-  LD_LIBRARY_PATH: "{{ (glob(site_packages, 'nvidia/*/lib') + glob(site_packages, 'nvidia/*/*/lib')) | join(':') }}:<inherited>"
+  LD_LIBRARY_PATH: >-
+    {% for folder in glob(site_packages, 'nvidia/*/lib') + glob(site_packages, 'nvidia/*/*/lib') -%}
+    {{ folder }}:{{ '<inherited>' if loop.last }}{% endfor %}
   IMAGINAIRE_OUTPUT_ROOT: "{{ output_dir }}"
   IMAGINAIRE_CACHE_DIR: "{{ cache }}/imaginaire4-cache"
   OMNI_DREAMS_HF_ORG: "{{ options.hf_org }}"

@@ -69,7 +69,7 @@ def as_flags(overrides: list[str]) -> list[str]:
 
 
 def as_file(base: Path | None, overrides: list[str]) -> str:
-    """A copy of a YAML config with dotted keys set. Such trainers ignore unknown keys, so a new one needs `+`."""
+    """A copy of a YAML config with dotted keys set. A typo would be ignored, so a new key needs `+`."""
     try:
         config = yaml.safe_load(read_text(base)) if base else {}
     except yaml.YAMLError as error:

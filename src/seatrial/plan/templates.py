@@ -59,7 +59,7 @@ def render_table(templates: Mapping[str, str], context: Mapping[str, Any]) -> di
 
 
 def with_dataset_source(recipe: Recipe, options: Mapping[str, str]) -> Recipe:
-    """The recipe with `options` put into the hub dataset that it names. One template may give several globs."""
+    """The recipe with `options` put into its hub dataset. One template may give several globs."""
     source, context = recipe.dataset.source, {"options": options}
     if source is None or source.repo is None:
         return recipe

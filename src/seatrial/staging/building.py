@@ -128,13 +128,13 @@ class _Builder:
         variables = inherited() | cache_variables(settings.cache_dir)
         variables |= {"TMPDIR": str(scratch), "UV_PROJECT_ENVIRONMENT": str(self.folder)}
         variables |= render_table(self.plan.recipe.environment.variables, self.context())
-        command = with_modules(settings.site.modules, command)
-        if subprocess.run(command, cwd=self.plan.workdir, env=variables, stdin=subprocess.DEVNULL).returncode:
-            pinned = " If a recorded version is gone, `seatrial update` lets uv choose again." * bool(
-                self.record
-            )
+        words = with_modules(settings.site.modules, command)
+        if subprocess.run(words, cwd=self.plan.workdir, env=variables, stdin=subprocess.DEVNULL).returncode:
+            step = " ".join([Path(command[0]).name, *command[1:3]])
+            pinned = " If a recorded version is gone, `seatrial update` lets uv choose again."
             raise InputError(
-                f"Building the trainer's environment failed at `{' '.join([Path(command[0]).name, *command[1:3]])}`; "
-                f"its message is above. Check the network (or UV_FIND_LINKS) and the space in {settings.cache_dir}."
+                f"Building the trainer's environment failed at `{step}`; its message is above. "
+                f"Check the network (or UV_FIND_LINKS) and the space in {settings.cache_dir}."
                 + pinned
+                * bool(self.record)
             )

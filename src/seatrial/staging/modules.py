@@ -1,7 +1,12 @@
 """Running a command with a site's environment modules loaded."""
 
-# `module` is a shell function that login shells define. The names arrive as arguments, never as shell text.
+# `module` is a shell function, which most sites export and the rest define in /etc/profile. A login shell
+# would also read the user's own profile, which may set HF_HOME or change folder under the trainer.
+# The names arrive as arguments, never as shell text.
 _SCRIPT = """
+words=("$@") path=$PATH
+type module >/dev/null 2>&1 || { set --; . /etc/profile >/dev/null; PATH="$path:$PATH"; }
+set -- "${words[@]}"
 while [ "$1" != -- ]; do module load "$1" || exit 127; shift; done
 shift
 [ -z "$VIRTUAL_ENV" ] || PATH="$VIRTUAL_ENV/bin:$PATH"
@@ -10,4 +15,4 @@ exec "$@"
 
 
 def with_modules(modules: list[str], command: list[str]) -> list[str]:
-    return ["bash", "-lc", _SCRIPT, "bash", *modules, "--", *command] if modules else command
+    return ["bash", "-c", _SCRIPT, "bash", *modules, "--", *command] if modules else command

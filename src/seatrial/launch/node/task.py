@@ -80,7 +80,7 @@ class Task:
         } | self.own_variables()
 
     def wrapped(self, words: list[str], arguments: list[str] | None = None) -> list[str]:
-        """With the site's modules or container around it. `arguments` are users' text, and are not filled in."""
+        """Inside the site's modules or container. `arguments` are users' text, and are not filled in."""
         command = [self.fill(word) for word in words] + (arguments or [])
         if self.spec.container:
             # The image's own PATH must survive, and the inner srun numbers its one task 0.

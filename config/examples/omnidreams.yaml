@@ -1,0 +1,10 @@
+# export HF_TOKEN=...   (an account that has accepted the licences of the three models and the dataset)
+# snakemake --profile slurm --configfile config/examples/omnidreams.yaml -- report
+recipe: omnidreams
+release_dir: ~/omni-dreams
+slurm:
+  partition: gpu
+  # account: my-account
+
+# gpus: [8, 16, 32]
+# options: {cuda: cu130}

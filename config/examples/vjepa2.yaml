@@ -1,0 +1,23 @@
+# snakemake --profile slurm --configfile config/examples/vjepa2.yaml -- report
+recipe: vjepa2
+release_dir: ~/vjepa2
+gpus: [8, 64]
+slurm:
+  partition: gpu
+
+dataset:
+  # With fewer clips the loaders restart often, and the step time is inflated.
+  generate: {clips: 50000, size: 256x256, frames: 32, fps: 4}
+  # Or your own list of `path label` lines, such as Something-Something v2's:
+  # path: /data/ssv2/train.csv
+
+# V-JEPA 2.1:
+# options: {config: configs/train_2_1/vitl16/pretrain-256px-16f.yaml}
+
+# AWS with EFA, in a container:
+# site:
+#   container: {image: /fsx/vjepa2.sqsh, python: /usr/bin/python3}
+#   variables:
+#     FI_PROVIDER: efa
+#     FI_EFA_SET_CUDA_SYNC_MEMOPS: "0"
+#     NCCL_SOCKET_IFNAME: ^docker,lo,veth

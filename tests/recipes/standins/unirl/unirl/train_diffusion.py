@@ -1,0 +1,49 @@
+"""Stands in for UniRL: its Hydra keys, log lines and checkpoints, with a Ray actor on each node."""
+
+import json
+import logging
+import os
+from pathlib import Path
+
+import hydra
+
+log = logging.getLogger("unirl.trainer.diffusion")
+
+
+class Worker:
+    def __init__(self):
+        self.weight = 0.0
+
+    def node(self):
+        return os.environ["SLURMD_NODENAME"]
+
+    def rollout(self):
+        self.weight += 0.1 * (1 - self.weight)
+        return self.weight
+
+
+@hydra.main(version_base=None, config_path="../examples")
+def main(cfg):
+    import ray
+
+    ray.init()
+    assert Path(cfg.model, "model_index.json").exists()
+    nodes = cfg.num_devices // cfg.devices_per_node
+    group = ray.util.placement_group([{"CPU": 1}] * nodes, strategy="STRICT_SPREAD")
+    strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(group)
+    actor = ray.remote(num_cpus=1, scheduling_strategy=strategy)(Worker)
+    workers = [actor.remote() for _ in range(nodes)]
+    log.info("workers on %s", sorted(ray.get([worker.node.remote() for worker in workers])))
+    for step in range(1, cfg.num_rollouts + 1):
+        reward = sum(ray.get([worker.rollout.remote() for worker in workers])) / nodes
+        log.info(f"rollout {step}/{cfg.num_rollouts}  reward={reward:.4f}  loss={-reward:.4f} gn=0.1000")
+        if step % cfg.save_interval == 0:
+            folder = Path(cfg.save_dir, f"checkpoint-{step}")
+            log.info(f"Saving checkpoint at rollout {step}/{cfg.num_rollouts} -> {folder}")
+            folder.mkdir()
+            (folder / "checkpoint.pt").write_text(str(reward))
+            (folder / "trainer_state.json").write_text(json.dumps({"step": step}))
+
+
+if __name__ == "__main__":
+    main()

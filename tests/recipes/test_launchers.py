@@ -1,0 +1,57 @@
+"""Direct srun and Ray, each through its shipped recipe, over two nodes of the test cluster."""
+
+import re
+import sys
+
+import pytest
+
+from tests.recipes.checkouts import check_out, contents, processes_in
+from tests.support.project import Project
+
+pytestmark = pytest.mark.slurm
+
+
+def test_one_task_for_each_gpu_forms_one_world(tmp_path, cluster):
+    project = check_out(Project(tmp_path / "work"), "vjepa2").configure(
+        gpus=2,
+        gpus_per_node=1,
+        floors=25,
+        overrides=["data.batch_size=2"],
+        options={"flops_per_sample": "1e9"},
+        dataset={"generate": {"clips": 4, "size": "64x64", "frames": 4}, "audit": False},
+    )
+    before = contents(project.release)
+    project.use_cluster(cluster).run()
+
+    (run,) = project.report()["runs"]
+    assert (run["verdict"], run["iters"]) == ("PASS", 25), run["summary"]
+    assert (run["samples_per_step"], run["flops_per_step"]) == (4, 4e9)
+    log = (project.attempt("pretrain-2gpu") / "job.out").read_text()
+    assert len(set(re.findall(r"world-size\) \d/2 on (n\d)", log))) == 2
+    assert contents(project.release) == before
+    assert not processes_in(project.release)
+
+
+def test_ray_spans_the_allocation_and_ends_with_it(tmp_path, hub, cluster):
+    folders = ("scheduler", "text_encoder", "tokenizer", "transformer", "vae")
+    model = {f"{folder}/config.json": b"{}" for folder in folders} | {"model_index.json": b"{}"}
+    hub.put("stabilityai/stable-diffusion-3.5-medium", model)
+    hub.put("yuvalkirstain/PickScore_v1", {"config.json": b"{}", "model.safetensors": b"x"})
+    hub.put("laion/CLIP-ViT-H-14-laion2B-s32B-b79K", {"vocab.json": b"{}", "merges.txt": b"x"})
+    project = check_out(Project(tmp_path / "work", HF_ENDPOINT=hub.url), "unirl")
+    project.configure(gpus=2, gpus_per_node=1, options={"python": "{}.{}".format(*sys.version_info)})
+    before = contents(project.release)
+    project.use_cluster(cluster).run()
+
+    (run,) = project.report()["runs"]
+    assert (run["verdict"], run["iters"]) == ("PASS", 10), run["summary"]
+    log = (project.attempt("grpo-2gpu") / "job.out").read_text()
+    assert len(set(re.search(r"workers on \['(n\d)', '(n\d)'\]", log).groups())) == 2
+    assert contents(project.release) == before
+    assert not processes_in(project.release)
+    assert not list(project.cache.glob("envs/*/lib/*/site-packages/unirl*"))
+    assert list(project.cache.glob("envs/*/lib/*/site-packages/tqdm")), "the extras are installed"
+
+    # 12 samples in the checkout's own config; the recipe's 768 would have divided.
+    refused = project.configure(gpus=4).run("preflight", code="error")
+    assert "12 samples do not divide into 2 updates on each of 4 GPUs" in refused.output
