@@ -59,6 +59,11 @@ def socket_path(plan: Plan) -> Iterator[Finding]:
 def free_space(inputs: Inputs, assets: dict[str, AssetRecord], to_train: list[Run]) -> Iterator[Finding]:
     plan, cache = inputs.plan, inputs.cache
     needs, floors = plan.recipe.requires, plan.recipe.requires.free_gb | plan.settings.min_free_gb
+    # A minimum of 0 turns off the recipe's estimate too.
+    estimates = {"cache": "environment_gb", "checkpoints": "checkpoint_gb"}
+    needs = needs.model_copy(
+        update={key: 0 for name, key in estimates.items() if (name, 0) in floors.items()}
+    )
     to_fetch = sum(
         record.files[name][0] for record in assets.values() for name in unstaged_files(record, cache)
     )
