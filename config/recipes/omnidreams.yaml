@@ -185,7 +185,7 @@ requires:
   python_headers: true
   free_gb: {cache: 150, release: 20, checkpoints: 20}
   environment_gb: 20
-  checkpoint_gb: 50
+  checkpoint_gb: 35
 
 as_shipped:
   mentions:

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -15,12 +16,22 @@ def check_out(project, name):
     source = Path(__file__).with_name("standins") / name
     shutil.copytree(source, project.release, ignore=shutil.ignore_patterns("__pycache__"))
     commit_all(project.release)
-    return project.configure(recipe=name, release_dir="release")
+    room = {"cache": 0, "release": 0, "checkpoints": 0}
+    return project.configure(recipe=name, release_dir="release", min_free_gb=room)
 
 
-def lock(project, folder):
+def lock(project, folder, **extras):
+    """Make `folder` a committed uv project. The packages under `needs` are its plain dependencies."""
+    lines = ["[project]", 'name = "release"', 'version = "0"']
+    lines += ['requires-python = "=={}.{}.*"'.format(*sys.version_info)]
+    lines += [f"dependencies = {extras.pop('needs', [])}"]
+    lines += [f"optional-dependencies.{name} = {packages}" for name, packages in extras.items()]
+    lines += ["[tool.uv]", f"environments = [\"sys_platform == '{sys.platform}'\"]"]
+    (folder / "pyproject.toml").write_text("\n".join(lines))
+    variables = project.environment()
+    variables.setdefault("UV_FIND_LINKS", variables.get("PIP_FIND_LINKS", str(folder)))
     command = [find_uv_bin(), "lock", "--quiet"]
-    subprocess.run(command, cwd=folder, env=project.environment(), check=True)
+    subprocess.run(command, cwd=folder, env=variables, check=True)
     commit_all(project.release)
 
 

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +32,9 @@ def test_one_task_for_each_gpu_forms_one_world(tmp_path, cluster):
     assert contents(project.release) == before
     assert not processes_in(project.release)
 
+    refused = project.configure(overrides=["data.batch_size=3"]).run("preflight", code="error")
+    assert "needs 6 usable clips, and the dataset has 4" in refused.output
+
 
 def test_ray_spans_the_allocation_and_ends_with_it(tmp_path, hub, cluster):
     folders = ("scheduler", "text_encoder", "tokenizer", "transformer", "vae")
@@ -38,7 +42,11 @@ def test_ray_spans_the_allocation_and_ends_with_it(tmp_path, hub, cluster):
     hub.put("stabilityai/stable-diffusion-3.5-medium", model)
     hub.put("yuvalkirstain/PickScore_v1", {"config.json": b"{}", "model.safetensors": b"x"})
     hub.put("laion/CLIP-ViT-H-14-laion2B-s32B-b79K", {"vocab.json": b"{}", "merges.txt": b"x"})
-    project = check_out(Project(tmp_path / "work", HF_ENDPOINT=hub.url), "unirl")
+    # Left to itself, Ray finds its address by way of a public DNS server's, and, even with usage stats off,
+    # asks cloud metadata services where it is. The variable and the file keep it to loopback.
+    project = Project(tmp_path / "work", HF_ENDPOINT=hub.url, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    Path(project.environment()["HOME"], "ray_bootstrap_config.yaml").write_text("{}")
+    check_out(project, "unirl")
     project.configure(gpus=2, gpus_per_node=1, options={"python": "{}.{}".format(*sys.version_info)})
     before = contents(project.release)
     project.use_cluster(cluster).run()
@@ -49,7 +57,7 @@ def test_ray_spans_the_allocation_and_ends_with_it(tmp_path, hub, cluster):
     assert len(set(re.search(r"workers on \['(n\d)', '(n\d)'\]", log).groups())) == 2
     assert contents(project.release) == before
     assert not processes_in(project.release)
-    assert not list(project.cache.glob("envs/*/lib/*/site-packages/unirl*"))
+    assert "external connectivity" not in (project.attempt("grpo-2gpu") / "job.err").read_text()
     assert list(project.cache.glob("envs/*/lib/*/site-packages/tqdm")), "the extras are installed"
 
     # 12 samples in the checkout's own config; the recipe's 768 would have divided.

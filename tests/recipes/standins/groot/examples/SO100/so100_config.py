@@ -1,0 +1,1 @@
+"""Where the real release registers the cameras and joints of an arm."""
