@@ -61,10 +61,10 @@ def read_list(file: Path) -> list[tuple[str, int]]:
     return rows
 
 
-def write_trainer_list(root: Path) -> None:
-    """Bring clips.csv up to date with where the tree, or a copy of it, lies."""
+def write_trainer_list(root: Path, seen_at: Path | None = None) -> None:
+    """Bring clips.csv up to date with where the tree lies, or is about to lie."""
     lines = (root / RELATIVE_LIST).read_text(encoding="utf-8").splitlines()
-    wanted = "".join([f"{root}/{line}\n" for line in lines]).encode()
+    wanted = "".join([f"{seen_at or root}/{line}\n" for line in lines]).encode()
     file = root / TRAINER_LIST
     if not file.exists() or file.read_bytes() != wanted:
         write_atomic(file, wanted)

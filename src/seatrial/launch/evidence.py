@@ -9,9 +9,6 @@ from seatrial.launch.sanity import Sanity
 from seatrial.launch.telemetry import NodeReport, read_node
 from seatrial.launch.watch import Watch
 
-# Less than any CUDA context takes.
-_USED_MEMORY = 64 << 20
-
 
 class NewCheckpoints:
     """Those that this attempt wrote: what a resumed attempt finds there is not its evidence."""
@@ -74,15 +71,3 @@ class GateWindow:
             if self.active
             else None
         )
-
-
-def unused_node(nodes: list[NodeReport]) -> str | None:
-    """A node whose GPUs were measured and never took any memory: its ranks trained on the CPU."""
-    for node in nodes:
-        first = node.samples[0].memory if len(node.samples) > 1 else [None]
-        growth = [
-            peak - start for peak, start in zip(node.peak_memory(), first, strict=False) if start is not None
-        ]
-        if growth and max(growth) < _USED_MEMORY:
-            return node.name
-    return None

@@ -10,6 +10,8 @@ IDLE_BELOW = 30
 BUSY_ABOVE = 70
 LITTLE_MEMORY = 0.5
 STRAGGLER_GAP = 25
+# A trainer on the CPU may still open a CUDA context, which takes about 530 MiB on an H100.
+BARE_CONTEXT = 768 << 20
 
 State = Literal["healthy", "under_fed", "partly_idle", "data_bound", "too_short", "not_measured"]
 
@@ -87,3 +89,17 @@ def _straggler(busy: dict[str, float]) -> str | None:
     name = max(busy, key=lambda name: (round(abs(busy[name] - middle)), -busy[name]))
     others = median(value for other, value in busy.items() if other != name)
     return name if abs(busy[name] - others) > STRAGGLER_GAP else None
+
+
+def unused_node(nodes: list[NodeReport]) -> str | None:
+    """A node whose GPUs were measured, never ran a kernel and never held a model: it trained on the CPU."""
+    for node in nodes:
+        readings = [value for sample in node.samples for value in sample.utilisation]
+        if len(node.samples) > 1 and set(readings) == {0}:
+            growth = [
+                peak - (start or 0)
+                for peak, start in zip(node.peak_memory(), node.samples[0].memory, strict=True)
+            ]
+            if max(growth) < BARE_CONTEXT:
+                return node.name
+    return None

@@ -17,8 +17,9 @@ from seatrial.files import write_atomic
 from seatrial.launch import processes, stuck, verify
 from seatrial.launch.allocation import Agents, find_allocation, hold_local_gpus, own_job_id
 from seatrial.launch.attempt import Attempt, RunRecord, now_utc
-from seatrial.launch.evidence import GateWindow, NewCheckpoints, node_reports, unused_node
+from seatrial.launch.evidence import GateWindow, NewCheckpoints, node_reports
 from seatrial.launch.follow import Follower
+from seatrial.launch.sanity import unused_node
 from seatrial.launch.spec import Manifests
 from seatrial.launch.watch import Decision, Watch
 from seatrial.logs.lines import Stream

@@ -95,6 +95,13 @@ class RunResult(Frozen):
     def name(self) -> str:
         return f"{self.experiment}-{self.gpus}gpu"
 
+    @property
+    def steps_per_second(self) -> float | None:
+        """The sanity gate's count where there is one: a starved run steps in bursts, which a median hides."""
+        if self.sanity and self.sanity.steps_per_second:
+            return self.sanity.steps_per_second
+        return 1 / self.step_seconds if self.step_seconds else None
+
 
 class Shortfall(Frozen):
     """A reason why a report is not release grade. `accept` in the config takes the id."""

@@ -48,7 +48,9 @@ def across_shapes(report: Report) -> Report:
 
 
 def _throughput(run: RunResult) -> float | None:
-    return run.samples_per_step / run.step_seconds if run.samples_per_step and run.step_seconds else None
+    return (
+        run.samples_per_step * run.steps_per_second if run.samples_per_step and run.steps_per_second else None
+    )
 
 
 def _with_figures(run: RunResult, shapes: list[RunResult]) -> RunResult:
@@ -63,10 +65,10 @@ def _with_figures(run: RunResult, shapes: list[RunResult]) -> RunResult:
     if (
         run.device == "GPU"
         and run.flops_per_step
-        and run.step_seconds
+        and run.steps_per_second
         and (peak := peak_flops(run.gpu_model))
     ):
-        figures["mfu"] = run.flops_per_step / run.step_seconds / (peak * run.gpus)
+        figures["mfu"] = run.flops_per_step * run.steps_per_second / (peak * run.gpus)
     return run.model_copy(update=figures)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from seatrial.dataset.listfile import TRAINER_LIST
+from seatrial.dataset.listfile import RELATIVE_LIST, write_trainer_list
 from seatrial.errors import InputError
 from seatrial.locks import lock, try_lock
 
@@ -57,9 +57,6 @@ def copy_dataset(source: Path, target: Path, given_up: Callable[[], bool]) -> No
         copy = partial / file.relative_to(source)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
-    if (listing := partial / TRAINER_LIST).exists():
-        entries = [line.rpartition(" ") for line in listing.read_text().splitlines()]
-        # The list may reach the tree through a link, so only what follows the tree's own name is kept.
-        moved = [f"{target}/{path.partition(f'{source.name}/')[2]} {label}\n" for path, _, label in entries]
-        listing.write_text("".join(moved))
+    if (partial / RELATIVE_LIST).exists():
+        write_trainer_list(partial, seen_at=target)
     partial.rename(target)

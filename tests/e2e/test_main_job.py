@@ -1,0 +1,147 @@
+"""The reference trainer through the whole pipeline: real uv, the real hub, PyAV, torchrun."""
+
+import json
+import os
+import pwd
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+from tests.support.project import ROOT, Project
+
+FOOTAGE = Path("/usr/lib/python3/dist-packages/imageio/resources/images")
+SYSTEM_PYTHON = Path("/usr/bin/python3.11")
+
+
+@pytest.fixture(scope="module")
+def shared_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def reference(tmp_path, shared_cache):
+    return Project(tmp_path / "work", CUDA_VISIBLE_DEVICES="").configure(cache_dir=str(shared_cache))
+
+
+@pytest.fixture
+def open_folder():
+    """Unlike pytest's own, one that another user may enter."""
+    folder = Path(tempfile.mkdtemp(prefix="installed-"))
+    folder.chmod(0o755)
+    yield folder
+    shutil.rmtree(folder)
+
+
+def test_the_installed_wheel_runs_the_main_job_for_an_ordinary_user(open_folder):
+    uv, venv, home, work = (
+        find_uv_bin(),
+        open_folder / "venv",
+        open_folder / "home",
+        open_folder / "own/my work",
+    )
+    user = pwd.getpwnam("nobody") if os.geteuid() == 0 and SYSTEM_PYTHON.exists() else None
+    subprocess.run([uv, "build", "--quiet", "--wheel", "--out-dir", open_folder, ROOT], check=True)
+    subprocess.run(
+        [uv, "venv", "--quiet", "--python", SYSTEM_PYTHON if user else sys.executable, venv], check=True
+    )
+    wanted = ["--constraint", ROOT / "envs/pipeline.txt", *open_folder.glob("*.whl")]
+    subprocess.run(
+        [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", venv, *wanted], check=True
+    )
+    for folder in (home, work.parent):
+        folder.mkdir()
+        if user:
+            os.chown(folder, user.pw_uid, user.pw_gid)
+    variables = os.environ | {
+        "HOME": str(home),
+        "PATH": f"{venv}/bin:/usr/bin:/bin",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    variables |= {"XDG_CACHE_HOME": str(work.parent / "snakemake"), "USER": user.pw_name if user else "me"}
+
+    def run(*command, cwd=work):
+        who = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []} if user else {}
+        done = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True, **who)
+        assert done.returncode == 0, done.stderr[-5000:]
+        return done
+
+    run("seatrial", "init", work, cwd=home)
+    first = run("snakemake", "--cores", "all", "report")
+    block = re.fullmatch(r"```\w*\n(.*?)\n```.*", (work / "results/report.md").read_text(), re.DOTALL)[1]
+    assert block in first.stdout
+    assert "GPUs:        1 x 1  (FSDP=1, CP=1)  CPU" in block
+    assert "Iters:       E1=10, E2=10, E3=50\nVerdict:     E1 PASS, E2 PASS, E3 PASS" in block
+    second = run("snakemake", "--cores", "all", "report")
+    assert (block in second.stdout, "Nothing to be done" in second.stdout + second.stderr) == (True, True)
+    run("snakemake", "--report", "summary.html")
+    assert "paste into a pull request" in (work / "summary.html").read_text()
+    assert list(home.iterdir()) == []
+
+
+@pytest.mark.slurm
+def test_six_runs_climb_the_ladder_on_slurm_and_two_nodes_form_one_world(reference, cluster):
+    reference.configure(gpus=[2, 4], gpus_per_node=2, floors={"E3": 12}).use_cluster(cluster).run()
+    runs = reference.runs()
+    assert [(run["verdict"], run["ranks_seen"]) for run in runs.values()] == [("PASS", 2)] * 3 + [
+        ("PASS", 4)
+    ] * 3
+
+    def times(name):
+        return cluster("sacct", "-nXP", "-o", "Submit,Start,End", "-j", runs[name]["job_id"]).split("|")
+
+    assert max(times(f"E{n}-2gpu")[1] for n in (1, 2, 3)) < min(times(f"E{n}-2gpu")[2] for n in (1, 2, 3))
+    assert all(times(f"E{n}-2gpu")[2] <= times(f"E{n}-4gpu")[0] for n in (1, 2, 3))
+    log = (reference.attempt("E1-4gpu") / "job.out").read_text()
+    ranks = re.findall(r"Rank \d of 4 on node (\w+) .* Triton cache (\S+)", log)
+    assert (len({node for node, _ in ranks}), len({cache for _, cache in ranks})) == (2, 4)
+    assert all(f"/triton/{node}/" in cache for node, cache in ranks)
+    assert reference.processes() == []
+
+
+@pytest.mark.skipif(not FOOTAGE.exists() and "CI" not in os.environ, reason="needs Debian's python3-imageio")
+def test_real_footage_trains_and_real_faults_get_their_causes(reference):
+    faults = {
+        "E2": ["fault.kind=hang", "fault.rank=1", "fault.at_iter=5"],
+        "E3": ["fault.kind=killed", "fault.rank=1"],
+    }
+    supervisor = {"watchdog": {"at_least": 10}}
+    reference.configure(dataset=str(FOOTAGE), gpus=2, overrides=faults, supervisor=supervisor).run()
+    found = [(run["cause"], run["rank"]) for run in reference.report()["runs"]]
+    assert found == [(None, None), ("hang", 1), ("host_oom", 1)]
+    assert reference.processes() == []
+
+
+def test_the_canary_clears_the_cluster_when_the_release_is_at_fault(reference, toy, hub, shared_cache):
+    reference.run("stage")
+    weights = next(shared_cache.glob("huggingface/hub/*resnet*/snapshots/*/model.safetensors"))
+    hub.put("timm/resnet18.a1_in1k", {weights.name: weights.read_bytes()})
+    wheelhouses = [toy.variables["UV_FIND_LINKS"], *os.environ.get("PIP_FIND_LINKS", "").split()]
+    toy.variables = {
+        "HF_ENDPOINT": hub.url,
+        "UV_FIND_LINKS": ",".join(wheelhouses),
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    toy.configure(cache_dir=str(shared_cache), canary=True, overrides={"E1": ["fault=crash"]}).run()
+    assert [(run["verdict"], run["canary"]) for run in toy.report()["runs"]] == [
+        ("FAIL", "PASS"),
+        ("PASS", None),
+    ]
+    assert "Nothing to be done" in toy.run().output
+
+
+def test_the_workflow_can_be_imported_as_a_module(toy):
+    (toy.folder / "config/config.yaml").unlink()
+    (toy.folder / "Snakefile").unlink()
+    (toy.folder / "Snakefile").write_text(
+        f"module seatrial:\n    snakefile: {str(ROOT / 'workflow/Snakefile')!r}\n"
+        f"    config: {json.dumps(toy.config | {'experiments': 'E2'}).replace('false', 'False')}\n\n"
+        "use rule * from seatrial as trial_*\n"
+    )
+    assert toy.run("trial_report").trained == ["E2-1gpu"]
+    assert toy.verdicts() == {"E2-1gpu": "PASS"}
