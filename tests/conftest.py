@@ -5,8 +5,9 @@ import tempfile
 
 import pytest
 
+from tests.support.cluster import Cluster
 from tests.support.hub import Hub
-from tests.support.project import ROOT, Project
+from tests.support.project import Project
 
 
 @pytest.fixture
@@ -18,18 +19,7 @@ def hub():
 
 @pytest.fixture
 def toy(tmp_path, hub):
-    return Project.toy(tmp_path / "work", hub)
-
-
-class Cluster:
-    def __init__(self, folder):
-        self.script = ["env", f"SEATRIAL_CLUSTER={folder}", str(ROOT / "scripts/cluster")]
-        self.prefix = [*self.script, "run"]
-
-    def __call__(self, *command):
-        return subprocess.run(
-            [*self.prefix, *command], check=True, capture_output=True, text=True
-        ).stdout.strip()
+    return Project.toy(tmp_path / "my work", hub)
 
 
 @pytest.fixture(scope="session")

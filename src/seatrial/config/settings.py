@@ -49,7 +49,7 @@ def _assignments(value: Any, prefix: str = "") -> list[str]:
 
 
 def override_table(value: Any, experiments: list[str]) -> dict[str, list[str]]:
-    """Overrides by experiment, from a list, a mapping of keys to values, or a mapping of experiments to those."""
+    """Overrides by experiment, from a list, a mapping of keys to values, or either under experiments."""
     names = {name.lower(): name for name in [ALL, *experiments]}
     table: dict[str, list[str]] = {}
     for key, item in value.items() if isinstance(value, dict) else [(ALL, value)]:

@@ -51,7 +51,7 @@ def find_allocation(spec: Spec) -> Allocation:
 
 
 def hold_local_gpus(count: int, stack: ExitStack, given_up: Callable[[], bool]) -> dict[str, str]:
-    """Snakemake counts a machine's GPUs; this gives each run its own. With too few, the node check fails it."""
+    """Snakemake counts the GPUs; this gives each run its own. With too few, the node check fails it."""
     names, folder = local_gpus(), Path(tempfile.gettempdir())
     while len(names) >= count and not given_up():
         with ExitStack() as held:

@@ -122,7 +122,7 @@ class Attempt:
         return RunRecord.find(self.record_file) or RunRecord()
 
     def claim(self) -> bool:
-        """True for the first caller alone: the supervisor, or whoever gives the attempt up as never started."""
+        """True for the first caller alone: the supervisor, or whoever gives the attempt up unstarted."""
         try:
             os.close(os.open(self.folder / ".claimed", os.O_CREAT | os.O_EXCL | os.O_WRONLY))
         except FileExistsError:

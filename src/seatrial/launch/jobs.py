@@ -88,10 +88,12 @@ def wait(attempt: Attempt, job: Job, poll_seconds: float, interrupted: Callable[
 
     def ending() -> bool:
         nonlocal cancelled
-        if not cancelled and interrupted():
+        # A job that has its result is about to end by itself, and cancelling it would lose that.
+        ended = attempt.record().ended_at is not None
+        if interrupted() and not (cancelled or ended):
             cancel(attempt, job)
             cancelled = True
-        return cancelled or attempt.record().ended_at is not None
+        return cancelled or ended
 
     if attempt.spec.on_slurm:
         wait_until_gone(job.id, poll_seconds, ending)

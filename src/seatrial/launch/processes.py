@@ -14,7 +14,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    """Launchers start ranks in sessions of their own. This keeps those our descendants if the launcher dies."""
+    """Launchers detach their ranks. This keeps those our descendants if the launcher dies."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 

@@ -43,7 +43,7 @@ class Request:
             "tasks": self.nodes,
             "cpus_per_task": self.cpus_per_node,
             "runtime": self.minutes,
-            # With this key the plugin runs our command once, outside srun. It refuses a true one for one task.
+            # With this key the plugin runs our command once, outside srun. For one task it must be false.
             "mpi": "srun" if self.nodes > 1 else 0,
         }
 

@@ -49,7 +49,7 @@ def settle(attempt: Attempt, job: Job | None, settings: Settings, why_not_submit
 
 
 def _final_accounting(job_id: str) -> str:
-    """slurmdbd lags behind the queue. If it cannot be asked at all, the attempt stays open for the next command."""
+    """slurmdbd lags behind the queue. If it does not answer, the attempt stays open for the next command."""
     start = time.monotonic()
     while True:
         waited = time.monotonic() - start

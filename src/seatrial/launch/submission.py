@@ -1,7 +1,7 @@
 """One command as one Slurm job, submitted through Snakemake's executor plugin.
 
-Each job is a one-rule workflow of its own. In the main workflow, a job that Slurm killed would keep the report
-from running, a preempted one would be waited for without end, and each job would read the config again.
+Each job is a one-rule workflow of its own. In the main workflow, a job that Slurm killed would keep the
+report from running, a preempted one would be awaited without end, and each would read the config again.
 """
 
 import json

@@ -1,7 +1,7 @@
 """One Snakemake command, as the Snakefile sees it.
 
-Content decides what runs, not Snakemake's file times: a job's output is a marker in a folder that is new for each
-command, and a rule asks only for the markers of the work that is really due.
+Content decides what runs, not Snakemake's file times: a job's output is a marker in a folder that is new for
+each command, and a rule asks only for the markers of the work that is really due.
 """
 
 import atexit
@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 
 def _plainly(method: Callable[P, T]) -> Callable[P, T]:
-    """Snakemake wraps any exception from an input function in a traceback, so bad input ends the process here."""
+    """Snakemake gives any exception from an input function a traceback, so bad input exits here."""
 
     @functools.wraps(method)
     def wrapper(*arguments: P.args, **keywords: P.kwargs) -> T:

@@ -48,7 +48,7 @@ def transcode_on_slurm(
             if row and row[0].state not in ("COMPLETED", "RUNNING", "COMPLETING"):
                 raise InputError(
                     f"Transcoding job {job_id} ended {row[0].state}; its log is under {submission.folder}/logs. "
-                    "Run again to resume it, with a larger `slurm.transcode_time` if it ran out of time."
+                    "Run again to resume it, after raising `slurm.transcode_time` if it timed out."
                 )
     except KeyboardInterrupt:
         for job_id in jobs:

@@ -1,4 +1,4 @@
-"""What one Snakemake command hands to its jobs: a folder with the frozen plan, and room for their messages."""
+"""What one Snakemake command hands to its jobs: a folder with the frozen plan and their messages."""
 
 import os
 from contextlib import suppress
@@ -40,7 +40,7 @@ class Ticket:
             (self.folder / "interrupted").touch()
 
     def interrupted(self) -> bool:
-        """Whether the user has pressed Ctrl-C. If Snakemake is simply gone, leave the jobs to the next command."""
+        """Whether the user pressed Ctrl-C. If Snakemake is gone, exit: the next command takes the jobs."""
         if (self.folder / "interrupted").exists():
             return True
         with suppress(psutil.NoSuchProcess):

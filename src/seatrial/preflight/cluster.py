@@ -32,7 +32,7 @@ def requests(plan: Plan, runs: list[Run]) -> Iterator[Finding]:
         except slurm.SlurmError as error:
             yield Finding(
                 f"Slurm would refuse {run.shape.gpus} GPUs ({' '.join(options)}). {error}. "
-                "Correct the config's `slurm` section; `sinfo` and `sacctmgr show assoc` list what you may use."
+                "Correct the `slurm` section; `sinfo` and `sacctmgr show assoc` list what you may use."
             )
 
 

@@ -97,6 +97,6 @@ def free_space(inputs: Inputs, assets: dict[str, AssetRecord], to_train: list[Ru
         if total > (free := shutil.disk_usage(_existing(folder)).free):
             parts = ", ".join(f"{size / GB:.3g} GB for the {name}" for name, (_, size) in shares.items())
             yield Finding(
-                f"Not enough free disk: {folder} has {free / GB:.3g} GB, and still to be written are {parts}. "
+                f"Not enough free disk: {folder} has {free / GB:.3g} GB, and must still take {parts}. "
                 "Free some, or move `cache_dir` or `checkpoint_dir`."
             )

@@ -14,7 +14,7 @@ def check_baseline(plan: Plan) -> None:
         return
     if baseline.path.resolve() == (plan.settings.results_dir / "report.json").resolve():
         raise ReportInUseError(
-            f"`baseline` is {baseline.path}, which the new report replaces. Copy it elsewhere, and name the copy."
+            f"`baseline` is {baseline.path}, which the new report replaces. Name a copy of it."
         )
     from seatrial.report.baseline import load_baseline
 

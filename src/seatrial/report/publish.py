@@ -1,4 +1,4 @@
-"""Uploading a report, its lock file and chosen checkpoints to the hub, and proving by hash that they arrived."""
+"""Uploading a report, its lock file and chosen checkpoints to the hub, verified by hash."""
 
 import re
 from pathlib import Path

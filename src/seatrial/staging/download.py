@@ -1,7 +1,7 @@
 """Fetching an asset's files into the standard hub cache.
 
-The hub client's own download starts afresh after a kill and does not check the hash, so the bytes are streamed
-here, through the client's session, and take their place in the cache only once verified.
+The hub client's own download starts afresh after a kill and does not check the hash, so the bytes are
+streamed here, through the client's session, and take their place in the cache only once verified.
 """
 
 import logging

@@ -116,7 +116,7 @@ class Hub:
             if not is_network_error(error):
                 raise
             raise InputError(
-                f"{request.repo}: no network: {constants.ENDPOINT} cannot be reached ({type(error).__name__}). "
+                f"{request.repo}: no network: {constants.ENDPOINT} is unreachable ({type(error).__name__}). "
                 "Run the `stage` target on a machine that reaches the hub, or set HTTPS_PROXY."
             ) from None
 
@@ -135,7 +135,7 @@ class Hub:
             )
         if isinstance(error, GatedRepoError):
             return BadTokenError(
-                f"{repo}: licence not accepted by the account of the token from {self.origin}. Accept it at {page}"
+                f"{repo}: licence not accepted for the token from {self.origin}. Accept it at {page}"
             )
         if isinstance(error, RevisionNotFoundError):
             return InputError(

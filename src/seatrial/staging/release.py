@@ -45,7 +45,7 @@ def git(folder: Path, *arguments: str) -> str | None:
 
 
 def read_release(folder: Path) -> Release:
-    """A checkout is its commit and its changes. Any other folder, even one inside a checkout, is its content."""
+    """A checkout is its commit and its changes. Any other folder, even inside one, is its content."""
     commit = (git(folder, "rev-parse", "--verify", "HEAD") or "").strip() or None
     if (folder / ".git").exists():
         if commit is None:

@@ -1,4 +1,4 @@
-"""A trainer that starts in a moment: it fits a line to its staged weights. Overrides make it fail in real ways."""
+"""A trainer that starts in a moment: it fits one number to its staged weights, or fails as told."""
 
 import json
 import os

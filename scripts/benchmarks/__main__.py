@@ -1,0 +1,12 @@
+"""Every benchmark, or those named: `scripts/benchmark [NAME...]`."""
+
+import importlib
+import sys
+
+NAMES = ("rerun", "matrix", "report", "judge", "video", "supervisor")
+
+if unknown := [name for name in sys.argv[1:] if name not in NAMES]:
+    sys.exit(f"There is no benchmark named {unknown[0]}. Choose from: {', '.join(NAMES)}.")
+for name in sys.argv[1:] or NAMES:
+    print(f"# {name}", flush=True)
+    importlib.import_module(f"scripts.benchmarks.{name}").main()
