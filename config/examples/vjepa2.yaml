@@ -11,8 +11,11 @@ dataset:
   # Or your own list of `path label` lines, such as Something-Something v2's:
   # path: /data/ssv2/train.csv
 
-# V-JEPA 2.1:
-# options: {config: configs/train_2_1/vitl16/pretrain-256px-16f.yaml}
+options:
+  # For MFU. It holds for the default config alone; docs/recipes.md says how it was counted.
+  flops_per_sample: 9.9e+12
+  # V-JEPA 2.1, without the line above:
+  # config: configs/train_2_1/vitl16/pretrain-256px-16f.yaml
 
 # AWS with EFA, in a container:
 # site:

@@ -5,7 +5,6 @@ min_gpus: 8
 
 options:
   cuda: cu128
-  check: dryrun
   hf_org: nvidia
   checkpoint_revision: main
   data_repo: nvidia/PhysicalAI-Autonomous-Vehicles-NuRec
@@ -15,7 +14,6 @@ options:
   data_ignore: ""
 choices:
   cuda: [cu128, cu130]
-  check: [dryrun, none]
 
 config_from_env:
   OMNI_CACHE_DIR: cache_dir
@@ -142,13 +140,24 @@ launch:
     - &config --config=omnidreams/_src/omnidreams/configs/{{ values.config }}/config.py
     - --
   compose:
-    - bash
-    - -c
-    - uvx 'hf>=1.3.5' --help >/dev/null{% if options.check == 'dryrun' %} && exec "$@"{% endif %}
-    - bash
     - "{{ python }}"
-    - -m
-    - scripts.train
+    - -c
+    - |
+      import importlib.util, re, runpy, subprocess, sys, torch
+      subprocess.run(["uvx", "hf>=1.3.5", "--help"], stdout=subprocess.DEVNULL, check=True)
+      no_gpu = not torch.cuda.is_available()
+      if no_gpu and importlib.util.find_spec("transformers"):
+          # The config's imports assert this, and it is false wherever there is no GPU.
+          import transformers.utils
+          transformers.utils.is_flash_attn_2_available = lambda: True
+      try:
+          runpy.run_module("scripts.train", run_name="__main__")
+      except Exception as error:
+          needs_gpu = r"libcuda\.so|NVIDIA driver|CUDA GPUs|CUDA driver|active drivers|NVML"
+          if not (no_gpu and re.search(needs_gpu, str(error))):
+              raise
+          print(error, file=sys.stderr)
+          sys.exit(77)
     - *config
     - --dryrun
     - --

@@ -48,7 +48,7 @@ experiments:
       updates: "{{ given.get('stack.num_updates_per_batch', 2) }}"
     samples_per_step: "{{ values.samples if options.config.endswith('/sd3_trainside') else 0 }}"
 
-# From the numbers that sd3_trainside ships with, so that a plan needs no checkout. check.py uses the checkout's.
+# From the numbers that sd3_trainside ships with, so that a plan needs no checkout. `compose` uses the checkout's.
 constraints:
   - holds: "{{ not options.config.endswith('/sd3_trainside') or values.samples | int % (gpus * values.updates | int) == 0 }}"
     message: >-
@@ -76,9 +76,29 @@ launch:
     ready:
       - "{{ python }}"
       - -c
-      - import ray, sys; ray.init(); sys.exit(sum(node['Alive'] for node in ray.nodes()) < {{ nodes }})
+      - import ray, sys; ray.init(); sys.exit(sum(node["Alive"] for node in ray.nodes()) < {{ nodes }})
   command: ["{{ python }}", -m, unirl.train_diffusion, &config "--config-name={{ options.config }}"]
-  compose: ["{{ python }}", "{{ files_dir }}/check.py", -m, unirl.train_diffusion, *config, --cfg, job, --resolve]
+  compose:
+    - "{{ python }}"
+    - -c
+    # Hydra composes the config. The batch geometry, the trainer would check only once it holds its GPUs.
+    - |
+      import subprocess, sys, yaml
+      done = subprocess.run([sys.executable, *sys.argv[1:]], stdout=subprocess.PIPE, text=True)
+      if done.returncode:
+          sys.exit(done.returncode)
+      # Imports may print before the config does.
+      config = yaml.safe_load(done.stdout[done.stdout.index("num_devices:") :])
+      gpus, updates = config["num_devices"], config["stack"].get("num_updates_per_batch", 1)
+      samples = config["batch_size"] * config["sampling"]["samples_per_prompt"]
+      if config.get("layout", "colocate") == "colocate" and samples % (gpus * updates):
+          sys.exit(f"{samples} samples do not divide into {updates} updates on each of {gpus} GPUs")
+    - -m
+    - unirl.train_diffusion
+    - *config
+    - --cfg
+    - job
+    - --resolve
   overrides:
     - num_devices={{ gpus }}
     - ++devices_per_node={{ gpus_per_node }}
@@ -93,24 +113,6 @@ launch:
   resume: ["++load_dir={{ resume_path | hydra }}"]
   reserved: [num_devices, devices_per_node, save_dir, load_dir, hydra.run.dir]
   silent_steps: 1
-  files:
-    check.py: |
-      """Composes the config, then checks the batch geometry, which the trainer does only on its GPUs."""
-
-      import subprocess
-      import sys
-
-      import yaml
-
-      done = subprocess.run([sys.executable, *sys.argv[1:]], stdout=subprocess.PIPE, text=True)
-      if done.returncode:
-          sys.exit(done.returncode)
-      # Imports may print before the config does.
-      config = yaml.safe_load(done.stdout[done.stdout.index("num_devices:") :])
-      gpus, updates = config["num_devices"], config["stack"].get("num_updates_per_batch", 1)
-      samples = config["batch_size"] * config["sampling"]["samples_per_prompt"]
-      if config.get("layout", "colocate") == "colocate" and samples % (gpus * updates):
-          sys.exit(f"{samples} samples do not divide into {updates} updates on each of {gpus} GPUs")
 
 checkpoints:
   glob: checkpoint-*

@@ -32,6 +32,12 @@ def test_locked_project_is_synced_outside_its_tree(toy):
     assert contents(toy.release) == before
 
 
+def test_config_check_that_cannot_run_here_is_only_a_warning(toy):
+    launch = {"command": ["true"], "compose": ["bash", "-c", "echo no driver >&2; exit 77"]}
+    ran = change_recipe(toy, launch=launch, assets={}, dataset={}).run("preflight")
+    assert "cannot be checked on this machine" in ran.output and "no driver" in ran.output
+
+
 def test_site_supplies_modules_and_an_environment(toy, tmp_path):
     if not (Path("/etc/profile.d/modules.sh").exists() or os.environ.get("CI")):
         pytest.skip("needs Debian's environment-modules")

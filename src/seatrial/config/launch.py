@@ -38,7 +38,7 @@ class Launch(Strict):
     reserved: list[str] = []
     """Override keys that users may not set, since the verdict relies on them."""
     compose: list[str] = []
-    """Checks the trainer's config without training. The overrides follow it."""
+    """Checks the trainer's config without training. The overrides follow it. Exit 77 is only a warning."""
     files: dict[str, str] = {}
     """Templates written to `files_dir`, by name."""
     silent_steps: NonNegativeInt = 20

@@ -20,6 +20,7 @@ from seatrial.staging.modules import with_modules
 
 _COMPOSE_SECONDS = 600
 _AT_ONCE = 2
+_CANNOT_CHECK_HERE = 77
 
 
 def overrides(plan: Plan) -> Iterator[Finding]:
@@ -55,12 +56,16 @@ def composition(inputs: Inputs, runs: list[Run]) -> Iterator[Finding]:
         errors = list(pool.map(lambda run: _compose(inputs.plan, run, places), runs))
     for error in dict.fromkeys(filter(None, errors)):
         names = ", ".join(run.name for run, found in zip(runs, errors, strict=True) if found == error)
-        yield Finding(
-            f"The trainer refuses its config for {names}. Correct `overrides` or the recipe.\n{error}"
-        )
+        code, words = error
+        if code == _CANNOT_CHECK_HERE:
+            yield Finding(f"The config for {names} cannot be checked on this machine.\n{words}", blocks=False)
+        else:
+            yield Finding(
+                f"The trainer refuses its config for {names}. Correct `overrides` or the recipe.\n{words}"
+            )
 
 
-def _compose(plan: Plan, run: Run, places: Derived) -> str | None:
+def _compose(plan: Plan, run: Run, places: Derived) -> tuple[int, str] | None:
     with tempfile.TemporaryDirectory(prefix="seatrial.") as folder:
         derived = replace(places, output_dir=folder, files_dir=folder, stop_step=plan.stop_step(run))
         command = command_for(plan, run, derived)
@@ -82,8 +87,8 @@ def _compose(plan: Plan, run: Run, places: Derived) -> str | None:
                 timeout=_COMPOSE_SECONDS,
             )
         except (OSError, subprocess.TimeoutExpired) as error:
-            return f"    {error}"
-    return _last_words(done.stderr or done.stdout) if done.returncode else None
+            return 1, f"    {error}"
+    return (done.returncode, _last_words(done.stderr or done.stdout)) if done.returncode else None
 
 
 def _last_words(output: str) -> str:
