@@ -147,13 +147,14 @@ launch:
       subprocess.run(["uvx", "hf>=1.3.5", "--help"], stdout=subprocess.DEVNULL, check=True)
       no_gpu = not torch.cuda.is_available()
       if no_gpu and importlib.util.find_spec("transformers"):
-          # The config's imports assert this, and it is false wherever there is no GPU.
+          # The config's imports ask for both, though composing it uses neither.
           import transformers.utils
           transformers.utils.is_flash_attn_2_available = lambda: True
+          torch.cuda.current_device = lambda: 0
       try:
           runpy.run_module("scripts.train", run_name="__main__")
       except Exception as error:
-          needs_gpu = r"libcuda\.so|NVIDIA driver|CUDA GPUs|CUDA driver|active drivers|NVML"
+          needs_gpu = r"libcuda\.so|NVIDIA driver|CUDA GPUs|CUDA driver|CUDA enabled|active drivers|NVML"
           if not (no_gpu and re.search(needs_gpu, str(error))):
               raise
           print(error, file=sys.stderr)
