@@ -1,5 +1,6 @@
 """What runs after a finished report, counted by the trainer's own journal and the hub's own log."""
 
+import json
 import os
 import shutil
 
@@ -9,6 +10,7 @@ from tests.support.project import commit_all, git
 
 BOTH = ["E1-1gpu", "E2-1gpu"]
 ALL_STAGING = {"environment", "assets", "dataset"}
+FILES = {"out": "job.out", "err": "job.err", "sacct": "sacct.txt"}
 PASSED = dict.fromkeys(BOTH, "PASS")
 
 
@@ -138,9 +140,6 @@ def test_a_floor_or_a_pattern_only_judges_again(done):
     assert set(done.verdicts().values()) == {"too_few_iterations"}
 
 
-FILES = {"out": "job.out", "err": "job.err", "sacct": "sacct.txt"}
-
-
 def test_a_failure_is_retried_only_on_request(toy):
     assert toy.configure(overrides={"E1": ["fault=crash"]}, gpus=[1, 2]).run().trained == [*BOTH, "E2-2gpu"]
     assert toy.verdicts() == {
@@ -172,3 +171,15 @@ def test_a_plan_that_fails_leaves_no_stale_pass(done):
         assert (ran.trained, list(done.results.glob("report.*"))) == ([], [])
         assert_idle(done.configure(**dict.fromkeys(mistake)).run())
     assert len(list(done.results.glob("archive/*/report.json"))) == 2
+
+
+def test_a_baseline_that_gates_fails_a_run_without_training_it_again(done):
+    assert "Name a copy" in done.configure(baseline="results/report.json").run(code=2).output
+    earlier = done.report()
+    earlier["runs"][0]["loss_curve"]["2"] *= 1.2
+    (done.folder / "old.json").write_text(json.dumps(earlier))
+    assert_idle(done.configure(baseline={"path": "old.json", "gate": True}, accept="cpu").run())
+    assert done.verdicts() == {"E1-1gpu": "regression", "E2-1gpu": "PASS"}
+
+    (done.folder / "old.json").write_text(json.dumps(earlier | {"recipe": "another"}))
+    assert "No run could be compared" in done.run("gate", code="error").output

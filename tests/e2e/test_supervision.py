@@ -136,3 +136,12 @@ def test_max_gpus_at_once_keeps_runs_apart(toy):
     toy.configure(max_gpus_at_once=1, overrides=["delay=0.5"]).run()
     spans = sorted((r["started_at"], r["ended_at"]) for r in (record(toy, name) for name in toy.runs()))
     assert spans[0][1] <= spans[1][0]
+
+
+def test_a_harmless_traceback_fails_until_it_is_waived_with_a_note(toy):
+    toy.configure(experiments="E1", overrides=["fault=nfs"]).run()
+    assert toy.verdicts() == {"E1-1gpu": "exception"}
+    assert "harmless" in toy.runs()["E1-1gpu"]["summary"]
+    assert toy.configure(waive="nfs_cleanup").run().trained == []
+    assert toy.verdicts() == {"E1-1gpu": "PASS"}
+    assert "waiver" in [shortfall["id"] for shortfall in toy.report()["shortfalls"]]

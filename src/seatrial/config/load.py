@@ -29,7 +29,10 @@ class Sources(Record):
         files = (
             [DEFAULT_FILE, *self.files] if self.with_default_file and DEFAULT_FILE.exists() else self.files
         )
-        for layer in [*map(read_yaml, files), self.values]:
+        layers = {file: read_yaml(file) for file in files}
+        if empty := [file for file in self.files if not layers[file]]:
+            raise InputError(f"{empty[0]} holds no settings. Check that it is the right file, and saved.")
+        for layer in [*layers.values(), self.values]:
             keys = {str(key).strip().lower().replace("-", "_"): value for key, value in layer.items()}
             if len(keys) < len(layer):
                 raise InputError("config: a key is given twice, in different spellings. Keep one.")

@@ -1,6 +1,7 @@
 """YAML as people save it, read into models with every problem named at once."""
 
 import codecs
+import re
 import typing
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,7 +34,8 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
-    return text
+    # Text pasted from a web page brings no-break spaces, which YAML does not take for spaces.
+    return re.sub("(?m)(?:^|(?<=[:,-]))[ \u00a0]+", lambda spaces: " " * len(spaces[0]), text)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -116,7 +116,14 @@ def report(ticket: Ticket) -> None:
 
 def gate(ticket: Ticket) -> None:
     settings = ticket.plan.settings
-    if problems := gate_problems(Report.load(settings.results_dir / "report.json"), list(settings.accept)):
+    written = Report.load(settings.results_dir / "report.json")
+    problems = gate_problems(written, list(settings.accept))
+    compared = any(run.baseline and run.baseline.state != "not_compared" for run in written.runs)
+    if settings.baseline and settings.baseline.gate and not compared:
+        problems.append(
+            "No run could be compared with the baseline. Name one with like runs, or unset its `gate`."
+        )
+    if problems:
         raise InputError("The gate is closed.", *problems)
     log.info("gate: open")
 

@@ -1,6 +1,7 @@
 """A trainer that starts in a moment: it fits one number to its staged weights, or fails as told."""
 
 import json
+import multiprocessing.util
 import os
 import subprocess
 import sys
@@ -72,3 +73,11 @@ for step in range(start + 1, int(config["steps"]) + 1):
             folder.mkdir()
             (folder / "state.json").write_text(json.dumps([step, weight])[: 3 if fault == "torn" else None])
             log(f"Saved checkpoint to {folder}")
+
+
+def _remove_temp_dir():
+    raise OSError(16, "Device or resource busy", ".nfs00000000a41c77e2")
+
+
+if fault == "nfs":
+    multiprocessing.util.Finalize(None, _remove_temp_dir, exitpriority=0)
