@@ -26,7 +26,7 @@ def shared_cache(tmp_path_factory):
 
 @pytest.fixture
 def reference(tmp_path, shared_cache):
-    return Project(tmp_path / "work", CUDA_VISIBLE_DEVICES="").configure(cache_dir=str(shared_cache))
+    return Project(tmp_path / "reference", CUDA_VISIBLE_DEVICES="").configure(cache_dir=str(shared_cache))
 
 
 @pytest.fixture
