@@ -106,5 +106,6 @@ def test_the_plan_command_needs_nothing_but_a_recipe(tmp_path):
     rows = json.loads(plan("--recipe", "reference", "--gpus", "8,16", "--json").stdout)
     assert [(row["experiment"], row["nodes"], row["dp"]) for row in rows[2:4]] == [("E3", 1, 8), ("E1", 2, 2)]
     assert rows[0]["command"][-len(rows[0]["overrides"]) :] == rows[0]["overrides"]
+    assert len(json.loads(plan("--config", "gpus=2,4", "experiments=e1", "--json").stdout)) == 2
     refused = plan("--recipe", "reference", "--gpus", "12")
     assert (refused.returncode, "Use 8 or 16" in refused.stderr, list(tmp_path.iterdir())) == (2, True, [])

@@ -36,9 +36,19 @@ def build(arguments: list[str]) -> typer.Typer:
     return app
 
 
+def spread(arguments: list[str]) -> list[str]:
+    """Snakemake takes `--config a=1 b=2`; our parser needs the flag before each value."""
+    words: list[str] = []
+    for word in arguments:
+        if words[-2:-1] in (["--config"], ["--configfile"]) and not word.startswith("-"):
+            words.append(words[-2])
+        words.append(word)
+    return words
+
+
 def main() -> None:
     try:
-        build(sys.argv[1:])()
+        build(sys.argv[1:])(spread(sys.argv[1:]))
     except KeyboardInterrupt:
         sys.exit(130)
     except InputError as error:

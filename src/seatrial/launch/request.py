@@ -28,40 +28,32 @@ class Request:
         extra = [word for option in slurm.extra for word in shlex.split(option)]
         return [f"--{name}={value}" for name, value in values.items() if value] + extra
 
+    def _named(self) -> list[tuple[str, str, str | int]]:
+        """Each setting that both have: the plugin's name for it, sbatch's, and its value."""
+        settings = [
+            ("slurm_account", "account", self.slurm.account),
+            ("slurm_partition", "partition", self.slurm.partition),
+            ("qos", "qos", self.slurm.qos),
+            ("constraint", "constraint", self.slurm.constraint),
+            ("mem_mb", "mem", self.slurm.memory),
+            ("nodes", "nodes", self.nodes),
+            ("tasks", "ntasks", self.nodes),
+            ("cpus_per_task", "cpus-per-task", self.cpus_per_node),
+            ("runtime", "time", self.minutes),
+        ]
+        return [(resource, option, value) for resource, option, value in settings if value]
+
     def resources(self) -> dict[str, str | int]:
-        slurm = self.slurm
-        optional = {
-            "slurm_account": slurm.account,
-            "slurm_partition": slurm.partition,
-            "qos": slurm.qos,
-            "constraint": slurm.constraint,
-            "mem_mb": slurm.memory,
-            "slurm_extra": shlex.join(self._options()),
-        }
-        return {name: value for name, value in optional.items() if value} | {
-            "nodes": self.nodes,
-            "tasks": self.nodes,
-            "cpus_per_task": self.cpus_per_node,
-            "runtime": self.minutes,
-            # With this key the plugin runs our command once, outside srun. For one task it must be false.
-            "mpi": "srun" if self.nodes > 1 else 0,
-        }
+        resources = {resource: value for resource, _, value in self._named()}
+        # With this key the plugin runs our command once, outside srun. For one task it must be false.
+        resources["mpi"] = "srun" if self.nodes > 1 else 0
+        if options := self._options():
+            resources["slurm_extra"] = shlex.join(options)
+        return resources
 
     def sbatch_options(self) -> list[str]:
         """The same request, for `sbatch --test-only`."""
-        slurm = self.slurm
-        values = {
-            "account": slurm.account,
-            "partition": slurm.partition,
-            "qos": slurm.qos,
-            "constraint": slurm.constraint,
-            "mem": slurm.memory,
-            "nodes": self.nodes,
-            "ntasks": self.nodes,
-            "cpus-per-task": self.cpus_per_node,
-            "time": self.minutes,
-        }
-        return [f"--{name}={value}" for name, value in values.items() if value] + self._options()
+        return [f"--{option}={value}" for _, option, value in self._named()] + self._options()
 
 
 def training_request(plan: Plan, run: Run) -> Request:

@@ -181,8 +181,8 @@ class Supervisor:
         self.scan(watch)
         nodes, notes = node_reports(self.attempt), []
         on_disk = self.checkpoints.on_disk()
-        # After a stop, the one on record may be in the middle of being replaced by a newer one.
-        if watch.checkpoints and not on_disk and self.record.stop_reason in (None, "evidence"):
+        # A trainer that writes each checkpoint over the last can be stopped with none whole.
+        if watch.checkpoints and not on_disk:
             self.mark(Problem(cause="checkpoint_corrupt", message="no complete checkpoint is left on disk"))
         if watch.step > self.spec.resumed_from and (node := unused_node(nodes)):
             self.mark(
