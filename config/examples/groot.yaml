@@ -1,6 +1,6 @@
 # One rented machine. For a cluster, add `slurm` and use `--profile slurm`.
 # export HF_TOKEN=...   (an account with access to nvidia/Cosmos-Reason2-2B)
-# snakemake --cores all --configfile config/examples/groot.yaml -- report
+# snakemake --cores all report --configfile config/examples/groot.yaml
 recipe: groot
 release_dir: ~/Isaac-GR00T
 gpus: 1

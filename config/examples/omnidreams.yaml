@@ -1,5 +1,5 @@
 # export HF_TOKEN=...   (an account that has accepted the licences of the three models and the dataset)
-# snakemake --profile slurm --configfile config/examples/omnidreams.yaml -- report
+# snakemake --profile slurm report --configfile config/examples/omnidreams.yaml
 recipe: omnidreams
 release_dir: ~/omni-dreams
 slurm:

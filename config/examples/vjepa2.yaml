@@ -1,4 +1,4 @@
-# snakemake --profile slurm --configfile config/examples/vjepa2.yaml -- report
+# snakemake --profile slurm report --configfile config/examples/vjepa2.yaml
 recipe: vjepa2
 release_dir: ~/vjepa2
 gpus: [8, 64]
