@@ -28,7 +28,8 @@ def main() -> None:
     with toy_project(experiments=18) as project:
         project.run("stage")
         sample, made = next(project.cache.glob("datasets/trees/*/")), 0
-        (project.folder / "empty.smk").write_text("rule all:\n    input: []\n")
+        # With an input that exists, Snakemake has nothing to do; with none, it would run the rule as a job.
+        (project.folder / "empty.smk").write_text("rule all:\n    input: 'empty.smk'\n")
         project.configure(dataset={"path": "clips", "audit": False}, overrides=["data=none"])
         for clips, target in TARGETS.items():
             add_clips(sample, project.folder / "clips", range(made, clips))

@@ -51,7 +51,7 @@ def publish_results(plan: Plan) -> str:
 
 
 def _checkpoints(plan: Plan, report: Report, wanted: Publish) -> dict[str, Path]:
-    files, root = {}, plan.settings.checkpoint_dir
+    files, root = dict[str, Path](), plan.settings.checkpoint_dir
     for choice in wanted.checkpoints:
         runs = [
             run for run in report.runs if choice.lower() in ("all", run.experiment.lower(), run.name.lower())
