@@ -71,7 +71,17 @@ launch:
       - &gpus --num-gpus={{ gpus_per_node if device == 'gpu' else 0 }}
       - --include-dashboard=false
       - --disable-usage-stats
-    worker: [*ray, start, --block, "--address=<master_addr>:<port>", *gpus, --disable-usage-stats]
+    worker:
+      # It joins once the head shows its resources: one that starts beside a slow head gives up.
+      - bash
+      - -c
+      - until [[ $("$0" status 2>/dev/null) == *CPU* ]]; do sleep 1; done; exec "$0" "$@"
+      - *ray
+      - start
+      - --block
+      - --address=<master_addr>:<port>
+      - *gpus
+      - --disable-usage-stats
     # The trainer waits without a word, and for ever, for a node that has not joined.
     ready:
       - "{{ python }}"

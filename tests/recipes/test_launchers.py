@@ -36,20 +36,27 @@ def test_one_task_for_each_gpu_forms_one_world(tmp_path, cluster):
     assert "needs 6 usable clips, and the dataset has 4" in refused.output
 
 
+def keep_ray_on_loopback(project):
+    """Ray finds its own address by the route to a public DNS server and, even with usage statistics off,
+    asks cloud metadata services where it is. These two files give it both answers."""
+    (packages,) = project.cache.glob("envs/*/lib/*/site-packages")
+    (packages / "loopback.pth").write_text(
+        "import ray._common.network_utils as n; n._node_ip_address_from_perspective = lambda _: '127.0.0.1'"
+    )
+    Path(project.environment()["HOME"], "ray_bootstrap_config.yaml").write_text("{}")
+
+
 def test_ray_spans_the_allocation_and_ends_with_it(tmp_path, hub, cluster):
     folders = ("scheduler", "text_encoder", "tokenizer", "transformer", "vae")
     model = {f"{folder}/config.json": b"{}" for folder in folders} | {"model_index.json": b"{}"}
     hub.put("stabilityai/stable-diffusion-3.5-medium", model)
     hub.put("yuvalkirstain/PickScore_v1", {"config.json": b"{}", "model.safetensors": b"x"})
     hub.put("laion/CLIP-ViT-H-14-laion2B-s32B-b79K", {"vocab.json": b"{}", "merges.txt": b"x"})
-    # Left to itself, Ray finds its address by way of a public DNS server's, and, even with usage stats off,
-    # asks cloud metadata services where it is. The variable and the file keep it to loopback.
-    project = Project(tmp_path / "work", HF_ENDPOINT=hub.url, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
-    Path(project.environment()["HOME"], "ray_bootstrap_config.yaml").write_text("{}")
-    check_out(project, "unirl")
+    project = check_out(Project(tmp_path / "work", HF_ENDPOINT=hub.url), "unirl")
     project.configure(gpus=2, gpus_per_node=1, options={"python": "{}.{}".format(*sys.version_info)})
     before = contents(project.release)
-    project.use_cluster(cluster).run()
+    keep_ray_on_loopback(project.use_cluster(cluster))
+    project.run()
 
     (run,) = project.report()["runs"]
     assert (run["verdict"], run["iters"]) == ("PASS", 10), run["summary"]
