@@ -22,7 +22,9 @@ def test_a_file_saved_on_windows_reads_the_same(read, encoding):
     assert read("# née\r\n\r\nGPUs: 8  # two\r\nTier: DryRun\r\n", encoding) == read("gpus: 8\ntier: dryrun")
 
 
-@pytest.mark.parametrize("text", ["[8, 16]", "8,16", "8, 16", "[8,\u00a016]", '"16 8"', "['8', 16, 8]", "\n  - 8\n  - 16"])
+@pytest.mark.parametrize(
+    "text", ["[8, 16]", "8,16", "8, 16", "[8,\u00a016]", '"16 8"', "['8', 16, 8]", "\n  - 8\n  - 16"]
+)
 def test_gpus_in_any_spelling(read, text):
     assert read(f"gpus: {text}").gpus == [8, 16]
 

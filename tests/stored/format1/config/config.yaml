@@ -1,0 +1,7 @@
+dataset:
+  audit: false
+overrides:
+  E2:
+  - fault=nan
+recipe: toy.yaml
+release_dir: release
