@@ -60,9 +60,7 @@ def overhead(project: Project, cluster: Cluster) -> None:
         extra.append(run["elapsed_seconds"] - seconds)
         ratios.append(step_seconds(attempt / "job.out") / step)
     shown = ", ".join(f"{ratio:.3f}" for ratio in ratios)
-    print(
-        f"supervised step time against bare torchrun: {median(ratios):.3f}x of {shown} (target: at most 1.01x)"
-    )
+    print(f"step time against bare torchrun: {median(ratios):.3f}x of {shown} (target: at most 1.01x)")
     print(f"allocation seconds beyond bare torchrun: {median(extra):.0f} of {extra} (target: at most 10)")
 
 

@@ -47,7 +47,7 @@ def transcode_on_slurm(
             row = parse_sacct(slurm.accounting(job_id))[:1]
             if row and row[0].state not in ("COMPLETED", "RUNNING", "COMPLETING"):
                 raise InputError(
-                    f"Transcoding job {job_id} ended {row[0].state}; its log is under {submission.folder}/logs. "
+                    f"Transcoding job {job_id} ended {row[0].state}; see {submission.folder}/logs. "
                     "Run again to resume it, after raising `slurm.transcode_time` if it timed out."
                 )
     except KeyboardInterrupt:
