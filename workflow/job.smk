@@ -1,4 +1,4 @@
-"""One Slurm job. It is copied beside a job.json, and reads nothing else."""
+# One Slurm job. It is copied beside a job.json, and reads nothing else.
 
 
 configfile: "job.json"

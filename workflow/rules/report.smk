@@ -20,9 +20,9 @@ rule write_report:
         touch(session.marker("report")),
     log:
         "logs/report.log",
+    localrule: True
     conda:
         "../envs/tools.yaml"
-    localrule: True
     params:
         step=session.step,
     shell:
@@ -37,9 +37,9 @@ rule check_gate:
         touch(session.marker("gate")),
     log:
         "logs/gate.log",
+    localrule: True
     conda:
         "../envs/tools.yaml"
-    localrule: True
     params:
         step=session.step,
     shell:
@@ -54,9 +54,9 @@ rule upload:
         touch(session.marker("publish")),
     log:
         "logs/publish.log",
+    localrule: True
     conda:
         "../envs/tools.yaml"
-    localrule: True
     params:
         step=session.step,
     shell:

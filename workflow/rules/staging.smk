@@ -23,9 +23,9 @@ rule provision_caches:
         touch(session.marker("provision")),
     log:
         "logs/provision.log",
+    localrule: True
     conda:
         "../envs/tools.yaml"
-    localrule: True
     params:
         step=session.step,
     shell:
@@ -40,9 +40,9 @@ rule stage_environment:
         touch(session.marker("environment")),
     log:
         "logs/environment.log",
+    localrule: True
     conda:
         "../envs/tools.yaml"
-    localrule: True
     params:
         step=session.step,
     shell:
@@ -57,9 +57,9 @@ rule stage_assets:
         touch(session.marker("assets")),
     log:
         "logs/assets.log",
+    localrule: True
     conda:
         "../envs/tools.yaml"
-    localrule: True
     params:
         step=session.step,
     shell:
@@ -74,9 +74,9 @@ rule stage_dataset:
         touch(session.marker("dataset")),
     log:
         "logs/dataset.log",
+    localrule: True
     conda:
         "../envs/tools.yaml"
-    localrule: True
     threads: os.cpu_count()
     params:
         step=session.step,
@@ -92,9 +92,9 @@ rule compare_with_lock:
         touch(session.marker("staged")),
     log:
         "logs/staged.log",
+    localrule: True
     conda:
         "../envs/tools.yaml"
-    localrule: True
     params:
         step=session.step,
     shell:
