@@ -1,5 +1,11 @@
 # One Slurm job. It is copied beside a job.json, and reads nothing else.
 
+import shlex
+import sys
+
+# The executor plugins put this into shell commands as it is, which fails for a path with a space.
+sys.executable = shlex.quote(sys.executable)
+
 
 configfile: "job.json"
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 
 import pytest
 
@@ -55,7 +56,10 @@ def test_a_request_that_slurm_would_refuse_queues_nothing(toy, cluster):
 
 def test_gpus_are_asked_for_and_a_node_without_them_fails(toy, cluster):
     toy.configure(experiments="E1", gpus=4).use_cluster(cluster, qos="quick", time="1:30:00", cpus_per_gpu=3)
-    assert toy.configure(device=None).run().trained == []
+    # Seatrial may be installed under a path with a space, which the executor plugin does not quote.
+    (toy.folder / "its env").symlink_to(sys.prefix)
+    command = [str(toy.folder / "its env/bin/python"), "-m", "snakemake", "--profile", "slurm", "report"]
+    assert toy.finish(toy.configure(device=None).start(*command)).trained == []
     run = toy.runs()["E1-4gpu"]
     assert (run["cause"], run["device"]) == ("no_gpu", "GPU")
     asked = field(cluster, run["job_id"], "Account,Partition,QOS,Timelimit,NNodes,NCPUS,AllocTRES").split("|")
