@@ -1,6 +1,6 @@
 """Every benchmark, or those named: `scripts/benchmark [NAME...]`."""
 
-import importlib
+import subprocess
 import sys
 
 NAMES = ("rerun", "matrix", "report", "judge", "video", "supervisor")
@@ -9,4 +9,5 @@ if unknown := [name for name in sys.argv[1:] if name not in NAMES]:
     sys.exit(f"There is no benchmark named {unknown[0]}. Choose from: {', '.join(NAMES)}.")
 for name in sys.argv[1:] or NAMES:
     print(f"# {name}", flush=True)
-    importlib.import_module(f"scripts.benchmarks.{name}").main()
+    # Each in a new process: a child's peak memory counts that of the process it was forked from.
+    subprocess.run([sys.executable, "-m", f"scripts.benchmarks.{name}"], check=True)
