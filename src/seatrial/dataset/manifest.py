@@ -11,7 +11,7 @@ from stat import S_ISDIR, S_ISREG
 from typing import NamedTuple
 
 from seatrial.errors import InputError
-from seatrial.files import file_digest, value_digest, write_atomic
+from seatrial.files import file_digest, stamp_of, value_digest, write_atomic
 
 FORMAT = 1
 MAX_DEPTH = 32
@@ -23,8 +23,8 @@ Stamps = dict[str, Stamp]
 
 
 def stamp(path: Path) -> Stamp:
-    found = path.stat()
-    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    size, modified, changed = stamp_of(path)
+    return size, modified, changed
 
 
 def scan(folder: Path, wanted: Callable[[str], bool] | None = None) -> Stamps:

@@ -1,7 +1,6 @@
 """The steps up to the queue: provision, the three staging steps, and preflight."""
 
 import logging
-import os
 from collections.abc import Callable
 
 from seatrial.errors import InputError
@@ -65,12 +64,13 @@ def stage_assets(plan: Plan) -> None:
 
 def stage_dataset(plan: Plan, cores: int, interrupted: Callable[[], bool]) -> None:
     from seatrial.dataset import staging
+    from seatrial.dataset.workers import available_cores
     from seatrial.pipeline.shards import transcode_on_slurm
 
     request = Inputs(plan).dataset_request
     if request is None:
         return
-    cores = min(cores, os.cpu_count() or 1, _LOGIN_CORES if plan.on_slurm else cores)
+    cores = min(cores, available_cores(), _LOGIN_CORES if plan.on_slurm else cores)
     shards = staging.prepare(request, cores)
     if shards > 1 and plan.on_slurm:
         transcode_on_slurm(plan, request, shards, interrupted)
