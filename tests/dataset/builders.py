@@ -55,8 +55,8 @@ def contents(folder):
     return {str(path.relative_to(folder)): file_digest(path) for path in files}
 
 
-def seatrial(*arguments, cwd=None):
-    command = [Path(sys.executable).with_name("seatrial"), *arguments]
+def seatrial(*arguments, cwd=None, prefix=()):
+    command = [*prefix, Path(sys.executable).with_name("seatrial"), *arguments]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=cwd)
     assert "Traceback" not in result.stderr, result.stderr
     return result

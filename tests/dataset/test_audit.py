@@ -86,6 +86,15 @@ def test_dead_never_grasping_jumping_and_short_episodes_are_found(tmp_path, robo
     assert (tmp_path / "audit.html").read_text().count("data:image/svg") == 5
 
 
+def test_a_limit_on_virtual_memory_may_cost_the_plots_but_not_the_audit(tmp_path, robot):
+    limited = ["sh", "-c", 'ulimit -v 8388608; exec "$@"', "sh"]
+    result = seatrial("audit", robot, cwd=tmp_path, prefix=limited)
+    assert result.returncode == 0, result.stderr
+    page = (tmp_path / "audit.html").read_text()
+    assert page.count("data:image/jpeg") == 10
+    assert ("data:image/svg" in page) != ("could not be drawn" in page)
+
+
 def test_the_gripper_is_found_in_modality_json_when_joints_have_no_names(tmp_path):
     write(tmp_path / "meta/modality.json", json.dumps({"action": {"gripper": {"start": 1, "end": 2}}}))
     assert joint_names(tmp_path, {"features": {}}, "action", 2) == ["joint 0", "joint 1 (gripper)"]

@@ -12,6 +12,7 @@ from seatrial.dataset.audit import Audit
 from seatrial.dataset.listing import Clip, Video
 from seatrial.dataset.selection import Selection
 from seatrial.dataset.workers import each
+from seatrial.drawing import draw
 from seatrial.files import write_atomic
 from seatrial.video.sheet import contact_sheet
 
@@ -54,8 +55,12 @@ def _spread(clips: list[Clip], count: int) -> list[Clip]:
     return clips if len(clips) <= count else [clips[index * len(clips) // count] for index in range(count)]
 
 
-def _plots(folder: Path, clips: list[Clip]) -> dict[str, str]:
+def _plots(folder: Path, clips: list[Clip]) -> dict[str, str] | None:
+    """SVGs in base64, or None if they cannot be drawn here."""
     from seatrial.dataset.state_plot import state_plot  # slow to import
 
     info = lerobot.read_metadata(folder).info
-    return {clip.title: state_plot(folder, info, clip.table) for clip in clips if clip.table}
+    specs = {c.title: spec for c in clips if c.table and (spec := state_plot(folder, info, c.table))}
+    if (drawn := draw(list(specs.values()))) is None:
+        return None
+    return {title: base64.b64encode(svg.encode()).decode() for title, svg in zip(specs, drawn, strict=True)}

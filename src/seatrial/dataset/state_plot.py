@@ -1,9 +1,7 @@
 """An episode's joints over time."""
 
-import base64
 from pathlib import Path
-
-import vl_convert
+from typing import Any
 
 from seatrial.dataset import lerobot
 from seatrial.dataset.episodes import read_table
@@ -13,13 +11,13 @@ POINTS = 600
 MOST_JOINTS = 20
 
 
-def state_plot(folder: Path, info: lerobot.Json, table_path: str) -> str:
-    """An SVG in base64; empty if the episode has no joint values."""
+def state_plot(folder: Path, info: lerobot.Json, table_path: str) -> dict[str, Any] | None:
+    """A Vega-Lite specification; None if the episode has no joint values."""
     table = read_table(folder / table_path)
     column = STATE if STATE in table.column_names else ACTION
     values = values_of(table, column)
     if values is None:
-        return ""
+        return None
     names = joint_names(folder, info, column, values.shape[1])[:MOST_JOINTS]
     stride = -(-len(values) // POINTS)
     rows = []
@@ -30,7 +28,7 @@ def state_plot(folder: Path, info: lerobot.Json, table_path: str) -> str:
             for offset in sorted({int(stretch.argmin()), int(stretch.argmax())}):
                 if abs(value := float(stretch[offset])) < float("inf"):
                     rows.append({"frame": start + offset, "joint": name, "value": value})
-    chart = {
+    return {
         "width": 760,
         "height": 150,
         "data": {"values": rows},
@@ -41,4 +39,3 @@ def state_plot(folder: Path, info: lerobot.Json, table_path: str) -> str:
             "color": {"field": "joint", "type": "nominal", "sort": names, "title": None},
         },
     }
-    return base64.b64encode(vl_convert.vegalite_to_svg(chart).encode()).decode()

@@ -6,8 +6,8 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from seatrial.drawing import draw
 from seatrial.report import block, tables
-from seatrial.report.drawing import draw
 from seatrial.report.model import Report
 from seatrial.report.plots import plots_of
 from seatrial.report.scaling import by_experiment

@@ -1,7 +1,7 @@
 """Plots as SVG, drawn in a process of their own.
 
 vl-convert's JavaScript engine aborts its process under a limit on virtual memory (`ulimit -v`), which many
-login nodes set. That may cost the report its plots, but never its verdicts.
+login nodes set. That may cost a page its plots, but never its verdicts or findings.
 """
 
 import json
