@@ -1,7 +1,11 @@
-# One Slurm job. It is copied beside a job.json, and reads nothing else.
+# One Slurm job. It is copied beside a job.json, and reads no other config.
 
 import shlex
 import sys
+
+from seatrial.exiting import skip_last_collection
+
+skip_last_collection()
 
 # The executor plugins put this into shell commands as it is, which fails for a path with a space.
 sys.executable = shlex.quote(sys.executable)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from seatrial.errors import InputError
+from seatrial.exiting import skip_last_collection
 from seatrial.files import write_atomic
 from seatrial.launch import processes, stuck, verify
 from seatrial.launch.allocation import Agents, find_allocation, hold_local_gpus, own_job_id
@@ -223,4 +224,5 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    skip_last_collection()
     main(Path(sys.argv[1]))

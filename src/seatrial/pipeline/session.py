@@ -18,6 +18,7 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 
 from seatrial.config.load import LAST_SOURCES, Sources
 from seatrial.errors import InputError
+from seatrial.exiting import skip_last_collection
 from seatrial.locks import try_lock
 from seatrial.pipeline.outlook import IN_USE, Outlook
 from seatrial.pipeline.ticket import Ticket
@@ -56,6 +57,7 @@ def _portable(file: str) -> Path:
 
 class Session:
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
+        skip_last_collection()
         self.workflow = workflow
         # As a module, the workflow is handed its config; otherwise the files' own text is read again.
         as_module = workflow.modifier.skip_configfile

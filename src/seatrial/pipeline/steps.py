@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from seatrial.errors import InputError
+from seatrial.exiting import skip_last_collection
 from seatrial.judge.standing import standings
 from seatrial.pipeline import stage
 from seatrial.pipeline.canary import canary_plans
@@ -165,4 +166,5 @@ def main(folder: str, log_file: str, step: str, *arguments: str) -> int:
 
 
 if __name__ == "__main__":
+    skip_last_collection()
     sys.exit(main(*sys.argv[1:]))

@@ -14,6 +14,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from seatrial.errors import InputError
+from seatrial.exiting import skip_last_collection
 from seatrial.files import write_atomic
 from seatrial.launch import processes, telemetry
 from seatrial.launch.attempt import Attempt
@@ -184,4 +185,5 @@ def main(folder: str, job_id: str, master_addr: str, port: str, number: str | No
 
 
 if __name__ == "__main__":
+    skip_last_collection()
     main(*sys.argv[1:])
