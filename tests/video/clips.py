@@ -61,3 +61,10 @@ def numbers(path):
 def cut_short(path):
     os.truncate(path, path.stat().st_size * 2 // 3)
     return path
+
+
+def punch_hole(path, at):
+    """Zeroes 5,000 bytes, from the share `at` of the way in."""
+    with path.open("r+b") as file:
+        file.seek(int(path.stat().st_size * at))
+        file.write(bytes(5000))

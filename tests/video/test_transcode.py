@@ -6,7 +6,7 @@ import pytest
 
 from seatrial.video.encoding import BadVideoError, Encoding
 from seatrial.video.transcode import process
-from tests.video.clips import cut_short, decoded, make_clip, numbers, picture
+from tests.video.clips import cut_short, decoded, make_clip, numbers, picture, punch_hole
 
 SOURCES = {
     "av1.mp4": {"codec": "libsvtav1"},
@@ -106,9 +106,7 @@ def test_a_hole_in_the_middle_is_bad(tmp_path, name):
     source = make_clip(
         tmp_path / name, "libx264", images=[picture(n, seed=n) for n in range(40)], options={"qp": "9"}
     )
-    with source.open("r+b") as file:
-        file.seek(source.stat().st_size // 2)
-        file.write(bytes(5000))
+    punch_hole(source, 0.5)
     with pytest.raises(BadVideoError):
         process(source, tmp_path / "output", Encoding("check"))
 

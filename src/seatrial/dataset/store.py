@@ -12,7 +12,7 @@ from seatrial.dataset.disk import move, scratch
 from seatrial.dataset.entries import Linked
 from seatrial.dataset.manifest import Manifest
 from seatrial.dataset.text import counted
-from seatrial.dataset.workers import each
+from seatrial.dataset.workers import each, spare_core
 from seatrial.files import file_digest, value_digest
 from seatrial.video.encoding import BadVideoError, Encoding, Facts
 from seatrial.video.transcode import process
@@ -102,7 +102,7 @@ class Store(NamedTuple):
     def _do(self, folder: Path, work: Path, threads: int, job: Job) -> Receipt | None:
         source, output = folder / job.source, work / str(os.getpid())
         try:
-            facts, encoded = process(source, output, job.encoding, threads)
+            facts, encoded = process(source, output, job.encoding, threads, spare_core)
             receipt = Receipt(facts)
         except BadVideoError as error:
             encoded, receipt = False, Receipt(fault=str(error))

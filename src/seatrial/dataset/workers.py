@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from ctypes import c_bool
 from itertools import islice
 from multiprocessing.connection import Connection
 from typing import TypeVar
@@ -21,10 +22,30 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 LOG_EVERY_SECONDS = 15
+MANY_ROUNDS = 8
+
+_spare = c_bool(False)
+"""In a worker, this is memory shared with its parent."""
 
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def spare_core() -> bool:
+    """In a worker of `each`: whether so few items are left that each can have a second core."""
+    return _spare.value
+
+
+def workers_for(items: int, cores: int) -> int:
+    """One for each core, or up to twice as many where the last of a few rounds would leave cores idle.
+
+    More workers than `cores` would take more cores than were given, unless there are no more to take.
+    """
+    rounds = items // cores
+    if 0 < rounds < MANY_ROUNDS and cores == available_cores():
+        return -(-items // rounds)
+    return min(items, cores)
 
 
 def each(work: Callable[[Item], Result], items: Sequence[Item], cores: int, title: str) -> list[Result]:
@@ -36,12 +57,13 @@ def each(work: Callable[[Item], Result], items: Sequence[Item], cores: int, titl
     results: dict[int, Result] = {}
     if not items:
         return []
-    workers = max(1, min(cores, len(items)))
+    workers, spare = workers_for(len(items), cores), multiprocessing.RawValue(c_bool)
     waiting = iter(enumerate(items))
     running: dict[Future[Result], int] = {}
-    with _pool(workers) as pool:
+    with _pool(workers, spare) as pool:
 
         def submit(count: int) -> None:
+            spare.value = 2 * (len(items) - len(results)) <= cores
             running.update({pool.submit(work, item): index for index, item in islice(waiting, count)})
 
         submit(4 * workers)  # forks the workers, which must happen before the progress bar's thread starts
@@ -55,10 +77,10 @@ def each(work: Callable[[Item], Result], items: Sequence[Item], cores: int, titl
 
 
 @contextmanager
-def _pool(workers: int) -> Iterator[ProcessPoolExecutor]:
+def _pool(workers: int, spare: c_bool) -> Iterator[ProcessPoolExecutor]:
     context = multiprocessing.get_context("fork")
     lifeline, held = context.Pipe(duplex=False)
-    pool = ProcessPoolExecutor(workers, context, _end_with_parent, (lifeline, held))
+    pool = ProcessPoolExecutor(workers, context, _start_worker, (lifeline, held, spare))
     try:
         yield pool
         pool.shutdown()
@@ -73,9 +95,15 @@ def _pool(workers: int) -> Iterator[ProcessPoolExecutor]:
         lifeline.close()
 
 
+def _start_worker(lifeline: Connection, held: Connection, spare: c_bool) -> None:
+    global _spare
+    _spare = spare
+    gc.freeze()  # finalising an inherited codec would also wait for threads that are gone
+    _end_with_parent(lifeline, held)
+
+
 def _end_with_parent(lifeline: Connection, held: Connection) -> None:
     """The pipe closes when the parent gives up or dies, by kill -9 too."""
-    gc.freeze()  # finalising an inherited codec would also wait for threads that are gone
     held.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 

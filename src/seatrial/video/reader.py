@@ -11,6 +11,7 @@ import av.logging
 from av.container import InputContainer
 from av.stream import Disposition
 
+from seatrial.video.batches import batch_size, in_batches
 from seatrial.video.encoding import BadVideoError
 from seatrial.video.truncation import missing_bytes
 
@@ -71,28 +72,36 @@ class Reader:
         # AVI stores no display times, and some MP4 files store them in decoding order.
         in_turn = self.container.format.name == "avi"
         unused_times: list[int] = []
-        try:
-            for packet in self.container.demux(self.stream):
-                if packet.is_corrupt:
-                    raise BadVideoError(f"its data is cut short or damaged after frame {frames}")
-                if packet.size and not packet.is_discard:
-                    packets += 1
-                    if self.codec in REORDERED and packet.pts is not None:
-                        heapq.heappush(unused_times, packet.pts)
-                for frame in self.stream.decode(packet):
-                    if frame.is_corrupt:
-                        raise BadVideoError(f"frame {frames} is damaged")
-                    frames += 1
-                    interlaced |= frame.interlaced_frame
-                    earliest = heapq.heappop(unused_times) if unused_times else None
-                    time = frame.pts if interlaced or earliest is None else earliest
-                    yield frame, frame.dts if in_turn or time is None else time
-        except av.FFmpegError as error:
-            raise BadVideoError(f"decoding fails after frame {frames}: {error.strerror}") from None
+        for packet, decoded in in_batches(self._packets(), batch_size(self.stream.width, self.stream.height)):
+            if packet.size and not packet.is_discard:
+                packets += 1
+                if self.codec in REORDERED and packet.pts is not None:
+                    heapq.heappush(unused_times, packet.pts)
+            for frame in decoded:
+                if frame.is_corrupt:
+                    raise BadVideoError(f"frame {frames} is damaged")
+                frames += 1
+                interlaced |= frame.interlaced_frame
+                earliest = heapq.heappop(unused_times) if unused_times else None
+                time = frame.pts if interlaced or earliest is None else earliest
+                yield frame, frame.dts if in_turn or time is None else time
         if not frames:
             raise BadVideoError("it has no frames")
         if frames < packets and self.codec in FRAME_PER_PACKET and not interlaced:
             raise BadVideoError(f"only {frames} of its {packets} frames decode")
+
+    def _packets(self) -> Iterator[tuple["av.Packet[av.VideoStream]", list[av.VideoFrame]]]:
+        """Each with the frames that it brings out. What runs between two decodes finds the caches cold."""
+        frames, decode = 0, self.stream.decode
+        try:
+            for packet in self.container.demux(self.stream):
+                if packet.is_corrupt:
+                    raise BadVideoError(f"its data is cut short or damaged after frame {frames}")
+                decoded = decode(packet)
+                frames += len(decoded)
+                yield packet, decoded
+        except av.FFmpegError as error:
+            raise BadVideoError(f"decoding fails after frame {frames}: {error.strerror}") from None
 
 
 @contextmanager

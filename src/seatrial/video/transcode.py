@@ -3,11 +3,12 @@
 import errno
 import hashlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import av
 
+from seatrial.video.batches import never
 from seatrial.video.encoding import BadVideoError, Encoding, Facts
 from seatrial.video.picture import EIGHT_BIT_LUMA, Liveness, edge_map
 from seatrial.video.reader import Reader, open_input, reading, video_stream
@@ -49,7 +50,9 @@ class _Watch:
         )
 
 
-def process(source: Path, output: Path, encoding: Encoding, threads: int = 1) -> tuple[Facts, bool]:
+def process(
+    source: Path, output: Path, encoding: Encoding, threads: int = 1, spare_core: Callable[[], bool] = never
+) -> tuple[Facts, bool]:
     """The facts of the usable file, and whether that is `output` (True) or the source as it is."""
     with reading(source, threads) as reader:
         watch = _Watch(reader, encoding)
@@ -58,8 +61,9 @@ def process(source: Path, output: Path, encoding: Encoding, threads: int = 1) ->
         ):
             deque(watch.frames(), maxlen=0)
             return watch.facts(encoded=False), False
+        aspect = reader.stream.sample_aspect_ratio
         try:
-            write(watch.frames(), output, encoding, reader.rate, reader.stream.sample_aspect_ratio, threads)
+            write(watch.frames(), output, encoding, reader.rate, aspect, threads, spare_core)
         except av.FFmpegError as error:
             if isinstance(error, OSError | MemoryError):
                 raise OSError(error.errno, error.strerror, str(output)) from None
@@ -91,8 +95,9 @@ def _verify(output: Path, frames: int, times: bytes) -> None:
     """Read the file back: a packet for each frame, at the same time. x264 gives one packet a frame."""
     found, found_times = 0, hashlib.sha256()
     try:
-        # The index is enough here; probing would decode a frame.
-        with av.open(f"file:{output}", "r", format="mp4", options={"skip_frame": "all"}) as container:
+        # The index is enough here; probing would decode a frame, and parsing would read each.
+        options = {"skip_frame": "all", "fflags": "+noparse"}
+        with av.open(f"file:{output}", "r", format="mp4", options=options) as container:
             for packet in container.demux():
                 if packet.size and not (packet.is_discard or packet.is_corrupt):
                     found += 1

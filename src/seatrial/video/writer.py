@@ -1,15 +1,18 @@
 """H.264 in MP4 that keeps its source's size, timing, colour description and orientation."""
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
 
 import av
+from av.container import OutputContainer
 from av.video.frame import PictureType
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
+from seatrial.video.batches import batch_size, in_batches
 from seatrial.video.encoding import BadVideoError, Encoding
 
 # FFmpeg's AVColorSpace values.
@@ -61,6 +64,7 @@ def write(
     rate: Fraction,
     aspect: Fraction | None,
     threads: int,
+    spare_core: Callable[[], bool],
 ) -> None:
     first = next(frames)
     if max(first.width, first.height) > MAX_SIDE:
@@ -81,18 +85,32 @@ def write(
             encoder.sample_aspect_ratio = aspect
         if (matrix := first.side_data.get("DISPLAYMATRIX")) is not None:
             stream.set_display_matrix(struct.unpack("9i", bytes(matrix)))
-        durations: dict[int | None, int] = {}
-        for frame in chain(_converted(chain([first], frames), target), [None]):
-            if frame is not None:
-                if not encoder.is_open:
-                    encoder.colorspace, encoder.color_range = frame.colorspace, frame.color_range
-                    if frame.color_range == ColorRange.MPEG:
-                        # x264 states limited range only if it has something else to state with it.
-                        encoder.options["x264-params"] = "videoformat=component"
-                    encoder.color_primaries, encoder.color_trc = first.color_primaries, first.color_trc
-                frame.pict_type = PictureType.NONE
-                durations[frame.pts] = frame.duration
-            for packet in stream.encode(frame):
+        encoder.color_primaries, encoder.color_trc = first.color_primaries, first.color_trc
+        _encode(_converted(chain([first], frames), target), stream, container, spare_core)
+
+
+def _encode(
+    frames: Iterator[av.VideoFrame],
+    stream: av.VideoStream,
+    container: OutputContainer,
+    spare_core: Callable[[], bool],
+) -> None:
+    first, encoder = next(frames), stream.codec_context
+    encoder.colorspace, encoder.color_range = first.colorspace, first.color_range
+    if first.color_range == ColorRange.MPEG:
+        # x264 states limited range only if it has something else to state with it.
+        encoder.options["x264-params"] = "videoformat=component"
+    size = batch_size(first.width, first.height)
+    durations: dict[int | None, int] = {}
+
+    def prepared(frame: av.VideoFrame) -> av.VideoFrame:
+        frame.pict_type = PictureType.NONE
+        durations[frame.pts] = frame.duration
+        return frame
+
+    with closing(in_batches(map(prepared, chain([first], frames)), size, spare_core)) as ready:
+        for packets in in_batches(map(stream.encode, chain(ready, [None])), size):
+            for packet in packets:
                 # Without the last frame's duration, the file's edit list would end just before it.
                 packet.duration = durations.pop(packet.pts)
                 container.mux_one(packet)
