@@ -1,6 +1,6 @@
 """Transcoding against `xargs -P ffmpeg`, random reads before and after, memory, and the no-op check.
 
-`python -m scripts.benchmarks.video [long short reads memory unchanged]` runs the parts named, by default all.
+`python -m scripts.benchmarks.video [PART...]` runs those of `PARTS` that are named, by default all.
 """
 
 import itertools
@@ -17,6 +17,7 @@ from pathlib import Path
 import av
 import numpy as np
 
+from scripts.benchmarks.turns import seconds_in_turns
 from seatrial.config.dataset import DatasetLayout, DatasetSettings, GeneratorSettings
 from seatrial.dataset import state
 from seatrial.dataset.manifest import Manifest, scan
@@ -32,27 +33,28 @@ FOOTAGE = Path("/usr/lib/python3/dist-packages/imageio/resources/images/cockatoo
 HD = (1280, 720)
 CORES = available_cores()
 REPEATS = 3
+ROUNDS = 6
 SEATRIAL = Path(sys.executable).with_name("seatrial")
 
 
-def make_clips(folder: Path, count: int, size: tuple[int, int], frames: int, loops: int = 1) -> Path:
-    """AV1 with a key frame every 160 frames: real footage if it is installed, else generated scenes."""
+def make_clips(folder: Path, size: tuple[int, int], frames: int, plays: list[int]) -> Path:
+    """A clip for each of `plays`, which repeats the same frames that often.
+
+    They are AV1 with a key frame every 160 frames: real footage if it is installed, else generated scenes.
+    """
     folder.mkdir()
+    once = folder.with_suffix(".mp4")
     if FOOTAGE.exists():
         with av.open(str(FOOTAGE)) as container:
             decoded = itertools.islice(container.decode(video=0), frames)
             images = (frame.to_ndarray(width=size[0], height=size[1], format="rgb24") for frame in decoded)
-            write_av1(images, folder / "0.mp4", size, 30)
+            write_av1(images, once, size, 30)
     else:
-        write_av1(Scene(GeneratorSettings(size=size, frames=frames), 0).frames(), folder / "0.mp4", size, 30)
-    if loops > 1:
-        once = (folder / "0.mp4").rename(folder.with_suffix(".mp4"))
-        repeat = ["-stream_loop", str(loops - 1), "-i", once, "-c", "copy", folder / "0.mp4"]
-        subprocess.run(["ffmpeg", "-nostdin", "-v", "error", *repeat], check=True)
-    for index in range(1, count):
-        # Identical files would be encoded once, so each gets a padding box of its own.
-        padding = (16).to_bytes(4) + b"free" + index.to_bytes(8)
-        (folder / f"{index}.mp4").write_bytes((folder / "0.mp4").read_bytes() + padding)
+        write_av1(Scene(GeneratorSettings(size=size, frames=frames), 0).frames(), once, size, 30)
+    for index, times in enumerate(plays):
+        # Identical files would be encoded once, so each gets a title of its own.
+        repeat = ["-stream_loop", str(times - 1), "-i", once, "-c", "copy", "-metadata", f"title={index}"]
+        subprocess.run(["ffmpeg", "-nostdin", "-v", "error", *repeat, folder / f"{index}.mp4"], check=True)
     return folder
 
 
@@ -62,70 +64,59 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def transcode(source: Path, output: Path) -> None:
-    # With bytecode cached from the first run on, as in an ordinary installation.
-    cached = os.environ | {
-        "PYTHONDONTWRITEBYTECODE": "",
-        "PYTHONPYCACHEPREFIX": str(source.parent / "bytecode"),
-    }
-    subprocess.run([SEATRIAL, "transcode", source, output], check=True, stdout=subprocess.DEVNULL, env=cached)
-
-
-def ffmpeg_loop(processes: int, threads: int) -> Callable[[Path, Path], None]:
-    def run(source: Path, output: Path) -> None:
-        options = [word for key, value in x264_options(Encoding()).items() for word in (f"-{key}", value)]
-        limit = ["-threads", str(threads)]
-        command = [
-            "ffmpeg",
-            "-nostdin",
-            "-v",
-            "error",
-            *limit,
-            "-i",
-            f"{source}/{{}}",
-            "-an",
-            "-c:v",
-            "libx264",
-        ]
-        command += [*options, *limit, "-vsync", "passthrough", f"{output}/{{}}"]
-        names = "\n".join(path.name for path in source.iterdir())
-        subprocess.run(
-            ["xargs", "-P", str(processes), "-I", "{}", *command], input=names, text=True, check=True
-        )
-
-    return run
+def ffmpeg_loop(source: Path, output: Path, processes: int, threads: int) -> list[str | Path]:
+    output.mkdir()
+    names = output.with_suffix(".txt")
+    names.write_text("\n".join(sorted(path.name for path in source.iterdir())))
+    options = [word for key, value in x264_options(Encoding()).items() for word in (f"-{key}", value)]
+    limit = ["-threads", str(threads)]
+    reading = ["ffmpeg", "-nostdin", "-v", "error", *limit, "-i", f"{source}/{{}}", "-an"]
+    writing = ["-c:v", "libx264", *options, *limit, "-vsync", "passthrough", f"{output}/{{}}"]
+    return ["xargs", "-a", names, "-P", str(processes), "-I", "{}", *reading, *writing]
 
 
 def race(title: str, source: Path, target: float) -> None:
-    """Each loop runs once; then the best one and Seatrial take turns, and each one's best time counts."""
+    """A heat picks the best two of four loops. Seatrial then races those; the better one's total counts."""
+    loops = {f"-P {p} -threads {t}": (p, t) for p, t in [(CORES, 1), (CORES, 0), (2 * CORES, 1), (1, 0)]}
+    # With bytecode cached from the heat on, as in an ordinary installation.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(source.parent / "bytecode")}
 
-    def timed(run: Callable[[Path, Path], None]) -> tuple[float, float]:
-        with tempfile.TemporaryDirectory(dir=source.parent) as output:
-            before = sum(os.times()[2:4])
-            return seconds(lambda: run(source, Path(output))), sum(os.times()[2:4]) - before
+    def one_round(names: list[str]) -> dict[str, float]:
+        with tempfile.TemporaryDirectory(dir=source.parent) as out:
+            commands = {name: ffmpeg_loop(source, Path(out, name), *loops[name]) for name in names}
+            commands["ours"] = [SEATRIAL, "transcode", source, Path(out, "ours")]
+            return seconds_in_turns(commands, env)
 
-    loops = [(CORES, 1), (CORES, 0), (2 * CORES, 1), (1, 0)]
-    first, best = min((timed(ffmpeg_loop(*loop)), loop) for loop in loops)
-    turns = [(timed(transcode), timed(ffmpeg_loop(*best))) for _ in range(REPEATS)]
-    (ours, our_cpu), (theirs, their_cpu) = min(a for a, _ in turns), min(first, *(b for _, b in turns))
+    finalists = sorted(loops, key=one_round(list(loops)).__getitem__)[:2]
+    rounds = [one_round(finalists) for _ in range(ROUNDS)]
+    total = {name: sum(took[name] for took in rounds) for name in rounds[0]}
+    best = min(finalists, key=total.__getitem__)
+    ratios = [took[best] / took["ours"] for took in rounds]
     print(
-        f"{title}: {theirs / ours:.2f}x ffmpeg ({ours:.2f} s, {our_cpu:.1f} s of CPU; "
-        f"-P {best[0]} -threads {best[1]}: {theirs:.2f} s, {their_cpu:.1f} s of CPU); target {target}x"
+        f"{title}: {total[best] / total['ours']:.3f}x ffmpeg ({min(ratios):.2f} to {max(ratios):.2f}; "
+        f"{total['ours'] / ROUNDS:.1f} s; the best loop is {best}); target {target}x",
+        flush=True,
     )
 
 
 def long(work: Path) -> None:
-    race(
-        f"{2 * CORES} clips of 840 frames at 720p", make_clips(work / "in", 2 * CORES, HD, 280, loops=3), 1.0
-    )
+    """Equal clips that divide evenly among the cores: the loop's best case."""
+    race(f"{2 * CORES} clips of 840 frames at 720p", make_clips(work / "in", HD, 280, [3] * 2 * CORES), 1.0)
+
+
+def uneven(work: Path) -> None:
+    plays = [random.Random(index).randint(1, 5) for index in range(2 * CORES + 1)]
+    title = f"{len(plays)} clips of {280 * min(plays):,} to {280 * max(plays):,} frames at 720p"
+    race(title, make_clips(work / "in", HD, 280, plays), 1.0)
+
+
+def single(work: Path) -> None:
+    race("1 clip of 3,360 frames at 720p", make_clips(work / "in", HD, 280, [12]), 1.0)
 
 
 def short(work: Path) -> None:
-    race(
-        f"{40 * CORES} clips of 32 frames at 256x256",
-        make_clips(work / "in", 40 * CORES, (256, 256), 32),
-        1.5,
-    )
+    clips = make_clips(work / "in", (256, 256), 32, [1] * 40 * CORES)
+    race(f"{40 * CORES} clips of 32 frames at 256x256", clips, 1.5)
 
 
 def read_frames(path: Path, indices: list[int]) -> list[np.ndarray]:
@@ -143,7 +134,8 @@ def read_frames(path: Path, indices: list[int]) -> list[np.ndarray]:
 
 
 def reads(work: Path) -> None:
-    transcode(make_clips(work / "in", 1, HD, 280), work / "out")
+    command = [SEATRIAL, "transcode", make_clips(work / "in", HD, 280, [1]), work / "out"]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     files, indices = (work / "in/0.mp4", work / "out/0.mp4"), random.Random(0).sample(range(280), 40)
     images = []
     before, after = (seconds(lambda file=file: images.append(read_frames(file, indices))) for file in files)
@@ -162,7 +154,7 @@ def memory(work: Path) -> None:
     )
     measure += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
     for loops in (1, 30):
-        source = make_clips(work / f"in{loops}", 1, HD, 140, loops)
+        source = make_clips(work / f"in{loops}", HD, 140, [loops])
         command = [sys.executable, "-c", measure, SEATRIAL, "transcode", source, work / f"out{loops}"]
         peaks.append(int(subprocess.check_output(command)) / 1024)
     print(f"peak memory, 4,200 frames over 140: {peaks[1] / peaks[0]:.2f}x ({peaks[1]:.0f} MB); target 1x")
@@ -197,7 +189,7 @@ def unchanged(work: Path, clips: int = 100_000) -> None:
         print(f"{name}, {clips:,} unchanged clips: {took:.2f} s, {took / floor:.2f}x `find`; target 1.5 s")
 
 
-PARTS = {part.__name__: part for part in (long, short, reads, memory, unchanged)}
+PARTS = {part.__name__: part for part in (long, uneven, single, short, reads, memory, unchanged)}
 
 
 def main() -> None:
