@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
+import subprocess
 
 import pytest
 
-from tests.support.project import commit_all, git
+from tests.support.hub import Hub
+from tests.support.project import Project, commit_all, git
 
 BOTH = ["E1-1gpu", "E2-1gpu"]
 ALL_STAGING = {"environment", "assets", "dataset"}
@@ -14,11 +16,28 @@ FILES = {"out": "job.out", "err": "job.err", "sacct": "sacct.txt"}
 PASSED = dict.fromkeys(BOTH, "PASS")
 
 
-@pytest.fixture
-def done(toy, hub):
+def run_first(toy):
     first = toy.run()
     assert (first.trained, first.staged, toy.verdicts()) == (BOTH, ALL_STAGING, PASSED), first.output
-    hub.downloads.clear()
+    return toy
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """A folder as the first `report` leaves it. It moves away, so that no copy can lean on its files."""
+    hub = Hub()
+    toy = Project.toy(tmp_path_factory.mktemp("finished") / "my work", hub)
+    try:
+        run_first(toy)
+    finally:
+        hub.close()
+    return toy.folder.rename(toy.folder.with_name("original"))
+
+
+@pytest.fixture
+def done(toy, finished):
+    shutil.rmtree(toy.folder)
+    subprocess.run(["cp", "-a", finished, toy.folder], check=True)  # copytree would part the hard links
     return toy
 
 
@@ -26,7 +45,9 @@ def assert_idle(ran):
     assert (ran.trained, ran.staged) == ([], set()), ran.output
 
 
-def test_nothing_runs_when_only_times_and_places_change(done, hub):
+def test_nothing_runs_when_only_times_and_places_change(toy, hub):
+    done = run_first(toy)  # trained here, since a copy would already have changed places
+    hub.downloads.clear()
     again = done.run()
     assert_idle(again)
     assert "Nothing to be done" in again.output
@@ -129,6 +150,7 @@ def test_a_floor_or_a_pattern_only_judges_again(done):
     files = [f"--{kind}={done.attempt('E1-1gpu') / name}" for kind, name in FILES.items()]
     assert "too_few_iterations" in done.seatrial("judge", *files, code=1).output
 
+    # The checkpoint is no longer where it was saved, since `done` is a copy.
     assert done.seatrial("retry", "--experiment", "E1", "--gpus", 1, "--extend").trained == ["E1-1gpu"]
     extended = done.runs()["E1-1gpu"]
     assert (extended["verdict"], extended["iters"], extended["new_iters"]) == ("PASS", 6, 3)

@@ -45,7 +45,7 @@ def retry(
         )
     for standing in chosen:
         latest = standing.attempts[-1]
-        resume = resume_point(latest) if extend else None
+        resume = resume_point(latest, outlook.plan.settings.checkpoint_dir) if extend else None
         start = f"from step {resume.step or 'saved last'}" if resume else "from the start"
         RetryRequest(extend=extend).save(latest.retry_file)
         why = ", since no checkpoint is left" if extend and not resume else ""

@@ -69,11 +69,17 @@ def write_files(plan: Plan, command: Command, folder: Path) -> None:
         write_atomic(folder / CONFIG_FILE, as_file(base, command.overrides))
 
 
-def resume_point(attempt: Attempt) -> Resume | None:
+def _output_now(attempt: Attempt, checkpoint_dir: Path) -> Path:
+    """The trainer's folder under today's `checkpoint_dir`, if it has moved there; else where it was made."""
+    moved = checkpoint_dir / attempt.spec.output_dir.name
+    return moved if moved.is_dir() else attempt.spec.output_dir
+
+
+def resume_point(attempt: Attempt, checkpoint_dir: Path) -> Resume | None:
     """The newest complete checkpoint of an attempt, if one is still on disk."""
-    spec = attempt.spec
-    for saved in complete_checkpoints(spec.output_dir, spec.checkpoints)[-1:]:
-        return Resume(attempt=attempt.number, step=saved.step or 0, path=spec.output_dir / saved.path)
+    output_dir = _output_now(attempt, checkpoint_dir)
+    for saved in complete_checkpoints(output_dir, attempt.spec.checkpoints)[-1:]:
+        return Resume(attempt=attempt.number, step=saved.step or 0, path=output_dir / saved.path)
     return None
 
 
@@ -83,11 +89,10 @@ def freeze(
     plan, token = inputs.plan, os.urandom(4).hex()
     settings, runs = plan.settings, run_folder(inputs.results, run.name)
     attempt = Attempt(runs / f"{max((other.number for other in attempts_in(runs)), default=0) + 1:03d}")
-    resume = resume_point(continues) if continues else None
+    root = settings.checkpoint_dir
+    resume = resume_point(continues, root) if continues else None
     # A trainer resumes silently from a folder that it knows, so only a resumed attempt reuses one.
-    output_dir = (
-        continues.spec.output_dir if continues and resume else settings.checkpoint_dir / f"{run.name}-{token}"
-    )
+    output_dir = _output_now(continues, root) if continues and resume else root / f"{run.name}-{token}"
     places, local = staged_places(inputs), settings.dataset.node_local
     node_local = Path(local, f"{PREFIX}{token}", "data") if local and places.data_root else None
     derived = replace(
