@@ -84,6 +84,25 @@ def test_the_installed_wheel_runs_the_main_job_for_an_ordinary_user(open_folder)
     assert list(home.iterdir()) == []
 
 
+# First to use the shared cache: one rank then compiles torch's bytecode, and not six at once.
+def test_the_canary_clears_the_cluster_when_the_release_is_at_fault(reference, toy, hub, shared_cache):
+    reference.run("stage")
+    weights = next(shared_cache.glob("huggingface/hub/*resnet*/snapshots/*/model.safetensors"))
+    hub.put("timm/resnet18.a1_in1k", {weights.name: weights.read_bytes()})
+    wheelhouses = [toy.variables["UV_FIND_LINKS"], *os.environ.get("PIP_FIND_LINKS", "").split()]
+    toy.variables = {
+        "HF_ENDPOINT": hub.url,
+        "UV_FIND_LINKS": ",".join(wheelhouses),
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    toy.configure(cache_dir=str(shared_cache), canary=True, overrides={"E1": ["fault=crash"]}).run()
+    assert [(run["verdict"], run["canary"]) for run in toy.report()["runs"]] == [
+        ("FAIL", "PASS"),
+        ("PASS", None),
+    ]
+    assert "Nothing to be done" in toy.run().output
+
+
 @pytest.mark.slurm
 def test_six_runs_climb_the_ladder_on_slurm_and_two_nodes_form_one_world(reference, cluster):
     reference.configure(gpus=[2, 4], gpus_per_node=2, floors={"E3": 12}).use_cluster(cluster).run()
@@ -115,24 +134,6 @@ def test_real_footage_trains_and_real_faults_get_their_causes(reference):
     found = [(run["cause"], run["rank"]) for run in reference.report()["runs"]]
     assert found == [(None, None), ("hang", 1), ("host_oom", 1)]
     assert reference.processes() == []
-
-
-def test_the_canary_clears_the_cluster_when_the_release_is_at_fault(reference, toy, hub, shared_cache):
-    reference.run("stage")
-    weights = next(shared_cache.glob("huggingface/hub/*resnet*/snapshots/*/model.safetensors"))
-    hub.put("timm/resnet18.a1_in1k", {weights.name: weights.read_bytes()})
-    wheelhouses = [toy.variables["UV_FIND_LINKS"], *os.environ.get("PIP_FIND_LINKS", "").split()]
-    toy.variables = {
-        "HF_ENDPOINT": hub.url,
-        "UV_FIND_LINKS": ",".join(wheelhouses),
-        "CUDA_VISIBLE_DEVICES": "",
-    }
-    toy.configure(cache_dir=str(shared_cache), canary=True, overrides={"E1": ["fault=crash"]}).run()
-    assert [(run["verdict"], run["canary"]) for run in toy.report()["runs"]] == [
-        ("FAIL", "PASS"),
-        ("PASS", None),
-    ]
-    assert "Nothing to be done" in toy.run().output
 
 
 def test_the_workflow_can_be_imported_as_a_module(toy):
