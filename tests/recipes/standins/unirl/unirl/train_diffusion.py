@@ -43,6 +43,8 @@ def main(cfg):
             folder.mkdir()
             (folder / "checkpoint.pt").write_text(str(reward))
             (folder / "trainer_state.json").write_text(json.dumps({"step": step}))
+    # So short a run could exit during the first import of Ray's log thread, which then prints a traceback.
+    ray.shutdown()
 
 
 if __name__ == "__main__":
