@@ -1,11 +1,15 @@
 """Atomic writes and content digests."""
 
+import errno
 import hashlib
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+GIT_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+"""How a file starts whose content was never pulled."""
 
 
 @contextmanager
@@ -29,6 +33,11 @@ def write_atomic(path: Path, content: str | bytes, mode: int = 0o666) -> None:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
+
+
+def is_disk_full(error: Exception) -> bool:
+    """Whether a write met the end of the disk, a quota or a limit on file size."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def file_digest(path: Path) -> str:

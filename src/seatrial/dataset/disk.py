@@ -1,6 +1,5 @@
 """Scratch space that a killed process cannot leak for good, links, and the message for a full disk."""
 
-import errno
 import os
 import shutil
 import socket
@@ -12,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from seatrial.errors import InputError
+from seatrial.files import is_disk_full
 
 ABANDONED_AFTER_SECONDS = 2 * 24 * 3600
 
@@ -78,7 +78,7 @@ def explaining(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if is_disk_full(error):
             problem = (
                 f"The disk is full under {folder} ({error.strerror}). Free some space or use another folder"
             )

@@ -3,7 +3,6 @@
 A failed training is a result, so this exits 0 whatever the trainer did.
 """
 
-import errno
 import signal
 import sys
 import time
@@ -14,7 +13,7 @@ from typing import Any
 
 from seatrial.errors import InputError
 from seatrial.exiting import skip_last_collection
-from seatrial.files import write_atomic
+from seatrial.files import is_disk_full, write_atomic
 from seatrial.launch import processes, stuck, verify
 from seatrial.launch.allocation import Agents, find_allocation, hold_local_gpus, own_job_id
 from seatrial.launch.attempt import Attempt, RunRecord, now_utc
@@ -217,7 +216,7 @@ def main(folder: Path) -> None:
         try:
             supervisor.run()
         except (InputError, OSError) as error:
-            full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+            full = is_disk_full(error)
             supervisor.mark(Problem(cause="disk_full" if full else "launch_failed", message=str(error)))
             supervisor.mark(End(exit_code=None))
             supervisor.save(ended_at=now_utc())

@@ -1,6 +1,5 @@
 """What each rule runs: `python -m seatrial.pipeline.steps TICKET LOG STEP [ARGUMENT]`."""
 
-import errno
 import logging
 import os
 import signal
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from seatrial.errors import InputError
 from seatrial.exiting import skip_last_collection
+from seatrial.files import is_disk_full
 from seatrial.judge.standing import standings
 from seatrial.pipeline import stage
 from seatrial.pipeline.canary import canary_plans
@@ -154,10 +154,8 @@ def main(folder: str, log_file: str, step: str, *arguments: str) -> int:
     except (InputError, OSError) as error:
         text = str(error)
         if isinstance(error, OSError):
-            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-            text = (
-                f"{step}: {error}. " + ("Free some space" if full else "Put that right") + ", and run again."
-            )
+            remedy = "Free some space" if is_disk_full(error) else "Put that right"
+            text = f"{step}: {error}. {remedy}, and run again."
         log.error("%s", text)
         with suppress(OSError):
             ticket.leave("problems", "-".join([step, *arguments]), text)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from seatrial.files import GIT_LFS_POINTER
 from seatrial.plan.command import Derived, derived_context
 from seatrial.plan.matrix import Plan
 from seatrial.plan.templates import render
@@ -16,7 +17,6 @@ from seatrial.staging.inputs import Inputs
 from seatrial.staging.modules import with_modules
 from seatrial.staging.release import git, tree_files
 
-_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _LONGEST_POINTER = 1024
 _FIND_HEADER = (
     "import os, sys, sysconfig; sys.exit(not os.path.exists(sysconfig.get_path('include') + '/Python.h'))"
@@ -30,7 +30,7 @@ def checkout(plan: Plan) -> Iterator[Finding]:
             if (
                 path.is_file()
                 and path.stat().st_size < _LONGEST_POINTER
-                and path.read_bytes().startswith(_LFS_POINTER)
+                and path.read_bytes().startswith(GIT_LFS_POINTER)
             ):
                 pointers.append(str(path.relative_to(release)))
     if pointers:

@@ -11,6 +11,7 @@ import av.logging
 from av.container import InputContainer
 from av.stream import Disposition
 
+from seatrial.files import GIT_LFS_POINTER
 from seatrial.video.batches import batch_size, in_batches
 from seatrial.video.encoding import BadVideoError
 from seatrial.video.truncation import missing_bytes
@@ -21,7 +22,6 @@ OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts", "protocol_wh
 # In these codecs a packet is a frame. VP8 and MPEG-4 have packets that show nothing.
 FRAME_PER_PACKET = ("h264", "hevc", "av1", "vp9")
 REORDERED = ("h264", "hevc")
-GIT_LFS_POINTER = b"version https://git-lfs"
 
 
 def open_input(path: Path) -> InputContainer:
