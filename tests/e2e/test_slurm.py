@@ -5,7 +5,9 @@ import os
 import shutil
 import signal
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from tests.support.project import until
@@ -31,6 +33,14 @@ def closed_queue(cluster):
 
     yield reopen
     reopen()
+
+
+@pytest.fixture
+def node_local(toy, tmp_path):
+    """The folder that the nodes copy the dataset into."""
+    folder = tmp_path / "node local"
+    toy.configure(dataset={"node_local": str(folder), "audit": False})
+    return folder
 
 
 def job_id(project, name, number=1):
@@ -67,7 +77,7 @@ def test_gpus_are_asked_for_and_a_node_without_them_fails(toy, cluster):
     assert "gres/gpu=4" in asked[6]
 
 
-def test_slurm_kills_allocations_and_the_report_is_still_written(toy, cluster, hold):
+def test_slurm_kills_allocations_and_the_report_is_still_written(toy, cluster, hold, node_local):
     """One run is cancelled, one meets its real time limit, and one is stopped by us before that limit."""
     toy.configure(gpus=4, tier="fullrun", overrides=["delay=0.2"], supervisor={"stop_margin": 0})
     toy.use_cluster(cluster, time=1)
@@ -78,6 +88,7 @@ def test_slurm_kills_allocations_and_the_report_is_still_written(toy, cluster, h
     toy.finish(command)
     assert toy.verdicts() == {"E1-4gpu": "cancelled", "E2-4gpu": "PASS"}
     assert "TIMEOUT" in toy.runs()["E2-4gpu"]["sacct"]
+    assert list(node_local.iterdir()) == []
     assert toy.run().trained == []
 
     toy.configure(experiments="E2", overrides=["delay=0.1"], supervisor={"stop_margin": 35}).run()
@@ -87,7 +98,24 @@ def test_slurm_kills_allocations_and_the_report_is_still_written(toy, cluster, h
         True,
         True,
     )
-    assert toy.processes() == []
+    assert (toy.processes(), list(node_local.iterdir())) == ([], [])
+
+
+def test_agents_that_are_killed_outright_leave_no_dataset_on_the_nodes(toy, cluster, hold, node_local):
+    toy.configure(experiments="E1", gpus=4, overrides=[f"hold={hold}"]).use_cluster(cluster)
+    command = toy.snakemake("report")
+    until(lambda: toy.logged("E1-4gpu", "Iteration 1"))
+    assert len(list(node_local.rglob("*.mp4"))) == 8
+    agent = ["-m", "seatrial.launch.node.agent", str(toy.attempt("E1-4gpu"))]
+    agents = [p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [])[1:4] == agent]
+    # With the test cluster's process tracking, Slurm would not find a trainer that has lost its parent.
+    trainers = [child for process in agents for child in process.children(recursive=True)]
+    assert len(agents) == 4
+    for process in agents + trainers:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    toy.finish(command)
+    assert (toy.verdicts(), list(node_local.iterdir())) == ({"E1-4gpu": "host_oom"}, [])
 
 
 def test_ctrl_c_cancels_our_jobs_and_no_others(toy, cluster, hold):

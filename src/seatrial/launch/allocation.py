@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from seatrial.launch import slurm
+from seatrial.launch import processes, slurm
 from seatrial.launch.attempt import Attempt
 from seatrial.launch.spec import Spec
 from seatrial.locks import try_lock
 from seatrial.plan.matrix import local_gpus
 
 _LONGEST_MARGIN = 120
+_SWEEP_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,18 @@ def srun_words(spec: Spec, job_id: str) -> list[str]:
         *(["--overcommit"] if spec.cpus_per_node < spec.tasks_per_node else []),
         *("--overlap", "--cpu-bind=none", "--kill-on-bad-exit=1", "--input=all", "--export=ALL", *spec.srun),
     ]
+
+
+def sweep_nodes(spec: Spec) -> None:
+    """Remove the dataset copies of agents that were killed outright; in /dev/shm they would hold memory."""
+    if spec.node_local is None:
+        return
+    words = [sys.executable, "-m", "seatrial.launch.node.scratch", str(spec.node_local.parents[1])]
+    command = srun_words(spec, own_job_id(spec)) + words if spec.on_slurm else words
+    with suppress(OSError):  # this must not become the run's cause
+        sweep = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+        processes.wait_for([sweep], _SWEEP_SECONDS)
+        processes.terminate([sweep], 3)
 
 
 class Agents:

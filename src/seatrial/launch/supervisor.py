@@ -15,7 +15,7 @@ from seatrial.errors import InputError
 from seatrial.exiting import skip_last_collection
 from seatrial.files import is_disk_full, write_atomic
 from seatrial.launch import processes, stuck, verify
-from seatrial.launch.allocation import Agents, find_allocation, hold_local_gpus, own_job_id
+from seatrial.launch.allocation import Agents, find_allocation, hold_local_gpus, own_job_id, sweep_nodes
 from seatrial.launch.attempt import Attempt, RunRecord, now_utc
 from seatrial.launch.evidence import GateWindow, NewCheckpoints, node_reports
 from seatrial.launch.follow import Follower
@@ -45,6 +45,7 @@ class Supervisor:
         self.checkpoints = NewCheckpoints(attempt)
         self.gate = GateWindow(attempt)
         self.signalled: str | None = None
+        self.agents_failed = False
 
     def mark(self, marker: Marker) -> None:
         self.err.write(marker_line(marker))
@@ -79,6 +80,9 @@ class Supervisor:
         ignored = verify.ignored_paths(self.manifests.release_dir)
         watch = self.train(variables)
         self.conclude(watch, ignored)
+        # A job that Slurm is ending can start no step.
+        if self.agents_failed and not self.signalled:
+            sweep_nodes(spec)
 
     def train(self, variables: dict[str, str]) -> Watch:
         allocation, now = find_allocation(self.spec), time.monotonic()
@@ -99,7 +103,7 @@ class Supervisor:
         processes.kill_descendants()
         while self.read(watch):
             pass
-        failed = watch.failed_task
+        failed, self.agents_failed = watch.failed_task, bool(agents.exit_code())
         self.save(
             trainer_exit_code=failed.code if failed else 0 if watch.finished else agents.exit_code() or None
         )

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -60,3 +61,8 @@ def copy_dataset(source: Path, target: Path, given_up: Callable[[], bool]) -> No
     if (partial / RELATIVE_LIST).exists():
         write_trainer_list(partial, seen_at=target)
     partial.rename(target)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        _sweep(Path(name))
