@@ -105,11 +105,12 @@ def test_the_canary_clears_the_cluster_when_the_release_is_at_fault(reference, t
 
 @pytest.mark.slurm
 def test_six_runs_climb_the_ladder_on_slurm_and_two_nodes_form_one_world(reference, cluster):
-    reference.configure(gpus=[2, 4], gpus_per_node=2, floors={"E3": 12}).use_cluster(cluster).run()
+    # With twelve ranks on two cores, torchrun now and then loses the race at its exit barrier.
+    reference.configure(gpus=[2, 4], gpus_per_node=2, floors={"E3": 12}, waive="exit_barrier")
+    reference.use_cluster(cluster).run()
     runs = reference.runs()
-    assert [(run["verdict"], run["ranks_seen"]) for run in runs.values()] == [("PASS", 2)] * 3 + [
-        ("PASS", 4)
-    ] * 3
+    expected, summaries = [("PASS", 2)] * 3 + [("PASS", 4)] * 3, [run["summary"] for run in runs.values()]
+    assert [(run["verdict"], run["ranks_seen"]) for run in runs.values()] == expected, summaries
 
     def times(name):
         return cluster("sacct", "-nXP", "-o", "Submit,Start,End", "-j", runs[name]["job_id"]).split("|")

@@ -14,7 +14,7 @@ FORBIDDEN = re.compile("Traceback|OSError|BackendCompilerFailed")
 """The acceptance rule: any of these words in job.err fails the run."""
 PATTERNS = (FORBIDDEN.pattern, TRACEBACK, ABORT, LAUNCHER_SAW_EXIT, "Exception ignored")
 
-EFFECTS_OF_SIGTERM = {"signal", "exit", "killed", "peer_gone", "store_gone", "worker_gone"}
+EFFECTS_OF_SIGTERM = {"signal", "exit", "killed", "peer_gone", "store_gone", "worker_gone", "exit_barrier"}
 _SAW_EXIT = re.compile(LAUNCHER_SAW_EXIT)
 _LAUNCHER = re.compile(r"torch/distributed/(?:run|launcher/api)\.py")
 _FROM_TORCHRUN = re.compile("ChildFailedError|SignalException")

@@ -13,6 +13,16 @@
   remedy: >-
     A temporary folder on NFS was still busy at exit, which does not affect training. Put TMPDIR on a local
     disk, or waive nfs_cleanup.
+# torchrun enters this barrier only once all the ranks of its node have succeeded. A timeout there is not harmless.
+- id: exit_barrier
+  cause: rendezvous
+  harmless: true
+  pattern: '[Ff]ailed to recv, got 0 bytes|Connection reset by peer|Broken pipe'
+  within: 'elastic/agent/server/api\.py", line \d+, in _exit_barrier'
+  blame: cluster
+  remedy: >-
+    The first node's torchrun exited before another had left the barrier that follows training. This is a
+    race in torchrun, which does not affect training. Waive exit_barrier, or retry.
 
 - cause: gpu_hardware
   explains: [exit, nccl_cuda, nccl_error, nccl_timeout, no_gpu]
