@@ -1,5 +1,7 @@
 from types import SimpleNamespace
 
+import pytest
+
 from seatrial.config.logs import LogFormat
 from seatrial.config.site import Supervisor
 from seatrial.launch.stuck import stuck_rank
@@ -61,6 +63,34 @@ def test_a_traceback_ends_the_run_even_if_its_process_lingers():
     watch = watching(STEADY)
     watch.read("[rank3]: Traceback (most recent call last):", "err", 271)
     assert [reason(watch, second) for second in (272, 275)] == [None, "crash"]
+
+
+NOTICE = "slurmstepd-n1: error: *** STEP 13.0 ON n1 CANCELLED AT 2026-12-25T20:35:37 DUE TO TIME LIMIT ***"
+
+
+def exited(task, code):
+    return f"[seatrial task {task} on n2] exit code {code}"
+
+
+@pytest.mark.parametrize(
+    ("lines", "at_once"),
+    [
+        ([exited(2, -15)], None),
+        ([exited(2, 143)], None),
+        ([exited(2, -15), exited(0, 1)], None),
+        ([NOTICE, exited(2, 1)], None),
+        ([exited(2, 1)], "crash"),
+        ([exited(2, -9)], "crash"),
+        ([exited(0, 1), NOTICE, exited(2, -15)], "crash"),
+    ],
+)
+def test_a_task_that_slurm_may_have_ended_is_a_crash_only_if_our_own_signal_does_not_follow(lines, at_once):
+    # The evidence is complete and the limit is near, and neither may hide the exit.
+    watch = watching([*STEADY, (271, 11)], deadline=271, stop_step=10, tasks=4)
+    watch.checkpoints = 1
+    for line in lines:
+        watch.read(line, "err", 271)
+    assert [reason(watch, second) for second in (272, 273)] == [at_once, "crash"]
 
 
 def stacks(*files):

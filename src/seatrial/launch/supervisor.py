@@ -21,7 +21,7 @@ from seatrial.launch.evidence import GateWindow, NewCheckpoints, node_reports
 from seatrial.launch.follow import Follower
 from seatrial.launch.sanity import unused_node
 from seatrial.launch.spec import Manifests
-from seatrial.launch.watch import Decision, Watch
+from seatrial.launch.watch import SIGNAL_GRACE, Decision, Watch
 from seatrial.logs.lines import Stream
 from seatrial.logs.markers import Checkpoint, End, Marker, Problem, Start, Stop, marker_line
 
@@ -139,8 +139,7 @@ class Supervisor:
             if decision := watch.decide(now):
                 return decision
             if gone is not None and not behind:
-                # When Slurm ends a job, the agents can be gone before our own signal arrives.
-                time.sleep(1)
+                time.sleep(SIGNAL_GRACE)
                 if not self.signalled:
                     return Decision("crash", f"a node agent or srun exited with code {gone}")
             time.sleep(0 if behind else TICK)

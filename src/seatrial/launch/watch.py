@@ -1,5 +1,6 @@
 """When to stop a run. Lines and clock readings go in; a decision comes out."""
 
+import re
 from collections import deque
 from typing import NamedTuple
 
@@ -13,6 +14,10 @@ from seatrial.logs.steps import StepReader
 # Seconds for a crashing rank to finish its traceback, and for a trainer at its last step to exit by itself.
 CRASH_GRACE = 3
 EXIT_GRACE = 5
+# Slurm signals each node and step separately, so a task can be gone before the supervisor's own signal comes.
+SIGNAL_GRACE = 2
+_BY_SIGTERM = (-15, 143)
+_SLURM_NOTICE = re.compile(r"\*\*\* STEP .{1,200} CANCELLED AT ")
 
 
 class Decision(NamedTuple):
@@ -37,10 +42,15 @@ class Watch:
         self._nonfinite: str | None = None
         self._crash: tuple[float, str] | None = None
         self._evidence_at: float | None = None
+        self._signal_due: float | None = None
 
     def read(self, line: str, stream: Stream, now: float) -> None:
         if stream == "err" and (ended := parse_exit(line)):
+            if ended.code in _BY_SIGTERM:
+                self._expect_signal(now)
             self.exits.setdefault(ended.task, ended)
+        elif stream == "err" and _SLURM_NOTICE.search(line):
+            self._expect_signal(now)
         # With a waiver, a traceback may be the harmless one; a real crash shows when its process exits.
         elif stream == "err" and not (self._crash or self.spec.waive) and is_crash(line):
             self._crash = (now, line.strip()[:200])
@@ -58,6 +68,10 @@ class Watch:
                 self._longest_pause = max(self._longest_pause, now - self.progressed_at)
             self.step, self.progressed_at = step.step, now
             self._recent.append((step.step, now))
+
+    def _expect_signal(self, now: float) -> None:
+        if self._signal_due is None and not self.failed_task:
+            self._signal_due = now + SIGNAL_GRACE
 
     @property
     def step_seconds(self) -> float | None:
@@ -95,6 +109,8 @@ class Watch:
         if self._nonfinite:
             return Decision("nonfinite", self._nonfinite)
         if failed := self.failed_task:
+            if self._signal_due is not None and now < self._signal_due:
+                return None
             return Decision("crash", f"task {failed.task} on {failed.node} exited with code {failed.code}")
         if self._crash:
             return Decision("crash", self._crash[1]) if now - self._crash[0] >= CRASH_GRACE else None
