@@ -5,7 +5,7 @@ import json
 from seatrial.config.recipe import Recipe
 from seatrial.config.settings import Settings
 from seatrial.files import write_atomic
-from seatrial.report.model import Report
+from seatrial.runs.report import Report
 from seatrial.shipped import SHIPPED
 
 

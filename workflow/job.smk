@@ -3,10 +3,6 @@
 import shlex
 import sys
 
-from seatrial.exiting import skip_last_collection
-
-skip_last_collection()
-
 # The executor plugins put this into shell commands as it is, which fails for a path with a space.
 sys.executable = shlex.quote(sys.executable)
 

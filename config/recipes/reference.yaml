@@ -1,6 +1,6 @@
 name: reference
 description: Seatrial's own small video diffusion transformer, and the canary for any other release.
-embedded: ../../envs/reference
+embedded: ../../trainers/reference
 cpu: true
 cpus_per_gpu: 4
 

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from seatrial.config.logs import LogFormat
-from seatrial.judge.findings import pattern_groups
+from seatrial.judge.evidence import pattern_groups
 
 STEPS, BYTES_A_STEP = 100_000, 10_000
 NOISE = (

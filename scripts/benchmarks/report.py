@@ -1,10 +1,9 @@
-"""A report over 180 runs against one over 18, each compared with a baseline of its own size."""
+"""A report over 180 runs against one over 18."""
 
 import tempfile
 import time
 from pathlib import Path
 
-from seatrial.config.outputs import Baseline
 from seatrial.report.write import write_report
 from tests.report.reports import SHAPES, matrix
 
@@ -16,10 +15,9 @@ def seconds_for(runs: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder)
         facts = matrix(results, runs // len(SHAPES), STEPS)
-        write_report(facts, results, None)
-        baseline = Baseline(path=(results / "report.json").rename(results / "baseline.json"))
+        write_report(facts, results)  # the first call pays for the imports
         start = time.perf_counter()
-        write_report(facts, results, baseline)
+        write_report(facts, results)
         seconds = time.perf_counter() - start
         sizes = ", ".join(
             f"{path.name} {path.stat().st_size / 1000:,.0f} kB" for path in results.glob("report.*")

@@ -19,14 +19,14 @@ import numpy as np
 
 from scripts.benchmarks.turns import seconds_in_turns
 from seatrial.config.dataset import DatasetLayout, DatasetSettings, GeneratorSettings
-from seatrial.dataset import state
-from seatrial.dataset.manifest import Manifest, scan
-from seatrial.dataset.record import DatasetRecord
-from seatrial.dataset.request import DatasetRequest
-from seatrial.dataset.scenes import Scene, write_av1
-from seatrial.dataset.workers import available_cores
-from seatrial.video.encoding import Encoding
-from seatrial.video.writer import x264_options
+from seatrial.config.encoding import Encoding
+from seatrial.inputs.dataset import state
+from seatrial.inputs.dataset.manifest import Manifest, scan
+from seatrial.inputs.dataset.record import DatasetRecord
+from seatrial.inputs.dataset.request import DatasetRequest
+from seatrial.inputs.dataset.scenes import Scene, write_av1
+from seatrial.inputs.dataset.workers import available_cores
+from seatrial.inputs.video.writer import x264_options
 
 FOOTAGE = Path("/usr/lib/python3/dist-packages/imageio/resources/images/cockatoo.mp4")
 """720p, from Debian's python3-imageio."""

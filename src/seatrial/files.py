@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 GIT_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -54,3 +55,11 @@ def stamp_of(path: str | Path) -> list[int]:
     """Size and times: while they stay the same, a file need not be hashed again."""
     status = os.stat(path)  # noqa: PTH116 (called for each of 100,000 files)
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+@cache
+def source_digest(*packages: str) -> str:
+    """Return a digest of these packages of Seatrial: their code, tables and templates."""
+    root = Path(__file__).parent
+    files = [path for name in packages for path in (root / name).rglob("*.*") if path.suffix != ".pyc"]
+    return value_digest({str(path.relative_to(root)): file_digest(path) for path in files if path.is_file()})

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -25,19 +25,32 @@ class Record(Frozen):
         write_atomic(path, self.model_dump_json(indent=1) + "\n")
 
     @classmethod
+    def migrate(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """Return the fields of a file of an earlier format as the present format has them."""
+        return data
+
+    @classmethod
     def load(cls, path: Path) -> Self:
         try:
             data = json.loads(path.read_bytes())
             found, known = data.get("format", 0), cls.model_fields["format"].default
             if found > known:
                 raise InputError(f"{path} has format {found}; this Seatrial reads up to {known}. Upgrade it.")
-            return cls.model_validate(data)
+            return cls.model_validate(data if found == known else cls.migrate(data) | {"format": known})
         except OSError as error:
             raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-        except (ValueError, AttributeError, TypeError) as error:
+        except (ValueError, AttributeError, TypeError, KeyError) as error:
             reason = " ".join(str(error).splitlines()[:3])
             raise InputError(f"{path} is damaged or not Seatrial's ({reason}). Restore or move it.") from None
 
     @classmethod
     def find(cls, path: Path) -> Self | None:
         return cls.load(path) if path.exists() else None
+
+    @classmethod
+    def cached(cls, path: Path) -> Self | None:
+        """Like `find`, for a file that can be made again: a damaged one counts as absent."""
+        try:
+            return cls.find(path)
+        except InputError:
+            return None

@@ -106,7 +106,7 @@ def test_agents_that_are_killed_outright_leave_no_dataset_on_the_nodes(toy, clus
     command = toy.snakemake("report")
     until(lambda: toy.logged("E1-4gpu", "Iteration 1"))
     assert len(list(node_local.rglob("*.mp4"))) == 8
-    agent = ["-m", "seatrial.launch.node.agent", str(toy.attempt("E1-4gpu"))]
+    agent = ["-m", "seatrial.job.node.agent", str(toy.attempt("E1-4gpu"))]
     agents = [p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [])[1:4] == agent]
     # With the test cluster's process tracking, Slurm would not find a trainer that has lost its parent.
     trainers = [child for process in agents for child in process.children(recursive=True)]
@@ -207,5 +207,5 @@ def test_a_large_dataset_is_transcoded_in_shards_on_slurm(toy, cluster):
     toy.configure(experiments="E1").use_cluster(cluster, transcode_cpus=1)
     shutil.rmtree(toy.cache / "datasets")
     ran = toy.configure(dataset={"shard_size": 4, "audit": False}).run("stage")
-    assert "shard 2 of 2 is Slurm job" in ran.output
+    assert "shard 2 of 2 is job" in ran.output
     assert len(list(toy.cache.glob("datasets/trees/*/*/*/*.mp4"))) == 8

@@ -5,8 +5,9 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from seatrial.config.logs import LogFormat
+from seatrial.judge.accounting import read_accounting
 from seatrial.judge.job import judge_chain
-from seatrial.logs.markers import Stop, marker_line
+from seatrial.runs.markers import Stop, marker_line
 
 START = datetime(2026, 3, 5, 10, 0, 0)
 COMPLETED = "77|COMPLETED|0:0|00:05:00|n1\n"
@@ -79,7 +80,8 @@ def write_job(folder, out, err, sacct):
 def judge_all(*jobs, format=None, min_iters=None, foreign=True, **options):
     """Each job is the text of (out, err, sacct). Returns the judgement and the series."""
     with tempfile.TemporaryDirectory() as name:
-        files = [write_job(Path(name, str(number)), *job) for number, job in enumerate(jobs)]
+        written = [write_job(Path(name, str(number)), *job) for number, job in enumerate(jobs)]
+        files = [(out, err, read_accounting(sacct)) for out, err, sacct in written]
         return judge_chain(
             files, format=format or LogFormat(), min_iters=min_iters, foreign=foreign, **options
         )

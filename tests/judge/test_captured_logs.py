@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from seatrial.config.logs import LogFormat
-from seatrial.judge.job import judge_job
-from seatrial.logs.crash import is_crash
+from seatrial.judge.accounting import read_accounting
+from seatrial.judge.job import judge_chain
+from seatrial.judge.logs.crash import is_crash
 
 CAPTURED = Path(__file__).with_name("captured")
 CASES = [
@@ -34,6 +35,8 @@ CASES = [
 def test_real_failure_gets_its_cause(name, cause, iters, rank):
     files = [CAPTURED / name / file for file in ("job.out", "job.err", "sacct.txt")]
     format = LogFormat(rank=r"Rank (?P<rank>\d+) of (?P<world>\d+) on node (?P<node>\S+)")
-    result, _ = judge_job(*files, format=format, min_iters=3, foreign=True)
+    result, _ = judge_chain(
+        [(*files[:2], read_accounting(files[2]))], format=format, min_iters=3, foreign=True
+    )
     assert (result.cause, result.iters, result.rank) == (cause, iters, rank)
     assert any(map(is_crash, files[1].read_text().splitlines())) == (name not in ("healthy", "nan"))

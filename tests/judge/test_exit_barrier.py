@@ -2,7 +2,7 @@
 
 import pytest
 
-from seatrial.logs.markers import Checkpoint, End, Start
+from seatrial.runs.markers import Checkpoint, End, Start
 from tests.judge.jobs import FAILED, OOM, judge, marks, stop, traceback
 
 CLOSED = "torch.distributed.DistNetworkError: Failed to recv, got 0 bytes. Connection was likely closed."

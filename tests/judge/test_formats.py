@@ -4,7 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from seatrial.config.logs import LogFormat
-from seatrial.logs.markers import Checkpoint, End, Start
+from seatrial.runs.markers import Checkpoint, End, Start
 from tests.judge.jobs import COMPLETED, judge, judge_all, marks, steps
 
 DICTS = LogFormat(

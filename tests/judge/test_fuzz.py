@@ -3,8 +3,8 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seatrial.judge.verdict import Judgement
-from seatrial.logs.markers import Checkpoint, End, Start
+from seatrial.runs.markers import Checkpoint, End, Start
+from seatrial.runs.verdict import Judgement
 from tests.judge.jobs import (
     COMPLETED,
     FAILED,

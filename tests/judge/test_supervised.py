@@ -3,7 +3,7 @@
 import pytest
 
 from seatrial.config.logs import LogFormat
-from seatrial.logs.markers import Checkpoint, End, Problem, Start
+from seatrial.runs.markers import Checkpoint, End, Problem, Start
 from tests.judge.jobs import (
     COMPLETED,
     FAILED,

@@ -55,7 +55,7 @@ def test_an_impossible_plan_is_refused_with_a_remedy(values, message):
 
 def test_slurm_never_falls_back_to_the_cpu():
     assert planned(device="auto", slurm={"partition": "p"}).device == "gpu"
-    assert load_plan(Sources(on_slurm=True)).device == "gpu"
+    assert load_plan(Sources(profile="slurm")).device == "gpu"
 
 
 @pytest.mark.parametrize(

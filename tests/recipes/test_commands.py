@@ -9,12 +9,12 @@ import pytest
 
 from seatrial.config.load import Sources
 from seatrial.errors import InputError
-from seatrial.launch.freeze import _container_options
-from seatrial.launch.node.task import Task
-from seatrial.launch.spec import Spec
+from seatrial.job.node.task import Task
 from seatrial.plan.command import Derived, command_for
 from seatrial.plan.matrix import load_plan
 from seatrial.plan.overrides import hydra_problems
+from seatrial.runs.freeze import _image
+from seatrial.runs.spec import Spec
 from tests.support.project import ROOT
 
 SHAPES = {
@@ -64,8 +64,7 @@ def test_commands_match_their_reference(recipe):
         assert not hydra_problems([text for command in every.values() for text in command.overrides])
 
 
-def test_container_and_profiler_commands_match_their_reference(monkeypatch, tmp_path):
-    monkeypatch.setenv("SLURMD_NODENAME", "NODE")
+def test_container_and_profiler_commands_match_their_reference(tmp_path):
     folders = {f"{name}_dir": f"/{name.upper()}" for name in ("cache", "results", "checkpoint")}
     folders["release_dir"] = tmp_path
     image = {"image": "/IMAGE.sqsh", "python": "/usr/bin/python3", "mounts": ["/fsx:/fsx"]}
@@ -80,11 +79,12 @@ def test_container_and_profiler_commands_match_their_reference(monkeypatch, tmp_
         command=command,
         variables=command.variables | {"PATH": "/ENV/bin:<inherited>"},
         tmpdir=Path("/tmp"),
-        container=_container_options(plan, None),
+        container=_image(plan, None),
         nsys=True,
     )
     tasks = {
-        number: Task(spec, number, "JOB", "MASTER", "PORT").trainer(Path("/PROFILE")) for number in (0, 9)
+        number: Task(spec, number, "NODE", "JOB", "MASTER", "PORT").trainer(Path("/PROFILE"))
+        for number in (0, 9)
     }
     text = "\n".join(f"# task {number}\n" + "\n".join(words) + "\n" for number, words in tasks.items())
     check_reference("container", text.replace(str(tmp_path), "/RELEASE").replace(str(ROOT), "/SEATRIAL"))

@@ -3,10 +3,10 @@
 import json
 import random
 
-from seatrial.launch import telemetry
-from seatrial.launch.attempt import Attempt
-from seatrial.launch.sanity import Sanity
-from seatrial.report.model import Provenance, Report, RunResult
+from seatrial.runs import telemetry
+from seatrial.runs.attempt import Attempt
+from seatrial.runs.report import Provenance, Report, RunResult
+from seatrial.runs.sanity import Sanity
 
 H100 = "NVIDIA H100 80GB HBM3"
 GIB = 2**30

@@ -9,12 +9,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from seatrial.dataset.record import AuditSummary, DatasetRecord
+from seatrial.inputs.dataset.record import AuditSummary, DatasetRecord
 from seatrial.report.block import blocks
 from seatrial.report.junit import junit_text
 from seatrial.report.markdown import markdown_text
-from seatrial.report.model import Provenance, Shortfall
 from seatrial.report.spreadsheet import csv_text
+from seatrial.runs.report import Provenance, Shortfall
 from tests.report.reports import HOSTILE, SHA, SHAPES, failed, not_run, report, run
 
 JUNIT = xmlschema.XMLSchema(Path(__file__).with_name("junit.xsd"))

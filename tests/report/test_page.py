@@ -6,9 +6,9 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from seatrial.dataset.record import AuditSummary, DatasetRecord
-from seatrial.report.model import Provenance, Shortfall
+from seatrial.inputs.dataset.record import AuditSummary, DatasetRecord
 from seatrial.report.write import write_report
+from seatrial.runs.report import Provenance, Shortfall
 from tests.report.reports import HOSTILE, failed, matrix, not_run, report, run, with_steps
 
 OFFLINE_FLAGS = [
@@ -42,7 +42,7 @@ def large(tmp_path_factory):
     runs = matrix(results, experiments=3, steps=50).runs
     runs[0] = with_steps(results, runs[0], [2 + step % 7 / 10 for step in range(100_000)])
     runs[13], runs[16] = failed("E2", 128, HOSTILE + "x" * 5000), not_run("E2", 256)
-    write_report(report(*runs), results, None)
+    write_report(report(*runs), results)
     return results / "report.html"
 
 
@@ -59,7 +59,7 @@ def small(tmp_path_factory):
     )
     on_cpu = with_steps(results, run(gpus=1, device="CPU", gpu_model=None, title=HOSTILE), [2.0, 1.5])
     shortfalls = [Shortfall(id="cpu", text="trained on the CPU")]
-    write_report(report(on_cpu, shortfalls=shortfalls, provenance=provenance), results, None)
+    write_report(report(on_cpu, shortfalls=shortfalls, provenance=provenance), results)
     return results / "report.html"
 
 

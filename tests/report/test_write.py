@@ -5,36 +5,28 @@ import sys
 import pandas as pd
 import pytest
 
-from seatrial.config.outputs import Baseline
-from seatrial.launch import telemetry
-from seatrial.launch.attempt import Attempt
 from seatrial.report.files import REPORT_FILES
 from seatrial.report.metrics import read_gpu_samples, read_steps
-from seatrial.report.model import Report
 from seatrial.report.traces import POINTS, thinned, traces_of
 from seatrial.report.write import write_report
+from seatrial.runs import telemetry
+from seatrial.runs.attempt import Attempt
+from seatrial.runs.report import Report
 from tests.report.reports import GIB, failed, not_run, report, run, with_steps
 
 
-def test_one_report_is_the_baseline_of_the_next_and_every_format_shows_the_regression(tmp_path):
-    old, new = tmp_path / "old", tmp_path / "new"
-    write_report(report(with_steps(old, run(), [2.0, 1.5, 1.0])), old, None)
-    baseline = Baseline(path=(old / "report.json").rename(tmp_path / "baseline.json"), gate=True)
-    written = write_report(report(with_steps(new, run(), [2.0, 1.8])), new, baseline)
-    assert (written.verdict, written.runs[0].cause, written.runs[0].baseline.step) == (
-        "FAIL",
-        "regression",
-        2,
-    )
-    assert Report.load(new / "report.json") == written
-    assert {path.name for path in new.iterdir()} == {*REPORT_FILES, "runs"}
+def test_every_format_shows_a_failure_and_the_json_opens_as_written(tmp_path):
+    written = write_report(report(with_steps(tmp_path, failed(), [2.0, 1.8])), tmp_path)
+    assert written.runs[0].loss_curve == {1: 2.0, 2: 1.8}
+    assert Report.load(tmp_path / "report.json") == written
+    assert {path.name for path in tmp_path.iterdir()} == {*REPORT_FILES, "runs"}
     for name in set(REPORT_FILES) - {"metrics.parquet"}:
-        assert "regression" in (new / name).read_text(), name
+        assert "cuda_oom" in (tmp_path / name).read_text(), name
 
 
 def test_parquet_holds_every_step_of_every_run(tmp_path):
     diverged = with_steps(tmp_path, failed("E2"), [1e308, 1.7e308, None])
-    write_report(report(with_steps(tmp_path, run(), [2.0]), diverged, not_run()), tmp_path, None)
+    write_report(report(with_steps(tmp_path, run(), [2.0]), diverged, not_run()), tmp_path)
     rows = json.loads(pd.read_parquet(tmp_path / "metrics.parquet").to_json(orient="records"))
     assert rows[0] == {"experiment": "E1", "gpus": 8, "step": 1, "loss": 2, "grad_norm": None, "seconds": 90}
     assert [(row["experiment"], row["step"], row["loss"] is None) for row in rows[1:]] == [
@@ -46,7 +38,7 @@ def test_parquet_holds_every_step_of_every_run(tmp_path):
 
 
 def test_a_report_in_which_nothing_ran_is_still_whole(tmp_path):
-    write_report(report(not_run()), tmp_path, None)
+    write_report(report(not_run()), tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == set(REPORT_FILES)
     assert pd.read_parquet(tmp_path / "metrics.parquet").shape == (0, 6)
 
@@ -84,7 +76,7 @@ def test_a_limit_on_virtual_memory_costs_the_plots_at_most(tmp_path):
     python(
         "import pathlib, resource, sys; from seatrial.report.write import Report, write_report\n"
         "resource.setrlimit(resource.RLIMIT_AS, (8 * 2**30,) * 2); results = pathlib.Path(sys.argv[1])\n"
-        "write_report(Report.load(results / 'facts.json'), results, None)",
+        "write_report(Report.load(results / 'facts.json'), results)",
         tmp_path,
     )
     page = (tmp_path / "report.html").read_text()
@@ -93,5 +85,7 @@ def test_a_limit_on_virtual_memory_costs_the_plots_at_most(tmp_path):
 
 
 def test_reading_a_baseline_imports_nothing_heavy():
-    loaded = python("import sys, seatrial.report.baseline, seatrial.report.block; print(*sys.modules)").stdout
+    loaded = python(
+        "import sys, seatrial.judge.checks.baseline, seatrial.report.block; print(*sys.modules)"
+    ).stdout
     assert not {"pandas", "numpy", "altair", "pyarrow"} & set(loaded.split())

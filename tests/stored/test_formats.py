@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from seatrial.errors import InputError
-from seatrial.launch.attempt import Job, RunRecord
-from seatrial.launch.spec import Manifests, Spec
-from seatrial.report.model import Report
-from seatrial.staging.lockfile import Lock
+from seatrial.inputs.lockfile import Lock
+from seatrial.runs.attempt import Job, RunRecord
+from seatrial.runs.report import Report
+from seatrial.runs.spec import Manifests, Spec
 from tests.support.project import Project
 
 STORED = Path(__file__).with_name("format1")

@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-TREE = Path(__file__).parents[2] / "envs" / "reference"
+TREE = Path(__file__).parents[2] / "trainers" / "reference"
 EXPERIMENTS = ["causal_student", "bidirectional_teacher", "self_forcing"]
 TWO_SAMPLES = "dataloader_train.batch_size=2"
 PREFIX = r"^\[\d\d-\d\d \d\d:\d\d:\d\d\|INFO\|[\w/]+\.py:\d+:\w+\] "

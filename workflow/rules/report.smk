@@ -1,23 +1,68 @@
 rule gate:
     """Like report, but exit non-zero unless all is PASS and release grade."""
     input:
-        lambda wildcards: session.always("gate"),
+        session.receipt("gate"),
     localrule: True
 
 
 rule publish:
     """Upload the report, its lock file and chosen checkpoints to the hub."""
     input:
-        lambda wildcards: session.publishing(),
+        session.receipt("publish"),
     localrule: True
 
 
-rule write_report:
-    """Judge every run, and write the report in each format."""
+rule judge:
+    """Judge a run's latest attempt by its logs and its ending."""
     input:
-        lambda wildcards: session.before_report(),
+        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        latest=lambda wildcards: session.latest(wildcards.run),
     output:
-        touch(session.marker("report")),
+        session.output(files.judgement("{run}")),
+    log:
+        "logs/judge/{run}.log",
+    localrule: True
+    conda:
+        "../envs/tools.yaml"
+    params:
+        step=session.step,
+        attempt=session.attempt,
+        outdated=lambda wildcards: session.outdated(files.judgement(wildcards.run)),
+    shell:
+        "{params.step:q} {log:q} judge {wildcards.run:q} {params.attempt}"
+
+
+rule check:
+    """Apply the checks, such as the baseline and the canary, and give each run its verdict."""
+    input:
+        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        judgements=lambda wildcards: session.judgements(),
+        training=lambda wildcards: session.training(),
+    output:
+        session.output(files.verdicts),
+    log:
+        "logs/check.log",
+    localrule: True
+    conda:
+        "../envs/tools.yaml"
+    params:
+        step=session.step,
+        outdated=lambda wildcards: session.outdated(files.verdicts),
+    shell:
+        "{params.step:q} {log:q} check"
+
+
+rule write_report:
+    """Write the report in each format."""
+    input:
+        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        verdicts=session.output(files.verdicts),
+    output:
+        [
+            report(session.output(path), caption=f"../report/{path.name}.rst", category="Validation")
+            for path in session.bundled()
+        ],
+        [session.output(path) for path in files.report if path not in session.bundled()],
     log:
         "logs/report.log",
     localrule: True
@@ -25,6 +70,7 @@ rule write_report:
         "../envs/tools.yaml"
     params:
         step=session.step,
+        outdated=lambda wildcards: session.outdated(files.report[0]),
     shell:
         "{params.step:q} {log:q} report"
 
@@ -32,9 +78,10 @@ rule write_report:
 rule check_gate:
     """Read the report's verdicts and grade."""
     input:
-        lambda wildcards: session.report(),
+        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        report=rules.write_report.output,
     output:
-        touch(session.marker("gate")),
+        session.receipt("gate"),
     log:
         "logs/gate.log",
     localrule: True
@@ -42,6 +89,7 @@ rule check_gate:
         "../envs/tools.yaml"
     params:
         step=session.step,
+        outdated=lambda wildcards: session.outdated(files.receipt("gate")),
     shell:
         "{params.step:q} {log:q} gate"
 
@@ -49,9 +97,10 @@ rule check_gate:
 rule upload:
     """Upload, and verify by hash."""
     input:
-        lambda wildcards: session.report(),
+        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        report=rules.write_report.output,
     output:
-        touch(session.marker("publish")),
+        session.receipt("publish"),
     log:
         "logs/publish.log",
     localrule: True
@@ -59,5 +108,6 @@ rule upload:
         "../envs/tools.yaml"
     params:
         step=session.step,
+        outdated=lambda wildcards: session.outdated(files.receipt("publish")),
     shell:
         "{params.step:q} {log:q} publish"

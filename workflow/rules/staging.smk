@@ -4,7 +4,7 @@ import os
 rule provision:
     """Check what can be checked before any download, and make the caches."""
     input:
-        lambda wildcards: session.always("provision"),
+        session.receipt("provision"),
     localrule: True
 
 
@@ -18,9 +18,9 @@ rule stage:
 rule provision_caches:
     """Ask the hub about every repo, check disk and tools, and write the token file."""
     input:
-        lambda wildcards: session.always(),
+        plan=lambda wildcards: ancient(session.existing(files.plan)),
     output:
-        touch(session.marker("provision")),
+        session.receipt("provision"),
     log:
         "logs/provision.log",
     localrule: True
@@ -28,6 +28,7 @@ rule provision_caches:
         "../envs/tools.yaml"
     params:
         step=session.step,
+        outdated=lambda wildcards: session.outdated(files.receipt("provision")),
     shell:
         "{params.step:q} {log:q} provision"
 
@@ -35,9 +36,10 @@ rule provision_caches:
 rule stage_environment:
     """Build or repair the trainer's environment with uv."""
     input:
-        lambda wildcards: session.always("provision"),
+        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        caches=session.receipt("provision"),
     output:
-        touch(session.marker("environment")),
+        session.receipt("environment"),
     log:
         "logs/environment.log",
     localrule: True
@@ -45,6 +47,7 @@ rule stage_environment:
         "../envs/tools.yaml"
     params:
         step=session.step,
+        outdated=lambda wildcards: session.outdated(files.receipt("environment")),
     shell:
         "{params.step:q} {log:q} environment"
 
@@ -52,9 +55,10 @@ rule stage_environment:
 rule stage_assets:
     """Fetch the hub files that the cache lacks."""
     input:
-        lambda wildcards: session.always("provision"),
+        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        caches=session.receipt("provision"),
     output:
-        touch(session.marker("assets")),
+        session.receipt("assets"),
     log:
         "logs/assets.log",
     localrule: True
@@ -62,6 +66,7 @@ rule stage_assets:
         "../envs/tools.yaml"
     params:
         step=session.step,
+        outdated=lambda wildcards: session.outdated(files.receipt("assets")),
     shell:
         "{params.step:q} {log:q} assets"
 
@@ -69,9 +74,11 @@ rule stage_assets:
 rule stage_dataset:
     """Gather, transcode and audit the clips."""
     input:
-        lambda wildcards: session.before_dataset(),
+        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        caches=session.receipt("provision"),
+        source=lambda wildcards: session.before_dataset(),
     output:
-        touch(session.marker("dataset")),
+        session.receipt("dataset"),
     log:
         "logs/dataset.log",
     localrule: True
@@ -80,6 +87,7 @@ rule stage_dataset:
     threads: os.cpu_count()
     params:
         step=session.step,
+        outdated=lambda wildcards: session.outdated(files.receipt("dataset")),
     shell:
         "{params.step:q} {log:q} dataset {threads}"
 
@@ -87,15 +95,17 @@ rule stage_dataset:
 rule compare_with_lock:
     """Name each input that differs from the configured lock file."""
     input:
-        lambda wildcards: session.staging(),
+        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        staged=lambda wildcards: session.staging(),
     output:
-        touch(session.marker("staged")),
+        session.receipt("lock"),
     log:
-        "logs/staged.log",
+        "logs/lock.log",
     localrule: True
     conda:
         "../envs/tools.yaml"
     params:
         step=session.step,
+        outdated=lambda wildcards: session.outdated(files.receipt("lock")),
     shell:
-        "{params.step:q} {log:q} staged"
+        "{params.step:q} {log:q} lock"

@@ -11,12 +11,12 @@ import typer
 
 from seatrial.config.dataset import DatasetLayout, DatasetSettings
 from seatrial.config.recipes import load_recipe
-from seatrial.dataset.text import counted
 from seatrial.errors import InputError
+from seatrial.inputs.dataset.text import counted
 from seatrial.plan.shapes import shapes_of
 
 if TYPE_CHECKING:
-    from seatrial.dataset.audit import Audit
+    from seatrial.inputs.dataset.audit import Audit
 
 FINDINGS_PRINTED = 50
 DEFAULT_GPUS = "8"
@@ -33,11 +33,11 @@ def audit(
     cores: Annotated[int | None, typer.Option(min=1, help="Default: all.")] = None,
 ) -> None:
     """Decode every clip of a dataset and say what is wrong. Exits 1 if anything is."""
-    from seatrial.dataset.audit import Epoch, examine, inspect
-    from seatrial.dataset.audit_page import write_page
-    from seatrial.dataset.selection import detect_layout, list_clips
-    from seatrial.dataset.source import folder_of, source_stamps
-    from seatrial.dataset.workers import available_cores
+    from seatrial.inputs.dataset.audit import Epoch, examine, inspect
+    from seatrial.inputs.dataset.audit_page import write_page
+    from seatrial.inputs.dataset.selection import detect_layout, list_clips
+    from seatrial.inputs.dataset.source import folder_of, source_stamps
+    from seatrial.inputs.dataset.workers import available_cores
 
     source = Path(os.path.abspath(directory))  # noqa: PTH100 (keeps links)
     page, cores, totals = _page(source, page), cores or available_cores(), _totals(gpus or DEFAULT_GPUS)

@@ -1,29 +1,29 @@
 """`seatrial doctor`: every preflight check, with no download and no job."""
 
-import shutil
-
 import typer
 
-from seatrial.cli.options import ConfigFiles, ConfigValues, sources_from
-from seatrial.pipeline.stage import early_findings
-from seatrial.plan.matrix import load_plan, local_gpus
+from seatrial.backends import backend_for
+from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_from, with_intended_backend
+from seatrial.findings import Finding, gather
+from seatrial.inputs.inventory import Inputs
+from seatrial.plan.matrix import load_plan
 from seatrial.preflight.checks import after_staging
-from seatrial.preflight.finding import Finding, gather
-from seatrial.staging.inputs import Inputs
+from seatrial.workflow.stage import early_findings
 
 
-def doctor(configfile: ConfigFiles = None, config: ConfigValues = None) -> None:
-    """Check the config, the hub, the disk, the release and Slurm. Exit 1 if something would stop a run."""
-    plan = load_plan(sources_from(configfile, config))
-    on_slurm = plan.on_slurm or plan.settings.slurm is not None
-    inputs = Inputs(plan.model_copy(update={"on_slurm": on_slurm}))
+def doctor(configfile: ConfigFiles = None, config: ConfigValues = None, profile: Profile = None) -> None:
+    """Check the config, the hub, the disk, the release and the cluster. Exit 1 if a run would be stopped."""
+    plan = load_plan(with_intended_backend(sources_from(configfile, config, profile)))
+    inputs = Inputs(plan)
     findings = gather(
         lambda: early_findings(inputs, plan.runs, keep=False), lambda: after_staging(inputs, plan.runs)
     )
-    if plan.device == "gpu" and not on_slurm and len(local_gpus()) < (wanted := plan.runs[-1].shape.gpus):
-        remedy = "Add a `slurm` section" if shutil.which("sbatch") else "Use a machine that has them"
+    wanted = plan.runs[-1].shape.gpus
+    there = backend_for(plan.backend, plan.settings).capacity(plan, cores=wanted)
+    if there is not None and there < wanted:
+        remedy = "Use a machine that has them, or a cluster's `--profile`"
         findings.append(
-            Finding(f"The config asks for {wanted} GPUs, and this machine has {len(local_gpus())}. {remedy}.")
+            Finding(f"The config asks for {wanted} GPUs, and this machine has {there}. {remedy}.")
         )
     for finding in findings:
         print(f"{'problem' if finding.blocks else 'warning'}: {finding.text}")

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Sequence
 from json import dumps
 from pathlib import Path
 from typing import Annotated
@@ -11,8 +10,10 @@ import typer
 
 from seatrial.config.logs import LogFormat
 from seatrial.errors import InputError
+from seatrial.judge.accounting import read_accounting
 from seatrial.judge.job import DEFAULT_FLOOR, judge_chain
-from seatrial.judge.verdict import Judgement
+from seatrial.runs.ending import Ending
+from seatrial.runs.verdict import Judgement
 
 SACCT_HELP = "The output of `sacct -j ID -o JobID,State,ExitCode,Elapsed,NodeList`."
 FLOOR_HELP = f"The iteration floor. By default the attempt's own, or else {DEFAULT_FLOOR}."
@@ -33,26 +34,47 @@ def judge(
 ) -> None:
     """Judge a job by its logs. Exit 0 is PASS and 1 is FAIL."""
     _check_files({"--out": out, "--err": err, "--sacct": sacct})
-    jobs: Sequence[tuple[Path, Path, Path]] = [(out, err, sacct)]
-    format, floor, waived = LogFormat(), min_iters, list(waive or ())
-    foreign = not (err.parent / "spec.json").exists()
-    if recipe:
-        from seatrial.config.recipes import load_recipe
-
-        format = load_recipe(recipe).logs
-    elif not foreign:
-        from seatrial.judge.attempt import rules_beside
-
-        if rules := rules_beside(err.parent):
-            chain, format, own_floor, own_waivers = rules
-            jobs = [*chain[:-1], *jobs]
-            floor, waived = own_floor if min_iters is None else min_iters, [*own_waivers, *waived]
-    judgement, _ = judge_chain(jobs, format=format, min_iters=floor, waive=waived, foreign=foreign)
+    job, own = (out, err, read_accounting(sacct)), (err.parent / "spec.json").exists()
+    judgement = _as_in_the_report(job, min_iters, waive or []) if own and not recipe else None
+    if judgement is None:
+        format = _format_of(recipe) if recipe else LogFormat()
+        judgement, _ = judge_chain(
+            [job], format=format, min_iters=min_iters, waive=waive or [], foreign=not own
+        )
     text = dumps(judgement.model_dump(mode="json"), indent=1) if json else _as_text(judgement)
     # Logs hold any character, and a batch shell's locale may not.
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
     raise typer.Exit(0 if judgement.verdict == "PASS" else 1)
+
+
+def _format_of(recipe: str) -> LogFormat:
+    from seatrial.config.recipes import load_recipe
+
+    return load_recipe(recipe).logs
+
+
+def _as_in_the_report(
+    job: tuple[Path, Path, Ending], floor: int | None, waive: list[str]
+) -> Judgement | None:
+    """Judge one of our own attempts by its rules and checks. Return None if its spec.json is not ours."""
+    from seatrial.judge.attempt import jobs_of, last_checks, last_rules
+    from seatrial.runs.attempt import Attempt
+
+    attempt = Attempt(job[1].parent.absolute())
+    try:
+        rules, chain = last_rules(attempt), jobs_of(attempt)
+    except InputError:
+        return None
+    # The stored ending says more than its table can, so it stands unless other rows are given.
+    ending = chain[-1][2] if chain[-1][2].table() == job[2].table() else job[2]
+    judgement, _ = judge_chain(
+        [*chain[:-1], (job[0], job[1], ending)],
+        format=rules.logs,
+        min_iters=rules.floor if floor is None else floor,
+        waive=[*rules.waive, *waive],
+    )
+    return judgement.after(last_checks(attempt))
 
 
 def _check_files(paths: dict[str, Path]) -> None:

@@ -6,7 +6,6 @@ import sys
 import typer
 
 from seatrial.errors import InputError
-from seatrial.exiting import skip_last_collection
 
 # Each command is the function of its own name in the module of its own name.
 COMMANDS = (
@@ -48,7 +47,6 @@ def spread(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
-    skip_last_collection()
     try:
         build(sys.argv[1:])(spread(sys.argv[1:]))
     except KeyboardInterrupt:

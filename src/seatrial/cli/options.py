@@ -1,12 +1,13 @@
 """The options by which a command is told which config to read."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 import yaml
 
-from seatrial.config.load import LAST_SOURCES, Sources
+from seatrial.config.load import LAST_SOURCES, Sources, load
+from seatrial.config.settings import BackendName
 from seatrial.errors import InputError
 
 ConfigFiles = Annotated[
@@ -14,13 +15,26 @@ ConfigFiles = Annotated[
     typer.Option("--configfile", help="As for Snakemake. By default, the config of the last command here."),
 ]
 ConfigValues = Annotated[list[str] | None, typer.Option("--config", help="KEY=VALUE; may be repeated.")]
+Profile = Annotated[
+    str | None, typer.Option("--profile", help="A back end, such as slurm. By default, the last command's.")
+]
 
 
-def sources_from(files: list[Path] | None, values: list[str] | None) -> Sources:
-    last = Sources.find(LAST_SOURCES) or Sources()
-    if not (files or values):
-        return last
-    return Sources(files=files or [], values=dict(map(_assignment, values or [])), on_slurm=last.on_slurm)
+def sources_from(files: list[Path] | None, values: list[str] | None, profile: str | None = None) -> Sources:
+    sources = last = Sources.find(LAST_SOURCES) or Sources()
+    if files or values:
+        sources = Sources(files=files or [], values=dict(map(_assignment, values or [])))
+    name = profile and Path(profile).name.lower()
+    if name and name not in get_args(BackendName):
+        raise InputError(f"--profile {profile}: choose from {', '.join(get_args(BackendName))}.")
+    return sources.model_copy(
+        update={"profile": name or (None if "backend" in sources.read() else last.profile)}
+    )
+
+
+def with_intended_backend(sources: Sources) -> Sources:
+    """Return the sources with the profile that the config is written for, if they name none."""
+    return sources.model_copy(update={"profile": sources.profile or load(sources)[0].intended_backend})
 
 
 def _assignment(text: str) -> tuple[str, Any]:

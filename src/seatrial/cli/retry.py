@@ -7,14 +7,15 @@ from typing import Annotated
 
 import typer
 
-from seatrial.cli.options import ConfigFiles, ConfigValues, sources_from
+from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_from, with_intended_backend
 from seatrial.config.load import Sources
 from seatrial.errors import InputError
-from seatrial.launch.attempt import RetryRequest
-from seatrial.launch.freeze import resume_point
-from seatrial.pipeline.outlook import Outlook
+from seatrial.inputs.inventory import Inputs
+from seatrial.judge.validation import Validation
 from seatrial.plan.matrix import load_plan
 from seatrial.report.files import archive
+from seatrial.runs.attempt import RetryRequest
+from seatrial.runs.freeze import resume_point
 from seatrial.shipped import SHIPPED
 
 
@@ -25,44 +26,40 @@ def retry(
     later: Annotated[bool, typer.Option("--later", help="Leave the training to the next `report`.")] = False,
     configfile: ConfigFiles = None,
     config: ConfigValues = None,
+    profile: Profile = None,
 ) -> None:
     """Train failed runs again. A run that passed is retried only if both --experiment and --gpus name it."""
-    sources = sources_from(configfile, config)
-    outlook = Outlook(load_plan(sources))
+    sources = with_intended_backend(sources_from(configfile, config, profile))
+    validation = Validation(Inputs(load_plan(sources)))
     named = [
-        standing
-        for standing in outlook.standings
-        if (experiment or "").lower() in ("", standing.run.experiment.lower())
-        and gpus in (None, standing.run.shape.gpus)
+        state
+        for state in validation.planned
+        if (experiment or "").lower() in ("", state.run.experiment.lower())
+        and gpus in (None, state.run.shape.gpus)
     ]
     if not named:
-        names = ", ".join(run.name for run in outlook.plan.runs)
+        names = ", ".join(run.name for run in validation.plan.runs)
         raise InputError(f"No run matches. The config has {names}.")
     chosen = [found for found in named if found.judgement and (not found.passed or (experiment and gpus))]
     if not chosen:
         raise InputError(
             "None of these runs has failed, so there is nothing to retry. See `seatrial status`."
         )
-    for standing in chosen:
-        latest = standing.attempts[-1]
-        resume = resume_point(latest, outlook.plan.settings.checkpoint_dir) if extend else None
+    for state in chosen:
+        latest = state.attempts[-1]
+        resume = resume_point(latest, validation.plan.settings.checkpoint_dir) if extend else None
         start = f"from step {resume.step or 'saved last'}" if resume else "from the start"
         RetryRequest(extend=extend).save(latest.retry_file)
         why = ", since no checkpoint is left" if extend and not resume else ""
-        print(
-            f"{standing.run.name}: attempt {latest.number} is kept; the next trains {start}{why}.", flush=True
-        )
-    archive(outlook.plan.settings.results_dir)
+        print(f"{state.run.name}: attempt {latest.number} is kept; the next trains {start}{why}.", flush=True)
+    archive(validation.plan.settings.results_dir)
     if not later:
-        os.execv(
-            sys.executable,
-            _snakemake(sources, on_slurm=sources.on_slurm or bool(outlook.plan.settings.slurm)),
-        )
+        os.execv(sys.executable, _snakemake(sources))
 
 
-def _snakemake(sources: Sources, on_slurm: bool) -> list[str]:
+def _snakemake(sources: Sources) -> list[str]:
     words = [sys.executable, "-m", "snakemake", "report", f"--snakefile={SHIPPED / 'workflow/Snakefile'}"]
-    words += [f"--profile={SHIPPED / 'workflow/profiles/slurm'}"] if on_slurm else ["--cores=all"]
+    words += [f"--profile={SHIPPED}/workflow/profiles/{sources.profile}"]
     if sources.files:
         words += ["--configfile", *map(str, sources.files)]
     values = {key: json.dumps(v) if isinstance(v, list | dict) else v for key, v in sources.values.items()}

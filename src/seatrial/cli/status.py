@@ -10,54 +10,62 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from seatrial.cli.options import ConfigFiles, ConfigValues, sources_from
-from seatrial.pipeline.live import Progress, progress_of
-from seatrial.pipeline.outlook import Outlook
+from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_from
+from seatrial.inputs.inventory import Inputs
+from seatrial.judge.validation import Validation
+from seatrial.locks import is_held
 from seatrial.plan.matrix import load_plan
+from seatrial.workflow.invocation import Invocation
+from seatrial.workflow.pending import describe, most_gpu_hours
+from seatrial.workflow.progress import Progress, progress_of
 
 
 def status(
     configfile: ConfigFiles = None,
     config: ConfigValues = None,
+    profile: Profile = None,
     watch: Annotated[bool, typer.Option("--watch", help="Follow the runs until none is under way.")] = False,
     interval: Annotated[float, typer.Option(min=0.2, help="Seconds between two looks.")] = 5,
     json: Annotated[bool, typer.Option("--json")] = False,
 ) -> None:
     """Show each run's state, what will run and why, and the most GPU-hours that it may cost."""
-    outlook = Outlook(load_plan(sources_from(configfile, config)))
+    validation = Validation(Inputs(load_plan(sources_from(configfile, config, profile))))
     if watch and not json:
-        outlook = _follow(outlook, interval)
-    lines = outlook.describe(staging=bool(outlook.to_train))
+        validation = _follow(validation, interval)
+    lines = describe(validation, staging=bool(validation.to_train))
     if json:
-        runs = [row._asdict() for row in progress_of(outlook)]
+        runs = [row._asdict() for row in progress_of(validation)]
         print(
             jsonlib.dumps(
-                {"runs": runs, "will": lines[:-1], "most_gpu_hours": outlook.most_gpu_hours()}, indent=1
+                {"runs": runs, "will": lines[:-1], "most_gpu_hours": most_gpu_hours(validation)}, indent=1
             )
         )
         return
     if not watch:
-        Console().print(_table(progress_of(outlook)))
-    for attempt in outlook.left_behind():
+        Console().print(_table(progress_of(validation)))
+    for attempt in validation.left_behind():
         lines.insert(
             0, f"{attempt.folder} is from an earlier plan and not collected; its job may be in the queue."
         )
     print("\n".join(lines))
 
 
-def _follow(outlook: Outlook, interval: float) -> Outlook:
+def _follow(validation: Validation, interval: float) -> Validation:
     console = Console()
     with Live(console=console, auto_refresh=False) as live:
         while True:
-            rows = progress_of(outlook)
+            rows = progress_of(validation)
             if console.is_terminal:
                 live.update(_table(rows), refresh=True)
             else:
                 console.print(_table(rows))
-            if not any(row.under_way for row in rows) and not (outlook.pending and outlook.is_being_run()):
-                return outlook
+            inputs = validation.inputs
+            being_run = validation.pending and is_held(Invocation(inputs.results).lock_file)
+            if not (being_run or any(row.under_way for row in rows)):
+                return validation
             time.sleep(interval)
-            outlook = outlook.refreshed()
+            # Inputs that are known already are not read again.
+            validation = Validation(inputs if inputs.digests else Inputs(inputs.plan))
 
 
 def _table(rows: list[Progress]) -> Table:

@@ -6,8 +6,8 @@ from typing import Annotated, get_args
 
 import typer
 
+from seatrial.config.encoding import DEFAULT, MAX_CRF, MAX_GOP, Encoding, Preset
 from seatrial.errors import InputError
-from seatrial.video.encoding import DEFAULT, MAX_CRF, MAX_GOP, Encoding, Preset
 
 LOSSLESS_HELP = "Encode without loss where the path holds one of these words, as hdmap,mask."
 
@@ -24,8 +24,8 @@ def transcode(
     cores: Annotated[int | None, typer.Option(min=1, help="By default, all.")] = None,
 ) -> None:
     """Mirror a folder, with its videos as H.264 that is quick to seek. Exits 1 if a video is corrupt."""
-    from seatrial.dataset.mirror import mirror
-    from seatrial.dataset.workers import available_cores
+    from seatrial.inputs.dataset.mirror import mirror
+    from seatrial.inputs.dataset.workers import available_cores
 
     if preset.lower() not in get_args(Preset):
         raise InputError(f"--preset: x264 has no {preset!r}. Choose from: {', '.join(get_args(Preset))}.")

@@ -2,9 +2,9 @@
 
 from seatrial.cli.options import ConfigFiles, ConfigValues, sources_from
 from seatrial.errors import InputError
+from seatrial.inputs.inventory import Inputs
 from seatrial.plan.matrix import load_plan
 from seatrial.report.files import archive, archive_folder
-from seatrial.staging.inputs import Inputs
 
 
 def update(configfile: ConfigFiles = None, config: ConfigValues = None) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, cast
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from seatrial.config.base import AnyCase, Strict, UserPath, Words
-from seatrial.video.encoding import DEFAULT, MAX_CRF, MAX_GOP, Preset
+from seatrial.config.encoding import DEFAULT, MAX_CRF, MAX_GOP, Preset
 
 HUB_ADDRESS = re.compile(r"hf://datasets/(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?(/(?P<subpath>.+)?)?")
 

@@ -1,6 +1,7 @@
 """The config and its recipe, from the files and command-line values that give them."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from seatrial.config.base import nearest
 from seatrial.config.reading import merged, read_yaml, validate
 from seatrial.config.recipe import Recipe
 from seatrial.config.recipes import load_recipe
-from seatrial.config.settings import ALL, Settings, override_table
+from seatrial.config.settings import ALL, BackendName, Settings, override_table
 from seatrial.errors import InputError
 from seatrial.records import Record
 
@@ -19,10 +20,15 @@ LAST_SOURCES = Path(".snakemake/seatrial/last-config.json")
 class Sources(Record):
     """Where a config comes from. Later files win, and `values` win over all files."""
 
+    format: int = 2
     files: list[Path] = []
     values: dict[str, Any] = {}
-    on_slurm: bool = False
+    profile: BackendName | None = None
     with_default_file: bool = True
+
+    @classmethod
+    def migrate(cls, data: dict[str, Any]) -> dict[str, Any]:
+        return data | {"profile": "slurm" if data.get("on_slurm") else None}
 
     def read(self) -> dict[str, Any]:
         data: dict[str, Any] = {}
@@ -38,6 +44,14 @@ class Sources(Record):
                 raise InputError("config: a key is given twice, in different spellings. Keep one.")
             data = merged(data, {key: value for key, value in keys.items() if value is not None})
         return data
+
+    def results_dir(self) -> Path:
+        """Return the results folder as far as it can be told, even of a config that is otherwise broken."""
+        named = "results"
+        for file in [DEFAULT_FILE, *self.files]:
+            with suppress(InputError):
+                named = Sources(files=[file], with_default_file=False).read().get("results_dir", named)
+        return Path(str(self.values.get("results_dir") or named)).expanduser()
 
 
 def load(sources: Sources) -> tuple[Settings, Recipe]:

@@ -1,6 +1,6 @@
 """YAML as people save it, read into models with every problem named at once."""
 
-import codecs
+import json
 import re
 import typing
 from pathlib import Path
@@ -28,9 +28,7 @@ def read_text(path: Path) -> str:
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is over the limit of 1 MiB. Check that it is the right file.")
     try:
-        text = data.decode(
-            "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-        )
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None

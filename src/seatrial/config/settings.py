@@ -21,7 +21,10 @@ from seatrial.config.values import Minutes, is_secret
 
 ALL = "all"
 MAX_GPUS = 65_536
+BACKEND_KEYS = ("backend", "slurm")
+"""The keys that say where jobs run."""
 
+BackendName = Literal["local", "slurm"]
 Tier = Literal["dryrun", "fastrun", "fullrun", "fullrun_noeval"]
 Shortfall = Literal["dryrun", "cpu", "unsupported_shape", "subset", "lowered_floor", "waiver"]
 
@@ -128,9 +131,24 @@ class Settings(Strict):
     accept: Annotated[list[Annotated[Shortfall, AnyCase]], Words] = []
     """Reasons for which `gate` passes a report that is not release grade."""
     publish: Publish | None = None
+    backend: Annotated[BackendName | None, AnyCase] = None
+    """Where jobs run if the command names no profile; by default this machine."""
     slurm: Slurm | None = None
     site: Site = Field(default_factory=Site)
     supervisor: Supervisor = Field(default_factory=Supervisor)
+
+    @property
+    def intended_backend(self) -> BackendName:
+        """The back end that the config names, or else the one for which it has a section."""
+        return self.backend or ("slurm" if self.slurm else "local")
+
+    @property
+    def written_folders(self) -> dict[str, Path]:
+        return {key: getattr(self, key) for key in ("cache_dir", "results_dir", "checkpoint_dir")}
+
+    @property
+    def time_limit(self) -> int | None:
+        return (self.slurm and self.slurm.time) or self.time
 
     @model_validator(mode="after")
     def _keep_results_out_of_the_cache(self) -> Self:

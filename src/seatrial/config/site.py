@@ -46,7 +46,7 @@ class Slurm(Strict):
     transcode_cpus: PositiveInt = 8
     transcode_time: Minutes = 120
     poll_seconds: PositiveFloat = 30
-    """The longest pause between two questions to Slurm about one job."""
+    """The longest pause between two questions to Slurm about the queue."""
 
 
 class Container(Strict):

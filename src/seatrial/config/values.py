@@ -1,6 +1,7 @@
 """Times, sizes and variable tables, in the spellings that Slurm users type."""
 
 import math
+import operator
 import re
 from typing import Annotated, Any
 
@@ -12,18 +13,21 @@ _SECRET = re.compile(
 )
 
 
+def clock_seconds(text: str) -> int | None:
+    """Read a duration as Slurm writes it: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
+    match = re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", text)
+    if not match:
+        return None
+    numbers = [int(number) for number in match[2].split(":")]
+    units = (3600, 60, 1) if match[1] or len(numbers) == 3 else (60, 1)
+    return int(match[1] or 0) * 86400 + sum(map(operator.mul, numbers, units))
+
+
 def _minutes(value: Any) -> int:
     text = str(value).strip().lower()
-    if match := re.fullmatch(r"(\d+)-(\d+)(?::(\d+))?(?::(\d+))?", text):
-        seconds = sum(
-            int(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True)
-        )
-    elif match := re.fullmatch(r"(?:(\d+):(?=\d+:))?(\d+)(?::(\d+))?", text):
-        seconds = sum(int(n or 0) * unit for n, unit in zip(match.groups(), (3600, 60, 1), strict=True))
-    elif re.fullmatch(r"([\d.]+ *(d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?) *)+", text):
+    seconds = clock_seconds(text) or 0
+    if re.fullmatch(r"([\d.]+ *(d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?) *)+", text):
         seconds = round(sum(float(n) * _UNITS[unit] for n, unit in re.findall(r"([\d.]+) *([dhms])", text)))
-    else:
-        seconds = 0
     if seconds <= 0:
         raise ValueError(f"{text!r} is not a time limit. Write minutes (90), 1:30:00, 2-00:00:00 or 1h30m")
     return math.ceil(seconds / 60)
@@ -53,4 +57,3 @@ Minutes = Annotated[int, BeforeValidator(_minutes), _NUMBER_OR_TEXT]
 Megabytes = Annotated[int, BeforeValidator(_megabytes), _NUMBER_OR_TEXT]
 Variables = Annotated[dict[str, str], AfterValidator(_check_variables)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_]{0,39}$")]
-Version = Annotated[str, Field(pattern=r"^\d+(\.\d+)*$")]

@@ -1,19 +1,21 @@
-"""The verdict on one of our own attempts, kept beside its logs until the rules or the logs change."""
+"""The judgement on one of our attempts, kept beside its logs until they, the rules or the judge change."""
 
 import json
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from seatrial import __version__
 from seatrial.config.logs import LogFormat
-from seatrial.errors import InputError
-from seatrial.files import value_digest, write_atomic
-from seatrial.judge.verdict import Judgement
-from seatrial.launch.attempt import Attempt
+from seatrial.files import source_digest, value_digest, write_atomic
+from seatrial.judge.accounting import read_accounting
 from seatrial.plan.matrix import Plan, Run
 from seatrial.records import Frozen, Record
+from seatrial.runs.attempt import Attempt
+from seatrial.runs.ending import Ending
+from seatrial.runs.verdict import CheckResult, Judgement
 
-Files = tuple[Path, Path, Path]
+Columns = dict[str, list[Any]]
 
 
 class Rules(Frozen):
@@ -28,59 +30,82 @@ class StoredVerdict(Record):
     judgement: Judgement
 
 
+class StoredChecks(Record):
+    checks: list[CheckResult] = []
+
+
 def rules_for(plan: Plan, run: Run) -> Rules:
     return Rules(logs=plan.recipe.logs, floor=run.floor, waive=plan.settings.waive)
 
 
-def _files(attempt: Attempt) -> list[Files]:
-    return [(link.out, link.err, link.sacct) for link in attempt.chain()]
-
-
-def evidence_key(attempt: Attempt, rules: Rules) -> str:
-    sizes = [path.stat().st_size if path.exists() else None for files in _files(attempt) for path in files]
-    return value_digest([__version__, rules.model_dump(mode="json"), sizes])
-
-
-def _stored(folder: Path) -> StoredVerdict | None:
-    try:
-        return StoredVerdict.find(folder / "verdict.json")
-    except InputError:
-        return None  # it is made again from the logs
-
-
-def judge_attempt(attempt: Attempt, rules: Rules) -> Judgement:
-    key, stored = evidence_key(attempt, rules), _stored(attempt.folder)
-    if stored and stored.key == key and (attempt.folder / "steps.json").exists():
-        return stored.judgement
-    # Imported here: a rerun with nothing to do judges nothing.
-    from seatrial.judge.job import judge_chain
-
-    judgement, series = judge_chain(
-        _files(attempt), format=rules.logs, min_iters=rules.floor, waive=rules.waive
-    )
-    write_atomic(attempt.folder / "steps.json", json.dumps({"format": 1, "columns": series.columns()}))
-    StoredVerdict(key=key, rules=rules, judgement=judgement).save(attempt.folder / "verdict.json")
-    return judgement
-
-
-def step_columns(attempt: Attempt) -> dict[str, list[Any]]:
-    """Of an attempt that has been judged: step, loss, grad_norm and seconds."""
-    columns: dict[str, list[Any]] = json.loads((attempt.folder / "steps.json").read_bytes())["columns"]
-    return columns
-
-
 def last_rules(attempt: Attempt) -> Rules:
-    """Those of the latest judging, or else those at submission."""
-    if stored := _stored(attempt.folder):
+    """Return the rules of the latest judging, or else those at submission."""
+    if stored := StoredVerdict.cached(attempt.folder / "verdict.json"):
         return stored.rules
     return Rules(logs=attempt.spec.logs, floor=attempt.spec.run.floor, waive=attempt.spec.waive)
 
 
-def rules_beside(folder: Path) -> tuple[list[Files], LogFormat, int, list[str]] | None:
-    """How the report judges the attempt in `folder`; None if that spec.json is not one of ours."""
-    attempt = Attempt(folder.absolute())
-    try:
-        rules = last_rules(attempt)
-        return _files(attempt), rules.logs, rules.floor, rules.waive
-    except InputError:
-        return None
+def last_checks(attempt: Attempt) -> list[CheckResult]:
+    return (StoredChecks.cached(attempt.folder / "checks.json") or StoredChecks()).checks
+
+
+def store_checks(attempt: Attempt, checks: list[CheckResult]) -> None:
+    if checks != last_checks(attempt):
+        StoredChecks(checks=checks).save(attempt.folder / "checks.json")
+
+
+def jobs_of(attempt: Attempt) -> list[tuple[Path, Path, Ending]]:
+    """Return the logs and the ending of each job of the attempt's chain. Format 1 kept only sacct.txt."""
+    return [
+        (link.out, link.err, Ending.find(link.ending_file) or read_accounting(link.sacct))
+        for link in attempt.chain()
+    ]
+
+
+def evidence_key(attempt: Attempt, rules: Rules) -> str:
+    """Return a digest of all that the judgement depends on, the judge's own tables and code included."""
+    files = [path for link in attempt.chain() for path in (link.out, link.err, link.sacct, link.ending_file)]
+    sizes = [path.stat().st_size if path.exists() else None for path in files]
+    judge = source_digest("judge", "runs", "backends", "config")
+    return value_digest([judge, rules.model_dump(mode="json"), sizes])
+
+
+@dataclass(frozen=True)
+class JudgedAttempt:
+    """An attempt under some rules. It is judged when first asked, unless a current judgement is stored."""
+
+    attempt: Attempt
+    rules: Rules
+    store: bool = True
+
+    @property
+    def judgement(self) -> Judgement:
+        return self._result[0]
+
+    @property
+    def columns(self) -> Columns:
+        """Each logged step, with its loss, grad_norm and seconds."""
+        return self._result[1] or step_columns(self.attempt)
+
+    @cached_property
+    def _result(self) -> tuple[Judgement, Columns | None]:
+        folder, rules, key = self.attempt.folder, self.rules, evidence_key(self.attempt, self.rules)
+        stored = StoredVerdict.cached(folder / "verdict.json")
+        if stored and stored.key == key and (folder / "steps.json").exists():
+            return stored.judgement, None
+        from seatrial.judge.job import judge_chain  # a rerun with nothing to do judges nothing
+
+        judgement, series = judge_chain(
+            jobs_of(self.attempt), format=rules.logs, min_iters=rules.floor, waive=rules.waive
+        )
+        if not self.store:
+            return judgement, series.columns()
+        write_atomic(folder / "steps.json", json.dumps({"format": 1, "columns": series.columns()}))
+        StoredVerdict(key=key, rules=rules, judgement=judgement).save(folder / "verdict.json")
+        return judgement, None
+
+
+def step_columns(attempt: Attempt) -> Columns:
+    """Return the steps that the latest judging stored."""
+    columns: Columns = json.loads((attempt.folder / "steps.json").read_bytes())["columns"]
+    return columns

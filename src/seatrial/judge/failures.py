@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from seatrial.config.logs import Signature
+from seatrial.judge.logs.crash import ABORT, LAUNCHER_SAW_EXIT, TRACEBACK
+from seatrial.judge.logs.lines import Line
 from seatrial.judge.table import UNKNOWN, classify, matches
 from seatrial.judge.traces import RAISED, WARNING, Trace, TraceCollector
-from seatrial.logs.crash import ABORT, LAUNCHER_SAW_EXIT, TRACEBACK
-from seatrial.logs.lines import Line
 
 FORBIDDEN = re.compile("Traceback|OSError|BackendCompilerFailed")
 """The acceptance rule: any of these words in job.err fails the run."""

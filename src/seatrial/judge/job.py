@@ -5,40 +5,28 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from seatrial.config.logs import LogFormat
-from seatrial.judge.ending import job_rows, only_node
-from seatrial.judge.findings import Findings, read_job
+from seatrial.judge.ending import only_node
+from seatrial.judge.evidence import Evidence, read_job
 from seatrial.judge.root_cause import Reason
 from seatrial.judge.rule import all_failures, why_it_failed
 from seatrial.judge.series import Series
 from seatrial.judge.table import check_waivers, describe
-from seatrial.judge.verdict import Judgement
+from seatrial.runs.ending import Ending
+from seatrial.runs.verdict import Judgement
 
 DEFAULT_FLOOR = 10
 _TOKEN = re.compile(r"\b(hf_|wandb_v1_|gh[pousr]_)\w{20,}|(Bearer )[\w.~+/=-]{16,}")
 
 
-def judge_job(
-    out: Path,
-    err: Path,
-    sacct: Path,
-    *,
-    format: LogFormat,
-    min_iters: int | None,
-    waive: Sequence[str] = (),
-    foreign: bool = False,
-) -> tuple[Judgement, Series]:
-    return judge_chain([(out, err, sacct)], format=format, min_iters=min_iters, waive=waive, foreign=foreign)
-
-
 def judge_chain(
-    jobs: Sequence[tuple[Path, Path, Path]],
+    jobs: Sequence[tuple[Path, Path, Ending]],
     *,
     format: LogFormat,
     min_iters: int | None,
     waive: Sequence[str] = (),
     foreign: bool = False,
 ) -> tuple[Judgement, Series]:
-    """Each job is (out, err, sacct), earliest first.
+    """Judge jobs that are each given as (out, err, ending), earliest first.
 
     A `foreign` job may have an empty job.err, as a quiet one does. Ours always holds markers.
     """
@@ -79,7 +67,7 @@ def judge_chain(
         first_loss=losses[0] if losses else None,
         notes=notes,
         waived=waived,
-        sacct=job_rows(last.rows)[0],
+        sacct=last.ending.job,
         ranks_seen=len(last.progress.ranks) if format.rank else None,
         step_seconds=series.step_seconds(),
         samples_per_step=last.progress.throughput.get("samples"),
@@ -94,15 +82,15 @@ def _breaks_chain(reason: Reason) -> bool:
     return bool(reason.harmless) or (reason.blame or describe(reason.cause).blame) not in ("cluster", "setup")
 
 
-def _new_iters(links: Sequence[Findings]) -> int:
+def _new_iters(links: Sequence[Evidence]) -> int:
     reader, steps = links[-1].progress.reader, links[-1].progress.series.steps
     if reader.resumed_from or len(links) == 1 or not steps:
         return reader.new_iters
     return max(reader.iters - min(steps[0] - 1, links[-2].progress.reader.iters), 0)
 
 
-def _ending(found: Findings) -> str:
-    row, _ = job_rows(found.rows)
+def _ending(found: Evidence) -> str:
+    row = found.ending.job
     if found.stop and found.stop.reason in ("evidence", "wall_clock"):
         return "Stopped " + (
             "with the evidence complete" if found.stop.reason == "evidence" else "by the wall clock"
@@ -110,7 +98,7 @@ def _ending(found: Findings) -> str:
     return f"{row.state} {row.exit_code}" if row else "Ended"
 
 
-def _shortfall(links: Sequence[Findings], series: Series, floor: int, new_iters: int) -> Reason | None:
+def _shortfall(links: Sequence[Evidence], series: Series, floor: int, new_iters: int) -> Reason | None:
     last = links[-1]
     iters, shown = last.progress.reader.iters, list(last.progress.step_tail)[-1:]
     ended = f"{_ending(last)} at iter {iters}"
@@ -126,10 +114,10 @@ def _shortfall(links: Sequence[Findings], series: Series, floor: int, new_iters:
     return None
 
 
-def _failed(judgement: Judgement, reason: Reason, found: Findings) -> Judgement:
+def _failed(judgement: Judgement, reason: Reason, found: Evidence) -> Judgement:
     cause, rank = describe(reason.cause), reason.rank
     reported = found.progress.ranks.get(rank, (None, None))[1] if rank is not None else None
-    node = reported or reason.node or only_node(job_rows(found.rows)[0])
+    node = reported or reason.node or only_node(found.ending.job)
     meaning = f"A harmless failure ({reason.harmless}) breaks the rule" if reason.harmless else cause.meaning
     place = "" if rank is None else f" (rank {rank} on {node})" if node else f" (rank {rank})"
     return judgement.model_copy(

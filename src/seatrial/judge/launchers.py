@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from seatrial.logs.lines import Line
+from seatrial.judge.logs.lines import Line
 
 _NOTICE = re.compile(
     r"\*\*\* (?:JOB|STEP) \S+ (?:ON \S+ )?"

@@ -6,10 +6,10 @@ from collections import deque
 from datetime import datetime
 
 from seatrial.config.logs import LogFormat
+from seatrial.judge.logs.lines import Line, Stream
+from seatrial.judge.logs.stamps import read_stamp
+from seatrial.judge.logs.steps import BAR, Step, StepReader, read_count, read_number
 from seatrial.judge.series import Series
-from seatrial.logs.lines import Line, Stream
-from seatrial.logs.stamps import read_stamp
-from seatrial.logs.steps import BAR, Step, StepReader, read_count, read_number
 
 
 def step_patterns(format: LogFormat) -> list[str]:

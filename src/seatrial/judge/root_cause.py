@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from seatrial.config.logs import Blame, Signature
+from seatrial.judge.evidence import Evidence
 from seatrial.judge.failures import Failure
-from seatrial.judge.findings import Findings
-from seatrial.logs.lines import Line
+from seatrial.judge.logs.lines import Line
 
 # A process that only says that it, or its peer, has gone. The reason may reach the log a moment later.
 _SAYS_NOTHING = {"exit", "other_exit", "signal", "peer_gone", "store_gone", "worker_gone"}
@@ -33,7 +33,7 @@ def is_symptom(failure: Failure) -> bool:
     return signature.id in _VAGUE or signature.cause in _SET_OFF or signature.cause == "nccl_network"
 
 
-def first_failure(failures: Sequence[Failure], found: Findings, one_node: bool) -> Failure:
+def first_failure(failures: Sequence[Failure], found: Evidence, one_node: bool) -> Failure:
     first = failures[0]
     if first.signature.id not in _SAYS_NOTHING:
         return first
@@ -49,7 +49,7 @@ def first_failure(failures: Sequence[Failure], found: Findings, one_node: bool) 
     return first
 
 
-def explain(failure: Failure, found: Findings, one_node: bool) -> Reason:
+def explain(failure: Failure, found: Evidence, one_node: bool) -> Reason:
     """Names the cause, taking it from another line if that says more than the failure's own words."""
     signature, headline, evidence = failure.signature, failure.headline, failure.evidence
     clue = _clue_to(failure, found)
@@ -69,7 +69,7 @@ def explain(failure: Failure, found: Findings, one_node: bool) -> Reason:
     return Reason(signature.cause, headline, evidence, rank, node, blame, remedy, harmless)
 
 
-def _clue_to(failure: Failure, found: Findings) -> tuple[Signature, Line] | None:
+def _clue_to(failure: Failure, found: Evidence) -> tuple[Signature, Line] | None:
     own = failure.signature
     names = {"exit" if own.id in _EXITS else own.id, own.cause}
     # A later line can explain a death, which Slurm reports late, but not an error that has words of its own.

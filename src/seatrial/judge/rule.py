@@ -6,34 +6,33 @@ from seatrial.judge.ending import (
     LAST,
     bad_exit,
     ended_in_time,
-    job_rows,
     missing_evidence,
     only_node,
     outside_end,
 )
+from seatrial.judge.evidence import Evidence
 from seatrial.judge.failures import Failure
-from seatrial.judge.findings import Findings
+from seatrial.judge.logs.lines import Line
 from seatrial.judge.root_cause import Reason, explain, first_failure, is_symptom
 from seatrial.judge.table import UNKNOWN
-from seatrial.logs.lines import Line
-from seatrial.logs.sacct import SacctRow
+from seatrial.runs.ending import Exit
 
 _KILLS_PEERS = {"node_failure", "host_oom"}
 _SILENT_EXIT = UNKNOWN.model_copy(update={"id": "exit"})
 
 
-def all_failures(found: Findings) -> list[Failure]:
+def all_failures(found: Evidence) -> list[Failure]:
     """Those of job.err, after those of job.out that a signature calls fatal."""
     fatal = [failure._replace(position=-1) for failure in found.failures["out"] if failure.signature.fatal]
     return [*fatal, *found.failures["err"]]
 
 
-def why_it_failed(found: Findings, waive: Sequence[str]) -> Reason | None:
+def why_it_failed(found: Evidence, waive: Sequence[str]) -> Reason | None:
     """The first thing that went wrong, leaving aside the floor and the checkpoint."""
     if found.progress.nonfinite:
         step, line = found.progress.nonfinite
         return Reason("nonfinite_loss", f"first at iteration {step.step}", [line], step.rank)
-    row, steps = job_rows(found.rows)
+    row, steps = found.ending.job, found.ending.steps
     one_node = only_node(row) is not None
     killed_at = LAST if found.killed_at is None else found.killed_at
     failures = [
@@ -69,14 +68,14 @@ def _overrides(position: int, outside: Reason, first: Failure) -> bool:
     return outside.cause in _KILLS_PEERS and is_symptom(first) and first.signature.cause != outside.cause
 
 
-def _with_killed_rank(reason: Reason, failures: Sequence[Failure], found: Findings, one_node: bool) -> Reason:
+def _with_killed_rank(reason: Reason, failures: Sequence[Failure], found: Evidence, one_node: bool) -> Reason:
     for failure in failures:
         if reason.cause == failure.signature.cause == "host_oom":
             return explain(failure, found, one_node)
     return reason
 
 
-def _is_excused(effect: Failure, found: Findings, row: SacctRow | None) -> bool:
+def _is_excused(effect: Failure, found: Evidence, row: Exit | None) -> bool:
     if not ended_in_time(found, row):
         return False
     if found.stop and found.stop_position < effect.position:
@@ -86,7 +85,7 @@ def _is_excused(effect: Failure, found: Findings, row: SacctRow | None) -> bool:
     return allowed and notice is not None and notice.position < effect.position
 
 
-def _explain_exit(reason: Reason, found: Findings) -> Reason:
+def _explain_exit(reason: Reason, found: Evidence) -> Reason:
     """A program that is not Python, or that Hydra ends, can fail with a message and no traceback."""
     if reason.cause != "exception":
         return reason
@@ -96,7 +95,7 @@ def _explain_exit(reason: Reason, found: Findings) -> Reason:
     return explain(silent, found, one_node=False)
 
 
-def _wrong_world_size(found: Findings) -> Reason | None:
+def _wrong_world_size(found: Evidence) -> Reason | None:
     if not (found.start and found.progress.format.rank):
         return None
     world, ranks = found.start.world, found.progress.ranks

@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from typing import Any
 
-from seatrial.logs.steps import Step
+from seatrial.judge.logs.steps import Step
 
 
 class Series:

@@ -2,9 +2,9 @@
 
 import math
 
-from seatrial.judge.findings import Findings
-from seatrial.logs.sacct import SacctRow
-from seatrial.logs.stamps import seconds_between
+from seatrial.judge.evidence import Evidence
+from seatrial.judge.logs.stamps import seconds_between
+from seatrial.runs.ending import Exit
 
 SILENT_STEPS, SILENT_SECONDS = 20, 600
 _CLOCK_SLACK, _LONGEST_START = 120, 1200
@@ -14,7 +14,7 @@ def is_hang(silent: float, step_seconds: float | None) -> bool:
     return silent > SILENT_SECONDS and silent > SILENT_STEPS * (step_seconds or 0)
 
 
-def silent_seconds(found: Findings, row: SacctRow | None) -> float | None:
+def silent_seconds(found: Evidence, row: Exit | None) -> float | None:
     """None when nothing tells. Where only a bound is known it is the upper one, which errs towards FAIL."""
     if found.stop and found.stop.silent_seconds is not None:
         return found.stop.silent_seconds

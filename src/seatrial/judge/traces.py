@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from seatrial.logs.crash import ABORT, TRACEBACK
-from seatrial.logs.lines import Line
+from seatrial.judge.logs.crash import ABORT, TRACEBACK
+from seatrial.judge.logs.lines import Line
 
 Source = tuple[int | None, str | None, int | None]
 

@@ -1,5 +1,7 @@
 """A run's exact command: the recipe's templates, filled in."""
 
+import os
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from seatrial.plan.templates import render, render_table, render_words
 from seatrial.records import Frozen
 
 CONFIG_FILE = "trainer.yaml"
+_PLACEHOLDER = re.compile(r"<(node_rank|node|master_addr|port|job_id|tmp|inherited)>")
 
 
 @dataclass(frozen=True)
@@ -101,3 +104,10 @@ def _last_wins(ours: list[str], theirs: list[str]) -> list[str]:
     replaced = {key_of(override) for override in theirs}
     kept = {key_of(override): override for override in ours}
     return [text for key, text in kept.items() if key not in replaced or text.startswith("+")] + theirs
+
+
+def fill(text: str, values: dict[str, str]) -> str:
+    """Put in what is known only on the node."""
+    filled = _PLACEHOLDER.sub(lambda match: values.get(match[1], "0"), text)
+    # An empty entry in a search path would mean the current folder.
+    return filled.strip(os.pathsep) if "<inherited>" in text else filled

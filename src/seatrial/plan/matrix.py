@@ -6,12 +6,12 @@ from typing import Literal
 
 from seatrial.config.load import Sources, load
 from seatrial.config.recipe import Recipe, TierRules
-from seatrial.config.settings import ALL, Settings
+from seatrial.config.settings import ALL, BackendName, Settings
 from seatrial.errors import InputError
 from seatrial.plan.overrides import override_problems
 from seatrial.plan.shapes import Shape, shape_for, user_overrides
 from seatrial.plan.templates import with_dataset_source
-from seatrial.records import Frozen
+from seatrial.records import Frozen, Record
 
 Device = Literal["gpu", "cpu"]
 
@@ -23,17 +23,25 @@ class Run(Frozen):
     experiment: str
     shape: Shape
     floor: int
+    variant: str | None = None
+    """Set for a run that a check asks for, such as the canary."""
+    needs: tuple[str, ...] = ()
+    """The names of the runs that must pass before this one starts."""
 
     @property
     def name(self) -> str:
-        return f"{self.experiment}-{self.shape.gpus}gpu"
+        return f"{self.experiment}-{self.shape.gpus}gpu" + (f"-{self.variant}" if self.variant else "")
+
+    @property
+    def title(self) -> str:
+        return f"{self.experiment} on {self.shape.gpus} GPU{'s' * (self.shape.gpus > 1)}"
 
 
-class Plan(Frozen):
+class Plan(Record):
     settings: Settings
     recipe: Recipe
     device: Device
-    on_slurm: bool
+    backend: BackendName
     runs: list[Run]
     """Smallest shape first."""
 
@@ -44,13 +52,7 @@ class Plan(Frozen):
     @property
     def minutes(self) -> int:
         """The time limit of each run."""
-        slurm = self.settings.slurm
-        return (
-            (slurm and slurm.time)
-            or self.settings.time
-            or self.tier.time
-            or _TIER_MINUTES[self.settings.tier]
-        )
+        return self.settings.time_limit or self.tier.time or _TIER_MINUTES[self.settings.tier]
 
     @property
     def stops_at_floor(self) -> bool:
@@ -79,11 +81,6 @@ class Plan(Frozen):
         """A resumed run must make a new step, even if its checkpoint is at the floor."""
         return max(run.floor, resumed_from + 1) if self.stops_at_floor else None
 
-    def rung_below(self, run: Run) -> Run | None:
-        """The run that must pass before this one starts."""
-        smallest = next(other for other in self.runs if other.experiment == run.experiment)
-        return smallest if self.settings.ladder and smallest != run else None
-
     def most_gpu_hours(self, run: Run) -> float:
         """What one attempt costs if it lasts until its time limit."""
         return run.shape.gpus * self.minutes / 60
@@ -99,19 +96,19 @@ def local_gpus() -> list[str]:
 
 
 def load_plan(sources: Sources) -> Plan:
-    return make_plan(*load(sources), on_slurm=sources.on_slurm)
+    return make_plan(*load(sources), profile=sources.profile)
 
 
-def make_plan(settings: Settings, recipe: Recipe, *, on_slurm: bool) -> Plan:
-    problems, runs = [], []
+def make_plan(settings: Settings, recipe: Recipe, *, profile: BackendName | None = None) -> Plan:
+    problems, runs = list[str](), list[Run]()
     for gpus in settings.gpus:
         for experiment in settings.experiments:
             problems += override_problems(recipe.launch, user_overrides(settings, experiment))
             try:
                 shape = shape_for(recipe, settings, experiment, gpus)
-                runs.append(
-                    Run(experiment=experiment, shape=shape, floor=_floor(settings, recipe, experiment))
-                )
+                floor = _floor(settings, recipe, experiment)
+                smallest = [run.name for run in runs if run.experiment == experiment and settings.ladder][:1]
+                runs.append(Run(experiment=experiment, shape=shape, floor=floor, needs=tuple(smallest)))
             except InputError as error:
                 problems += error.problems
     if settings.max_gpus_at_once and settings.gpus[-1] > settings.max_gpus_at_once:
@@ -121,8 +118,9 @@ def make_plan(settings: Settings, recipe: Recipe, *, on_slurm: bool) -> Plan:
         )
     if problems:
         raise InputError(*dict.fromkeys(problems))
-    device, recipe = _device(settings, recipe, on_slurm), with_dataset_source(recipe, settings.options)
-    return Plan(settings=settings, recipe=recipe, device=device, on_slurm=on_slurm, runs=runs)
+    backend = profile or settings.backend or "local"
+    device, recipe = _device(settings, recipe, backend), with_dataset_source(recipe, settings.options)
+    return Plan(settings=settings, recipe=recipe, device=device, backend=backend, runs=runs)
 
 
 def _floor(settings: Settings, recipe: Recipe, experiment: str) -> int:
@@ -132,24 +130,8 @@ def _floor(settings: Settings, recipe: Recipe, experiment: str) -> int:
     return floor
 
 
-def _device(settings: Settings, recipe: Recipe, on_slurm: bool) -> Device:
+def _device(settings: Settings, recipe: Recipe, backend: BackendName) -> Device:
     if settings.device != "auto":
         return settings.device
-    laptop = recipe.cpu and not (on_slurm or settings.slurm or settings.gpu_model or local_gpus())
-    return "cpu" if laptop else "gpu"
-
-
-def where_to_train(plan: Plan, to_train: list[Run]) -> list[str]:
-    """Why these runs cannot be trained by this command."""
-    if plan.on_slurm or not to_train:
-        return []
-    if plan.settings.slurm:
-        return [
-            "The config has `slurm` settings, but this command would train here, on the login node. "
-            "Run `snakemake --profile slurm report`, or remove `slurm` from the config."
-        ]
-    return [
-        f"{shape.gpus} GPUs are {shape.nodes} nodes of {shape.gpus_per_node}, and that needs Slurm. "
-        f"Run `snakemake --profile slurm report`, or set `gpus_per_node: {shape.gpus}` for one machine."
-        for shape in {run.shape.gpus: run.shape for run in to_train if run.shape.nodes > 1}.values()
-    ]
+    here = backend == settings.intended_backend == "local"
+    return "cpu" if recipe.cpu and here and not (settings.gpu_model or local_gpus()) else "gpu"

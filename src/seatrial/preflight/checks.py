@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 
+from seatrial.backends import backend_for
+from seatrial.findings import Finding, Inspection, gather
+from seatrial.inputs.hub.assets import AssetRecord
+from seatrial.inputs.inventory import Inputs
+from seatrial.inputs.lockfile import input_differences, setting_differences
 from seatrial.judge.table import check_waivers
 from seatrial.plan.matrix import Run
-from seatrial.preflight import cluster, disk, release, trainer
-from seatrial.preflight.finding import Check, Finding, gather
-from seatrial.staging.assets import AssetRecord
-from seatrial.staging.inputs import Inputs
-from seatrial.staging.lockfile import Lock, input_differences, lock_of, setting_differences
+from seatrial.preflight import disk, release, trainer
 
 
 def before_staging(inputs: Inputs, assets: dict[str, AssetRecord], to_train: list[Run]) -> list[Finding]:
     plan = inputs.plan
-    checks: list[Check] = [
+    checks: list[Inspection] = [
         lambda: disk.writable(plan),
         lambda: disk.outside_the_release(plan),
         lambda: disk.free_space(inputs, assets, to_train),
@@ -24,22 +25,25 @@ def before_staging(inputs: Inputs, assets: dict[str, AssetRecord], to_train: lis
         lambda: trainer.overrides(plan),
         lambda: _config(inputs),
     ]
-    if plan.on_slurm and to_train:
-        checks += [lambda: cluster.requests(plan, to_train), lambda: cluster.shared_folders(plan)]
+    if to_train:
+        checks.append(lambda: backend_for(plan.backend, plan.settings).check(plan, to_train))
     return gather(*checks)
 
 
 def after_staging(inputs: Inputs, to_train: list[Run]) -> list[Finding]:
     """What needs an input that is not staged yet is left out."""
-    checks: list[Check] = [lambda: trainer.clips(inputs, to_train), lambda: release.python_headers(inputs)]
+    checks: list[Inspection] = [
+        lambda: trainer.clips(inputs, to_train),
+        lambda: release.python_headers(inputs),
+    ]
     if not inputs.lacks:
         checks += [lambda: trainer.composition(inputs, to_train), lambda: against_the_lock(inputs)]
     return gather(*checks)
 
 
 def against_the_lock(inputs: Inputs) -> Iterator[Finding]:
-    if path := inputs.plan.settings.lock:
-        lock, now = Lock.load(path), lock_of(inputs)
+    if lock := inputs.lock:
+        path, now = inputs.plan.settings.lock, inputs.as_lock()
         for difference in input_differences(lock, now):
             yield Finding(f"Not as in {path}: {difference}. Restore it, or remove `lock` to go on as it is.")
         for difference in setting_differences(lock, now):

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from seatrial.dataset import state
-from seatrial.launch.node.task import scratch_name
+from seatrial.findings import Finding
+from seatrial.inputs.dataset import state
+from seatrial.inputs.hub.assets import AssetRecord, unstaged_files
+from seatrial.inputs.inventory import Inputs
+from seatrial.inputs.release import git
 from seatrial.plan.matrix import Plan, Run
-from seatrial.preflight.finding import Finding
-from seatrial.staging.assets import AssetRecord, unstaged_files
-from seatrial.staging.inputs import Inputs
-from seatrial.staging.release import git
+from seatrial.runs.spec import scratch_name
 
 GB = 1e9
 SOCKET_LIMIT = 107
@@ -24,12 +24,8 @@ def _existing(path: Path) -> Path:
     return next(folder for folder in (path, *path.parents) if os.path.exists(folder))  # noqa: PTH110
 
 
-def written_folders(plan: Plan) -> dict[str, Path]:
-    return {key: getattr(plan.settings, key) for key in ("cache_dir", "results_dir", "checkpoint_dir")}
-
-
 def writable(plan: Plan) -> Iterator[Finding]:
-    for key, folder in written_folders(plan).items():
+    for key, folder in plan.settings.written_folders.items():
         there = _existing(folder)
         if not there.is_dir() or not os.access(there, os.W_OK | os.X_OK):
             yield Finding(f"`{key}`: {there} is not a folder that you can write to. Choose another.")
@@ -37,7 +33,7 @@ def writable(plan: Plan) -> Iterator[Finding]:
 
 def outside_the_release(plan: Plan) -> Iterator[Finding]:
     release = plan.release_dir.resolve()
-    folders = written_folders(plan) | {"the working folder": Path.cwd() / ".snakemake"}
+    folders = plan.settings.written_folders | {"the working folder": Path.cwd() / ".snakemake"}
     for key, folder in folders.items():
         inside = folder.resolve().is_relative_to(release)
         if inside and git(release, "check-ignore", f"{folder.resolve()}/file") is None:

@@ -8,14 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from seatrial.files import GIT_LFS_POINTER
+from seatrial.findings import Finding
+from seatrial.inputs.caches import inherited
+from seatrial.inputs.inventory import Inputs
+from seatrial.inputs.release import git, tree_files
 from seatrial.plan.command import Derived, derived_context
 from seatrial.plan.matrix import Plan
 from seatrial.plan.templates import render
-from seatrial.preflight.finding import Finding
-from seatrial.staging.caches import inherited
-from seatrial.staging.inputs import Inputs
-from seatrial.staging.modules import with_modules
-from seatrial.staging.release import git, tree_files
+from seatrial.runtimes import runtime_for
 
 _LONGEST_POINTER = 1024
 _FIND_HEADER = (
@@ -101,7 +101,7 @@ def _text(path: Path) -> str:
 
 def _run(plan: Plan, command: list[str]) -> str | None:
     """Why the command failed, if it did."""
-    words = with_modules(plan.settings.site.modules, command)
+    words = runtime_for(plan.settings.site.modules).wrap(command, {}, [])
     done = subprocess.run(words, capture_output=True, text=True, env=inherited(), stdin=subprocess.DEVNULL)
     return (
         (" ".join(done.stderr.split())[-300:] or f"exit code {done.returncode}") if done.returncode else None

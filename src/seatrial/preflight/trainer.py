@@ -7,16 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from seatrial.launch.freeze import staged_places, trainer_variables, write_files
-from seatrial.launch.node.task import fill
-from seatrial.plan.command import Derived, command_for
+from seatrial.findings import Finding
+from seatrial.inputs.caches import inherited
+from seatrial.inputs.inventory import Inputs
+from seatrial.plan.command import Derived, command_for, fill
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.overrides import hydra_problems
 from seatrial.plan.shapes import given_values
-from seatrial.preflight.finding import Finding
-from seatrial.staging.caches import inherited
-from seatrial.staging.inputs import Inputs
-from seatrial.staging.modules import with_modules
+from seatrial.runs.freeze import staged_places, trainer_variables, write_files
+from seatrial.runtimes import runtime_for
 
 _COMPOSE_SECONDS = 600
 _AT_ONCE = 2
@@ -77,7 +76,7 @@ def _compose(plan: Plan, run: Run, places: Derived) -> tuple[int, str] | None:
             variables[name] = fill(value, here | {"inherited": variables.get(name, "")})
         try:
             done = subprocess.run(
-                with_modules(plan.settings.site.modules, command.compose),
+                runtime_for(plan.settings.site.modules).wrap(command.compose, {}, []),
                 cwd=plan.workdir,
                 env=variables | {"TMPDIR": folder, "WANDB_MODE": "disabled"},
                 stdin=subprocess.DEVNULL,

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from seatrial.report.model import Report, RunResult
 from seatrial.report.text import one_line, shortened
+from seatrial.runs.report import Report, RunResult
 
 _WIDTH = 13
 

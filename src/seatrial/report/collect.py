@@ -1,35 +1,25 @@
 """The report's facts, from the plan and the results folder alone."""
 
 from seatrial import __version__
-from seatrial.judge.standing import Standing
-from seatrial.launch.attempt import now_utc
+from seatrial.inputs.lockfile import input_differences, setting_differences
+from seatrial.judge.checks.baseline import describe_comparison, load_baseline
+from seatrial.judge.validation import Validation
 from seatrial.report import grade
-from seatrial.report.model import Provenance, Report, RunResult
 from seatrial.report.runs import run_result
-from seatrial.staging.inputs import Inputs
-from seatrial.staging.lockfile import Lock, input_differences, lock_of, setting_differences
-
-_CANARY_NOTES = {
-    "PASS": "Canary: the reference trainer passed at this shape, so the cluster itself looks healthy.",
-    "FAIL": "Canary: the reference trainer failed at this shape too, so suspect the cluster.",
-    "NOT_RUN": "Canary: the reference trainer did not run at this shape, so the cluster's health is unknown.",
-}
+from seatrial.runs.attempt import now_utc
+from seatrial.runs.report import Provenance, Report
 
 
-def collect(
-    inputs: Inputs, standings: list[Standing], withheld: dict[str, str], canaries: dict[int, RunResult]
-) -> Report:
-    """`withheld` says, by run name, why a run that is due was not started; `canaries` are by GPU total."""
-    plan, lock = inputs.plan, lock_of(inputs)
-    runs = [
-        _with_canary(run_result(plan, found, withheld.get(found.run.name)), canaries) for found in standings
-    ]
+def collect(validation: Validation) -> Report:
+    inputs, plan = validation.inputs, validation.plan
+    runs, lock = [run_result(state) for state in validation.planned], inputs.as_lock()
     shortfalls = grade.shortfalls(plan, runs)
     notes = list(inputs.dataset.notes) if inputs.dataset else []
-    if plan.settings.lock:
-        given = Lock.load(plan.settings.lock)
+    if given := inputs.lock:
         differences = input_differences(given, lock) + setting_differences(given, lock)
         notes += [f"Not as in the lock: {difference}." for difference in differences]
+    baseline = plan.settings.baseline
+    compared = describe_comparison(runs, load_baseline(baseline.path)) if baseline else None
     return Report(
         verdict="PASS" if all(run.verdict == "PASS" for run in runs) else "FAIL",
         release_grade=not shortfalls,
@@ -40,8 +30,11 @@ def collect(
         dirty=inputs.release.dirty,
         sha_tested=inputs.release.label,
         created_at=now_utc(),
-        gpu_hours=sum(run.gpu_hours for run in [*runs, *canaries.values()]),
-        notes=notes,
+        gpu_hours=sum(
+            state.gpu_hours for state in validation.planned + validation.further if plan.device == "gpu"
+        ),
+        notes=[*notes, compared] if compared else notes,
+        baseline=compared,
         runs=runs,
         provenance=Provenance(
             seatrial=__version__,
@@ -53,10 +46,3 @@ def collect(
             not_exercised=grade.not_exercised(plan),
         ),
     )
-
-
-def _with_canary(run: RunResult, canaries: dict[int, RunResult]) -> RunResult:
-    if run.verdict != "FAIL" or (canary := canaries.get(run.gpus)) is None:
-        return run
-    note = _CANARY_NOTES[canary.verdict] + (f" {canary.summary}" if canary.verdict != "PASS" else "")
-    return run.model_copy(update={"canary": canary.verdict, "notes": [*run.notes, note]})

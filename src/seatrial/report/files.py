@@ -5,34 +5,41 @@ import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
-from seatrial import __version__
-from seatrial.files import file_digest, value_digest, write_atomic
+from seatrial.config.settings import BACKEND_KEYS
+from seatrial.files import file_digest, source_digest, value_digest, write_atomic
 from seatrial.judge.attempt import evidence_key, rules_for
-from seatrial.judge.standing import Standing
-from seatrial.staging.inputs import Inputs
+from seatrial.judge.validation import Validation
 
 REPORT_FILES = ("report.md", "report.html", "report.json", "report.csv", "junit.xml", "metrics.parquet")
 LOCK_FILE = "lock.json"
 _STAMP = "inputs/report.json"
 # These say where and how fast things run, or what is done with a report, and show nowhere in it.
-_NOT_REPORTED = {"slurm", "cache_dir", "results_dir", "checkpoint_dir", "release_dir", "publish", "accept"}
+_NOT_REPORTED = {
+    "cache_dir",
+    "results_dir",
+    "checkpoint_dir",
+    "release_dir",
+    "publish",
+    "accept",
+    *BACKEND_KEYS,
+}
 
 
-def report_key(inputs: Inputs, standings: list[Standing]) -> str:
-    """A digest of all that a report is made from."""
-    plan, settings = inputs.plan, inputs.plan.settings
+def report_key(validation: Validation) -> str:
+    """Return a digest of all that a report is made from, the code that makes it included."""
+    inputs, plan, settings = validation.inputs, validation.plan, validation.plan.settings
     given = [settings.lock, settings.baseline and settings.baseline.path]
     runs = [
         [found.identity and found.identity.parts, found.action]
         + [
-            [a.number, a.record().outcome, evidence_key(a, rules_for(plan, found.run))]
+            [a.number, a.record().outcome, evidence_key(a, rules_for(found.plan, found.run))]
             for a in found.attempts
         ]
-        for found in standings
+        for found in validation.planned + validation.further
     ]
     return value_digest(
         [
-            __version__,
+            source_digest("report"),
             settings.model_dump(mode="json", exclude=_NOT_REPORTED),
             plan.recipe.model_dump(mode="json", exclude={"embedded"}),
             [path and path.is_file() and file_digest(path) for path in given],
@@ -42,12 +49,12 @@ def report_key(inputs: Inputs, standings: list[Standing]) -> str:
     )
 
 
-def current_summary(results: Path, key: str) -> str | None:
-    """The text to print for the report that is there, if that is the one with this key."""
+def current_summary(results: Path, key: str | None) -> str | None:
+    """Return the text to print for the report on disk, if that is whole and has this key. None is any key."""
     try:
         stamp = json.loads((results / _STAMP).read_bytes())
         whole = all((results / name).stat().st_size == size for name, size in stamp["sizes"].items())
-        return str(stamp["summary"]) if whole and stamp["key"] == key else None
+        return str(stamp["summary"]) if whole and key in (None, stamp["key"]) else None
     except (OSError, ValueError, KeyError):
         return None
 

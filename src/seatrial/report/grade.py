@@ -1,10 +1,11 @@
 """Whether a report can stand for a release, and how its runs differ from the release as it ships."""
 
+from seatrial.config.settings import Settings
 from seatrial.plan.command import Derived, command_for, run_context
 from seatrial.plan.matrix import Plan
 from seatrial.plan.shapes import user_overrides
 from seatrial.plan.templates import render_words
-from seatrial.report.model import Report, RunResult, Shortfall
+from seatrial.runs.report import Report, RunResult, Shortfall
 
 
 def shortfalls(plan: Plan, runs: list[RunResult]) -> list[Shortfall]:
@@ -25,12 +26,17 @@ def shortfalls(plan: Plan, runs: list[RunResult]) -> list[Shortfall]:
     return [Shortfall(id=name, text=text) for name, text in texts.items() if isinstance(text, str)]
 
 
-def gate_problems(report: Report, accepted: list[str]) -> list[str]:
+def gate_problems(report: Report, settings: Settings) -> list[str]:
     problems = [f"{run.name} is {run.verdict}: {run.summary}" for run in report.runs if run.verdict != "PASS"]
+    compared = any(run.baseline and run.baseline.state != "not_compared" for run in report.runs)
+    if settings.baseline and settings.baseline.gate and not compared:
+        problems.append(
+            "No run could be compared with the baseline. Name one with like runs, or unset its `gate`."
+        )
     return problems + [
         f"Not release grade: {shortfall.text}. Add `{shortfall.id}` to `accept` in the config to allow it."
         for shortfall in report.shortfalls
-        if shortfall.id not in accepted
+        if shortfall.id not in settings.accept
     ]
 
 

@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from seatrial.report.block import block, by_shape
-from seatrial.report.model import Report, RunResult
 from seatrial.report.tables import diagnosis
 from seatrial.report.text import printable
+from seatrial.runs.report import Report, RunResult
 
 # NOT_RUN is an error and not a skip: CI servers show a build with skips as green.
 _TAGS = {"FAIL": "failure", "NOT_RUN": "error"}

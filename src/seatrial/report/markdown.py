@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from seatrial.report import tables
 from seatrial.report.block import block, by_shape, grade
-from seatrial.report.model import Report, RunResult
 from seatrial.report.scaling import by_experiment
 from seatrial.report.text import one_line, printable, shortened
+from seatrial.runs.report import Report, RunResult
 
 # In bytes. GitHub takes 65,536 characters, and whoever pastes this adds some words of their own.
 LIMIT = 60_000

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 
 from seatrial.files import replacing
 from seatrial.judge.attempt import step_columns
-from seatrial.launch.attempt import Attempt
-from seatrial.launch.telemetry import read_node
-from seatrial.report.model import RunResult
+from seatrial.runs.attempt import Attempt
+from seatrial.runs.report import RunResult
+from seatrial.runs.telemetry import read_node
 
 _STEP_TYPES = {"step": "int64", "loss": "float64", "grad_norm": "float64", "seconds": "float64"}
 _SCHEMA = pa.schema([("experiment", "string"), ("gpus", "int64"), *_STEP_TYPES.items()])

@@ -8,11 +8,11 @@ from markupsafe import Markup
 
 from seatrial.drawing import draw
 from seatrial.report import block, tables
-from seatrial.report.model import Report
 from seatrial.report.plots import plots_of
 from seatrial.report.scaling import by_experiment
 from seatrial.report.text import printable, shortened
 from seatrial.report.traces import Traces
+from seatrial.runs.report import Report
 
 _LONGEST_LINE = 2_000
 

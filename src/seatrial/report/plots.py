@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import altair as alt
 
-from seatrial.report.model import RunResult
 from seatrial.report.tables import GIB, shape_name
 from seatrial.report.traces import Point, Traces
+from seatrial.runs.report import RunResult
 
 # Colours that colour-blind readers tell apart, and dashes for print and for curves that coincide.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")

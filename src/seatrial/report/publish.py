@@ -8,19 +8,19 @@ from huggingface_hub.errors import HfHubHTTPError
 
 from seatrial.config.outputs import Publish
 from seatrial.errors import InputError
-from seatrial.launch.checkpoints import inspect
+from seatrial.inputs.hub.assets import has_hash
+from seatrial.inputs.hub.client import is_network_error, with_backoff
+from seatrial.inputs.hub.token import find_tokens
 from seatrial.plan.matrix import Plan
 from seatrial.report.files import LOCK_FILE, REPORT_FILES
-from seatrial.report.model import Report
-from seatrial.staging.assets import has_hash
-from seatrial.staging.hub import is_network_error, with_backoff
-from seatrial.staging.token import find_tokens
+from seatrial.runs.checkpoints import inspect
+from seatrial.runs.report import Report
 
 _KEEP = "Do not terminate this machine yet."
 
 
-def publish_results(plan: Plan) -> str:
-    """What to tell the user, once every file is verified."""
+def publish_results(plan: Plan) -> tuple[str, int]:
+    """Upload and verify, and return the address of the new folder and the number of files."""
     wanted, results = plan.settings.publish, plan.settings.results_dir
     assert wanted
     report = Report.load(results / "report.json")
@@ -43,10 +43,7 @@ def publish_results(plan: Plan) -> str:
                 raise
             raise InputError(f"publish: {constants.ENDPOINT} cannot be reached. {_KEEP}") from None
         else:
-            return (
-                f"Published {len(files)} files to {constants.ENDPOINT}/{wanted.repo}/tree/main/{folder} "
-                "and verified each by hash. The machine is safe to terminate."
-            )
+            return f"{constants.ENDPOINT}/{wanted.repo}/tree/main/{folder}", len(files)
     raise InputError(f"publish: {refusal}. Export an HF_TOKEN that may write to {wanted.repo}. {_KEEP}")
 
 

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from seatrial.judge.attempt import judge_attempt, last_rules
-from seatrial.judge.standing import Standing
-from seatrial.launch.attempt import Attempt, RunRecord, attempts_in, run_folder
+from seatrial.judge.attempt import JudgedAttempt, last_checks, last_rules
 from seatrial.plan.command import Derived, run_context
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.templates import render_number
-from seatrial.report.model import EarlierAttempt, RunResult
+from seatrial.runs.attempt import Attempt, RunRecord, attempts_in
+from seatrial.runs.report import EarlierAttempt, RunResult
+from seatrial.runs.state import RunState
 
 _FROM_JUDGEMENT = {
     *("verdict", "cause", "summary", "iters", "new_iters", "ranks_seen", "rank", "node", "blame", "remedy"),
@@ -18,17 +18,17 @@ _FROM_JUDGEMENT = {
 }
 
 
-def run_result(plan: Plan, standing: Standing, withheld: str | None) -> RunResult:
-    """`withheld` says why a run that is due was not started."""
-    run, results = standing.run, plan.settings.results_dir
-    facts: dict[str, Any] = {"verdict": "NOT_RUN", "summary": withheld or standing.reason}
-    latest = standing.attempts[-1] if standing.attempts else None
+def run_result(state: RunState) -> RunResult:
+    plan, run, results = state.plan, state.run, state.inputs.results
+    facts: dict[str, Any] = {"verdict": "NOT_RUN", "summary": state.reason}
+    latest = state.attempts[-1] if state.attempts else None
     if latest:
         facts |= _from_record(latest, latest.record(), results)
-    if latest and standing.judgement:
-        facts |= standing.judgement.model_dump(include=_FROM_JUDGEMENT) | _recipe_figures(plan, run)
-        facts["sacct"] = standing.judgement.sacct and standing.judgement.sacct.line
+    if latest and state.judgement:
+        facts |= state.judgement.model_dump(include=_FROM_JUDGEMENT) | _recipe_figures(plan, run)
+        facts["sacct"] = state.judgement.sacct and state.judgement.sacct.line
         facts["notes"] += _notes(latest)
+        facts |= {name: value for check in state.checks for name, value in check.report_fields.items()}
         stop_step = latest.spec.stop_step
         if facts["cause"] == "too_few_iterations" and stop_step and stop_step <= facts["iters"]:
             facts["summary"] = (
@@ -38,15 +38,14 @@ def run_result(plan: Plan, standing: Standing, withheld: str | None) -> RunResul
                 f"Extend it: `seatrial retry --experiment {run.experiment} --gpus {run.shape.gpus} --extend`"
             )
             facts["blame"] = "setup"
-    seconds = sum(attempt.record().elapsed_seconds for attempt in standing.attempts)
-    others = [other for other in attempts_in(run_folder(results, run.name)) if other != latest]
+    others = [other for other in attempts_in(state.folder) if other != latest]
     return RunResult(
         experiment=run.experiment,
         title=plan.recipe.experiments[run.experiment].title,
         device="GPU" if plan.device == "gpu" else "CPU",
         floor=run.floor,
-        gpu_hours=seconds * run.shape.gpus / 3600 if plan.device == "gpu" else 0,
-        earlier=[_earlier(other, other in standing.attempts, results) for other in others],
+        gpu_hours=state.gpu_hours if plan.device == "gpu" else 0,
+        earlier=[_earlier(other, other in state.attempts, results) for other in others],
         **run.shape.as_dict(),
         **facts,
     )
@@ -86,7 +85,8 @@ def _notes(attempt: Attempt) -> list[str]:
 
 def _earlier(attempt: Attempt, same_inputs: bool, results: Path) -> EarlierAttempt:
     record = attempt.record()
-    judgement = judge_attempt(attempt, last_rules(attempt)) if record.outcome == "trained" else None
+    judged = JudgedAttempt(attempt, last_rules(attempt))
+    judgement = judged.judgement.after(last_checks(attempt)) if record.outcome == "trained" else None
     return EarlierAttempt(
         attempt=attempt.number,
         folder=str(attempt.folder.relative_to(results)),

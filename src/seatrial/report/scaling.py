@@ -2,8 +2,8 @@
 
 import re
 
-from seatrial.report.model import Report, RunResult
 from seatrial.report.tables import shape_name
+from seatrial.runs.report import Report, RunResult
 
 FIRST_LOSS_TOLERANCE = 0.05
 # Dense bf16 TFLOP/s, by NVML's whole name: a MIG slice, a mix of models or an unlisted variant has no peak.

@@ -3,8 +3,8 @@
 import pandas as pd
 
 from seatrial.report.block import notes
-from seatrial.report.model import Report, RunResult
 from seatrial.report.text import one_line
+from seatrial.runs.report import Report, RunResult
 
 _OF_RUN = (
     *("experiment", "gpus", "nodes", "gpus_per_node", "fsdp", "cp", "dp", "device", "gpu_model", "job_id"),

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from seatrial.report.model import Report, RunResult
+from seatrial.runs.report import Report, RunResult
 
 GIB = 2**30
 _BLAME = {"release": "the release", "setup": "the set-up", "cluster": "the cluster"}

@@ -1,0 +1,175 @@
+"""The interfaces of a back end: its login side, and the view that a job has of its nodes."""
+
+import subprocess
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from seatrial.config.settings import Settings
+from seatrial.errors import InputError
+from seatrial.findings import Finding
+from seatrial.plan.matrix import Plan, Run
+from seatrial.runs.attempt import Attempt, Job
+from seatrial.runs.ending import Ending
+from seatrial.runs.spec import Spec
+
+
+class NoAnswerError(InputError):
+    """The scheduler did not answer. This must never be taken to mean that a job is gone."""
+
+
+class NotSubmittedError(InputError):
+    """The scheduler refused a job. The message has its own words."""
+
+
+class Resources(NamedTuple):
+    nodes: int
+    gpus_per_node: int
+    cpus_per_node: int
+    minutes: int
+    training: bool = True
+    """False for a job that transcodes."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One command to run as one job, on the job's first node."""
+
+    token: str
+    """Unique to the job, which can be found by it."""
+    folder: Path
+    """Where the back end may keep files for the job."""
+    command: list[str]
+    resources: Resources
+
+    @property
+    def log(self) -> Path:
+        """Where the job's own output is, at the latest once it has been collected."""
+        return self.folder / "supervisor.log"
+
+    @classmethod
+    def for_attempt(cls, attempt: Attempt) -> Self:
+        spec, shape = attempt.spec, attempt.spec.run.shape
+        gpus = shape.gpus_per_node if spec.device == "gpu" else 0
+        return cls(
+            token=f"{spec.run.name}-{spec.token}",
+            folder=attempt.folder,
+            command=[sys.executable, "-m", "seatrial.job.supervisor", str(attempt.folder)],
+            resources=Resources(shape.nodes, gpus, spec.cpus_per_node, spec.minutes),
+        )
+
+
+class JobState(NamedTuple):
+    running: bool
+    """False while the job waits in a queue."""
+    text: str
+    """In the scheduler's own words."""
+
+
+class Backend(ABC):
+    """Where jobs run, as the machine that runs the pipeline sees it. Several threads may call it."""
+
+    poll_seconds: float
+    """The longest pause between two polls."""
+    launch_options: list[str] = []
+    """Frozen in each spec, for the allocation's own use."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def resources(self, plan: Plan, run: Run) -> Resources:
+        """Return what a run's job asks for."""
+        shape, on_gpus = run.shape, plan.device == "gpu"
+        cpus = shape.gpus_per_node * (plan.recipe.cpus_per_gpu if on_gpus else 1)
+        return Resources(shape.nodes, shape.gpus_per_node * on_gpus, cpus, plan.minutes)
+
+    def transcoding_resources(self) -> Resources | None:
+        """Return what a transcoding job asks for, or None if the pipeline's own machine is to transcode."""
+        return None
+
+    def capacity(self, plan: Plan, cores: int) -> int | None:
+        """Return how many ranks can run at once, or None if the back end has a queue of its own."""
+        return None
+
+    def refusals(self, plan: Plan, runs: list[Run]) -> list[str]:
+        """Say why this back end is the wrong place for these runs. This asks nobody, and is instant."""
+        return []
+
+    def check(self, plan: Plan, runs: list[Run]) -> Iterable[Finding]:
+        """Find what would keep these runs' jobs from starting, without submitting any."""
+        return []
+
+    def adopt(self, request: Request) -> None:  # noqa: B027 (most back ends have nothing to do)
+        """Prepare to follow a job that an earlier command, perhaps of an earlier Seatrial, submitted."""
+
+    @abstractmethod
+    def render(self, request: Request) -> str:
+        """Return what `submit` would send, as text. This sends nothing."""
+
+    @abstractmethod
+    def submit(self, request: Request) -> Job:
+        """Start the job, or return the live one with the same token. Raises NotSubmittedError if refused.
+
+        The job outlives this process, and does not inherit the hub token.
+        """
+
+    @abstractmethod
+    def find(self, request: Request) -> Job | None:
+        """Return the job with this token, if it is queued or running. Raises NoAnswerError."""
+
+    @abstractmethod
+    def poll(self, jobs: list[Job]) -> dict[str, JobState]:
+        """Return by id the jobs that have not ended, in one question for all. Raises NoAnswerError."""
+
+    @abstractmethod
+    def cancel(self, job: Job) -> None:
+        """Signal this job to end, and no other. It may have ended already. Raises NoAnswerError."""
+
+    @abstractmethod
+    def collect(self, jobs: dict[Job, Request]) -> dict[str, Ending]:
+        """Return by id how jobs that `poll` no longer lists have ended, and remove what they leave behind.
+
+        A job whose ending is not final yet is left out, to be asked for again. Raises NoAnswerError.
+        """
+
+    @abstractmethod
+    def cancel_command(self, job: Job) -> str:
+        """Return the command with which a user would end this job."""
+
+
+class Allocation(ABC):
+    """The nodes that a job has, as its supervisor sees them. Making one may ask the scheduler."""
+
+    nodes: list[str]
+    master_address: str
+    deadline: float | None
+    """The time of day at which the job's time is up."""
+    ends_job: bool = True
+    """Whether the scheduler kills the job when its time is up."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+
+    @staticmethod
+    @abstractmethod
+    def job_id() -> str:
+        """Return the id of the job whose supervisor calls this, without asking the scheduler."""
+
+    @staticmethod
+    @abstractmethod
+    def this_task() -> tuple[int, str]:
+        """Return the number of the task whose agent calls this, and the name of its node."""
+
+    def reserve_gpus(self, stack: ExitStack, given_up: Callable[[], bool]) -> None:  # noqa: B027
+        """Wait for GPUs and hold them until `stack` closes, where no scheduler has done so."""
+
+    @abstractmethod
+    def spawn_agents(self, argv: list[str], **options: Any) -> list[subprocess.Popen[bytes]]:
+        """Run `argv` once for each task, on its node. The options go to Popen.
+
+        Each task gets what is written to the processes' standard input, and its output reaches theirs.
+        """

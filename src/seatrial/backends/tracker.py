@@ -1,0 +1,139 @@
+"""Following any number of jobs on one back end, at a cost that does not grow with their number."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from seatrial.backends.base import Backend, NoAnswerError, NotSubmittedError, Request
+from seatrial.runs.attempt import Job
+from seatrial.runs.ending import Ending
+
+log = logging.getLogger(__name__)
+
+SUBMISSIONS_AT_ONCE = 4
+"""A submission can be a process of 100 MB."""
+SHORTEST_PAUSE = 10
+"""Seconds between two rounds of a poll and a collection, unless the back end's `poll_seconds` is lower."""
+PATIENCE = 1800
+"""Seconds for which a back end may give no answer, or no final ending, before the command gives up."""
+_EXIT_SECONDS = 2
+_FRESH_SECONDS = 60
+
+
+class Ended(NamedTuple):
+    request: Request
+    job: Job | None
+    ending: Ending
+    refusal: str = ""
+    """Why the job was not submitted."""
+
+
+@dataclass
+class _Followed:
+    request: Request
+    is_ending: Callable[[], bool]
+    job: Job | None = None
+    submission: Future[Job] | None = None
+    cancelled: bool = False
+    ending_since: float | None = None
+    gone_since: float | None = None
+
+
+class Tracker:
+    """`is_ending` tells, without asking the scheduler, that a job has done its work and is about to exit."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._followed: list[_Followed] = []
+        self._pool = ThreadPoolExecutor(SUBMISSIONS_AT_ONCE)
+        self._answered = self._added = time.monotonic()
+        self._asked = self._looked = -float("inf")
+
+    def __len__(self) -> int:
+        return len(self._followed)
+
+    @property
+    def has_room(self) -> bool:
+        """Whether a submission would start at once."""
+        return sum(each.job is None for each in self._followed) < SUBMISSIONS_AT_ONCE
+
+    def submit(
+        self, request: Request, is_ending: Callable[[], bool], submitted: Callable[[Job], None]
+    ) -> None:
+        """Submit in the background, and call `submitted` as soon as the job has an id."""
+
+        def send() -> Job:
+            job = self.backend.submit(request)
+            submitted(job)
+            return job
+
+        self._add(_Followed(request, is_ending, submission=self._pool.submit(send)))
+
+    def adopt(self, request: Request, is_ending: Callable[[], bool], job: Job) -> None:
+        self.backend.adopt(request)
+        self._add(_Followed(request, is_ending, job))
+
+    def _add(self, followed: _Followed) -> None:
+        self._added = time.monotonic()
+        self._answered = self._answered if self._followed else self._added
+        self._followed.append(followed)
+
+    def cancel(self, before: Callable[[Request], None] = lambda request: None) -> None:
+        """Cancel each job once. One that is ending by itself is left, since its result would be lost."""
+        for each in self._followed:
+            if each.job and not (each.cancelled or each.gone_since or each.is_ending()):
+                before(each.request)
+                self.backend.cancel(each.job)
+                each.cancelled, self._asked = True, -float("inf")
+
+    def advance(self) -> list[Ended]:
+        """Return the jobs that have ended since the last call. Call it often; it asks only when due."""
+        ended = [refused for each in self._followed if (refused := self._take_submission(each))]
+        if self._is_due(now := time.monotonic()):
+            self._asked = now
+            try:
+                ended += self._ask(now)
+                self._answered = now
+            except NoAnswerError as error:
+                if now - self._answered > PATIENCE:
+                    raise NoAnswerError(f"{error}\nThe jobs go on. Run again to pick them up.") from None
+                log.warning("warning: %s; asking again", error)
+        done = {each.request.token for each in ended}
+        self._followed = [each for each in self._followed if each.request.token not in done]
+        return ended
+
+    def _take_submission(self, each: _Followed) -> Ended | None:
+        if each.job is None and each.submission and each.submission.done():
+            try:
+                each.job = each.submission.result()
+            except NotSubmittedError as error:
+                return Ended(each.request, None, Ending(), str(error))
+        return None
+
+    def _is_due(self, now: float) -> bool:
+        jobs, longest = [each for each in self._followed if each.job], self.backend.poll_seconds
+        if any(each.cancelled for each in jobs):
+            longest = min(longest, 1)  # the user is waiting at the terminal
+        if not jobs or now - self._asked < min(longest, SHORTEST_PAUSE):
+            return False
+        if now - self._asked >= longest or now - self._added < _FRESH_SECONDS:
+            return True
+        if now - self._looked > len(jobs) / 100:  # a look reads a file for each job
+            self._looked = now
+            for each in jobs:
+                each.ending_since = each.ending_since or (now if each.is_ending() else None)
+        return any(each.gone_since or now - (each.ending_since or now) > _EXIT_SECONDS for each in jobs)
+
+    def _ask(self, now: float) -> list[Ended]:
+        followed = {each.job: each for each in self._followed if each.job}
+        alive = self.backend.poll(list(followed))
+        gone = {job: each.request for job, each in followed.items() if job.id not in alive}
+        endings = self.backend.collect(gone) if gone else {}
+        for job, each in followed.items():
+            each.gone_since = None if job.id in alive else each.gone_since or now
+            if job.id not in endings and now - (each.gone_since or now) > PATIENCE:
+                endings[job.id] = Ending()  # the scheduler has lost it, which leaves the job's own record
+        return [Ended(request, job, endings[job.id]) for job, request in gone.items() if job.id in endings]

@@ -1,0 +1,66 @@
+"""The audit as one self-contained page, with contact sheets and state plots."""
+
+import base64
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+import jinja2
+
+from seatrial.drawing import draw
+from seatrial.files import write_atomic
+from seatrial.inputs.dataset import lerobot
+from seatrial.inputs.dataset.audit import Audit
+from seatrial.inputs.dataset.listing import Clip, Video
+from seatrial.inputs.dataset.selection import Selection
+from seatrial.inputs.dataset.workers import each
+from seatrial.inputs.video.sheet import contact_sheet
+
+FLAGGED_SHOWN = 24
+SOUND_SHOWN = 8
+FINDINGS_SHOWN = 1000
+
+
+def write_page(
+    page: Path, audit: Audit, folder: Path, selection: Selection, files: Mapping[Video, Path], cores: int
+) -> None:
+    """`files` says where to read each video that is to be pictured."""
+    reasons = defaultdict(list)
+    for problem in audit.findings:
+        reasons[problem.clip].append(problem.reason)
+    flagged = [clip for clip in selection.clips if clip.title in reasons]
+    sound = [clip for clip in selection.clips if clip.title not in reasons]
+    shown = _spread(flagged, FLAGGED_SHOWN) + _spread(sound, SOUND_SHOWN)
+    videos = [video for clip in shown for video in clip.videos if video in files]
+    sheets = each(contact_sheet, [files[video] for video in videos], cores, "picturing")
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    html = templates.get_template("audit.html.j2").render(
+        audit=audit,
+        findings=audit.findings[:FINDINGS_SHOWN],
+        clips=shown,
+        all_clips=len(selection.clips),
+        reasons=reasons,
+        facts=selection.facts,
+        sheets={video: base64.b64encode(sheet).decode() for video, sheet in zip(videos, sheets, strict=True)},
+        plots=_plots(folder, shown) if audit.layout == "lerobot" else {},
+    )
+    write_atomic(page, html)
+
+
+def _spread(clips: list[Clip], count: int) -> list[Clip]:
+    return clips if len(clips) <= count else [clips[index * len(clips) // count] for index in range(count)]
+
+
+def _plots(folder: Path, clips: list[Clip]) -> dict[str, str] | None:
+    """SVGs in base64, or None if they cannot be drawn here."""
+    from seatrial.inputs.dataset.state_plot import state_plot  # slow to import
+
+    info = lerobot.read_metadata(folder).info
+    specs = {c.title: spec for c in clips if c.table and (spec := state_plot(folder, info, c.table))}
+    if (drawn := draw(list(specs.values()))) is None:
+        return None
+    return {title: base64.b64encode(svg.encode()).decode() for title, svg in zip(specs, drawn, strict=True)}

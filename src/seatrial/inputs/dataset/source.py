@@ -1,0 +1,75 @@
+"""Which files of a source count as the dataset."""
+
+import fnmatch
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from seatrial.config.dataset import DatasetSettings, Layout
+from seatrial.config.encoding import VIDEO_SUFFIXES
+from seatrial.errors import InputError
+from seatrial.inputs.dataset.listfile import LIST_SUFFIXES, choose_list, read_list
+from seatrial.inputs.dataset.manifest import Stamps, scan, stamp
+from seatrial.inputs.dataset.request import DatasetRequest
+
+SUFFIXES = {
+    "camera_tree": (*VIDEO_SUFFIXES, ".txt"),
+    "video_list": (*VIDEO_SUFFIXES, *LIST_SUFFIXES, ".json"),
+}
+# GR00T writes these into meta/ at every start.
+TRAINER_STATISTICS = ("meta/stats.json", "meta/relative_stats.json")
+
+
+def locate(request: DatasetRequest) -> Path:
+    """The folder, or list file, that holds the clips."""
+    if request.source is None:
+        return request.cache / "generated" / request.generator_digest[:16]
+    inner = request.source / request.origin.subpath
+    # A hub source may have been handed over with its subpath already applied.
+    return request.source if request.source_id and not inner.exists() else inner
+
+
+def folder_of(source: Path) -> Path:
+    return source.parent if source.is_file() else source
+
+
+def source_stamps(source: Path, layout: Layout, settings: DatasetSettings) -> Stamps:
+    """The files that the layout can use. Those that a list names outside its folder have absolute paths."""
+    if source.is_dir():
+        stamps = scan(source, _selector(layout, settings))
+        listed = choose_list(source, stamps) if layout == "video_list" else None
+    elif layout == "video_list" and source.is_file():
+        stamps, listed = {source.name: stamp(source)}, source.name
+    else:
+        raise InputError(f"The dataset {source} is not a folder. Correct its path.")
+    if listed:
+        folder = folder_of(source)
+        for path, _ in read_list(folder / listed):
+            if path not in stamps and (path[0] == "/" or folder != source):
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    stamps[path] = stamp(folder / path)
+    return stamps
+
+
+def _selector(layout: Layout, settings: DatasetSettings) -> Callable[[str], bool]:
+    suffixes = SUFFIXES.get(layout, ("",))
+    if not (settings.include or settings.ignore):
+        return lambda path: path.lower().endswith(suffixes) and path not in TRAINER_STATISTICS
+    include, ignore = _matcher(settings.include or ("*",)), _matcher(settings.ignore)
+
+    def selected(path: str) -> bool:
+        spellings = (path, f"{settings.subpath}/{path}")
+        return (
+            path.lower().endswith(suffixes)
+            and path not in TRAINER_STATISTICS
+            and any(map(include.match, spellings))
+            and not any(map(ignore.match, spellings))
+        )
+
+    return selected
+
+
+def _matcher(globs: tuple[str, ...]) -> re.Pattern[str]:
+    patterns = [fnmatch.translate(f"{glob}*" if glob.endswith("/") else glob) for glob in globs]
+    return re.compile("|".join(patterns) or "(?!)")

@@ -1,0 +1,190 @@
+"""The three steps from a source to a staged tree: prepare, transcode each shard, finish."""
+
+import csv
+import io
+import json
+from pathlib import Path
+
+from filelock import FileLock
+
+from seatrial.errors import InputError
+from seatrial.files import value_digest, write_atomic
+from seatrial.inputs.dataset import state, tree
+from seatrial.inputs.dataset.audit import examine
+from seatrial.inputs.dataset.audit_page import write_page
+from seatrial.inputs.dataset.disk import explaining, refuse_overlap
+from seatrial.inputs.dataset.generator import generate
+from seatrial.inputs.dataset.listing import Video, clips_per_camera, distinct
+from seatrial.inputs.dataset.manifest import Manifest
+from seatrial.inputs.dataset.record import LEFT_OUT_FILE, LEFT_OUT_KEPT, DatasetRecord, LeftOut
+from seatrial.inputs.dataset.request import DatasetRequest
+from seatrial.inputs.dataset.selection import Selection, select
+from seatrial.inputs.dataset.source import folder_of, locate
+from seatrial.inputs.dataset.store import Job, Receipt, Store, largest_first, tally, threads_for
+from seatrial.inputs.dataset.survey import Survey, accept_links, identity, take_survey
+from seatrial.inputs.dataset.text import as_cell, counted
+from seatrial.records import Record
+
+
+class Shard(Record):
+    videos: int
+    """In the whole dataset."""
+    reused: int
+    """This shard's share of the videos that were done already."""
+    jobs: list[Job]
+
+
+def prepare(request: DatasetRequest, cores: int) -> int:
+    """Generate or scan the source, and list the videos still to do. Returns the number of shards."""
+    with explaining(request.cache):
+        _check_places(request)
+        if request.source is None:
+            with _lock(request, "generator"):
+                made = generate(locate(request), request.generator, request.layout, cores)
+            print(f"generated {counted(made, 'video')}")
+        survey, store = take_survey(request, cores), _store(request)
+        jobs, suspects = largest_first(survey.jobs.values()), _suspects(request)
+        todo = store.outstanding(jobs, suspects)
+        shards, done = -(-len(todo) // request.settings.shard_size), len(jobs) - len(todo)
+        for old in _shard_file(request, 0).parent.glob("*.json"):
+            old.unlink()
+        for index in range(shards):
+            shard = Shard(videos=len(jobs), reused=len(range(index, done, shards)), jobs=todo[index::shards])
+            # Unlike pydantic, json can write file names that are not valid UTF-8.
+            write_atomic(_shard_file(request, index), json.dumps(shard.model_dump()))
+    clips = counted(distinct(survey.listing.clips), "clip")
+    print(
+        f"found {clips}: {counted(len(todo), 'video')} to do in {counted(shards, 'shard')}, reused {done:,}"
+    )
+    return shards
+
+
+def transcode_shard(request: DatasetRequest, index: int, cores: int) -> None:
+    shard = Shard.find(_shard_file(request, index))
+    if shard is None:
+        raise InputError(f"{_shard_file(request, index)} is gone from the cache. Run the staging again.")
+    store, folder = _store(request), folder_of(locate(request))
+    with explaining(request.cache):
+        todo = store.outstanding(shard.jobs)
+        receipts = store.fill(folder, todo, cores, threads_for(shard.videos, cores))
+    print(tally(receipts, reused=shard.reused + len(shard.jobs) - len(todo)))
+
+
+def finish(request: DatasetRequest, cores: int) -> DatasetRecord:
+    """Assemble the tree, audit it and save the record."""
+    layout = request.layout.layout
+    with explaining(request.cache), _lock(request, "trees"):
+        survey, store = take_survey(request, cores), _store(request)
+        folder, receipts = survey.folder, _receipts(survey, store)
+        outcomes = {video: receipt.facts or receipt.fault for video, receipt in receipts.items()}
+        selection = select(folder, survey.listing, outcomes, request.layout)
+        _list_left_out(request, selection)
+        _require_usable(request, folder, selection)
+        videos = {
+            video: store.usable(folder, survey.jobs[video], receipts[video]) for video in selection.facts
+        }
+        digest = identity(request, survey, selection.clips)
+        files = tree.contents(layout, folder, survey.manifest.digests, selection, videos)
+        written = tree.assemble(state.tree_of(request, digest), files, store.folder)
+        if any(not receipt.digest for receipt in receipts.values()):
+            accept_links(request, survey)
+        record = _record(request, survey, selection, digest)
+        if request.settings.audit:
+            audit = examine(folder, layout, selection, list(record.notes))
+            pictured = {video: entry.file for video, entry in videos.items()}
+            write_page(request.records / audit.summary.page, audit, folder, selection, pictured, cores)
+            record = record.model_copy(update={"audit": audit.summary})
+        state.root(request, record)  # writes the trainer's list, if the layout has one
+        record.save(request.record_file)
+    print(f"staged {counted(record.clips, 'clip')}, wrote {counted(written, 'file')}")
+    if record.left_out:
+        print(f"left out {counted(record.left_out_count, 'clip')}: see {request.records / LEFT_OUT_FILE}")
+    return record
+
+
+def _check_places(request: DatasetRequest) -> None:
+    if request.layout.layout == "none":
+        raise InputError("This recipe reads no dataset. Remove `dataset` from the config.")
+    if request.layout.layout == "video_list" and any(letter.isspace() for letter in str(request.cache)):
+        raise InputError(
+            f"The trainer's list of clips cannot hold a path with a space, as in {request.cache}. "
+            "Set `cache_dir` to a path without one; a symbolic link will do."
+        )
+    if request.source is not None:
+        for output in (request.cache, request.records):
+            refuse_overlap(locate(request), output)
+
+
+def _lock(request: DatasetRequest, name: str) -> FileLock:
+    request.cache.mkdir(parents=True, exist_ok=True)
+    return FileLock(request.cache / f"{name}.lock")
+
+
+def _store(request: DatasetRequest) -> Store:
+    return Store(request.cache / "store")
+
+
+def _shard_file(request: DatasetRequest, index: int) -> Path:
+    """Each results folder has its own, since pipelines may share the cache."""
+    return request.cache / "shards" / value_digest(str(request.records))[:16] / f"{index}.json"
+
+
+def _suspects(request: DatasetRequest) -> set[str]:
+    """The digests of the last tree's damaged files, which are hard links into the store."""
+    record = DatasetRecord.find(request.record_file)
+    if record is None or not (damaged := state.faults(staged := state.tree_of(request, record.digest))):
+        return set()
+    sealed = Manifest.load(state.seal_of(staged)).digests
+    return {sealed[path] for path in damaged if path in sealed}
+
+
+def _receipts(survey: Survey, store: Store) -> dict[Video, Receipt]:
+    receipts = {}
+    for video, job in survey.jobs.items():
+        receipt = store.receipt(job)
+        if receipt is None or not store.intact(receipt):
+            raise InputError(
+                f"{survey.folder / job.source} is not transcoded: it changed, or the cache was wiped, "
+                "during the staging. Run the staging again."
+            )
+        receipts[video] = receipt
+    return receipts
+
+
+def _list_left_out(request: DatasetRequest, selection: Selection) -> None:
+    text = io.StringIO()
+    rows = [(as_cell(finding.clip), as_cell(finding.reason)) for finding in selection.left_out]
+    csv.writer(text).writerows([("clip", "reason"), *rows])
+    write_atomic(request.records / LEFT_OUT_FILE, text.getvalue())
+
+
+def _require_usable(request: DatasetRequest, folder: Path, selection: Selection) -> None:
+    if (corrupt := selection.corrupt) and not request.settings.skip_bad_clips:
+        raise InputError(
+            f"{folder} has {counted(len(corrupt), 'corrupt clip')}. "
+            "Replace them, or set `dataset.skip_bad_clips: true` to leave them out.",
+            *(f"  {finding.reason}" for finding in corrupt),
+        )
+    if not selection.clips:
+        raise InputError(
+            f"{folder} has no usable clip. Check the dataset's path, and what is left out in "
+            f"{request.records / LEFT_OUT_FILE}.",
+            *(f"  {finding.clip}: {finding.reason}" for finding in selection.left_out[:10]),
+        )
+
+
+def _record(request: DatasetRequest, survey: Survey, selection: Selection, digest: str) -> DatasetRecord:
+    generated = request.source is None
+    return DatasetRecord(
+        digest=digest,
+        clips=distinct(selection.clips),
+        clips_per_camera=clips_per_camera(selection.clips),
+        left_out=tuple(LeftOut(clip=clip, reason=why) for clip, why, _ in selection.left_out[:LEFT_OUT_KEPT]),
+        left_out_count=len(selection.left_out),
+        corrupt=len(selection.corrupt),
+        notes=(*["The clips are generated scenes."] * generated, *survey.listing.notes),
+        transcoded=request.transcodes,
+        size=sum(size for size, _, _ in state.tree_stamps(state.tree_of(request, digest)).values()),
+        settings_digest=request.settings_digest,
+        source_digest=request.generator_digest if generated else request.source_id or survey.manifest.content,
+    )

@@ -1,0 +1,1 @@
+"""The trainer's Python environment: what is asked for, building it, and what it holds."""

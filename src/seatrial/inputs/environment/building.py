@@ -1,0 +1,140 @@
+"""Building and repairing the trainer's environment with uv."""
+
+import logging
+import os
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock
+from uv import find_uv_bin
+
+from seatrial.errors import InputError
+from seatrial.files import write_atomic
+from seatrial.inputs.caches import cache_variables, inherited
+from seatrial.inputs.environment import packages
+from seatrial.inputs.environment.request import EnvironmentRecord, TrainerEnvironment, environment_damage
+from seatrial.plan.command import Derived, derived_context
+from seatrial.plan.templates import render_table, render_words
+from seatrial.runtimes import runtime_for
+
+log = logging.getLogger(__name__)
+
+
+def stage_environment(environment: TrainerEnvironment) -> None:
+    if not environment.is_ours:
+        return
+    root = environment.plan.settings.cache_dir / "envs"
+    root.mkdir(parents=True, exist_ok=True)
+    with FileLock(root / f"{environment.key}.lock"):
+        _Builder(environment).stage()
+
+
+class _Builder:
+    def __init__(self, environment: TrainerEnvironment) -> None:
+        self.environment = environment
+        self.plan = environment.plan
+        self.request = environment.request
+        self.record = environment.known()
+        self.folder = environment.folder(self.record)
+
+    def stage(self) -> None:
+        record, seal = self.record, packages.read_seal(self.folder)
+        if record and not environment_damage(self.folder, record.packages):
+            return
+        if record and seal and (damaged := packages.damaged_packages(self.folder, seal)):
+            log.info("environment: repairing %s", ", ".join(damaged))
+            self.repair(damaged)
+        else:
+            log.info("environment: building with uv")
+            self.build()
+        found = packages.installed(self.folder)
+        if record and found != record.packages:
+            names = sorted(n for n in found | record.packages if found.get(n) != record.packages.get(n))
+            changes = "; ".join(f"{n} is {found.get(n)}, was {record.packages.get(n)}" for n in names)
+            raise InputError(
+                f"The environment is not the one on record: {changes}. "
+                "`seatrial update` accepts the new one, and its runs are then trained again."
+            )
+        self.finish(record or EnvironmentRecord(key=self.environment.key, packages=found))
+
+    def build(self) -> None:
+        packages.break_seal(self.folder)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        python = self.environment.python(self.record)
+        choice = ["--no-project", "--python", python] if python else []
+        self.uv("venv", "--relocatable", *choice, str(self.folder))
+        self.install()
+
+    def repair(self, damaged: list[str]) -> None:
+        # uv links files from its cache, so the copy there may have the same damage.
+        self.uv("cache", "clean", *damaged)
+        for name, info in packages.distributions(self.folder).items():
+            if name in damaged:
+                shutil.rmtree(info)
+        self.install()
+
+    def install(self) -> None:
+        request = self.request
+        extras = [f"--extra={name}" for name in request["extras"]]
+        if request["sync"]:
+            self.uv("sync", "--frozen", "--python", str(self.folder), *extras, *request["uv_options"])
+        wanted = [f"--requirement={name}" for name in request["requirements"]]
+        wanted += [f"--editable={name}" for name in request["editable"]] + request["packages"]
+        if wanted:
+            options = [f"--constraint={name}" for name in request["constraints"]]
+            options += [] if request["sync"] else extras + request["uv_options"]
+            if self.record:
+                write_atomic(self.folder / "pins.txt", packages.pins(self.record.packages))
+                # uv splits this option's value at spaces.
+                options.append(f"--constraint={(self.folder / 'pins.txt').as_uri()}")
+            self.uv("pip", "install", "--python", str(self.folder), *options, *wanted)
+
+    def finish(self, record: EnvironmentRecord) -> None:
+        final = self.environment.folder(record)
+        if final != self.folder:
+            if not environment_damage(final, record.packages):
+                shutil.rmtree(self.folder)
+                record.save(self.environment.record_file)
+                return
+            shutil.rmtree(final, ignore_errors=True)
+            self.folder = self.folder.rename(final)
+        site_packages = packages.site_packages(final)
+        for pattern in self.request["link_libraries"]:
+            for library in sorted(site_packages.glob(pattern)):
+                link = library.with_name(library.name.partition(".so.")[0] + ".so")
+                if ".so." in library.name and not os.path.lexists(link):
+                    link.symlink_to(library.name)
+        for words in self.plan.recipe.environment.setup:
+            self.run(render_words(words, self.context()))
+        packages.write_seal(final)
+        record.save(self.environment.record_file)
+        log.info("environment: ready, with %d packages", len(record.packages) - 1)
+
+    def context(self) -> dict[str, object]:
+        derived = Derived(release=str(self.plan.release_dir), cache=str(self.plan.settings.cache_dir))
+        return derived_context(
+            self.plan, replace(derived, env_dir=str(self.folder), python=str(self.folder / "bin/python"))
+        )
+
+    def uv(self, *arguments: str) -> None:
+        self.run([find_uv_bin(), *arguments])
+
+    def run(self, command: list[str]) -> None:
+        settings = self.plan.settings
+        scratch = settings.cache_dir / "tmp"
+        scratch.mkdir(exist_ok=True)
+        variables = inherited() | cache_variables(settings.cache_dir)
+        variables |= {"TMPDIR": str(scratch), "UV_PROJECT_ENVIRONMENT": str(self.folder)}
+        variables |= render_table(self.plan.recipe.environment.variables, self.context())
+        words = runtime_for(settings.site.modules).wrap(command, {}, [])
+        if subprocess.run(words, cwd=self.plan.workdir, env=variables, stdin=subprocess.DEVNULL).returncode:
+            step = " ".join([Path(command[0]).name, *command[1:3]])
+            pinned = " If a recorded version is gone, `seatrial update` lets uv choose again."
+            raise InputError(
+                f"Building the trainer's environment failed at `{step}`; its message is above. "
+                f"Check the network (or UV_FIND_LINKS) and the space in {settings.cache_dir}."
+                + pinned
+                * bool(self.record)
+            )

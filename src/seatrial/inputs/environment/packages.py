@@ -1,0 +1,87 @@
+"""What a Python environment holds, read from its files without running it."""
+
+import csv
+import json
+import os
+import re
+from pathlib import Path
+
+from seatrial.errors import InputError
+from seatrial.records import Record
+
+_SEAL = "seatrial-seal.json"
+_UNPINNABLE = " (from source)"
+
+
+class Seal(Record):
+    """Written last: without it an environment does not count as built."""
+
+    packages: dict[str, str]
+    sizes: dict[str, dict[str, int]]
+    """By package, the size of each file, named from site-packages."""
+
+
+def site_packages(environment: Path) -> Path:
+    found = sorted(
+        path for path in environment.glob("lib/python3.*/site-packages") if not path.parent.is_symlink()
+    )
+    if not found:
+        raise InputError(f"{environment} is no Python environment: it has no lib/python3.X/site-packages.")
+    return found[-1]
+
+
+def distributions(environment: Path) -> dict[str, Path]:
+    return {
+        re.sub(r"[-_.]+", "-", path.stem.partition("-")[0]).lower(): path
+        for path in sorted(site_packages(environment).glob("*.dist-info"))
+    }
+
+
+def installed(environment: Path) -> dict[str, str]:
+    """Versions by package name, with Python's own under `python`."""
+    packages = {"python": site_packages(environment).parent.name.removeprefix("python")}
+    for name, info in distributions(environment).items():
+        packages[name] = info.stem.partition("-")[2]
+        if (origin := info / "direct_url.json").exists():
+            commit = json.loads(origin.read_bytes()).get("vcs_info", {}).get("commit_id")
+            packages[name] += (f" at {commit}" if commit else "") + _UNPINNABLE
+    return packages
+
+
+def pins(packages: dict[str, str]) -> str:
+    """A constraints file that makes uv choose the same packages again."""
+    return "".join(
+        f"{name}=={version}\n"
+        for name, version in packages.items()
+        if name != "python" and not version.endswith(_UNPINNABLE)
+    )
+
+
+def write_seal(environment: Path) -> None:
+    root, sizes = site_packages(environment), {}
+    for name, info in distributions(environment).items():
+        with (info / "RECORD").open(newline="", encoding="utf-8") as record:
+            files = [row[0] for row in csv.reader(record) if row and (root / row[0]).is_file()]
+        sizes[name] = {file: (root / file).stat().st_size for file in files}
+    Seal(packages=installed(environment), sizes=sizes).save(environment / _SEAL)
+
+
+def break_seal(environment: Path) -> None:
+    (environment / _SEAL).unlink(missing_ok=True)
+
+
+def read_seal(environment: Path) -> Seal | None:
+    return Seal.cached(environment / _SEAL) if (environment / "bin/python").exists() else None
+
+
+def damaged_packages(environment: Path, seal: Seal) -> list[str]:
+    """Those with a file that is gone or has another size."""
+    root = f"{environment}/lib/python{seal.packages['python']}/site-packages/"
+
+    def intact(sizes: dict[str, int]) -> bool:
+        try:
+            return all(os.stat(root + file).st_size == size for file, size in sizes.items())  # noqa: PTH116
+        except OSError:
+            return False
+
+    return [name for name, sizes in seal.sizes.items() if not intact(sizes)]

@@ -1,0 +1,1 @@
+"""Files from a model hub: access, tokens, pins and downloads."""

@@ -1,0 +1,114 @@
+"""Hub assets: what is asked for, what it was resolved to, and whether the standard hub cache holds it."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from seatrial.files import file_digest, stamp_of, value_digest, write_atomic
+from seatrial.inputs.caches import hub_cache
+from seatrial.plan.identity import assets_for
+from seatrial.plan.matrix import Plan
+from seatrial.plan.templates import render
+from seatrial.records import Frozen, Record
+
+
+class AssetRequest(Frozen):
+    repo: str
+    type: str
+    revision: str
+    files: list[str]
+    ignore: list[str]
+    answers_to: str | None = None
+    """Another revision under which the trainer asks the offline cache for it."""
+
+    @property
+    def key(self) -> str:
+        return value_digest(self.model_dump())[:16]
+
+    def record_file(self, results: Path) -> Path:
+        return results / "inputs" / f"asset-{self.key}.json"
+
+
+class AssetRecord(Record):
+    request: AssetRequest
+    commit: str
+    files: dict[str, tuple[int, str]]
+    """Size and the hub's hash: SHA-256 for a large file, git's blob id for a small one."""
+
+    @property
+    def digest(self) -> str:
+        """A new commit that leaves these files alone is no change."""
+        return value_digest(self.files)
+
+    def storage(self, cache: Path) -> Path:
+        return hub_cache(cache) / f"{self.request.type}s--{self.request.repo.replace('/', '--')}"
+
+    def snapshot(self, cache: Path) -> Path:
+        return self.storage(cache) / "snapshots" / self.commit
+
+    def blob(self, cache: Path, name: str) -> Path:
+        return self.storage(cache) / "blobs" / self.files[name][1]
+
+    def refs(self, cache: Path) -> list[Path]:
+        """The files through which an offline client finds the commit."""
+        names = {self.request.revision, self.request.answers_to or self.request.revision} - {self.commit}
+        return [self.storage(cache) / "refs" / name for name in sorted(names)]
+
+    def stamps_file(self, cache: Path) -> Path:
+        return cache / "verified" / f"{self.request.key}-{self.commit}.json"
+
+
+def asset_requests(plan: Plan) -> dict[str, AssetRequest]:
+    """Those that the plan's experiments need, by name."""
+    wanted = {name for experiment in plan.settings.experiments for name in assets_for(plan, experiment)}
+    context = {"options": plan.settings.options}
+    requests = {}
+    for name, asset in plan.recipe.assets.items():
+        if name in wanted:
+            revision = render(asset.revision, context)
+            # Most trainers name no revision, and so ask for main.
+            requests[name] = AssetRequest(
+                repo=render(asset.repo, context),
+                type=asset.type,
+                revision=revision,
+                files=asset.files,
+                ignore=asset.ignore,
+                answers_to=None if revision == "main" else "main",
+            )
+    return requests
+
+
+def has_hash(path: Path, expected: str) -> bool:
+    if len(expected) == 64:
+        return file_digest(path) == expected
+    header = b"blob %d\0" % path.stat().st_size
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.sha1(header)).hexdigest() == expected
+
+
+def unstaged_files(record: AssetRecord, cache: Path) -> list[str]:
+    """Files that are missing or wrong. One is hashed only if it was touched since it was last verified."""
+    try:
+        verified = json.loads(record.stamps_file(cache).read_bytes())
+    except (OSError, ValueError):
+        verified = {}
+    snapshot, stamps = record.snapshot(cache), {}
+    for name, (size, expected) in record.files.items():
+        with suppress(OSError):
+            stamp = stamp_of(f"{snapshot}/{name}")
+            if stamp[0] == size and (verified.get(name) == stamp or has_hash(snapshot / name, expected)):
+                stamps[name] = stamp
+    if stamps and stamps != verified:
+        with suppress(OSError):
+            write_atomic(record.stamps_file(cache), json.dumps(stamps))
+    return [name for name in record.files if name not in stamps]
+
+
+def asset_damage(record: AssetRecord, cache: Path) -> list[str]:
+    repo = record.request.repo
+    problems = [f"{repo}: {name} is missing or damaged" for name in unstaged_files(record, cache)]
+    for ref in record.refs(cache):
+        if not ref.is_file() or ref.read_text(errors="replace") != record.commit:
+            problems.append(f"{repo}: the cache's `{ref.name}` does not name commit {record.commit[:12]}")
+    return problems

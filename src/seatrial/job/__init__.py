@@ -1,0 +1,1 @@
+"""What runs inside an allocation: the supervisor, and an agent on each node."""

@@ -1,0 +1,68 @@
+"""This task's GPUs, through NVML."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+from seatrial.runs.telemetry import Gpu, Sample
+
+
+class Gpus:
+    """Those that CUDA would see. With no driver there are none, and `error` says why."""
+
+    def __init__(self) -> None:
+        self.handles: list[Any] = []
+        self.driver: str | None = None
+        self.error: str | None = None
+        try:
+            pynvml.nvmlInit()
+            self.driver = pynvml.nvmlSystemGetDriverVersion()
+            self.handles = _visible()
+        except pynvml.NVMLError as error:
+            self.error = str(error)
+
+    def describe(self) -> list[Gpu]:
+        return [
+            Gpu(
+                name=pynvml.nvmlDeviceGetName(handle),
+                memory=_reading(pynvml.nvmlDeviceGetMemoryInfo, handle, "total"),
+                capability=".".join(map(str, _capability(handle))),
+            )
+            for handle in self.handles
+        ]
+
+    def sample(self) -> Sample:
+        return Sample(
+            time=round(time.time(), 2),
+            utilisation=[_reading(pynvml.nvmlDeviceGetUtilizationRates, h, "gpu") for h in self.handles],
+            memory=[_reading(pynvml.nvmlDeviceGetMemoryInfo, handle, "used") for handle in self.handles],
+        )
+
+
+def _visible() -> list[Any]:
+    count, named = pynvml.nvmlDeviceGetCount(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = [str(index) for index in range(count)] if named is None else named.replace(",", " ").split()
+    return [
+        pynvml.nvmlDeviceGetHandleByIndex(int(name))
+        if name.isdecimal()
+        else pynvml.nvmlDeviceGetHandleByUUID(name)
+        for name in names
+        if name.startswith(("GPU-", "MIG-")) or (name.isdecimal() and int(name) < count)
+    ]
+
+
+def _capability(handle: Any) -> tuple[int, ...]:
+    try:
+        return tuple(pynvml.nvmlDeviceGetCudaComputeCapability(handle))
+    except pynvml.NVMLError:
+        return ()
+
+
+def _reading(query: Callable[[Any], Any], handle: Any, field: str) -> int | None:
+    try:
+        return int(getattr(query(handle), field))
+    except pynvml.NVMLError:
+        return None

@@ -1,0 +1,1 @@
+"""Checks: judgements on a run that need other runs, or files beyond its logs."""

@@ -1,1 +1,0 @@
-"""Attempts: freezing them, submitting them, supervising them and completing their records."""

@@ -1,1 +1,0 @@
-"""What the rules call: the state of one Snakemake command, and the steps that its jobs run."""

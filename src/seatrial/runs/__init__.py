@@ -1,0 +1,1 @@
+"""What is stored about runs: specs, attempts, endings, verdicts and the report."""

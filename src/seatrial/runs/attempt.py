@@ -1,0 +1,155 @@
+"""An attempt's folder, and the records in it."""
+
+import os
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from seatrial.records import Record
+from seatrial.runs.checkpoints import SavedCheckpoint
+from seatrial.runs.markers import StopReason
+from seatrial.runs.sanity import Sanity
+from seatrial.runs.spec import Spec
+
+Outcome = Literal["trained", "never_started", "refused", "interrupted"]
+
+
+class Job(Record):
+    """The handle by which a back end knows a job."""
+
+    id: str
+    host: str | None = None
+    pid: int | None = None
+    born: float | None = None
+    """With host and pid, for a local run: when its supervisor was created, since pids are reused."""
+
+
+class RunRecord(Record):
+    """run.json: written by the supervisor as it goes, and completed once the job has ended."""
+
+    job_id: str | None = None
+    nodes: list[str] = []
+    started_at: str | None = None
+    ended_at: str | None = None
+    iters: int = 0
+    loss: float | None = None
+    step_seconds: float | None = None
+    deadline: float | None = None
+    stop_reason: StopReason | None = None
+    stop_detail: str = ""
+    refusal: str | None = None
+    trainer_exit_code: int | None = None
+    checkpoints: list[SavedCheckpoint] = []
+    gpu_model: str | None = None
+    sanity: Sanity | None = None
+    notes: list[str] = []
+    outcome: Outcome | None = None
+    """None until the record is complete. Only `trained` is judged; the others are submitted again."""
+    reason: str = ""
+    slurm_state: str | None = None
+    slurm_exit_code: str | None = None
+    """With `slurm_state`, the job's ending on any back end."""
+    elapsed_seconds: float = 0
+
+
+class RetryRequest(Record):
+    extend: bool = False
+
+
+def now_utc() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    folder: Path
+
+    @property
+    def number(self) -> int:
+        return int(self.folder.name)
+
+    @property
+    def out(self) -> Path:
+        return self.folder / "job.out"
+
+    @property
+    def err(self) -> Path:
+        return self.folder / "job.err"
+
+    @property
+    def sacct(self) -> Path:
+        return self.folder / "sacct.txt"
+
+    @property
+    def ending_file(self) -> Path:
+        return self.folder / "ending.json"
+
+    @property
+    def spec_file(self) -> Path:
+        return self.folder / "spec.json"
+
+    @property
+    def manifests_file(self) -> Path:
+        return self.folder / "manifests.json"
+
+    @property
+    def job_file(self) -> Path:
+        return self.folder / "job.json"
+
+    @property
+    def record_file(self) -> Path:
+        return self.folder / "run.json"
+
+    @property
+    def retry_file(self) -> Path:
+        return self.folder / "retry.json"
+
+    @property
+    def interrupt_file(self) -> Path:
+        """Made before our own Ctrl-C cancels the job, to tell that from anyone else's cancelling."""
+        return self.folder / ".interrupted"
+
+    @property
+    def scheduler_log(self) -> Path:
+        """What the job printed around the trainer's own output."""
+        return self.folder / "supervisor.log"
+
+    def node_file(self, index: int) -> Path:
+        return self.folder / "nodes" / f"{index}.jsonl"
+
+    @cached_property
+    def spec(self) -> Spec:
+        return Spec.load(self.spec_file)
+
+    def record(self) -> RunRecord:
+        return RunRecord.find(self.record_file) or RunRecord()
+
+    def claim(self) -> bool:
+        """Return True to the first caller alone: the supervisor, or whoever gives it up unstarted."""
+        try:
+            os.close(os.open(self.folder / ".claimed", os.O_CREAT | os.O_EXCL | os.O_WRONLY))
+        except FileExistsError:
+            return False
+        return True
+
+    def chain(self) -> list["Attempt"]:
+        """Return the attempts that this one continues, oldest first, and then itself."""
+        resume = self.spec.resume
+        before = resume and Attempt(self.folder.with_name(f"{resume.attempt:03d}"))
+        return [*before.chain(), self] if before else [self]
+
+
+def run_folder(results: Path, name: str) -> Path:
+    return results / "runs" / name
+
+
+def attempts_in(folder: Path) -> list[Attempt]:
+    """Return a run's attempts, oldest first."""
+    found = [Attempt(path) for path in folder.glob("[0-9]*") if path.name.isdecimal()]
+    return sorted(found, key=lambda attempt: attempt.number)
+
+
+def all_attempts(results: Path) -> list[Attempt]:
+    return [attempt for folder in sorted(results.glob("runs/*/")) for attempt in attempts_in(folder)]

@@ -1,0 +1,184 @@
+"""Making an attempt: all that its job will need, written down before it is submitted."""
+
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from seatrial.files import stamp_of, write_atomic
+from seatrial.inputs.caches import cache_variables
+from seatrial.inputs.dataset import state
+from seatrial.inputs.environment.packages import site_packages
+from seatrial.inputs.inventory import Inputs
+from seatrial.plan.command import CONFIG_FILE, Command, Derived, command_for, run_context
+from seatrial.plan.identity import assets_for
+from seatrial.plan.matrix import Plan, Run
+from seatrial.plan.overrides import as_file
+from seatrial.plan.templates import render, render_number
+from seatrial.runs.attempt import Attempt, attempts_in, now_utc, run_folder
+from seatrial.runs.checkpoints import complete_checkpoints
+from seatrial.runs.spec import RANK_WRAPPER, SCRATCH_PREFIX, Manifests, NodeNeeds, Resume, Spec
+from seatrial.runs.state import RunState
+from seatrial.runtimes.base import Image
+
+_OFFLINE = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_DATASETS_OFFLINE", "UV_OFFLINE")
+
+
+def staged_places(inputs: Inputs) -> Derived:
+    """Where the staged inputs are."""
+    folder, image_python = inputs.trainer.folder(inputs.environment), inputs.trainer.image_python
+    request, dataset = inputs.dataset_request, inputs.dataset
+    return Derived(
+        python=image_python or str(folder / "bin/python"),
+        env_dir=str(folder),
+        site_packages=Derived.site_packages if image_python else str(site_packages(folder)),
+        release=str(inputs.plan.release_dir),
+        cache=str(inputs.cache),
+        data_root=str(state.root(request, dataset)) if request and dataset else "",
+        rank_wrapper=str(RANK_WRAPPER),
+        wandb=inputs.plan.settings.wandb is not None,
+        assets={name: str(record.snapshot(inputs.cache)) for name, record in inputs.assets.items()},
+    )
+
+
+def trainer_variables(plan: Plan, run: Run, derived: Derived, command: Command) -> dict[str, str]:
+    variables = cache_variables(plan.settings.cache_dir) | dict.fromkeys(_OFFLINE, "1")
+    variables |= {
+        "PATH": f"{derived.env_dir}/bin{os.pathsep}<inherited>",
+        "VIRTUAL_ENV": derived.env_dir,
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONNOUSERSITE": "1",
+        "TRITON_CACHE_BASE": f"{derived.cache}/triton/<node>/{plan.recipe.name}-{run.name}",
+        "WANDB_MODE": "disabled",
+        "WANDB_DIR": derived.output_dir,
+    }
+    if wandb := plan.settings.wandb:
+        variables |= {"WANDB_MODE": "offline" if wandb.offline else "online", "WANDB_PROJECT": wandb.project}
+        variables |= {"WANDB_NAME": f"{run.experiment}_<job_id>"}
+        variables |= {"WANDB_ENTITY": wandb.entity} if wandb.entity else {}
+    # A run that is labelled CPU must not find a GPU.
+    return variables | command.variables | ({"CUDA_VISIBLE_DEVICES": ""} if plan.device == "cpu" else {})
+
+
+def write_files(plan: Plan, command: Command, folder: Path) -> None:
+    for name, text in command.files.items():
+        write_atomic(folder / name, text)
+    if plan.recipe.launch.style == "file":
+        base = plan.workdir / command.base_config if command.base_config else None
+        write_atomic(folder / CONFIG_FILE, as_file(base, command.overrides))
+
+
+def _output_now(attempt: Attempt, checkpoint_dir: Path) -> Path:
+    """The trainer's folder under today's `checkpoint_dir`, if it has moved there; else where it was made."""
+    moved = checkpoint_dir / attempt.spec.output_dir.name
+    return moved if moved.is_dir() else attempt.spec.output_dir
+
+
+def resume_point(attempt: Attempt, checkpoint_dir: Path) -> Resume | None:
+    """The newest complete checkpoint of an attempt, if one is still on disk."""
+    output_dir = _output_now(attempt, checkpoint_dir)
+    for saved in complete_checkpoints(output_dir, attempt.spec.checkpoints)[-1:]:
+        return Resume(attempt=attempt.number, step=saved.step or 0, path=output_dir / saved.path)
+    return None
+
+
+def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Attempt:
+    """Make the next attempt of a run whose inputs are staged. Its folder appears only when it is whole."""
+    assert due.identity
+    inputs, run, continues = due.inputs, due.run, due.continues
+    plan, token = inputs.plan, os.urandom(4).hex()
+    settings, runs = plan.settings, run_folder(inputs.results, run.name)
+    attempt = Attempt(runs / f"{max((other.number for other in attempts_in(runs)), default=0) + 1:03d}")
+    root = settings.checkpoint_dir
+    resume = resume_point(continues, root) if continues else None
+    # A trainer resumes silently from a folder that it knows, so only a resumed attempt reuses one.
+    output_dir = _output_now(continues, root) if continues and resume else root / f"{run.name}-{token}"
+    places, local = staged_places(inputs), settings.dataset.node_local
+    node_local = Path(local, f"{SCRATCH_PREFIX}{token}", "data") if local and places.data_root else None
+    derived = replace(
+        places,
+        data_root=str(node_local or places.data_root),
+        output_dir=str(output_dir),
+        files_dir=str(attempt.folder),
+        job_name=output_dir.name,
+        resume_path=str(resume.path) if resume else "",
+        stop_step=plan.stop_step(run, resume.step if resume else 0),
+    )
+    command, context = command_for(plan, run, derived), run_context(plan, run, derived)
+    needs = plan.recipe.requires.model_dump(
+        include={"driver", "glibc", "compute_capability"}, exclude_none=True
+    )
+    spec = Spec(
+        token=token,
+        created_at=now_utc(),
+        recipe=plan.recipe.name,
+        run=run,
+        identity=due.identity,
+        release_label=inputs.release.label,
+        device=plan.device,
+        backend=plan.backend,
+        minutes=plan.minutes,
+        cpus_per_node=cpus_per_node,
+        stop_step=derived.stop_step,
+        resume=resume,
+        automatic=due.automatic,
+        kind=plan.recipe.launch.kind,
+        command=command,
+        variables=trainer_variables(plan, run, derived, command),
+        workdir=plan.workdir,
+        output_dir=output_dir,
+        tmpdir=settings.site.tmpdir or Path("/tmp"),
+        data_root=Path(places.data_root) if places.data_root else None,
+        node_local=node_local,
+        modules=settings.site.modules,
+        launch_options=launch_options,
+        container=_image(plan, node_local),
+        nsys=settings.nsys,
+        needs=NodeNeeds(
+            gpu_model=settings.gpu_model,
+            shm_gb=plan.recipe.requires.shm_gb,
+            **{name: render(text, context) for name, text in needs.items()},
+        ),
+        logs=plan.recipe.logs,
+        log_variables={
+            name: int(render_number(text, context)) for name, text in plan.recipe.log_variables.items()
+        },
+        silent_steps=plan.recipe.launch.silent_steps,
+        checkpoints=plan.recipe.checkpoints,
+        waive=settings.waive,
+        supervisor=settings.supervisor,
+    )
+    draft = Attempt(runs / ".draft")
+    shutil.rmtree(draft.folder, ignore_errors=True)
+    write_files(plan, command, draft.folder)
+    _manifests(inputs, run).save(draft.manifests_file)
+    spec.save(draft.spec_file)
+    draft.folder.rename(attempt.folder)
+    return attempt
+
+
+def _manifests(inputs: Inputs, run: Run) -> Manifests:
+    container = inputs.plan.settings.site.container
+    return Manifests(
+        release_dir=inputs.plan.release_dir,
+        release=inputs.release,
+        cache=inputs.cache,
+        environment_dir=None if inputs.trainer.image_python else inputs.trainer.folder(inputs.environment),
+        environment_is_ours=inputs.trainer.is_ours,
+        packages=inputs.environment.packages if inputs.environment else {},
+        assets={name: inputs.assets[name] for name in assets_for(inputs.plan, run.experiment)},
+        dataset_request=inputs.dataset_request,
+        dataset=inputs.dataset,
+        container_image=container and container.image,
+        container_stamp=stamp_of(container.image) if container else [],
+    )
+
+
+def _image(plan: Plan, node_local: Path | None) -> Image | None:
+    settings, container = plan.settings, plan.settings.site.container
+    if container is None:
+        return None
+    folders = [plan.release_dir, settings.cache_dir, settings.checkpoint_dir, settings.results_dir]
+    folders += filter(None, [node_local, settings.dataset.path, settings.site.environment])
+    mounts = [f"{folder}:{folder}" for folder in folders] + container.mounts
+    return Image(path=container.image, mounts=mounts, workdir=plan.workdir)

@@ -1,0 +1,144 @@
+"""report.json. Programs rely on these fields: add to them, with defaults, and never change one."""
+
+from typing import Any, Literal
+
+from pydantic import FiniteFloat
+
+from seatrial.inputs.dataset.record import DatasetRecord
+from seatrial.records import Frozen, Record
+from seatrial.runs.sanity import Sanity
+
+Verdict = Literal["PASS", "FAIL", "NOT_RUN"]
+
+
+class EarlierAttempt(Frozen):
+    attempt: int
+    folder: str
+    job_id: str | None
+    verdict: Verdict
+    cause: str | None
+    summary: str
+    same_inputs: bool
+    """False for an attempt at another commit, override or input."""
+
+
+class Comparison(Frozen):
+    """A run against its like in the baseline."""
+
+    state: Literal["within", "beyond", "not_compared"]
+    summary: str
+    step: int | None = None
+    """Where the two losses differ most."""
+    loss: float | None = None
+    baseline_loss: float | None = None
+    baseline_step_seconds: float | None = None
+
+
+class RunResult(Frozen):
+    experiment: str
+    title: str = ""
+    gpus: int
+    nodes: int
+    gpus_per_node: int
+    fsdp: int
+    cp: int
+    dp: int
+    device: Literal["GPU", "CPU"]
+    gpu_model: str | None = None
+    verdict: Verdict
+    cause: str | None = None
+    summary: str = ""
+    job_id: str | None = None
+    attempt: int | None = None
+    folder: str | None = None
+    """The attempt's, from the results folder."""
+    started_at: str | None = None
+    elapsed_seconds: float = 0
+    gpu_hours: float = 0
+    """Of all attempts with these inputs; 0 on the CPU."""
+    floor: int
+    iters: int = 0
+    new_iters: int = 0
+    ranks_seen: int | None = None
+    loss_min: float | None = None
+    loss_max: float | None = None
+    first_loss: float | None = None
+    step_seconds: float | None = None
+    samples_per_step: float | None = None
+    flops_per_step: float | None = None
+    rank: int | None = None
+    node: str | None = None
+    blame: str | None = None
+    remedy: str | None = None
+    evidence: list[str] = []
+    err_tail: list[str] = []
+    step_tail: list[str] = []
+    sacct: str | None = None
+    trainer_exit_code: int | None = None
+    checkpoint: str | None = None
+    sanity: Sanity | None = None
+    canary: Verdict | None = None
+    """The reference trainer's verdict at this shape, after a failure."""
+    waived: list[str] = []
+    notes: list[str] = []
+    earlier: list[EarlierAttempt] = []
+    samples_per_second: float | None = None
+    scaling_efficiency: float | None = None
+    """Throughput for each GPU, as a share of that at the experiment's smallest shape."""
+    mfu: float | None = None
+    """A share of the GPUs' dense bf16 peak."""
+    baseline: Comparison | None = None
+    loss_curve: dict[int, FiniteFloat] = {}
+    """By step, and sparser as the run goes on: what a later report compares its own losses with."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.experiment}-{self.gpus}gpu"
+
+    @property
+    def steps_per_second(self) -> float | None:
+        """The sanity gate's count where there is one: a starved run steps in bursts, which a median hides."""
+        if self.sanity and self.sanity.steps_per_second:
+            return self.sanity.steps_per_second
+        return 1 / self.step_seconds if self.step_seconds else None
+
+
+class Shortfall(Frozen):
+    """A reason why a report is not release grade. `accept` in the config takes the id."""
+
+    id: str
+    text: str
+
+
+class Provenance(Frozen):
+    seatrial: str
+    packages: dict[str, str] = {}
+    assets: dict[str, str] = {}
+    """As repo@commit."""
+    dataset: DatasetRecord | None = None
+    settings: dict[str, Any] = {}
+    departures: list[str] = []
+    """From the release's own defaults."""
+    not_exercised: list[str] = []
+    """The release's launch scripts that no run used."""
+
+
+class Report(Record):
+    verdict: Literal["PASS", "FAIL"]
+    """PASS only if every planned run passed."""
+    release_grade: bool
+    shortfalls: list[Shortfall] = []
+    recipe: str
+    tier: str
+    sha: str | None
+    dirty: bool
+    sha_tested: str
+    created_at: str
+    gpu_hours: float = 0
+    notes: list[str] = []
+    runs: list[RunResult]
+    provenance: Provenance
+    first_losses: dict[str, str] = {}
+    """For each experiment that passed at several shapes, how its first-step losses compare."""
+    baseline: str | None = None
+    """Which report the runs were compared with, and how many of them."""

@@ -1,0 +1,105 @@
+"""The sanity gate: whether the GPUs that a run pays for are busy."""
+
+from statistics import fmean, median
+from typing import Literal
+
+from seatrial.records import Frozen
+from seatrial.runs.telemetry import NodeReport
+
+IDLE_BELOW = 30
+BUSY_ABOVE = 70
+LITTLE_MEMORY = 0.5
+STRAGGLER_GAP = 25
+# A trainer on the CPU may still open a CUDA context, which takes about 530 MiB on an H100.
+BARE_CONTEXT = 768 << 20
+
+State = Literal["healthy", "under_fed", "partly_idle", "data_bound", "too_short", "not_measured"]
+
+_REMEDIES = {
+    "data_bound": "The GPUs wait for data. Transcode the clips (`dataset.transcode`), add loader workers, "
+    "or copy the dataset to the nodes (`dataset.node_local`).",
+    "partly_idle": "The GPUs idle for part of each step. Look at the loader first, then at the network.",
+    "under_fed": "The GPUs are busy with little of their memory in use. Raise the batch size.",
+}
+
+
+class Sanity(Frozen):
+    state: State
+    summary: str
+    remedy: str | None = None
+    utilisation: float | None = None
+    """Per cent, over the window and all GPUs."""
+    steps_per_second: float | None = None
+    straggler: str | None = None
+    peak_memory: int | None = None
+    """Bytes on the fullest GPU, over the whole run."""
+    capacity: int | None = None
+
+
+def with_memory(sanity: Sanity, nodes: list[NodeReport]) -> Sanity:
+    peaks = [
+        (peak, gpu.memory)
+        for node in nodes
+        for gpu, peak in zip(node.gpus, node.peak_memory(), strict=False)
+        if peak and gpu.memory
+    ]
+    if not peaks:
+        return sanity
+    peak, capacity = max(peaks, key=lambda pair: pair[0] / pair[1])
+    return sanity.model_copy(update={"peak_memory": peak, "capacity": capacity})
+
+
+def too_short(window: float) -> Sanity:
+    summary = f"too short to measure GPU utilisation: it did not last {window:g} s beyond warm-up"
+    return Sanity(state="too_short", summary=summary)
+
+
+def assess(nodes: list[NodeReport], start: float, end: float, steps_per_second: float | None) -> Sanity:
+    """Judge the samples taken between two times of day."""
+    busy = {}
+    for node in nodes:
+        window = [sample for sample in node.samples if start <= sample.time <= end]
+        for index in range(len(node.gpus)):
+            if readings := [value for sample in window if (value := sample.utilisation[index]) is not None]:
+                busy[f"GPU {index} on {node.name}"] = fmean(readings)
+    if not busy:
+        return Sanity(state="not_measured", summary="NVML gave no utilisation for these GPUs")
+    mean = fmean(busy.values())
+    memory = with_memory(Sanity(state="not_measured", summary=""), nodes)
+    share = (memory.peak_memory or 0) / (memory.capacity or 1)
+    state: State = "data_bound" if mean < IDLE_BELOW else "partly_idle"
+    if mean > BUSY_ABOVE:
+        state = "under_fed" if share < LITTLE_MEMORY else "healthy"
+    summary = f"{state.replace('_', '-')}: {mean:.0f}% utilisation, {share:.0%} of GPU memory"
+    if steps_per_second is not None:
+        summary += f", {steps_per_second:.3g} steps/s"
+    remedy = _REMEDIES.get(state)
+    if straggler := _straggler(busy):
+        summary += f"; {straggler} straggles at {busy[straggler]:.0f}%"
+        remedy = f"Check that GPU's clocks and its rank's loader, or exclude the node. {remedy or ''}".strip()
+    found = {"utilisation": mean, "steps_per_second": steps_per_second, "straggler": straggler}
+    return memory.model_copy(update={"state": state, "summary": summary, "remedy": remedy} | found)
+
+
+def _straggler(busy: dict[str, float]) -> str | None:
+    """A starved GPU idles while the rest spin in a collective; a slow one works while the rest sleep."""
+    if len(busy) < 2:
+        return None
+    middle = median(busy.values())
+    name = max(busy, key=lambda name: (round(abs(busy[name] - middle)), -busy[name]))
+    others = median(value for other, value in busy.items() if other != name)
+    return name if abs(busy[name] - others) > STRAGGLER_GAP else None
+
+
+def unused_node(nodes: list[NodeReport]) -> str | None:
+    """A node whose GPUs were measured, never ran a kernel and never held a model: it trained on the CPU."""
+    for node in nodes:
+        readings = [value for sample in node.samples for value in sample.utilisation]
+        if len(node.samples) > 1 and set(readings) == {0}:
+            growth = [
+                peak - (start or 0)
+                for peak, start in zip(node.peak_memory(), node.samples[0].memory, strict=True)
+            ]
+            if max(growth) < BARE_CONTEXT:
+                return node.name
+    return None

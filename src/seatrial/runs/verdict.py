@@ -1,0 +1,72 @@
+"""What the judge concludes about a job."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field
+
+from seatrial.config.logs import Blame
+from seatrial.records import Frozen
+from seatrial.runs.ending import JobRow
+from seatrial.runs.markers import StopReason
+
+
+class CheckResult(Frozen):
+    """What one check concludes about a run."""
+
+    name: str
+    status: Literal["pass", "fail", "note", "not_measured"]
+    detail: str
+    cause: str | None = None
+    remedy: str | None = None
+    evidence: list[str] = Field(default_factory=list)
+    """With `cause` and `remedy`, what the verdict shows if this check fails the run."""
+    notes: list[str] = Field(default_factory=list)
+    report_fields: dict[str, Any] = Field(default_factory=dict)
+    """Values for the run's row in the report."""
+
+
+class Judgement(Frozen):
+    verdict: Literal["PASS", "FAIL"]
+    cause: str | None = None
+    summary: str = ""
+    """One sentence."""
+    iters: int = 0
+    """The last iteration logged."""
+    new_iters: int = 0
+    """Those made since the job resumed."""
+    min_iters: int = 0
+    rank: int | None = None
+    """The global rank of the first failure."""
+    node: str | None = None
+    loss_min: float | None = None
+    loss_max: float | None = None
+    """The range is that of the finite losses."""
+    first_loss: float | None = None
+    evidence: list[str] = Field(default_factory=list)
+    blame: Blame | None = None
+    """None on PASS, and when the logs cannot tell."""
+    remedy: str | None = None
+    notes: list[str] = Field(default_factory=list)
+    waived: list[str] = Field(default_factory=list)
+    """The harmless signatures that were found and waived."""
+    err_tail: list[str] = Field(default_factory=list)
+    step_tail: list[str] = Field(default_factory=list)
+    """The last 100 lines of job.err and the last 30 step lines, kept on FAIL."""
+    sacct: JobRow | None = None
+    """The job's ending, whichever back end ran it."""
+    ranks_seen: int | None = None
+    """How many ranks reported themselves, if the log format has a `rank` pattern."""
+    step_seconds: float | None = None
+    """The median, leaving out the first step, which holds compilation."""
+    samples_per_step: float | None = None
+    flops_per_step: float | None = None
+    stop_reason: StopReason | None = None
+
+    def after(self, checks: list[CheckResult]) -> Self:
+        """Return the judgement with the checks' notes. The first failed check turns a PASS into a FAIL."""
+        update: dict[str, Any] = {"notes": self.notes + [note for check in checks for note in check.notes]}
+        failed = next((check for check in checks if check.status == "fail"), None)
+        if failed and self.verdict == "PASS":
+            update |= failed.model_dump(include={"cause", "remedy", "evidence"})
+            update |= {"verdict": "FAIL", "summary": failed.detail}
+        return self.model_copy(update=update)

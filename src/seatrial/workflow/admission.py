@@ -1,0 +1,68 @@
+"""Whether a run that is due may start now, later, or not in this command."""
+
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+
+from seatrial.backends.base import Backend
+from seatrial.judge.validation import Validation
+from seatrial.runs.state import RunState
+
+
+class Start(Enum):
+    NOW = "now"
+    LATER = "later"
+
+
+@dataclass
+class Admission:
+    """The decisions for one look at the results."""
+
+    validation: Validation
+    backend: Backend
+    cores: int
+    under_way: dict[Path, RunState]
+    withheld: dict[str, str]
+
+    def __post_init__(self) -> None:
+        capped = self.validation.plan.settings.max_gpu_hours
+        states = self.validation.planned + self.validation.further
+        self._spent = sum(state.gpu_hours for state in states) if capped else 0
+
+    def decide(self, state: RunState) -> Start | str:
+        """Return when the run may start, or the reason why this command will not start it."""
+        return self._after_others(state) or self._refusal(state) or self._within_limits(state)
+
+    def _may_yet_finish(self, state: RunState) -> bool:
+        return state.pending and state.run.name not in self.withheld
+
+    def _after_others(self, state: RunState) -> Start | str | None:
+        for needed in (self.validation.by_name[name] for name in state.run.needs):
+            if not needed.passed:
+                reason = f"held back by the ladder: {needed.run.title} has not passed"
+                return Start.LATER if self._may_yet_finish(needed) else reason
+        if state.run.name in self.validation.by_name:
+            return None
+        # What a check asks for depends on all the results at its shape.
+        peers = [other for other in self.validation.planned if other.run.shape.gpus == state.run.shape.gpus]
+        return Start.LATER if any(map(self._may_yet_finish, peers)) else None
+
+    def _refusal(self, state: RunState) -> str | None:
+        return next(iter(self.backend.refusals(state.plan, [state.run])), None)
+
+    def _within_limits(self, state: RunState) -> Start | str:
+        settings, others = self.validation.plan.settings, self.under_way.values()
+        cap, most = settings.max_gpu_hours, state.plan.most_gpu_hours(state.run)
+        if cap and self._spent + most > cap:
+            spent = self._spent
+            return f"it may cost {most:.3g} GPU-hours, and {spent:.3g} of `max_gpu_hours` ({cap:g}) are spent"
+        if cap and self._spent + most + sum(other.plan.most_gpu_hours(other.run) for other in others) > cap:
+            return Start.LATER
+        ranks = state.run.shape.gpus + sum(other.run.shape.gpus for other in others)
+        limits = (settings.max_gpus_at_once, self.backend.capacity(state.plan, self.cores))
+        # A run that is larger than the machine starts alone, and its node check says what is wrong.
+        return (
+            Start.LATER
+            if others and any(limit is not None and ranks > limit for limit in limits)
+            else Start.NOW
+        )

@@ -1,0 +1,43 @@
+"""Which of the rules' outputs are out of date. Content decides that, and never the files' times."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from seatrial.judge.validation import Validation
+from seatrial.report.files import current_summary, report_key
+from seatrial.workflow.outputs import STAGING_STEPS, Outputs
+
+# These steps are in the DAG only when they have work to do.
+_ON_DEMAND = ("provision", *STAGING_STEPS, "lock", "preflight", "gate", "publish")
+
+
+@dataclass(frozen=True)
+class Due:
+    """This only reads, so that previews change nothing."""
+
+    validation: Validation
+    outputs: Outputs
+
+    @cached_property
+    def report_is_current(self) -> bool:
+        return current_summary(self.outputs.results, report_key(self.validation)) is not None
+
+    @cached_property
+    def runs(self) -> list[str]:
+        """The planned runs to submit or to pick up."""
+        return [state.run.name for state in self.validation.planned if state.pending]
+
+    @cached_property
+    def outdated(self) -> set[Path]:
+        """The outputs, other than the report's files, that must be made again if they are needed."""
+        validation, outputs = self.validation, self.outputs
+        paths = {outputs.receipt(step) for step in _ON_DEMAND} | set(map(outputs.latest, self.runs))
+        for state in validation.planned:
+            if state.pending or not outputs.judgement_is_current(state):
+                paths.add(outputs.judgement(state.run.name))
+        if validation.pending:
+            paths.add(outputs.training)
+        if validation.pending or not self.report_is_current:
+            paths.add(outputs.verdicts)
+        return paths

@@ -1,0 +1,63 @@
+"""What one Snakemake command and its jobs tell each other, through a folder in the results."""
+
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+
+from seatrial.files import write_atomic
+from seatrial.records import Record
+
+
+class _Command(Record):
+    pid: int
+    trains: bool
+
+
+@dataclass(frozen=True)
+class Invocation:
+    results: Path
+
+    @property
+    def lock_file(self) -> Path:
+        """A command holds this lock for as long as it runs."""
+        return self.results / ".lock"
+
+    @property
+    def _folder(self) -> Path:
+        return self.results / ".command"
+
+    def open(self, trains: bool) -> None:
+        self.close()
+        _Command(pid=os.getpid(), trains=trains).save(self._folder / "command.json")
+
+    def close(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    @cached_property
+    def command(self) -> _Command:
+        """The command's process, and whether it goes beyond staging."""
+        return _Command.load(self._folder / "command.json")
+
+    def interrupt(self) -> None:
+        with suppress(OSError):
+            (self._folder / "interrupted").touch()
+
+    def interrupted(self) -> bool:
+        """Tell whether the user pressed Ctrl-C. If Snakemake is gone, exit and leave the jobs running."""
+        with suppress(psutil.NoSuchProcess):
+            if psutil.Process(self.command.pid).status() != psutil.STATUS_ZOMBIE:
+                return (self._folder / "interrupted").exists()
+        raise SystemExit(1)
+
+    def say_last(self, name: str, text: str) -> None:
+        """Leave a message for the command to print when it ends, below Snakemake's own lines."""
+        with suppress(OSError):
+            write_atomic(self._folder / "messages" / name, text)
+
+    def messages(self) -> list[str]:
+        return [path.read_text() for path in sorted(self._folder.glob("messages/[!.]*"))]

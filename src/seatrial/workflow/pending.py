@@ -1,0 +1,32 @@
+"""What the next command would do and why, and what that may cost."""
+
+from seatrial.judge.validation import Validation
+
+
+def describe(validation: Validation, staging: bool) -> list[str]:
+    """Return a line for each step that is due, and then one for the cost."""
+    lacks = validation.inputs.lacks if staging else {}
+    lines = [f"stage {step}: {problems[0]}" + _more(problems) for step, problems in lacks.items()]
+    states = validation.planned + validation.further
+    lines += [
+        f"{state.action} {state.run.name}: {state.reason}" for state in states if state.action != "done"
+    ]
+    return [*lines, cost(validation)]
+
+
+def most_gpu_hours(validation: Validation) -> float:
+    hours = sum(s.plan.most_gpu_hours(s.run) * (1 + s.retries_left()) for s in validation.pending)
+    hours += sum(check.most_gpu_hours(validation.planned) for check in validation.checks)
+    return min(hours, validation.plan.settings.max_gpu_hours or hours)
+
+
+def cost(validation: Validation) -> str:
+    if not validation.pending:
+        return "Nothing to train: 0 GPU-hours."
+    plan = validation.plan
+    on_cpu = " (counting each CPU rank as a GPU; no GPU is used)" if plan.device == "cpu" else ""
+    return f"At most {most_gpu_hours(validation):,.1f} GPU-hours, at {plan.minutes} minutes a run{on_cpu}."
+
+
+def _more(problems: list[str]) -> str:
+    return f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""

@@ -1,0 +1,106 @@
+"""One Snakemake command, as the Snakefile sees it: each rule's files, and the step that it runs.
+
+Nothing that a rule calls here changes anything. What a command does at its start and end is in `lifecycle`.
+"""
+
+import sys
+from pathlib import Path
+from typing import Any, get_args
+
+from seatrial.config.load import Sources
+from seatrial.config.settings import BackendName
+from seatrial.inputs.inventory import Inputs
+from seatrial.judge.validation import Validation
+from seatrial.plan.matrix import load_plan
+from seatrial.workflow import lifecycle
+from seatrial.workflow.due import Due
+from seatrial.workflow.outputs import STAGING_STEPS, Outputs, attempt_to_judge
+
+
+def portable(path: Path) -> Path:
+    """Return the path relative to the working folder if it lies there, so that the folder may move."""
+    path = path.absolute()
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+class Session:
+    def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
+        self.workflow = workflow
+        self.is_module = workflow.modifier.skip_configfile
+        # As a module, the workflow is handed its config; otherwise the files' own text is read again.
+        files = [] if self.is_module else workflow.overwrite_configfiles or []
+        resources = workflow.global_resources.keys()
+        self.sources = Sources(
+            files=[portable(Path(file)) for file in files],
+            values=dict(config if self.is_module else workflow.config_settings.config or {}),
+            profile=next((name for name in get_args(BackendName) if name in resources), None),
+        )
+        with lifecycle.refusing_bad_input(self.sources, archive=not workflow.output_settings.dryrun):
+            self.load()
+        lifecycle.attach(self)
+
+    def load(self) -> None:
+        self.plan = load_plan(self.sources)
+        lifecycle.check_baseline(self.plan)
+        self.validation = Validation(Inputs(self.plan), store=False)
+        self.outputs = Outputs(portable(self.plan.settings.results_dir))
+        self.due = Due(self.validation, self.outputs)
+
+    def output(self, path: Path) -> str:
+        """Return a path as an output pattern, in which only `{run}` is a wildcard."""
+        results = str(self.outputs.results)
+        return results.replace("{", "{{").replace("}", "}}") + str(path).removeprefix(results)
+
+    def receipt(self, step: str) -> str:
+        return self.output(self.outputs.receipt(step))
+
+    def step(self, wildcards: Any, output: Any) -> list[str]:
+        """Return the command of a step. Since this takes `output`, a change to it makes no rule run again."""
+        return [sys.executable, "-m", "seatrial.workflow.steps", str(self.outputs.plan)]
+
+    def outdated(self, path: Path) -> bool:
+        """Tell previews, as a changed parameter, that an output will be made again.
+
+        A real command has removed such outputs by now, so the value that Snakemake records is False.
+        """
+        stale = path in self.due.outdated or (path in self.outputs.report and not self.due.report_is_current)
+        return stale and path.exists()
+
+    def existing(self, *paths: Path) -> list[Path]:
+        return [path for path in paths if path.exists()]
+
+    def staging(self, *steps: str) -> list[Path]:
+        """Return the receipts of those staging steps, by default of all, that have work to do."""
+        lacks = self.validation.inputs.lacks
+        return [self.outputs.receipt(step) for step in steps or STAGING_STEPS if step in lacks]
+
+    def staged(self) -> list[Path]:
+        return [self.outputs.receipt("lock")] if self.plan.settings.lock else self.staging()
+
+    def before_dataset(self) -> list[Path]:
+        return self.staging("assets") if self.validation.inputs.origin.repo else []
+
+    def before_training(self) -> list[Path]:
+        """Runs that are only picked up need no staged inputs."""
+        return [self.outputs.receipt("preflight")] if self.validation.to_train else []
+
+    def training(self) -> list[Path]:
+        """Finished runs need nothing, so no wiped cache can make Snakemake train them again."""
+        return [self.outputs.training] if self.validation.pending else self.existing(self.outputs.training)
+
+    def latest(self, run: str) -> list[Path]:
+        path = self.outputs.latest(run)
+        return [path] if run in self.due.runs else self.existing(path)
+
+    def attempt(self, wildcards: Any, output: Any) -> str:
+        """Return the number of the attempt to judge, if that is known before training."""
+        state = self.validation.by_name[wildcards.run]
+        return "latest" if state.pending else str(attempt_to_judge(state))
+
+    def judgements(self) -> list[Path]:
+        return [self.outputs.judgement(run.name) for run in self.plan.runs]
+
+    def bundled(self) -> list[Path]:
+        """Return the files for `snakemake --report`, which must never show a report that is out of date."""
+        paths = [path for path in self.outputs.report if path.suffix in (".html", ".md", ".csv")]
+        return paths if self.due.report_is_current else []

@@ -1,0 +1,118 @@
+"""Completing an attempt's record once its job has ended, however it ended."""
+
+import logging
+from datetime import datetime
+
+from seatrial.backends import backend_for
+from seatrial.backends.base import Backend, Request
+from seatrial.config.settings import Settings
+from seatrial.errors import InputError
+from seatrial.files import write_atomic
+from seatrial.inputs.hub.token import find_tokens, scrub
+from seatrial.runs import checkpoints
+from seatrial.runs.attempt import Attempt, Job, Outcome, RunRecord
+from seatrial.runs.ending import Ending, Exit
+
+log = logging.getLogger(__name__)
+
+
+def find_job(attempt: Attempt, backend: Backend) -> Job | None:
+    """Return the job that an earlier command submitted, even if that was killed before it noted the id."""
+    # In this order: a job that has left the queue has written its record, if it ever will.
+    job = Job.find(attempt.job_file) or backend.find(Request.for_attempt(attempt))
+    return job or (Job(id=job_id) if (job_id := attempt.record().job_id) else None)
+
+
+def settle(attempt: Attempt, job: Job | None, ending: Ending, settings: Settings, refusal: str = "") -> None:
+    """Store the ending and the outcome. `refusal` says why the job was not submitted."""
+    started = not attempt.claim() and attempt.record_file.exists()
+    record = attempt.record()
+    if started and ending.job is None:
+        ending = _own_ending(record)
+    ending.save(attempt.ending_file)
+    write_atomic(attempt.sacct, ending.table())
+    for path in (attempt.out, attempt.err, attempt.scheduler_log):
+        scrub(path, list(find_tokens(settings.cache_dir)))
+    row = ending.job
+    outcome, reason = _outcome(attempt, record, row) if started else _not_started(attempt, row, refusal)
+    update: dict[str, object] = {
+        "job_id": job.id if job else record.job_id,
+        "outcome": outcome,
+        "reason": reason,
+    }
+    if row:
+        update |= {"slurm_state": row.state, "slurm_exit_code": row.exit_code}
+        update["elapsed_seconds"] = row.elapsed_seconds or 0
+    record.model_copy(update=update).save(attempt.record_file)
+    if outcome == "trained" and row:
+        # A run that may yet be continued keeps a checkpoint to continue from.
+        keep = settings.keep_checkpoints or int(row.kind != "completed")
+        checkpoints.prune(attempt.spec.output_dir, attempt.spec.checkpoints, keep)
+
+
+def _own_ending(record: RunRecord) -> Ending:
+    """Return the ending that the supervisor recorded, for a job of which the back end has no record."""
+    if not (record.started_at and (record.ended_at or record.stop_reason)):
+        return Ending()
+    start = datetime.fromisoformat(record.started_at)
+    seconds = int((datetime.fromisoformat(record.ended_at or record.started_at) - start).total_seconds())
+    completed = record.ended_at and record.stop_reason not in ("signal", "interrupted")
+    return Ending(
+        job=Exit(
+            job_id=record.job_id or "",
+            kind="completed" if completed else "cancelled",
+            state="COMPLETED" if completed else "CANCELLED",
+            exit_code="0:0" if record.ended_at else "0:9",
+            elapsed=f"{seconds // 3600:02d}:{seconds // 60 % 60:02d}:{seconds % 60:02d}",
+            nodes=",".join(record.nodes),
+        )
+    )
+
+
+def _outcome(attempt: Attempt, record: RunRecord, row: Exit | None) -> tuple[Outcome, str]:
+    if record.refusal:
+        return "refused", record.refusal
+    # A run that had failed or finished by itself keeps its result, whatever came after.
+    cut_short = record.stop_reason in ("signal", "interrupted") or not (record.ended_at or record.stop_reason)
+    if attempt.interrupt_file.exists() and (cut_short or (row and row.kind == "cancelled")):
+        failed = record.stop_reason in ("nonfinite", "crash", "hang", "gate")
+        return ("trained", "") if failed else ("interrupted", "cancelled by Ctrl-C")
+    return ("trained", "") if row else ("interrupted", "its supervisor was killed, or the machine went down")
+
+
+def _not_started(attempt: Attempt, row: Exit | None, refusal: str) -> tuple[Outcome, str]:
+    if attempt.interrupt_file.exists():
+        return "interrupted", "cancelled by Ctrl-C before it started"
+    if refusal:
+        return "never_started", refusal
+    reason = (
+        f"job {row.job_id} ended {row.state} before the trainer started" if row else "it was never started"
+    )
+    printed = attempt.scheduler_log.exists() and attempt.scheduler_log.read_bytes().strip()
+    return "never_started", reason + (f"; see {attempt.scheduler_log.name} in its folder" if printed else "")
+
+
+def settle_left_behind(attempts: list[Attempt], settings: Settings) -> None:
+    """Settle the attempts of earlier plans whose jobs have ended, and name those whose jobs have not."""
+    for name in {attempt.spec.backend for attempt in attempts}:
+        try:
+            _settle_ended(
+                [each for each in attempts if each.spec.backend == name], backend_for(name, settings)
+            )
+        except InputError as error:
+            log.warning("warning: the jobs of an earlier plan are not collected yet: %s", error)
+
+
+def _settle_ended(attempts: list[Attempt], backend: Backend) -> None:
+    jobs = {attempt: find_job(attempt, backend) for attempt in attempts}
+    alive = backend.poll([job for job in jobs.values() if job])
+    gone = {job: Request.for_attempt(attempt) for attempt, job in jobs.items() if job and job.id not in alive}
+    endings = backend.collect(gone) if gone else {}
+    for attempt, job in jobs.items():
+        if job is None or job.id in endings:
+            settle(attempt, job, endings[job.id] if job else Ending(), backend.settings)
+        elif job.id in alive:
+            how = backend.cancel_command(job)
+            log.warning(
+                "warning: job %s (%s) is from an earlier plan; `%s` ends it", job.id, attempt.folder, how
+            )

@@ -1,0 +1,100 @@
+"""The steps up to the queue: provision, the three staging steps, and preflight."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from seatrial.backends import backend_for
+from seatrial.errors import InputError
+from seatrial.findings import Finding, gather
+from seatrial.inputs.caches import create_caches
+from seatrial.inputs.environment.building import stage_environment
+from seatrial.inputs.hub.token import find_tokens, write_token
+from seatrial.inputs.inventory import Inputs
+from seatrial.plan.matrix import Plan, Run
+from seatrial.preflight.checks import before_staging
+
+log = logging.getLogger(__name__)
+
+# Steps on a login node share it with other people.
+_LOGIN_CORES = 8
+
+
+def require(findings: list[Finding]) -> list[str]:
+    """Raise the findings that block, or else return the warnings."""
+    warnings = [finding.text for finding in findings if not finding.blocks]
+    for text in warnings:
+        log.warning("warning: %s", text)
+    if problems := [finding.text for finding in findings if finding.blocks]:
+        raise InputError(*problems)
+    return warnings
+
+
+def early_findings(inputs: Inputs, to_train: list[Run], keep: bool) -> list[Finding]:
+    """Ask the hub, and check all that needs no download. With `keep`, good answers go on record."""
+    records, token = {}, None
+
+    def hub() -> list[Finding]:
+        nonlocal records, token
+        token = next(iter(find_tokens(inputs.cache)), None)
+        if not inputs.assets_lack:
+            return []
+        from seatrial.inputs.hub.access import check_access
+
+        access = check_access(inputs)
+        records, token = access.records, access.hub.token
+        return [Finding(text) for error in access.errors for text in error.problems]
+
+    findings = gather(hub) + before_staging(inputs, records, to_train)
+    if keep and not any(finding.blocks for finding in findings):
+        create_caches(inputs.cache)
+        if token:
+            write_token(inputs.cache, token)
+        for record in records.values():
+            record.save(record.request.record_file(inputs.results))
+    return list(dict.fromkeys(findings))
+
+
+def stage_assets(plan: Plan) -> None:
+    from seatrial.inputs.hub.access import check_access
+    from seatrial.inputs.hub.download import download
+
+    inputs = Inputs(plan)
+    access = check_access(inputs)
+    if access.errors:
+        raise InputError(*(problem for error in access.errors for problem in error.problems))
+    for record in access.records.values():
+        download(access.hub, record, inputs.cache)
+
+
+def stage_dataset(plan: Plan, cores: int, interrupted: Callable[[], bool]) -> Path | None:
+    """Return the folder that the trainer will read."""
+    from seatrial.inputs.dataset import staging, state
+    from seatrial.inputs.dataset.workers import available_cores
+    from seatrial.workflow.shards import transcode_as_jobs
+
+    request = Inputs(plan).dataset_request
+    if request is None:
+        return None
+    backend = backend_for(plan.backend, plan.settings)
+    as_job = backend.transcoding_resources()
+    cores = min(cores, available_cores(), _LOGIN_CORES if as_job else cores)
+    shards = staging.prepare(request, cores)
+    if shards > 1 and as_job:
+        transcode_as_jobs(backend, as_job, request, shards, interrupted)
+    else:
+        for index in range(shards):
+            staging.transcode_shard(request, index, cores)
+    record = staging.finish(request, cores)
+    log.info("dataset: %d clips are staged, and %d left out", record.clips, record.left_out_count)
+    return state.root(request, record)
+
+
+def stage_everything(
+    inputs: Inputs, to_train: list[Run], cores: int, interrupted: Callable[[], bool]
+) -> None:
+    """Do in one call what the staging rules do, for a plan that a check has asked for."""
+    require(early_findings(inputs, to_train, keep=True))
+    stage_environment(Inputs(inputs.plan).trainer)
+    stage_assets(inputs.plan)
+    stage_dataset(inputs.plan, cores, interrupted)

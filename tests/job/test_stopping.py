@@ -1,0 +1,108 @@
+from types import SimpleNamespace
+
+import pytest
+
+from seatrial.config.logs import LogFormat
+from seatrial.config.site import Supervisor
+from seatrial.job.stopping import Watch
+from seatrial.job.stuck import stuck_rank
+from seatrial.runs.telemetry import Stack
+
+
+def watching(steps=(), deadline=None, **changes):
+    """`steps` are (second, step) pairs that the trainer has logged."""
+    spec = {"logs": LogFormat(), "log_variables": {}, "resumed_from": 0, "stop_step": None, "waive": []}
+    spec |= {"supervisor": Supervisor(), "silent_steps": 20, "kind": "per_node", "tasks": 1}
+    watch = Watch(SimpleNamespace(**spec | changes), 0, deadline)
+    for second, step in steps:
+        watch.read(f"Iteration {step}: Hit counter: 1/100 | Loss: 0.5 | Time: 1.00s", "out", second)
+    return watch
+
+
+def reason(watch, second):
+    return (watch.decide(second) or [None])[0]
+
+
+STEADY = [(170 + 10 * step, step) for step in range(1, 11)]
+
+
+def test_a_first_step_may_take_minutes():
+    assert [reason(watching(), second) for second in (1700, 1900)] == [None, "hang"]
+
+
+def test_a_log_that_thins_out_is_no_hang_but_silence_is():
+    assert [reason(watching(STEADY), 270 + pause) for pause in (210, 450)] == [None, "hang"]
+
+
+def test_lines_without_a_new_step_are_no_progress():
+    watch = watching([*STEADY, (700, 10)])
+    watch.read("NCCL INFO still here", "err", 719)
+    assert reason(watch, 720) == "hang"
+
+
+def test_a_checkpoint_being_written_buys_time_but_not_for_ever():
+    watch = watching(STEADY)
+    watch.saving = True
+    assert [reason(watch, 270 + pause) for pause in (1000, 1400)] == [None, "hang"]
+
+
+def test_the_floor_alone_does_not_stop_a_run():
+    watch = watching([*STEADY, (280, 11)], stop_step=10)
+    assert reason(watch, 281) is None
+    watch.checkpoints = 1
+    assert reason(watch, 282) == "evidence"
+
+
+def test_a_checkpoint_alone_does_not_stop_a_run_but_the_wall_clock_does():
+    watch = watching(STEADY, deadline=300, stop_step=50)
+    watch.checkpoints = 1
+    assert [reason(watch, second) for second in (299, 300)] == [None, "wall_clock"]
+
+
+def test_a_traceback_ends_the_run_even_if_its_process_lingers():
+    watch = watching(STEADY)
+    watch.read("[rank3]: Traceback (most recent call last):", "err", 271)
+    assert [reason(watch, second) for second in (272, 275)] == [None, "crash"]
+
+
+NOTICE = "slurmstepd-n1: error: *** STEP 13.0 ON n1 CANCELLED AT 2026-12-25T20:35:37 DUE TO TIME LIMIT ***"
+
+
+def exited(task, code):
+    return f"[seatrial task {task} on n2] exit code {code}"
+
+
+@pytest.mark.parametrize(
+    ("lines", "at_once"),
+    [
+        ([exited(2, -15)], None),
+        ([exited(2, 143)], None),
+        ([exited(2, -15), exited(0, 1)], None),
+        ([NOTICE, exited(2, 1)], None),
+        ([exited(2, 1)], "crash"),
+        ([exited(2, -9)], "crash"),
+        ([exited(0, 1), NOTICE, exited(2, -15)], "crash"),
+    ],
+)
+def test_a_task_that_slurm_may_have_ended_is_a_crash_only_if_our_own_signal_does_not_follow(lines, at_once):
+    # The evidence is complete and the limit is near, and neither may hide the exit.
+    watch = watching([*STEADY, (271, 11)], deadline=271, stop_step=10, tasks=4)
+    watch.checkpoints = 1
+    for line in lines:
+        watch.read(line, "err", 271)
+    assert [reason(watch, second) for second in (272, 273)] == [at_once, "crash"]
+
+
+def stacks(*files):
+    return [
+        Stack(rank, "n", f'Thread 1:\n  File "{file}", line 1 in f\n' if file else "")
+        for rank, file in enumerate(files)
+    ]
+
+
+def test_the_stuck_rank_is_the_one_that_is_not_waiting_for_the_others():
+    waiting = "/env/torch/distributed/c10d.py"
+    assert stuck_rank(stacks(waiting, "loader.py")).rank == 1
+    assert stuck_rank(stacks("loop.py", "loop.py", "", "loop.py")).rank == 2
+    assert stuck_rank(stacks(waiting, waiting)) is None
+    assert stuck_rank(stacks("a.py", "b.py")) is None

@@ -1,0 +1,57 @@
+rule preflight:
+    """Stage, and run every check that can be run before the queue."""
+    input:
+        session.receipt("preflight"),
+    localrule: True
+
+
+rule train:
+    """Train every run that is due."""
+    input:
+        lambda wildcards: session.training(),
+    localrule: True
+
+
+rule check_staged:
+    """Count the clips, and let the trainer compose its config."""
+    input:
+        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        caches=session.receipt("provision"),
+        staged=lambda wildcards: session.staging(),
+    output:
+        session.receipt("preflight"),
+    log:
+        "logs/preflight.log",
+    localrule: True
+    conda:
+        "../envs/tools.yaml"
+    params:
+        step=session.step,
+        outdated=lambda wildcards: session.outdated(files.receipt("preflight")),
+    shell:
+        "{params.step:q} {log:q} preflight"
+
+
+# With no run due there is no such rule, so that not even --forceall trains a finished run again.
+if session.validation.pending:
+
+    rule train_runs:
+        """Submit or pick up every due run, and wait for them all in one process."""
+        input:
+            plan=lambda wildcards: ancient(session.existing(files.plan)),
+            preflight=lambda wildcards: session.before_training(),
+        output:
+            session.output(files.training),
+            [session.output(files.latest(run)) for run in session.due.runs],
+        log:
+            "logs/train.log",
+        localrule: True
+        conda:
+            "../envs/tools.yaml"
+        threads: workflow.resource_settings.cores or 1
+        params:
+            step=session.step,
+            runs=session.due.runs,
+            outdated=lambda wildcards: session.outdated(files.training),
+        shell:
+            "{params.step:q} {log:q} train {threads} {params.runs:q}"
