@@ -2,12 +2,27 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import closing
 
 import pytest
 
 from tests.support.cluster import Cluster
 from tests.support.hub import Hub
 from tests.support.project import Project
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests marked slow or slurm")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave the long tests out, or else put their files first, so that no core idles at the end."""
+    long = [item for item in items if item.get_closest_marker("slow") or item.get_closest_marker("slurm")]
+    if config.getoption("--all") or config.getoption("-m"):
+        items.sort(key=lambda item, first={item.path for item in long}: item.path not in first)
+    else:
+        config.hook.pytest_deselected(items=long)
+        items[:] = [item for item in items if item not in long]
 
 
 @pytest.fixture
@@ -18,8 +33,23 @@ def hub():
 
 
 @pytest.fixture
-def toy(tmp_path, hub):
+def new_toy(tmp_path, hub):
+    """A working folder in which nothing has run."""
     return Project.toy(tmp_path / "my work", hub)
+
+
+@pytest.fixture(scope="session")
+def staged_folder(tmp_path_factory):
+    with closing(Hub()) as hub:
+        project = Project.toy(tmp_path_factory.mktemp("staged") / "my work", hub)
+        project.validate("stage")
+    return project.folder
+
+
+@pytest.fixture
+def toy(new_toy, staged_folder):
+    """A working folder whose inputs are staged."""
+    return new_toy.copy_from(staged_folder)
 
 
 @pytest.fixture(scope="session")

@@ -36,10 +36,10 @@ def test_cut_states_are_completed_and_the_canceller_is_kept():
     rows = parse_sacct(
         "7_1 OUT_OF_ME+ 0:125 00:01 n1\n7+0 CANCELLED by 1001 0:0 00:00 None assigned\n7.bat+ CANCELLED+ 0:15"
     )
-    assert [(row.state, row.cancelled_by, row.is_step) for row in rows] == [
-        ("OUT_OF_MEMORY", None, False),
-        ("CANCELLED", "1001", False),
-        ("CANCELLED", None, True),
+    assert [(row.state, row.cancelled_by, row.kind) for row in rows] == [
+        ("OUT_OF_MEMORY", None, "out_of_memory"),
+        ("CANCELLED", "1001", "cancelled"),
+        ("CANCELLED", None, "cancelled"),
     ]
 
 

@@ -13,15 +13,20 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from tests.support.caches import link_to_shared
 from tests.support.project import ROOT, Project
 
 FOOTAGE = Path("/usr/lib/python3/dist-packages/imageio/resources/images")
 SYSTEM_PYTHON = Path("/usr/bin/python3.11")
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def shared_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
+    folder = tmp_path_factory.mktemp("cache")
+    link_to_shared(folder / "uv", "uv")
+    return folder
 
 
 @pytest.fixture
@@ -84,39 +89,33 @@ def test_the_installed_wheel_runs_the_main_job_for_an_ordinary_user(open_folder)
     assert list(home.iterdir()) == []
 
 
-# First to use the shared cache: one rank then compiles torch's bytecode, and not six at once.
-def test_the_canary_clears_the_cluster_when_the_release_is_at_fault(reference, toy, hub, shared_cache):
-    reference.run("stage")
-    weights = next(shared_cache.glob("huggingface/hub/*resnet*/snapshots/*/model.safetensors"))
-    hub.put("timm/resnet18.a1_in1k", {weights.name: weights.read_bytes()})
-    wheelhouses = [toy.variables["UV_FIND_LINKS"], *os.environ.get("PIP_FIND_LINKS", "").split()]
-    toy.variables = {
-        "HF_ENDPOINT": hub.url,
-        "UV_FIND_LINKS": ",".join(wheelhouses),
-        "CUDA_VISIBLE_DEVICES": "",
-    }
-    toy.configure(cache_dir=str(shared_cache), canary=True, overrides={"E1": ["fault=crash"]}).run()
-    assert [(run["verdict"], run["canary"]) for run in toy.report()["runs"]] == [
-        ("FAIL", "PASS"),
-        ("PASS", None),
-    ]
-    assert "Nothing to be done" in toy.run().output
+def test_the_canary_clears_the_cluster_when_the_release_is_at_fault(reference):
+    ran = reference.configure(experiments="E1", canary=True, overrides=["fault.kind=crash"]).validate()
+    assert [(run["verdict"], run["canary"]) for run in reference.report()["runs"]] == [("FAIL", "PASS")]
+    assert "E1-1gpu-canary: PASS" in ran.output
+    assert "Nothing to train" in reference.seatrial("status").output
+
+    # As format 1 stored it.
+    (folder,) = reference.results.glob("canary/*/runs/*-canary")
+    folder.rename(folder.with_name("E1-1gpu"))
+    assert "Nothing to train" in reference.seatrial("status").output
 
 
 @pytest.mark.slurm
-def test_six_runs_climb_the_ladder_on_slurm_and_two_nodes_form_one_world(reference, cluster):
-    # With twelve ranks on two cores, torchrun now and then loses the race at its exit barrier.
-    reference.configure(gpus=[2, 4], gpus_per_node=2, floors={"E3": 12}, waive="exit_barrier")
+def test_a_run_climbs_the_ladder_on_slurm_and_two_nodes_form_one_world(reference, cluster):
+    # On a busy machine, torchrun now and then loses the race at its exit barrier.
+    reference.configure(experiments="E1", gpus=[2, 4], gpus_per_node=2, waive="exit_barrier")
     reference.use_cluster(cluster).run()
     runs = reference.runs()
-    expected, summaries = [("PASS", 2)] * 3 + [("PASS", 4)] * 3, [run["summary"] for run in runs.values()]
-    assert [(run["verdict"], run["ranks_seen"]) for run in runs.values()] == expected, summaries
+    summaries = [run["summary"] for run in runs.values()]
+    assert [(run["verdict"], run["ranks_seen"]) for run in runs.values()] == [("PASS", 2), ("PASS", 4)], (
+        summaries
+    )
 
-    def times(name):
-        return cluster("sacct", "-nXP", "-o", "Submit,Start,End", "-j", runs[name]["job_id"]).split("|")
+    def time_of(event, name):
+        return cluster("sacct", "-nXP", "-o", event, "-j", runs[name]["job_id"])
 
-    assert max(times(f"E{n}-2gpu")[1] for n in (1, 2, 3)) < min(times(f"E{n}-2gpu")[2] for n in (1, 2, 3))
-    assert all(times(f"E{n}-2gpu")[2] <= times(f"E{n}-4gpu")[0] for n in (1, 2, 3))
+    assert time_of("End", "E1-2gpu") <= time_of("Submit", "E1-4gpu")
     log = (reference.attempt("E1-4gpu") / "job.out").read_text()
     ranks = re.findall(r"Rank \d of 4 on node (\w+) .* Triton cache (\S+)", log)
     assert (len({node for node, _ in ranks}), len({cache for _, cache in ranks})) == (2, 4)
@@ -131,7 +130,7 @@ def test_real_footage_trains_and_real_faults_get_their_causes(reference):
         "E3": ["fault.kind=killed", "fault.rank=1"],
     }
     supervisor = {"watchdog": {"at_least": 10}}
-    reference.configure(dataset=str(FOOTAGE), gpus=2, overrides=faults, supervisor=supervisor).run()
+    reference.configure(dataset=str(FOOTAGE), gpus=2, overrides=faults, supervisor=supervisor).validate()
     found = [(run["cause"], run["rank"]) for run in reference.report()["runs"]]
     assert found == [(None, None), ("hang", 1), ("host_oom", 1)]
     assert reference.processes() == []

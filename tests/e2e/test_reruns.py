@@ -2,13 +2,13 @@
 
 import json
 import os
+import re
 import shutil
-import subprocess
 
 import pytest
 
 from tests.support.hub import Hub
-from tests.support.project import Project, commit_all, git
+from tests.support.project import ROOT, Project, commit_all, git
 
 BOTH = ["E1-1gpu", "E2-1gpu"]
 ALL_STAGING = {"environment", "assets", "dataset"}
@@ -35,18 +35,16 @@ def finished(tmp_path_factory):
 
 
 @pytest.fixture
-def done(toy, finished):
-    shutil.rmtree(toy.folder)
-    subprocess.run(["cp", "-a", finished, toy.folder], check=True)  # copytree would part the hard links
-    return toy
+def done(new_toy, finished):
+    return new_toy.copy_from(finished)
 
 
 def assert_idle(ran):
     assert (ran.trained, ran.staged) == ([], set()), ran.output
 
 
-def test_nothing_runs_when_only_times_and_places_change(toy, hub):
-    done = run_first(toy)  # trained here, since a copy would already have changed places
+def test_nothing_runs_when_only_times_and_places_change(new_toy, hub):
+    done = run_first(new_toy)  # trained here, since a copy would already have changed places
     hub.downloads.clear()
     again = done.run()
     assert_idle(again)
@@ -56,7 +54,7 @@ def test_nothing_runs_when_only_times_and_places_change(toy, hub):
     for path in done.folder.rglob("*"):
         if not path.is_symlink():
             os.utime(path)
-    assert_idle(done.run("stage", "report"))
+    assert "Nothing to be done" in done.run().output
 
     done.cache.rename(done.folder / "other cache")
     assert_idle(done.configure(cache_dir="other cache").run("stage", "report"))
@@ -66,10 +64,11 @@ def test_nothing_runs_when_only_times_and_places_change(toy, hub):
 
     assert_idle(done.configure(device="cpu", slurm={"account": "a", "partition": "b"}).run())
     assert (done.verdicts(), hub.downloads) == (PASSED, [])
-    assert done.configure(slurm=None, gpus=[1, 2]).run().trained == ["E1-2gpu", "E2-2gpu"]
+    assert done.configure(slurm=None, gpus=[1, 2]).validate().trained == ["E1-2gpu", "E2-2gpu"]
     assert set(done.verdicts().values()) == {"PASS"}
 
 
+@pytest.mark.slow
 def test_a_wiped_cache_costs_staging_and_never_training(done):
     shutil.rmtree(done.cache)
     (done.results / "report.json").unlink()
@@ -86,7 +85,11 @@ def test_a_wiped_cache_costs_staging_and_never_training(done):
     assert set(done.verdicts().values()) == {"PASS"}
 
 
-@pytest.mark.parametrize("harm", [os.unlink, lambda path: os.truncate(path, 3)], ids=["deleted", "truncated"])
+def truncate(path):
+    os.truncate(path, 3)
+
+
+@pytest.mark.parametrize("harm", [truncate, pytest.param(os.unlink, marks=pytest.mark.slow)])
 def test_one_damaged_item_is_repaired_alone(done, hub, harm):
     harm(next(done.cache.glob("huggingface/hub/*/snapshots/*/weights.bin")).resolve())
     assert done.run("stage").staged == {"assets"}
@@ -124,17 +127,17 @@ def test_a_changed_release_or_clip_trains_again_and_keeps_the_earlier_attempts(d
     done.configure(experiments="E1")
     with (done.release / "train.py").open("a") as file:
         file.write("# edited\n")
-    assert done.run().trained == ["E1-1gpu"]
+    assert done.validate().trained == ["E1-1gpu"]
     assert (
         done.report()["sha_tested"] == f"{git(done.release, 'rev-parse', 'HEAD')} (with uncommitted changes)"
     )
 
     commit = commit_all(done.release)
-    assert done.run().trained == ["E1-1gpu"]
+    assert done.validate().trained == ["E1-1gpu"]
     assert (done.report()["sha"], done.report()["dirty"]) == (commit, False)
 
     clips = shutil.copytree(next(done.cache.glob("datasets/trees/*/")), done.folder / "clips")
-    assert done.configure(dataset={"path": "clips", "audit": False}).run().trained == ["E1-1gpu"]
+    assert done.configure(dataset={"path": "clips", "audit": False}).validate().trained == ["E1-1gpu"]
     first, second, *_ = sorted(clips.glob("video/*/*.mp4"))
     shutil.copyfile(first, second)
     changed = done.run()
@@ -158,12 +161,15 @@ def test_a_floor_or_a_pattern_only_judges_again(done):
 
     with (done.folder / "toy.yaml").open("a") as recipe:
         recipe.write("  steps: 'Step (?P<step>\\d+) loss (?P<loss>\\S+)'\n")
-    assert_idle(done.run())
+    assert_idle(done.validate())
     assert set(done.verdicts().values()) == {"too_few_iterations"}
 
 
 def test_a_failure_is_retried_only_on_request(toy):
-    assert toy.configure(overrides={"E1": ["fault=crash"]}, gpus=[1, 2]).run().trained == [*BOTH, "E2-2gpu"]
+    assert toy.configure(overrides={"E1": ["fault=crash"]}, gpus=[1, 2]).validate().trained == [
+        *BOTH,
+        "E2-2gpu",
+    ]
     assert toy.verdicts() == {
         "E1-1gpu": "exception",
         "E2-1gpu": "PASS",
@@ -171,15 +177,17 @@ def test_a_failure_is_retried_only_on_request(toy):
         "E2-2gpu": "PASS",
     }
     assert "ladder" in toy.runs()["E1-2gpu"]["summary"]
-    assert_idle(toy.run())
-    assert "E1-1gpu is FAIL" in toy.run("gate", code="error").output
+    closed = toy.run("gate", code="error")
+    assert_idle(closed)
+    assert "E1-1gpu is FAIL" in closed.output
 
     assert toy.seatrial("retry").trained == ["E1-1gpu"]
     retried = toy.runs()["E1-1gpu"]
     assert (retried["attempt"], [old["verdict"] for old in retried["earlier"]]) == (2, ["FAIL"])
-    assert toy.configure(ladder=False).run().trained == ["E1-2gpu"]
+    assert toy.configure(ladder=False).validate().trained == ["E1-2gpu"]
 
 
+@pytest.mark.slow
 def test_a_plan_that_fails_leaves_no_stale_pass(done):
     assert "accept" in done.run("gate", code="error").output
     done.configure(accept="cpu").run("gate")
@@ -195,13 +203,56 @@ def test_a_plan_that_fails_leaves_no_stale_pass(done):
     assert len(list(done.results.glob("archive/*/report.json"))) == 2
 
 
-def test_a_baseline_that_gates_fails_a_run_without_training_it_again(done):
+def test_a_gating_baseline_gives_every_command_the_same_verdict_without_training_again(done):
     assert "Name a copy" in done.configure(baseline="results/report.json").run(code=2).output
     earlier = done.report()
     earlier["runs"][0]["loss_curve"]["2"] *= 1.2
     (done.folder / "old.json").write_text(json.dumps(earlier))
-    assert_idle(done.configure(baseline={"path": "old.json", "gate": True}, accept="cpu").run())
-    assert done.verdicts() == {"E1-1gpu": "regression", "E2-1gpu": "PASS"}
+    done.configure(baseline={"path": "old.json", "gate": True}, accept="cpu", gpus=[1, 2])
+    assert "FAIL regression" in done.seatrial("status").output
+    assert done.validate().trained == ["E2-2gpu"]
+    assert list(done.verdicts().values()) == ["regression", "PASS", "NOT_RUN", "PASS"]
+    files = [f"--{kind}={done.attempt('E1-1gpu') / name}" for kind, name in FILES.items()]
+    assert "FAIL regression" in done.seatrial("judge", *files, code=1).output
+
+    retried = done.seatrial("retry")
+    assert (retried.trained, done.runs()["E1-1gpu"]["earlier"][0]["cause"]) == (["E1-1gpu"], "regression")
+    assert ("E1-1gpu: FAIL" in retried.output, "E1-1gpu: PASS" in retried.output) == (True, False)
+    assert done.report()["verdict"] == "FAIL"
 
     (done.folder / "old.json").write_text(json.dumps(earlier | {"recipe": "another"}))
-    assert "No run could be compared" in done.run("gate", code="error").output
+    assert "No run could be compared" in done.configure(gpus=1).run("gate", code="error").output
+
+
+def test_previews_tell_what_would_run_and_change_nothing(done):
+    def pending():
+        rows = [line.split("\t") for line in done.run("--summary").output.splitlines() if "\t" in line]
+        assert "results/report.json" in [row[0] for row in rows]
+        return {(row[2], "E2" in row[0]) for row in rows if row[-1] == "update pending"}
+
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in done.results.rglob("*")}
+
+    assert pending() == set()
+    before = stamps()
+    done.configure(floors={"E2": 2})
+    assert pending() == {("judge", True), ("check", False), ("write_report", False)}
+    graph = done.configure(floors=None, overrides={"E1": ["lr=0.2"]}).run("--dag").output
+    nodes = re.findall(r'label = "([^"]*)".*style="rounded"', graph)
+    assert {"train_runs", r"judge\nrun: E1-1gpu", "check"} <= set(nodes)
+    assert r"judge\nrun: E2-1gpu" not in nodes
+    assert stamps() == before
+
+    forced = done.configure(overrides=None).run("--forceall")
+    assert_idle(forced)
+    assert (forced.output.count("localrule judge:"), done.verdicts()) == (2, PASSED)
+
+
+def test_a_change_to_the_judges_tables_judges_again(toy, tmp_path):
+    toy.configure(experiments="E1", overrides=["fault=crash"]).validate()
+    package = shutil.copytree(ROOT / "src/seatrial", tmp_path / "upgraded/seatrial")
+    with (package / "judge/signatures.yaml").open("a") as table:
+        table.write("- {cause: dataset_error, pattern: a bug in the release}\n")
+    assert "FAIL exception" in toy.seatrial("status").output
+    toy.variables["PYTHONPATH"] = str(package.parent)
+    assert "FAIL dataset_error" in toy.seatrial("status").output

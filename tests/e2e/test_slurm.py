@@ -60,7 +60,7 @@ def test_training_is_refused_on_the_login_node(toy):
 
 def test_a_request_that_slurm_would_refuse_queues_nothing(toy, cluster):
     toy.configure(gpus=[2, 12]).use_cluster(cluster, account="nobody")
-    assert "Invalid account" in toy.run(code="error").output
+    assert "Invalid account" in toy.validate(code="error").output
     assert not (toy.results / "runs").exists()
 
 
@@ -81,17 +81,20 @@ def test_slurm_kills_allocations_and_the_report_is_still_written(toy, cluster, h
     """One run is cancelled, one meets its real time limit, and one is stopped by us before that limit."""
     toy.configure(gpus=4, tier="fullrun", overrides=["delay=0.2"], supervisor={"stop_margin": 0})
     toy.use_cluster(cluster, time=1)
-    command = toy.snakemake("report")
+    command = toy.begin()
     until(lambda: toy.logged("E1-4gpu", "Saved checkpoint"))
     cluster("scancel", job_id(toy, "E1-4gpu"))
+    until(lambda: toy.logged("E2-4gpu", "Saved checkpoint"))
+    cluster("scontrol", "update", f"job={job_id(toy, 'E2-4gpu')}", "endtime=now+2")
     until(lambda: "E1-4gpu: FAIL" in command.log.read_text())
     toy.finish(command)
     assert toy.verdicts() == {"E1-4gpu": "cancelled", "E2-4gpu": "PASS"}
     assert "TIMEOUT" in toy.runs()["E2-4gpu"]["sacct"]
     assert list(node_local.iterdir()) == []
-    assert toy.run().trained == []
+    assert toy.validate().trained == []
 
-    toy.configure(experiments="E2", overrides=["delay=0.1"], supervisor={"stop_margin": 35}).run()
+    # On a busy machine the trainer may take most of the job's first half minute to start.
+    toy.configure(experiments="E2", overrides=["delay=0.1"], supervisor={"stop_margin": 30}).validate()
     run = toy.runs()["E2-4gpu"]
     assert (run["verdict"], "COMPLETED" in run["sacct"], "wall clock" in run["summary"]) == (
         "PASS",
@@ -103,7 +106,7 @@ def test_slurm_kills_allocations_and_the_report_is_still_written(toy, cluster, h
 
 def test_agents_that_are_killed_outright_leave_no_dataset_on_the_nodes(toy, cluster, hold, node_local):
     toy.configure(experiments="E1", gpus=4, overrides=[f"hold={hold}"]).use_cluster(cluster)
-    command = toy.snakemake("report")
+    command = toy.begin()
     until(lambda: toy.logged("E1-4gpu", "Iteration 1"))
     assert len(list(node_local.rglob("*.mp4"))) == 8
     agent = ["-m", "seatrial.job.node.agent", str(toy.attempt("E1-4gpu"))]
@@ -132,17 +135,29 @@ def test_ctrl_c_cancels_our_jobs_and_no_others(toy, cluster, hold):
     cluster("scancel", other)
 
     hold.unlink()
-    assert toy.run().trained == ["E1-1gpu", "E2-1gpu"]
+    assert toy.validate().trained == ["E1-1gpu", "E2-1gpu"]
     assert set(toy.verdicts().values()) == {"PASS"}
 
 
-def test_a_lost_shell_never_makes_a_twin(toy, cluster, closed_queue):
+def as_format_1_left_it(attempt):
+    """Make a queued job name the modules and fields that the release of format 1 had."""
+    spec = json.loads((attempt / "spec.json").read_text().replace("/job/node/", "/launch/node/"))
+    del spec["backend"], spec["launch_options"]
+    old = {"format": 1, "on_slurm": True, "srun": [], "container": []}
+    (attempt / "spec.json").write_text(json.dumps(spec | old))
+    job, rules = attempt / ".slurm/job.json", attempt / ".slurm/Snakefile"
+    job.write_text(job.read_text().replace("seatrial.job.", "seatrial.launch."))
+    rules.write_text("import seatrial.exiting\n" + rules.read_text())
+
+
+def test_a_lost_shell_never_makes_a_twin_even_across_an_upgrade(toy, cluster, closed_queue):
     first = toy.use_cluster(cluster).snakemake("report")
     ours = [job_id(toy, name) for name in ("E1-1gpu", "E2-1gpu")]
     os.killpg(first.pid, signal.SIGKILL)
     first.wait()
     # As if the shell had died between sbatch and our note of the job's id.
     (toy.attempt("E2-1gpu") / "job.json").unlink()
+    as_format_1_left_it(toy.attempt("E1-1gpu"))
     assert "PENDING" in toy.seatrial("status").output
 
     second = toy.snakemake("report")
@@ -155,8 +170,20 @@ def test_a_lost_shell_never_makes_a_twin(toy, cluster, closed_queue):
     ]
 
 
+def test_every_run_is_queued_however_few_cores_snakemake_has(toy, cluster, closed_queue):
+    recipe = toy.folder / "toy.yaml"
+    more = "".join(f"  E{number}: {{floor: 3}}\n" for number in range(3, 8))
+    recipe.write_text(recipe.read_text().replace("launch:\n", f"{more}launch:\n"))
+    command = toy.use_cluster(cluster).snakemake("report")
+    ours = [job_id(toy, f"E{number}-1gpu") for number in range(1, 8)]
+    assert sorted(cluster("squeue", "-h", "-o", "%i").split()) == sorted(ours)
+    os.killpg(command.pid, signal.SIGINT)
+    toy.finish(command, code="error")
+    assert cluster("squeue", "-h") == ""
+
+
 def test_a_queued_job_trains_what_was_submitted_or_refuses(toy, cluster, closed_queue):
-    command = toy.configure(experiments="E1", overrides=["lr=0.5"]).use_cluster(cluster).snakemake("report")
+    command = toy.configure(experiments="E1", overrides=["lr=0.5"]).use_cluster(cluster).begin()
     job_id(toy, "E1-1gpu")
     (toy.folder / "config/config.yaml").write_text("this is: [not even yaml")
     closed_queue()
@@ -164,7 +191,7 @@ def test_a_queued_job_trains_what_was_submitted_or_refuses(toy, cluster, closed_
     assert toy.runs()["E1-1gpu"]["first_loss"] == 1.0
 
     cluster("scontrol", "update", "partition=main", "state=down")
-    command = toy.configure(overrides=None).snakemake("report")
+    command = toy.configure(overrides=None).begin()
     job_id(toy, "E1-1gpu", 2)
     (toy.release / "new.py").write_text("print('untracked')")
     closed_queue()
@@ -176,11 +203,7 @@ def test_a_queued_job_trains_what_was_submitted_or_refuses(toy, cluster, closed_
 @pytest.mark.parametrize("cause", ["node_failure", "preempted"])
 def test_a_lost_node_is_retried_from_the_checkpoint_as_often_as_configured(toy, cluster, hold, cause):
     overrides = [f"hold={hold}", "fault_step=3", "save=2"]
-    command = (
-        toy.configure(experiments="E2", retries=1, overrides=overrides)
-        .use_cluster(cluster)
-        .snakemake("report")
-    )
+    command = toy.configure(experiments="E2", retries=1, overrides=overrides).use_cluster(cluster).begin()
     until(lambda: toy.logged("E2-1gpu", "Saved checkpoint"))
     node = cluster("squeue", "-h", "-o", "%N", "-j", job_id(toy, "E2-1gpu"))
     if cause == "preempted":
@@ -206,6 +229,6 @@ def test_a_lost_node_is_retried_from_the_checkpoint_as_often_as_configured(toy, 
 def test_a_large_dataset_is_transcoded_in_shards_on_slurm(toy, cluster):
     toy.configure(experiments="E1").use_cluster(cluster, transcode_cpus=1)
     shutil.rmtree(toy.cache / "datasets")
-    ran = toy.configure(dataset={"shard_size": 4, "audit": False}).run("stage")
+    ran = toy.configure(dataset={"shard_size": 4, "audit": False}).validate("stage")
     assert "shard 2 of 2 is job" in ran.output
     assert len(list(toy.cache.glob("datasets/trees/*/*/*/*.mp4"))) == 8

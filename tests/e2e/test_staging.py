@@ -16,6 +16,12 @@ from tests.support.project import WEIGHTS, Project, until, write_wheel
 TOKEN = "hf_" + "s3cr3t" * 6
 
 
+@pytest.fixture
+def toy(new_toy):
+    """These tests start with an empty cache."""
+    return new_toy
+
+
 def staged_weights(project):
     storage = project.cache / "huggingface/hub/models--toy--weights"
     snapshot = storage / "snapshots" / (storage / "refs/main").read_text()
@@ -50,15 +56,16 @@ def test_the_token_reaches_the_trainer_and_nothing_else(toy, hub):
     assert TOKEN not in ran.output
 
 
+@pytest.mark.slow
 def test_inputs_stay_pinned_until_the_user_asks_and_a_lock_carries_them_elsewhere(toy, hub, tmp_path):
-    toy.configure(experiments="E1").run()
+    toy.configure(experiments="E1").validate()
     before, lock = staged_state(toy), shutil.copy(toy.results / "lock.json", tmp_path / "lock.json")
     hub.put("toy/weights", {"weights.bin": b"newer" * 1000})
     write_wheel(tmp_path / "wheels", "tinydep", "2.0")
 
     shutil.rmtree(toy.cache)
-    toy.run("stage")
-    assert (staged_state(toy), toy.run().trained) == (before, [])
+    toy.validate("stage")
+    assert (staged_state(toy), toy.validate().trained) == (before, [])
 
     other = Project.toy(tmp_path / "elsewhere/work", hub)
     other.variables |= toy.variables
@@ -69,14 +76,15 @@ def test_inputs_stay_pinned_until_the_user_asks_and_a_lock_carries_them_elsewher
     assert all(words in ran.output for words in ("the release: README", "the dataset is", "setting tier"))
 
     toy.seatrial("update")
-    assert toy.run().trained == ["E1-1gpu"]
+    assert toy.validate().trained == ["E1-1gpu"]
     assert staged_weights(toy)["weights.bin"] == b"newer" * 1000
     assert toy.report()["provenance"]["packages"]["tinydep"] == "2.0"
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_of_each_step_leave_nothing_half_staged(toy, hub, tmp_path):
     clean, moments = Project.toy(tmp_path / "clean/work", hub), random.Random(3)
-    clean.run("stage")
+    clean.validate("stage")
     for rule in ("provision_caches", "stage_environment", "stage_assets", "stage_dataset"):
         command = toy.snakemake("stage")
         until(lambda: f"rule {rule}" in command.log.read_text() or command.poll() is not None)  # noqa: B023
@@ -86,7 +94,8 @@ def test_kills_at_random_moments_of_each_step_leave_nothing_half_staged(toy, hub
         command.wait()
     toy.run("stage")
     assert staged_state(toy) == staged_state(clean)
-    assert toy.configure(experiments="E1").run().staged == set()
+    assert "stage " not in toy.configure(experiments="E1").seatrial("status").output
+    toy.validate()
     assert toy.verdicts() == {"E1-1gpu": "PASS"}
 
 
@@ -94,18 +103,18 @@ def test_a_killed_download_resumes_where_it_stopped(toy, hub):
     hub.repos.clear()
     hub.put("toy/weights", {"weights.bin": WEIGHTS["weights.bin"]})
     hub.faults.append("slow")
-    command = toy.snakemake("stage")
+    command = toy.begin("stage")
     until(lambda: any(path.stat().st_size > 50_000 for path in toy.cache.glob("huggingface/hub/*/blobs/*")))
     os.killpg(command.pid, signal.SIGKILL)
     command.wait()
-    toy.run("stage")
+    toy.validate("stage")
     assert hub.downloads[-1][1] > 50_000
     assert staged_weights(toy) == {"weights.bin": WEIGHTS["weights.bin"]}
 
 
 def test_two_pipelines_share_one_cache_at_once(toy, hub, tmp_path):
     other = Project.toy(tmp_path / "other/work", hub).configure(cache_dir=str(toy.cache))
-    commands = [project.configure(experiments="E1").snakemake("report") for project in (toy, other)]
+    commands = [project.configure(experiments="E1").begin() for project in (toy, other)]
     for project, command in zip((toy, other), commands, strict=True):
         project.finish(command)
         assert project.verdicts() == {"E1-1gpu": "PASS"}
@@ -124,10 +133,11 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_before_and_during_a_download(toy, hub, small_disk):
     hub.put("toy/weights", {"weights.bin": bytes(5 << 20)})
     toy.configure(cache_dir=str(small_disk), experiments="E1")
-    early = toy.run("stage", code="error")
+    early = toy.validate("stage", code="error")
     assert ("Not enough free disk" in early.output, hub.downloads) == (True, [])
 
     hub.put("toy/weights", {"weights.bin": bytes(3 << 20)})
@@ -138,20 +148,20 @@ def test_a_full_disk_is_named_before_and_during_a_download(toy, hub, small_disk)
     assert ("No space left" in late.output, "Traceback" in late.output) == (True, False)
 
     subprocess.run(["mount", "-o", "remount,size=64m", small_disk], check=True)
-    toy.run()
+    toy.validate()
     assert toy.verdicts() == {"E1-1gpu": "PASS"}
 
 
 def test_a_hub_dataset_is_staged_from_its_subpath(toy, hub):
-    toy.configure(experiments="E1").run("stage")
+    toy.configure(experiments="E1").validate("stage")
     tree = next(toy.cache.glob("datasets/trees/*/"))
     files = {f"set/{path.relative_to(tree)}": path.read_bytes() for path in tree.glob("*/*/*")}
     hub.put("toy/clips", files | {"other/huge.bin": b"x"}, kind="dataset", branch="v1")
-    toy.configure(dataset="hf://datasets/toy/clips@v1/set").run()
+    toy.configure(dataset="hf://datasets/toy/clips@v1/set").validate()
     assert toy.verdicts() == {"E1-1gpu": "PASS"}
     assert "other/huge.bin" not in dict(hub.downloads)
     shutil.rmtree(toy.cache)
-    assert "Nothing to be done" in toy.run().output
+    assert (toy.validate().trained, toy.cache.exists()) == ([], False)
 
 
 def test_doctor_lists_every_problem_at_once(toy):
@@ -168,10 +178,11 @@ def test_doctor_lists_every_problem_at_once(toy):
 
 
 def test_too_few_clips_stop_a_shape_before_it_is_queued(toy):
-    ran = toy.configure(gpus=[1, 5], gpus_per_node=5).run(code="error")
+    ran = toy.configure(gpus=[1, 5], gpus_per_node=5).validate(code="error")
     assert ("E1 on 5 GPUs needs 5 usable clips" in ran.output, ran.trained) == (True, [])
 
 
+@pytest.mark.slow
 def test_publish_runs_only_when_asked_and_says_safe_only_once_verified(toy, hub):
     hub.tokens.add(TOKEN)
     toy.variables |= {"HF_TOKEN": TOKEN, "HF_HUB_DISABLE_XET": "1"}

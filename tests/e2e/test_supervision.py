@@ -20,7 +20,7 @@ def each_experiment(project, faults, **config):
     recipe = project.folder / "toy.yaml"
     experiments = "".join(f"  {name}: {{floor: 3}}\n" for name in faults)
     recipe.write_text(recipe.read_text().replace("  E1: {floor: 3}\n  E2: {floor: 4}\n", experiments))
-    return project.configure(overrides=faults, **config).run()
+    return project.configure(overrides=faults, **config).validate()
 
 
 def test_each_run_ends_as_soon_as_its_result_is_known_and_leaves_no_process(toy):
@@ -56,7 +56,7 @@ def test_the_watchdog_names_the_stuck_rank(toy):
     toy.configure(
         experiments="E1", gpus=3, gpus_per_node=3, overrides=overrides, supervisor={"watchdog": watchdog}
     )
-    toy.run()
+    toy.validate()
     run = toy.runs()["E1-3gpu"]
     assert (run["cause"], run["rank"]) == ("hang", 2)
     assert "wait_for_data" in run["summary"]
@@ -66,14 +66,14 @@ def test_the_watchdog_names_the_stuck_rank(toy):
 
 def test_a_run_that_asked_for_gpus_and_got_none_fails(toy):
     toy.variables["CUDA_VISIBLE_DEVICES"] = ""
-    assert toy.configure(experiments="E1", device="gpu").run().trained == []
+    assert toy.configure(experiments="E1", device="gpu").validate().trained == []
     assert toy.verdicts() == {"E1-1gpu": "no_gpu"}
 
 
 def test_a_run_that_writes_into_the_release_fails(toy):
-    toy.configure(experiments="E1", overrides=["fault=litter"]).run()
+    toy.configure(experiments="E1", overrides=["fault=litter"]).validate()
     (toy.release / "litter.txt").unlink()
-    assert toy.run().trained == []
+    assert toy.validate().trained == []
     assert toy.verdicts() == {"E1-1gpu": "tree_modified"}
 
 
@@ -83,7 +83,7 @@ def test_the_dataset_is_copied_to_the_node_for_the_run_alone(toy, tmp_path):
     (local / "seatrial-killed/.seatrial-in-use").touch()
     (local / "seatrial-not-ours").mkdir()
     dataset = {"node_local": str(local), "audit": False}
-    toy.configure(gpus=2, dataset=dataset, overrides={"E2": ["fault=crash"]}).run()
+    toy.configure(gpus=2, dataset=dataset, overrides={"E2": ["fault=crash"]}).validate()
     assert toy.verdicts() == {"E1-2gpu": "PASS", "E2-2gpu": "exception"}
     assert str(local) in (toy.attempt("E1-2gpu") / "command.txt").read_text()
     assert (toy.attempt("E1-2gpu") / "job.out").read_text().count("8 videos") == 2
@@ -118,7 +118,7 @@ def test_ctrl_c_stops_the_run_and_a_lost_shell_does_not(toy):
 
 
 def test_a_killed_supervisor_takes_its_trainer_with_it_and_is_no_pass(toy):
-    command = toy.configure(experiments="E1", tier="fullrun", overrides=["delay=0.05"]).snakemake("report")
+    command = toy.configure(experiments="E1", tier="fullrun", overrides=["delay=0.05"]).begin()
     until(lambda: toy.logged("E1-1gpu", "Saved checkpoint"))
     psutil.Process(json.loads((toy.attempt("E1-1gpu") / "job.json").read_text())["pid"]).kill()
     toy.finish(command)
@@ -127,21 +127,21 @@ def test_a_killed_supervisor_takes_its_trainer_with_it_and_is_no_pass(toy):
 
 
 def test_max_gpu_hours_holds_back_what_could_exceed_it(toy):
-    assert toy.configure(experiments="E1", gpus=[1, 2], max_gpu_hours=1.5).run().trained == ["E1-1gpu"]
+    assert toy.configure(experiments="E1", gpus=[1, 2], max_gpu_hours=1.5).validate().trained == ["E1-1gpu"]
     assert toy.verdicts() == {"E1-1gpu": "PASS", "E1-2gpu": "NOT_RUN"}
     assert "max_gpu_hours" in toy.runs()["E1-2gpu"]["summary"]
 
 
 def test_max_gpus_at_once_keeps_runs_apart(toy):
-    toy.configure(max_gpus_at_once=1, overrides=["delay=0.5"]).run()
+    toy.configure(max_gpus_at_once=1, overrides=["delay=0.5"]).validate()
     spans = sorted((r["started_at"], r["ended_at"]) for r in (record(toy, name) for name in toy.runs()))
     assert spans[0][1] <= spans[1][0]
 
 
 def test_a_harmless_traceback_fails_until_it_is_waived_with_a_note(toy):
-    toy.configure(experiments="E1", overrides=["fault=nfs"]).run()
+    toy.configure(experiments="E1", overrides=["fault=nfs"]).validate()
     assert toy.verdicts() == {"E1-1gpu": "exception"}
     assert "harmless" in toy.runs()["E1-1gpu"]["summary"]
-    assert toy.configure(waive="nfs_cleanup").run().trained == []
+    assert toy.configure(waive="nfs_cleanup").validate().trained == []
     assert toy.verdicts() == {"E1-1gpu": "PASS"}
     assert "waiver" in [shortfall["id"] for shortfall in toy.report()["shortfalls"]]

@@ -28,7 +28,7 @@ def lock(project, folder, **extras):
     lines += [f"optional-dependencies.{name} = {packages}" for name, packages in extras.items()]
     lines += ["[tool.uv]", f"environments = [\"sys_platform == '{sys.platform}'\"]"]
     (folder / "pyproject.toml").write_text("\n".join(lines))
-    variables = project.environment()
+    variables = project.environment() | {"UV_CACHE_DIR": str(project.cache / "uv")}
     variables.setdefault("UV_FIND_LINKS", variables.get("PIP_FIND_LINKS", str(folder)))
     command = [find_uv_bin(), "lock", "--quiet"]
     subprocess.run(command, cwd=folder, env=variables, check=True)

@@ -13,6 +13,11 @@ from tests.recipes.checkouts import contents, lock
 from tests.support.project import write_wheel
 
 
+@pytest.fixture
+def toy(new_toy):
+    return new_toy
+
+
 def change_recipe(project, **sections):
     file = project.folder / "toy.yaml"
     file.write_text(yaml.safe_dump(yaml.safe_load(file.read_text()) | sections))
@@ -24,7 +29,7 @@ def test_locked_project_is_synced_outside_its_tree(toy):
     write_wheel(toy.folder.with_name("wheels"), "tinydep", "2.0")
     before = contents(toy.release)
 
-    change_recipe(toy, environment={"sync": True, "extras": ["cuda"]}).run()
+    change_recipe(toy, environment={"sync": True, "extras": ["cuda"]}).validate()
 
     assert toy.verdicts() == {"E1-1gpu": "PASS"}
     installed = [path.name for path in toy.cache.glob("envs/*/lib/*/site-packages/*.dist-info")]
@@ -55,10 +60,10 @@ def test_site_supplies_modules_and_an_environment(toy, tmp_path):
         trainer.write("log(f\"{sys.prefix} {os.environ['FABRIC']} {os.environ['NCCL_DEBUG']}\")\n")
     site = {"environment": str(venv), "variables": {"NCCL_DEBUG": "INFO"}}
 
-    refused = change_recipe(toy).configure(site=site | {"modules": ["no-such"]}).run(code="error")
+    refused = change_recipe(toy).configure(site=site | {"modules": ["no-such"]}).validate(code="error")
     assert "modules no-such do not load" in refused.output
 
-    toy.configure(site=site | {"modules": [str(modules / "fabric")]}).run()
+    toy.configure(site=site | {"modules": [str(modules / "fabric")]}).validate()
     assert toy.verdicts() == {"E1-1gpu": "PASS"}
     assert toy.logged("E1-1gpu", f"{venv} loaded INFO")
     assert not list(toy.cache.glob("envs/*/bin"))

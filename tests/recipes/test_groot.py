@@ -12,7 +12,7 @@ from tests.support.project import Project
 def test_episodes_reach_shared_memory_transcoded_and_a_run_resumes(tmp_path, hub):
     for repo in ("nvidia/GR00T-N1.7-3B", "nvidia/Cosmos-Reason2-2B"):
         hub.put(repo, {"config.json": b"{}"})
-    project = check_out(Project(tmp_path / "work", HF_ENDPOINT=hub.url), "groot")
+    project = check_out(Project.with_torch(tmp_path / "work", HF_ENDPOINT=hub.url), "groot")
     lock(
         project,
         project.release,
@@ -21,7 +21,7 @@ def test_episodes_reach_shared_memory_transcoded_and_a_run_resumes(tmp_path, hub
     dataset = {"generate": {"clips": 3, "size": "64x64"}, "node_local": "/dev/shm"}
     before = contents(project.release)
 
-    project.configure(device="cpu", floors=25, dataset=dataset).run()
+    project.configure(device="cpu", floors=25, dataset=dataset).validate()
 
     (run,) = project.report()["runs"]
     assert (run["verdict"], run["iters"]) == ("PASS", 30), run["summary"]

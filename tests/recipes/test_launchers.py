@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slurm
 
 
 def test_one_task_for_each_gpu_forms_one_world(tmp_path, cluster):
-    project = check_out(Project(tmp_path / "work"), "vjepa2").configure(
+    project = check_out(Project.with_torch(tmp_path / "work"), "vjepa2").configure(
         gpus=2,
         gpus_per_node=1,
         floors=25,
@@ -22,7 +22,7 @@ def test_one_task_for_each_gpu_forms_one_world(tmp_path, cluster):
         dataset={"generate": {"clips": 4, "size": "64x64", "frames": 4}, "audit": False},
     )
     before = contents(project.release)
-    project.use_cluster(cluster).run()
+    project.use_cluster(cluster).validate()
 
     (run,) = project.report()["runs"]
     assert (run["verdict"], run["iters"]) == ("PASS", 25), run["summary"]
@@ -32,7 +32,7 @@ def test_one_task_for_each_gpu_forms_one_world(tmp_path, cluster):
     assert contents(project.release) == before
     assert not processes_in(project.release)
 
-    refused = project.configure(overrides=["data.batch_size=3"]).run("preflight", code="error")
+    refused = project.configure(overrides=["data.batch_size=3"]).validate(code="error")
     assert "needs 6 usable clips, and the dataset has 4" in refused.output
 
 
@@ -52,11 +52,11 @@ def test_ray_spans_the_allocation_and_ends_with_it(tmp_path, hub, cluster):
     hub.put("stabilityai/stable-diffusion-3.5-medium", model)
     hub.put("yuvalkirstain/PickScore_v1", {"config.json": b"{}", "model.safetensors": b"x"})
     hub.put("laion/CLIP-ViT-H-14-laion2B-s32B-b79K", {"vocab.json": b"{}", "merges.txt": b"x"})
-    project = check_out(Project(tmp_path / "work", HF_ENDPOINT=hub.url), "unirl")
+    project = check_out(Project.with_torch(tmp_path / "work", HF_ENDPOINT=hub.url), "unirl")
     project.configure(gpus=2, gpus_per_node=1, options={"python": "{}.{}".format(*sys.version_info)})
     before = contents(project.release)
     keep_ray_on_loopback(project.use_cluster(cluster))
-    project.run()
+    project.validate()
 
     (run,) = project.report()["runs"]
     assert (run["verdict"], run["iters"]) == ("PASS", 10), run["summary"]
@@ -68,5 +68,5 @@ def test_ray_spans_the_allocation_and_ends_with_it(tmp_path, hub, cluster):
     assert list(project.cache.glob("envs/*/lib/*/site-packages/tqdm")), "the extras are installed"
 
     # 12 samples in the checkout's own config; the recipe's 768 would have divided.
-    refused = project.configure(gpus=4).run("preflight", code="error")
+    refused = project.configure(gpus=4).validate(code="error")
     assert "12 samples do not divide into 2 updates on each of 4 GPUs" in refused.output

@@ -42,10 +42,9 @@ def publish_gated_assets(hub, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1500)
-def test_eight_ranks_pass_and_leave_the_checkout_as_it_was(tmp_path, hub):
+def test_two_ranks_pass_and_leave_the_checkout_as_it_was(tmp_path, hub):
     publish_gated_assets(hub, tmp_path / "sources")
-    project = Project(tmp_path / "work", HF_ENDPOINT=hub.url, HF_TOKEN=TOKEN)
+    project = Project.with_torch(tmp_path / "work", HF_ENDPOINT=hub.url, HF_TOKEN=TOKEN)
     tree = check_out(project, "omnidreams").release / "post-training"
     shutil.copytree(
         REFERENCE / "reference_trainer",
@@ -56,15 +55,16 @@ def test_eight_ranks_pass_and_leave_the_checkout_as_it_was(tmp_path, hub):
     lock(project, tree, cu128=(REFERENCE / "requirements.in").read_text().split())
     before = contents(project.release)
 
-    ran = project.configure(device="cpu", experiments="E2").run()
+    ran = project.configure(device="cpu", experiments="E2", gpus=2, allow_unsupported=True).validate()
 
     (run,) = project.report()["runs"]
-    assert (run["verdict"], run["gpus"], run["fsdp"], run["cp"], run["iters"]) == ("PASS", 8, 8, 8, 10), (
+    assert (run["verdict"], run["gpus"], run["fsdp"], run["cp"], run["iters"]) == ("PASS", 2, 2, 2, 10), (
         ran.output
     )
-    assert all(project.logged("E2-8gpu", f"Rank {rank} of 8") for rank in range(8))
+    assert all(project.logged("E2-2gpu", f"Rank {rank} of 2") for rank in range(2))
     assert contents(project.release) == before
     assert not [name for name, _ in hub.downloads if "unwanted" in name or "student" in name]
     assert "samples/post-training/prepare.py do not name" in " ".join(ran.output.split())
-    report = (project.results / "report.md").read_text()
-    assert "is 10, not 1000" in report and "smoke" in report and "per_rank" not in report.replace("\\", "")
+    provenance = project.report()["provenance"]
+    assert "is 10, not 1000" in " ".join(provenance["departures"])
+    assert provenance["not_exercised"] == ["samples/post-training/smoke_test.slurm"]

@@ -6,11 +6,16 @@ from pathlib import Path
 
 import pytest
 
+from seatrial.config.load import Sources
 from seatrial.errors import InputError
+from seatrial.files import value_digest
 from seatrial.inputs.lockfile import Lock
+from seatrial.plan.identity import InputDigests, identity_of
+from seatrial.plan.matrix import load_plan
 from seatrial.runs.attempt import Job, RunRecord
 from seatrial.runs.report import Report
-from seatrial.runs.spec import Manifests, Spec
+from seatrial.runs.spec import RANK_WRAPPER, Manifests, Spec
+from seatrial.runtimes.base import Image
 from tests.support.project import Project
 
 STORED = Path(__file__).with_name("format1")
@@ -28,7 +33,34 @@ def holds(now, stored):
 @pytest.mark.parametrize("name", RECORDS)
 def test_a_stored_record_loses_nothing(name):
     path = next(STORED.glob(f"results/**/{name}.json"))
-    assert holds(RECORDS[name].load(path).model_dump(mode="json"), json.loads(path.read_text()))
+    stored = json.loads(path.read_text())
+    if name == "spec":
+        assert (stored.pop("on_slurm"), stored.pop("srun"), stored.pop("container")) == (False, [], [])
+        stored |= {"format": 2, "backend": "local", "launch_options": [], "container": None}
+        stored["command"]["launcher"][1] = str(RANK_WRAPPER)
+    assert holds(RECORDS[name].load(path).model_dump(mode="json"), stored)
+
+
+def test_a_format_1_spec_keeps_its_scheduler_options_and_its_container(tmp_path):
+    stored = json.loads(next(STORED.glob("results/**/spec.json")).read_text())
+    mounts = "/data:/data,/venv/seatrial/launch/node:/venv/seatrial/launch/node,<tmp>:<tmp>,/fsx:/fsx:ro"
+    container = ["--container-image=/a.sqsh", f"--container-mounts={mounts}", "--container-workdir=/src"]
+    (tmp_path / "spec.json").write_text(
+        json.dumps(stored | {"on_slurm": True, "srun": ["--mpi=none"], "container": container})
+    )
+    spec = Spec.load(tmp_path / "spec.json")
+    assert (spec.backend, spec.launch_options) == ("slurm", ["--mpi=none"])
+    assert spec.container == Image(path="/a.sqsh", mounts=["/data:/data", "/fsx:/fsx:ro"], workdir="/src")
+
+
+@pytest.mark.parametrize(("case", "digest"), json.loads((STORED / "identities.json").read_text()).items())
+def test_a_shipped_recipes_runs_keep_their_identities(case, digest):
+    recipe, tier = case.split()
+    values = {"recipe": recipe, "gpus": [8, 16], "tier": tier, "device": "gpu"}
+    plan = load_plan(Sources(values=values, with_default_file=False))
+    assets = dict.fromkeys(plan.recipe.assets, "a")
+    inputs = InputDigests(release="r", environment="e", assets=assets, dataset="d", container=None)
+    assert value_digest({run.name: identity_of(plan, run, inputs).parts for run in plan.runs})[:16] == digest
 
 
 def test_stored_results_are_reported_with_no_cache_and_nothing_runs_again(tmp_path):

@@ -15,6 +15,8 @@ from pathlib import Path
 import psutil
 import yaml
 
+from tests.support.caches import link_to_shared
+
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 WEIGHTS = {
@@ -84,6 +86,12 @@ class Project:
                 (folder / name).symlink_to(ROOT / name)
 
     @classmethod
+    def with_torch(cls, folder, **variables):
+        """A project whose packages come from the real index, through the shared uv cache."""
+        link_to_shared(folder / "cache/uv", "uv")
+        return cls(folder, CUDA_VISIBLE_DEVICES="", **variables)
+
+    @classmethod
     def toy(cls, folder, hub):
         """Validates tests/support/toy, with packages from a wheelhouse and weights from `hub`."""
         wheels = folder.with_name("wheels")
@@ -148,15 +156,29 @@ class Project:
     def run(self, *arguments, code=0):
         return self.finish(self.snakemake(*(arguments or ["report"])), code)
 
+    def begin(self, target="report"):
+        """Like `snakemake`, but through tests.support.direct."""
+        profile = ["slurm"] * bool(self.prefix)
+        return self.start(
+            "env", f"PYTHONPATH={ROOT}", "python", "-m", "tests.support.direct", target, *profile
+        )
+
+    def validate(self, target="report", code=0):
+        return self.finish(self.begin(target), code)
+
+    def copy_from(self, folder):
+        """Become a copy of another project's folder."""
+        shutil.rmtree(self.folder)
+        subprocess.run(["cp", "-a", folder, self.folder], check=True)  # copytree would part the hard links
+        return self
+
     def seatrial(self, *arguments, code=0):
         return self.finish(self.start("seatrial", *map(str, arguments)), code)
 
     def use_cluster(self, cluster, **slurm):
         """Stage first, out here, since the cluster has no network."""
-        self.configure(
-            device="cpu", slurm={"account": "trial", "partition": "main", "poll_seconds": 1} | slurm
-        )
-        self.run("stage")
+        section = {"account": "trial", "partition": "main", "poll_seconds": 1} | slurm
+        self.configure(device="cpu", slurm=section).validate("stage")
         self.prefix = cluster.prefix
         return self
 

@@ -7,12 +7,17 @@ import pytest
 from huggingface_hub import hf_hub_download
 from uv import find_uv_bin
 
+from tests.support.caches import SHARED, share_bytecode
 from tests.trainer.clips import write_clip
 from tests.trainer.launch import EXPERIMENTS, TREE, TWO_SAMPLES, Trainer
 
 
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.slow)
+
+
 def build_environment(folder):
-    variables = dict(os.environ)
+    variables = dict(os.environ) | {"UV_CACHE_DIR": str(SHARED / "uv")}
     if wheelhouse := variables.get("PIP_FIND_LINKS"):
         variables.setdefault("UV_FIND_LINKS", wheelhouse)
     python = folder / "bin" / "python"
@@ -22,6 +27,7 @@ def build_environment(folder):
         [find_uv_bin(), "pip", "install", "--quiet", "--python", python, *pins],
     ):
         subprocess.run(command, cwd=TREE, env=variables, check=True)
+    share_bytecode(folder.with_name("bytecode"), folder)
     return python
 
 

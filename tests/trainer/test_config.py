@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import yaml
 
@@ -31,3 +33,9 @@ def test_a_bad_override_is_named_without_a_traceback(trainer, override, message)
     assert result.returncode == 1
     assert message in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_the_checks_that_need_torch_pass_in_the_trainers_environment(trainer):
+    inside = Path(__file__).parent / "inside"
+    result = trainer.run("-m", "pytest", "-c", inside / "pytest.ini", f"--confcutdir={inside}", inside)
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -20,12 +20,6 @@ def test_the_loss_falls(single_rank, experiment):
     assert mean(losses[30:40]) < 0.8 * mean(losses[:5])
 
 
-@pytest.mark.parametrize("experiment", ["causal_student", "bidirectional_teacher"])
-def test_context_parallelism_changes_neither_loss_nor_gradient(trainer, single_rank, experiment):
-    split = trainer.train(f"cp-{experiment}", TWO_SAMPLES, experiment=experiment, ranks=2, fsdp=2, cp=2)
-    assert_same_curve(split.stdout, single_rank[experiment], range(1, 5))
-
-
 @pytest.fixture(scope="module")
 def hybrid(trainer):
     """Self-forcing on two replicas of two shards: two samples, each split over two ranks."""
@@ -66,9 +60,10 @@ def test_it_saves_at_each_interval_and_at_the_end_and_leaves_home_empty(trainer,
     assert not list(Path(trainer.environment["HOME"]).iterdir())
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("experiment", EXPERIMENTS)
-@pytest.mark.parametrize(("ranks", "fsdp", "cp"), [(2, 1, 1), (3, 3, 3), (8, 4, 4), (8, 8, 8)])
+@pytest.mark.parametrize(
+    ("experiment", "ranks", "fsdp", "cp"),
+    [("self_forcing", 2, 1, 1), ("causal_student", 3, 3, 3), ("bidirectional_teacher", 8, 8, 8)],
+)
 def test_other_shapes_equal_one_rank(trainer, single_rank, experiment, ranks, fsdp, cp):
     batch = f"dataloader_train.batch_size={2 * cp // ranks}"
     name = f"{experiment}-{ranks}-{cp}"

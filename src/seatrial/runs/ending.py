@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import ConfigDict
+
 from seatrial.config.values import clock_seconds
 from seatrial.records import Frozen, Record
 
@@ -19,6 +21,8 @@ Kind = Literal[
 
 class JobRow(Frozen):
     """A job or one of its steps, in the scheduler's own words. These are for showing, never for deciding."""
+
+    model_config = ConfigDict(revalidate_instances="subclass-instances")
 
     job_id: str
     state: str
