@@ -43,6 +43,7 @@ def assert_idle(ran):
     assert (ran.trained, ran.staged) == ([], set()), ran.output
 
 
+@pytest.mark.slow
 def test_nothing_runs_when_only_times_and_places_change(new_toy, hub):
     done = run_first(new_toy)  # trained here, since a copy would already have changed places
     hub.downloads.clear()
@@ -111,6 +112,7 @@ def test_one_damaged_item_is_repaired_alone(done, hub, harm):
     assert_idle(done.run())
 
 
+@pytest.mark.slow
 def test_an_override_reruns_its_experiment_alone_after_saying_so(done):
     done.configure(overrides={"e2": ["lr=0.2"]})
     for preview in (done.run("-n"), done.seatrial("status")):
@@ -123,6 +125,7 @@ def test_an_override_reruns_its_experiment_alone_after_saying_so(done):
     assert done.runs()["E2-1gpu"]["attempt"] == 1
 
 
+@pytest.mark.slow
 def test_a_changed_release_or_clip_trains_again_and_keeps_the_earlier_attempts(done):
     done.configure(experiments="E1")
     with (done.release / "train.py").open("a") as file:
@@ -165,6 +168,7 @@ def test_a_floor_or_a_pattern_only_judges_again(done):
     assert set(done.verdicts().values()) == {"too_few_iterations"}
 
 
+@pytest.mark.slow
 def test_a_failure_is_retried_only_on_request(toy):
     assert toy.configure(overrides={"E1": ["fault=crash"]}, gpus=[1, 2]).validate().trained == [
         *BOTH,

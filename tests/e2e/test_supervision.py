@@ -5,6 +5,7 @@ import os
 import signal
 
 import psutil
+import pytest
 
 from tests.support.project import until
 
@@ -90,6 +91,7 @@ def test_the_dataset_is_copied_to_the_node_for_the_run_alone(toy, tmp_path):
     assert [path.name for path in local.iterdir()] == ["seatrial-not-ours"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_the_run_and_a_lost_shell_does_not(toy):
     hold = toy.folder / "hold"
     hold.touch()

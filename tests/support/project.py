@@ -120,6 +120,7 @@ class Project:
         home = self.folder.with_name("home")
         home.mkdir(exist_ok=True)
         ours = {"PATH": f"{BIN}:{os.environ['PATH']}", "HOME": str(home), "TOY_JOURNAL": str(self.journal)}
+        ours["COLUMNS"] = "200"
         private = ("HF_TOKEN", "HF_HOME", "HF_TOKEN_PATH", "XDG_CACHE_HOME", "PYTHONDONTWRITEBYTECODE")
         return {k: v for k, v in os.environ.items() if k not in private} | ours | self.variables
 
