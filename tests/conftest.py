@@ -2,7 +2,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
@@ -52,12 +52,11 @@ def toy(new_toy, staged_folder):
     return new_toy.copy_from(staged_folder)
 
 
-@pytest.fixture(scope="session")
-def cluster():
-    """A real Slurm of this test session's own."""
+@contextmanager
+def running_cluster(*variants):
     folder = tempfile.mkdtemp(prefix="cluster-")
     own = Cluster(folder)
-    started = subprocess.run([*own.script, "start"], capture_output=True, text=True)
+    started = subprocess.run([*own.script, "start", *variants], capture_output=True, text=True)
     try:
         if started.returncode:
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no test cluster: {started.stderr}")
@@ -65,3 +64,17 @@ def cluster():
     finally:
         subprocess.run([*own.script, "stop"], check=True)
         shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """A real Slurm of this test session's own."""
+    with running_cluster() as own:
+        yield own
+
+
+@pytest.fixture
+def cluster_with():
+    """Starts a Slurm for one test, with these variants. With no accounting, that takes two seconds."""
+    with ExitStack() as stack:
+        yield lambda *variants: stack.enter_context(running_cluster("no-accounting", *variants))

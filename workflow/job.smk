@@ -1,4 +1,4 @@
-# One Slurm job. It is copied beside a job.json, and reads no other config.
+# One Slurm job, for the executor plugin to submit. It is copied beside a job.json, and reads no other config.
 
 import shlex
 import sys

@@ -189,6 +189,7 @@ checkpoints:
   pointer: latest_checkpoint.txt
 
 requires:
+  gpu_affinity: true
   driver: "{{ '580' if options.cuda == 'cu130' else '570.124.06' }}"
   glibc: "2.35"
   compute_capability: "8.0"

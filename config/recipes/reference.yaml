@@ -13,6 +13,7 @@ environment:
   # As constraints, the pins bring CUDA's libraries only if the torch build that uv picks needs them.
   requirements: [requirements.in]
   constraints: [requirements.txt]
+  older_cuda: cu126
   setup:
     # Compiles the bytecode once here, not on every rank of the first run.
     - ["{{ python }}", -c, "import torch.distributed.run, torch.distributed.fsdp, torch.distributed.checkpoint"]

@@ -2,7 +2,7 @@ name: unirl
 description: UniRL's FlowGRPO on Stable Diffusion 3.5, on a Ray cluster (Tencent-Hunyuan/UniRL).
 
 options:
-  # Later releases call it diffusion/sd3/sd3_trainside.
+  # Later releases have moved it to diffusion/sd3/, where the command finds it.
   config: diffusion/sd3_trainside
   engine: vllm
   python: "3.12"
@@ -87,7 +87,16 @@ launch:
       - "{{ python }}"
       - -c
       - import ray, sys; ray.init(); sys.exit(sum(node["Alive"] for node in ray.nodes()) < {{ nodes }})
-  command: ["{{ python }}", -m, unirl.train_diffusion, &config "--config-name={{ options.config }}"]
+    # Without this file Ray's head asks cloud metadata addresses where it is.
+    home: {ray_bootstrap_config.yaml: "{}"}
+  command:
+    - "{{ python }}"
+    - -m
+    - unirl.train_diffusion
+    - &config >-
+      --config-name={{ 'diffusion/sd3/sd3_trainside'
+      if options.config == 'diffusion/sd3_trainside' and not glob(workdir, 'examples/diffusion/sd3_trainside.yaml')
+      and glob(workdir, 'examples/diffusion/sd3/sd3_trainside.yaml') else options.config }}
   compose:
     - "{{ python }}"
     - -c
@@ -143,6 +152,7 @@ logs:
 requires:
   driver: "{{ '580' if options.engine == 'sglang' else '525.60.13' }}"
   glibc: "{{ '2.34' if options.engine == 'sglang' else '2.28' }}"
+  socket_path: ray/session_2026-01-31_10-01-02_123456_4194304/sockets/plasma_store.1
   environment_gb: 20
   checkpoint_gb: 6
 

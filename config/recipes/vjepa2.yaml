@@ -8,6 +8,7 @@ options:
 
 environment:
   requirements: [requirements.txt]
+  older_cuda: cu126
 
 variables:
   PYTHONPATH: "{{ workdir }}"

@@ -11,7 +11,7 @@ from typing import Any
 
 
 def draw(specs: list[dict[str, Any]]) -> list[str] | None:
-    """An SVG for each Vega-Lite specification, or None if they cannot be drawn here."""
+    """Return an SVG for each Vega-Lite specification, or None if they cannot be drawn here."""
     if not specs:
         return []
     child = subprocess.run(

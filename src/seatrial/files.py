@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -21,6 +21,10 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield partial
         partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial), partial):
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -37,8 +41,26 @@ def write_atomic(path: Path, content: str | bytes, mode: int = 0o666) -> None:
 
 
 def is_disk_full(error: Exception) -> bool:
-    """Whether a write met the end of the disk, a quota or a limit on file size."""
+    """Tell whether a write met the end of the disk, a quota or a limit on file size."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def explain(error: OSError) -> str:
+    """Say in a sentence what the system refused, where, and what to do."""
+    if is_disk_full(error):
+        remedy = "Free some space there"
+    elif error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+        remedy = "Make it writable, or choose another folder in the config"
+    else:
+        remedy = "Check the path and the disk"
+    where = f"{error.filename}: " if error.filename else ""
+    return f"{where}{error.strerror or error}. {remedy}, and run again."
+
+
+def refresh(folder: Path) -> None:
+    """List a folder, which makes a network file system show what other hosts have put there."""
+    with suppress(OSError):
+        os.listdir(folder)  # noqa: PTH208 (iterdir is lazy)
 
 
 def file_digest(path: Path) -> str:
@@ -47,12 +69,12 @@ def file_digest(path: Path) -> str:
 
 
 def value_digest(value: object) -> str:
-    """The SHA-256 of a JSON value, whatever the order of its keys."""
+    """Return the SHA-256 of a JSON value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
 def stamp_of(path: str | Path) -> list[int]:
-    """Size and times: while they stay the same, a file need not be hashed again."""
+    """Return size and times. While they stay the same, a file need not be hashed again."""
     status = os.stat(path)  # noqa: PTH116 (called for each of 100,000 files)
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 

@@ -1,5 +1,6 @@
 """The JSON files that Seatrial keeps: each carries a format version and is written atomically."""
 
+import errno
 import json
 from pathlib import Path
 from typing import Any, Self
@@ -8,6 +9,15 @@ from pydantic import BaseModel, ConfigDict
 
 from seatrial.errors import InputError
 from seatrial.files import write_atomic
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        if error.errno != errno.ESTALE:
+            raise
+    return path.read_bytes()  # on NFS, another host replaced the file while it was open
 
 
 class Frozen(BaseModel):
@@ -32,7 +42,7 @@ class Record(Frozen):
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
-            data = json.loads(path.read_bytes())
+            data = json.loads(_read(path))
             found, known = data.get("format", 0), cls.model_fields["format"].default
             if found > known:
                 raise InputError(f"{path} has format {found}; this Seatrial reads up to {known}. Upgrade it.")

@@ -12,7 +12,7 @@ from seatrial.config.settings import Settings
 from tests.support.project import until
 
 SUPERVISOR = """
-import json, subprocess, sys, time
+import json, socket, subprocess, sys, time
 from seatrial.backends import allocation_type
 from seatrial.plan.matrix import Run
 from seatrial.runs.spec import Spec
@@ -25,7 +25,8 @@ allocation = allocation_type(name)(spec)
 agent = f"from seatrial.backends import allocation_type as a; print(*a({name!r}).this_task(), input())"
 agents = allocation.spawn_agents([sys.executable, "-c", agent], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 said = sorted(line for each in agents for line in each.communicate(b"go\\n")[0].decode().splitlines())
-print("seen", json.dumps([allocation.job_id(), allocation.nodes, allocation.deadline - time.time(), said]))
+address = socket.gethostbyname(allocation.address_of(said[0].split()[1]))
+print("seen", json.dumps([allocation.job_id(), address, allocation.deadline - time.time(), said]))
 """
 
 
@@ -80,7 +81,8 @@ def test_a_job_starts_an_agent_for_each_task_and_can_give_them_orders(backend, t
     job = backend.submit(request)
     ended = ending_of(backend, job, request).job
     assert ended is None or ended.is_clean, request.log.read_text()
-    job_id, nodes, seconds, said = json.loads(request.log.read_text().partition("seen ")[2].splitlines()[0])
-    assert (job_id, len(nodes), 200 < seconds <= 300) == (job.id, backend.nodes, True)
+    job_id, address, seconds, said = json.loads(request.log.read_text().partition("seen ")[2].splitlines()[0])
+    assert (job_id, 200 < seconds <= 300) == (job.id, True)
+    assert address.startswith("127.") == (backend.nodes == 1)
     tasks, places, orders = zip(*map(str.split, said), strict=True)
-    assert (tasks, set(places), orders) == (("0", "1"), set(nodes), ("go", "go"))
+    assert (tasks, len(set(places)), orders) == (("0", "1"), backend.nodes, ("go", "go"))

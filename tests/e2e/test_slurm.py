@@ -16,36 +16,11 @@ pytestmark = pytest.mark.slurm
 
 
 @pytest.fixture
-def hold(toy):
-    """While this file exists, a toy trainer that was given it waits before its second step."""
-    path = toy.folder / "hold"
-    path.touch()
-    return path
-
-
-@pytest.fixture
-def closed_queue(cluster):
-    """Jobs wait until the returned function is called."""
-    cluster("scontrol", "update", "partition=main", "state=down")
-
-    def reopen():
-        cluster("scontrol", "update", "partition=main", "state=up")
-
-    yield reopen
-    reopen()
-
-
-@pytest.fixture
 def node_local(toy, tmp_path):
     """The folder that the nodes copy the dataset into."""
     folder = tmp_path / "node local"
     toy.configure(dataset={"node_local": str(folder), "audit": False})
     return folder
-
-
-def job_id(project, name, number=1):
-    path = project.attempt(name, number) / "job.json"
-    return json.loads(until(lambda: path.exists() and path.read_text()))["id"]
 
 
 def field(cluster, job, name):
@@ -83,9 +58,9 @@ def test_slurm_kills_allocations_and_the_report_is_still_written(toy, cluster, h
     toy.use_cluster(cluster, time=1)
     command = toy.begin()
     until(lambda: toy.logged("E1-4gpu", "Saved checkpoint"))
-    cluster("scancel", job_id(toy, "E1-4gpu"))
+    cluster("scancel", toy.job_id("E1-4gpu"))
     until(lambda: toy.logged("E2-4gpu", "Saved checkpoint"))
-    cluster("scontrol", "update", f"job={job_id(toy, 'E2-4gpu')}", "endtime=now+2")
+    cluster("scontrol", "update", f"job={toy.job_id('E2-4gpu')}", "endtime=now+2")
     until(lambda: "E1-4gpu: FAIL" in command.log.read_text())
     toy.finish(command)
     assert toy.verdicts() == {"E1-4gpu": "cancelled", "E2-4gpu": "PASS"}
@@ -111,10 +86,8 @@ def test_agents_that_are_killed_outright_leave_no_dataset_on_the_nodes(toy, clus
     assert len(list(node_local.rglob("*.mp4"))) == 8
     agent = ["-m", "seatrial.job.node.agent", str(toy.attempt("E1-4gpu"))]
     agents = [p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [])[1:4] == agent]
-    # With the test cluster's process tracking, Slurm would not find a trainer that has lost its parent.
-    trainers = [child for process in agents for child in process.children(recursive=True)]
     assert len(agents) == 4
-    for process in agents + trainers:
+    for process in agents:
         with suppress(psutil.NoSuchProcess):
             process.kill()
     toy.finish(command)
@@ -125,7 +98,7 @@ def test_ctrl_c_cancels_our_jobs_and_no_others(toy, cluster, hold):
     toy.configure(overrides=[f"hold={hold}"]).use_cluster(cluster, nodelist="n1", cpus_per_task=40)
     other = cluster("sbatch", "--parsable", "--output=/dev/null", "--nodelist=n2", "--wrap=sleep 600")
     command = toy.snakemake("report")
-    ours = [job_id(toy, name) for name in ("E1-1gpu", "E2-1gpu")]
+    ours = [toy.job_id(name) for name in ("E1-1gpu", "E2-1gpu")]
     until(lambda: toy.journal.read_text())
     os.killpg(command.pid, signal.SIGINT)
     toy.finish(command, code="error")
@@ -152,7 +125,7 @@ def as_format_1_left_it(attempt):
 
 def test_a_lost_shell_never_makes_a_twin_even_across_an_upgrade(toy, cluster, closed_queue):
     first = toy.use_cluster(cluster).snakemake("report")
-    ours = [job_id(toy, name) for name in ("E1-1gpu", "E2-1gpu")]
+    ours = [toy.job_id(name) for name in ("E1-1gpu", "E2-1gpu")]
     os.killpg(first.pid, signal.SIGKILL)
     first.wait()
     # As if the shell had died between sbatch and our note of the job's id.
@@ -163,6 +136,9 @@ def test_a_lost_shell_never_makes_a_twin_even_across_an_upgrade(toy, cluster, cl
     second = toy.snakemake("report")
     until(lambda: second.log.read_text().count("picking up") == 2)
     assert sorted(cluster("squeue", "-h", "-o", "%i").split()) == sorted(ours)
+    workflow = toy.attempt("E1-1gpu") / ".slurm"
+    assert "seatrial.job.supervisor" in (workflow / "job.json").read_text()
+    assert "exiting" not in (workflow / "Snakefile").read_text()
     closed_queue()
     assert toy.finish(second).trained == ["E1-1gpu", "E2-1gpu"]
     assert [(run["job_id"], run["verdict"]) for run in toy.report()["runs"]] == [
@@ -171,11 +147,9 @@ def test_a_lost_shell_never_makes_a_twin_even_across_an_upgrade(toy, cluster, cl
 
 
 def test_every_run_is_queued_however_few_cores_snakemake_has(toy, cluster, closed_queue):
-    recipe = toy.folder / "toy.yaml"
-    more = "".join(f"  E{number}: {{floor: 3}}\n" for number in range(3, 8))
-    recipe.write_text(recipe.read_text().replace("launch:\n", f"{more}launch:\n"))
+    toy.change_recipe(experiments={f"E{number}": {"floor": 3} for number in range(1, 8)})
     command = toy.use_cluster(cluster).snakemake("report")
-    ours = [job_id(toy, f"E{number}-1gpu") for number in range(1, 8)]
+    ours = [toy.job_id(f"E{number}-1gpu") for number in range(1, 8)]
     assert sorted(cluster("squeue", "-h", "-o", "%i").split()) == sorted(ours)
     os.killpg(command.pid, signal.SIGINT)
     toy.finish(command, code="error")
@@ -184,7 +158,7 @@ def test_every_run_is_queued_however_few_cores_snakemake_has(toy, cluster, close
 
 def test_a_queued_job_trains_what_was_submitted_or_refuses(toy, cluster, closed_queue):
     command = toy.configure(experiments="E1", overrides=["lr=0.5"]).use_cluster(cluster).begin()
-    job_id(toy, "E1-1gpu")
+    toy.job_id("E1-1gpu")
     (toy.folder / "config/config.yaml").write_text("this is: [not even yaml")
     closed_queue()
     assert toy.finish(command).trained == ["E1-1gpu"]
@@ -192,7 +166,7 @@ def test_a_queued_job_trains_what_was_submitted_or_refuses(toy, cluster, closed_
 
     cluster("scontrol", "update", "partition=main", "state=down")
     command = toy.configure(overrides=None).begin()
-    job_id(toy, "E1-1gpu", 2)
+    toy.job_id("E1-1gpu", 2)
     (toy.release / "new.py").write_text("print('untracked')")
     closed_queue()
     assert toy.finish(command).trained == []
@@ -205,12 +179,12 @@ def test_a_lost_node_is_retried_from_the_checkpoint_as_often_as_configured(toy, 
     overrides = [f"hold={hold}", "fault_step=3", "save=2"]
     command = toy.configure(experiments="E2", retries=1, overrides=overrides).use_cluster(cluster).begin()
     until(lambda: toy.logged("E2-1gpu", "Saved checkpoint"))
-    node = cluster("squeue", "-h", "-o", "%N", "-j", job_id(toy, "E2-1gpu"))
+    node = cluster("squeue", "-h", "-o", "%N", "-j", toy.job_id("E2-1gpu"))
     if cause == "preempted":
         cluster("srun", "--partition=urgent", f"--nodelist={node}", "--exclusive", "true")
     else:
         cluster("scontrol", "update", f"node={node}", "state=down", "reason=test")
-    job_id(toy, "E2-1gpu", 2)
+    toy.job_id("E2-1gpu", 2)
     if cause == "node_failure":
         cluster("scontrol", "update", f"node={node}", "state=resume")
     until(lambda: toy.logged("E2-1gpu", "Resuming from iteration 2", 2))
@@ -223,7 +197,7 @@ def test_a_lost_node_is_retried_from_the_checkpoint_as_often_as_configured(toy, 
         2,
         cause,
     )
-    assert "Retried automatically" in (toy.results / "report.md").read_text()
+    assert "Retried automatically" in " ".join(run["notes"])
 
 
 def test_a_large_dataset_is_transcoded_in_shards_on_slurm(toy, cluster):

@@ -3,11 +3,13 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import stat
 import subprocess
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -201,3 +203,16 @@ def test_publish_runs_only_when_asked_and_says_safe_only_once_verified(toy, hub)
 
     hub.put("team/open", {})
     assert "is public" in toy.configure(publish="team/open").run("publish", code="error").output
+
+
+def test_a_results_folder_that_is_full_or_read_only_is_named(toy, small_disk):
+    toy.configure(results_dir=str(small_disk))
+    with suppress(OSError):
+        (small_disk / "filler").write_bytes(bytes(5 << 20))
+    said = toy.run(code=2).output
+    assert re.search(rf"{small_disk}/\S+: No space left on device. Free some space", said)
+
+    subprocess.run(["mount", "-o", "remount,ro", small_disk], check=True)
+    said += toy.run(code=2).output
+    assert re.search(rf"{small_disk}/\S+: Read-only file system. Make it writable", said)
+    assert "Traceback" not in said

@@ -147,3 +147,9 @@ def test_a_harmless_traceback_fails_until_it_is_waived_with_a_note(toy):
     assert toy.configure(waive="nfs_cleanup").validate().trained == []
     assert toy.verdicts() == {"E1-1gpu": "PASS"}
     assert "waiver" in [shortfall["id"] for shortfall in toy.report()["shortfalls"]]
+
+
+def test_a_node_that_is_unfit_leaves_the_run_not_run(toy):
+    assert toy.change_recipe(requires={"glibc": "99"}).configure(experiments="E1").validate().trained == []
+    run = toy.runs()["E1-1gpu"]
+    assert (run["verdict"], run["cause"], run["blame"]) == ("NOT_RUN", "node_unfit", "cluster")

@@ -13,6 +13,7 @@ from seatrial.job.node.task import Task
 from seatrial.plan.command import Derived, command_for
 from seatrial.plan.matrix import load_plan
 from seatrial.plan.overrides import hydra_problems
+from seatrial.preflight.disk import socket_path
 from seatrial.runs.freeze import _image
 from seatrial.runs.spec import Spec
 from tests.support.project import ROOT
@@ -79,13 +80,13 @@ def test_container_and_profiler_commands_match_their_reference(tmp_path):
         command=command,
         variables=command.variables | {"PATH": "/ENV/bin:<inherited>"},
         tmpdir=Path("/tmp"),
-        container=_image(plan, None),
+        container=_image(plan, image["python"], None),
         nsys=True,
+        device="gpu",
+        supervisor=plan.settings.supervisor,
     )
-    tasks = {
-        number: Task(spec, number, "NODE", "JOB", "MASTER", "PORT").trainer(Path("/PROFILE"))
-        for number in (0, 9)
-    }
+    tasks = {number: Task(spec, number, "NODE", "JOB", "MASTER", "PORT") for number in (0, 9)}
+    tasks = {number: task.wrapped(task.trainer(Path("/PROFILE")), {}) for number, task in tasks.items()}
     text = "\n".join(f"# task {number}\n" + "\n".join(words) + "\n" for number, words in tasks.items())
     check_reference("container", text.replace(str(tmp_path), "/RELEASE").replace(str(ROOT), "/SEATRIAL"))
 
@@ -142,3 +143,17 @@ def test_what_the_trainer_would_refuse_is_refused_in_the_plan(recipe, values, wo
 def test_ready_config_makes_a_plan(recipe):
     plan = load_plan(Sources(files=[ROOT / f"config/examples/{recipe}.yaml"], with_default_file=False))
     assert plan.recipe.name == recipe and plan.runs
+
+
+def test_unirl_finds_its_default_config_where_later_releases_have_it(tmp_path):
+    plan = plan_of("unirl")
+    (tmp_path / "examples/diffusion/sd3").mkdir(parents=True)
+    (tmp_path / "examples/diffusion/sd3/sd3_trainside.yaml").touch()
+    (command,) = commands(plan, release=str(tmp_path)).values()
+    assert "--config-name=diffusion/sd3/sd3_trainside" in set(command.program) & set(command.compose)
+
+
+def test_a_tmpdir_that_is_too_long_for_rays_sockets_is_refused():
+    site = {"tmpdir": "/local/scratch/someone"}
+    assert [len(list(socket_path(plan_of(name, site=site)))) for name in ("groot", "unirl")] == [0, 1]
+    assert list(socket_path(plan_of("unirl"))) == []

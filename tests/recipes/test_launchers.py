@@ -2,7 +2,6 @@
 
 import re
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -28,22 +27,12 @@ def test_one_task_for_each_gpu_forms_one_world(tmp_path, cluster):
     assert (run["verdict"], run["iters"]) == ("PASS", 25), run["summary"]
     assert (run["samples_per_step"], run["flops_per_step"]) == (4, 4e9)
     log = (project.attempt("pretrain-2gpu") / "job.out").read_text()
-    assert len(set(re.findall(r"world-size\) \d/2 on (n\d)", log))) == 2
+    assert len(set(re.findall(r"world-size\) \d/2 on (n\w+)", log))) == 2
     assert contents(project.release) == before
     assert not processes_in(project.release)
 
     refused = project.configure(overrides=["data.batch_size=3"]).validate(code="error")
     assert "needs 6 usable clips, and the dataset has 4" in refused.output
-
-
-def keep_ray_on_loopback(project):
-    """Ray finds its own address by the route to a public DNS server and, even with usage statistics off,
-    asks cloud metadata services where it is. These two files give it both answers."""
-    (packages,) = project.cache.glob("envs/*/lib/*/site-packages")
-    (packages / "loopback.pth").write_text(
-        "import ray._common.network_utils as n; n._node_ip_address_from_perspective = lambda _: '127.0.0.1'"
-    )
-    Path(project.environment()["HOME"], "ray_bootstrap_config.yaml").write_text("{}")
 
 
 def test_ray_spans_the_allocation_and_ends_with_it(tmp_path, hub, cluster):
@@ -55,16 +44,15 @@ def test_ray_spans_the_allocation_and_ends_with_it(tmp_path, hub, cluster):
     project = check_out(Project.with_torch(tmp_path / "work", HF_ENDPOINT=hub.url), "unirl")
     project.configure(gpus=2, gpus_per_node=1, options={"python": "{}.{}".format(*sys.version_info)})
     before = contents(project.release)
-    keep_ray_on_loopback(project.use_cluster(cluster))
-    project.validate()
+    project.use_cluster(cluster).validate()
 
     (run,) = project.report()["runs"]
     assert (run["verdict"], run["iters"]) == ("PASS", 10), run["summary"]
     log = (project.attempt("grpo-2gpu") / "job.out").read_text()
-    assert len(set(re.search(r"workers on \['(n\d)', '(n\d)'\]", log).groups())) == 2
+    assert len(set(re.search(r"workers on \['(n\w+)', '(n\w+)'\]", log).groups())) == 2
     assert contents(project.release) == before
     assert not processes_in(project.release)
-    assert "external connectivity" not in (project.attempt("grpo-2gpu") / "job.err").read_text()
+    assert "the services' HOME has ray_bootstrap_config.yaml: True" in log
     assert list(project.cache.glob("envs/*/lib/*/site-packages/tqdm")), "the extras are installed"
 
     # 12 samples in the checkout's own config; the recipe's 768 would have divided.

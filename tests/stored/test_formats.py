@@ -10,9 +10,10 @@ from seatrial.config.load import Sources
 from seatrial.errors import InputError
 from seatrial.files import value_digest
 from seatrial.inputs.lockfile import Lock
+from seatrial.judge.attempt import JudgedAttempt, last_rules
 from seatrial.plan.identity import InputDigests, identity_of
 from seatrial.plan.matrix import load_plan
-from seatrial.runs.attempt import Job, RunRecord
+from seatrial.runs.attempt import Attempt, Job, RunRecord
 from seatrial.runs.report import Report
 from seatrial.runs.spec import RANK_WRAPPER, Manifests, Spec
 from seatrial.runtimes.base import Image
@@ -74,3 +75,9 @@ def test_a_later_format_is_refused_by_name(tmp_path):
     (tmp_path / "lock.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match=r"format 2.*Upgrade"):
         Lock.load(tmp_path / "lock.json")
+
+
+def test_a_stored_ending_that_was_not_final_gives_way_to_the_supervisors_record(tmp_path):
+    attempt = Attempt(shutil.copytree(STORED / "results/runs/E1-1gpu/001", tmp_path / "001"))
+    attempt.sacct.write_text(attempt.sacct.read_text().replace("COMPLETED", "RUNNING"))
+    assert JudgedAttempt(attempt, last_rules(attempt)).judgement.verdict == "PASS"

@@ -108,6 +108,7 @@ class Project:
         return project.configure(recipe="toy.yaml", release_dir="release", dataset={"audit": False})
 
     release = property(lambda self: self.folder / "release")
+    recipe = property(lambda self: yaml.safe_load((self.folder / "toy.yaml").read_text()))
     cache = property(lambda self: self.folder / "cache")
     results = property(lambda self: self.folder / "results")
 
@@ -181,6 +182,32 @@ class Project:
         section = {"account": "trial", "partition": "main", "poll_seconds": 1} | slurm
         self.configure(device="cpu", slurm=section).validate("stage")
         self.prefix = cluster.prefix
+        return self
+
+    def job_id(self, name, number=1):
+        path = self.attempt(name, number) / "job.json"
+        return json.loads(until(lambda: path.exists() and path.read_text()))["id"]
+
+    def intercept(self, command, script):
+        """Put a shell script before a command on PATH, here and in jobs. `$real` is the command itself."""
+        folder = self.folder.with_name("bin")
+        folder.mkdir(exist_ok=True)
+        (folder / command).write_text(
+            f'#!/bin/bash\nreal={shutil.which(command)}\n{script}\nexec $real "$@"\n'
+        )
+        (folder / command).chmod(0o755)
+        self.variables["PATH"] = f"{folder}:{BIN}:{os.environ['PATH']}"
+        return self
+
+    def change_recipe(self, **sections):
+        file = self.folder / "toy.yaml"
+        file.write_text(yaml.safe_dump(self.recipe | sections, sort_keys=False))
+        return self
+
+    def add_to_trainer(self, code):
+        """Make the toy trainer run this after its last step."""
+        with (self.release / "train.py").open("a") as trainer:
+            trainer.write(f"{code}\n")
         return self
 
     def report(self):

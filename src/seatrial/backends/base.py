@@ -26,10 +26,15 @@ class NotSubmittedError(InputError):
     """The scheduler refused a job. The message has its own words."""
 
 
+class QueueFullError(InputError):
+    """The scheduler takes no more of this user's jobs until some have ended."""
+
+
 class Resources(NamedTuple):
     nodes: int
     gpus_per_node: int
     cpus_per_node: int
+    """0 asks for whole nodes."""
     minutes: int
     training: bool = True
     """False for a job that transcodes."""
@@ -54,12 +59,11 @@ class Request:
     @classmethod
     def for_attempt(cls, attempt: Attempt) -> Self:
         spec, shape = attempt.spec, attempt.spec.run.shape
-        gpus = shape.gpus_per_node if spec.device == "gpu" else 0
         return cls(
             token=f"{spec.run.name}-{spec.token}",
             folder=attempt.folder,
             command=[sys.executable, "-m", "seatrial.job.supervisor", str(attempt.folder)],
-            resources=Resources(shape.nodes, gpus, spec.cpus_per_node, spec.minutes),
+            resources=Resources(shape.nodes, spec.gpus_per_node, spec.cpus_per_node, spec.minutes),
         )
 
 
@@ -85,7 +89,7 @@ class Backend(ABC):
         """Return what a run's job asks for."""
         shape, on_gpus = run.shape, plan.device == "gpu"
         cpus = shape.gpus_per_node * (plan.recipe.cpus_per_gpu if on_gpus else 1)
-        return Resources(shape.nodes, shape.gpus_per_node * on_gpus, cpus, plan.minutes)
+        return Resources(shape.nodes, plan.gpus_held(run) // shape.nodes * on_gpus, cpus, plan.minutes)
 
     def transcoding_resources(self) -> Resources | None:
         """Return what a transcoding job asks for, or None if the pipeline's own machine is to transcode."""
@@ -112,9 +116,10 @@ class Backend(ABC):
 
     @abstractmethod
     def submit(self, request: Request) -> Job:
-        """Start the job, or return the live one with the same token. Raises NotSubmittedError if refused.
+        """Start the job, or return the live one with the same token.
 
-        The job outlives this process, and does not inherit the hub token.
+        The job outlives this process, and does not inherit the hub token. Raises NotSubmittedError if it is
+        refused, and QueueFullError or NoAnswerError if the call is worth repeating later.
         """
 
     @abstractmethod
@@ -142,14 +147,14 @@ class Backend(ABC):
 
 
 class Allocation(ABC):
-    """The nodes that a job has, as its supervisor sees them. Making one may ask the scheduler."""
+    """The nodes that a job has, as its supervisor sees them. No method fails for want of an answer."""
 
-    nodes: list[str]
-    master_address: str
     deadline: float | None
     """The time of day at which the job's time is up."""
     ends_job: bool = True
     """Whether the scheduler kills the job when its time is up."""
+    restarts_agents: bool = False
+    """Whether the scheduler may replace a faulty node and start the agents again, after they have failed."""
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
@@ -163,6 +168,14 @@ class Allocation(ABC):
     @abstractmethod
     def this_task() -> tuple[int, str]:
         """Return the number of the task whose agent calls this, and the name of its node."""
+
+    @abstractmethod
+    def address_of(self, node: str) -> str:
+        """Return the address at which the job's other nodes reach this one; empty leaves it to the node."""
+
+    def was_preempted(self) -> bool:
+        """Tell whether the scheduler has chosen to take the nodes back, though it may not have yet."""
+        return False
 
     def reserve_gpus(self, stack: ExitStack, given_up: Callable[[], bool]) -> None:  # noqa: B027
         """Wait for GPUs and hold them until `stack` closes, where no scheduler has done so."""

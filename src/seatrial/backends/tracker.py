@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from seatrial.backends.base import Backend, NoAnswerError, NotSubmittedError, Request
+from seatrial.backends.base import Backend, NoAnswerError, NotSubmittedError, QueueFullError, Request
 from seatrial.runs.attempt import Job
 from seatrial.runs.ending import Ending
 
@@ -36,7 +36,10 @@ class _Followed:
     request: Request
     is_ending: Callable[[], bool]
     job: Job | None = None
+    send: Callable[[], Job] | None = None
     submission: Future[Job] | None = None
+    """None while a job that was put off waits for its next try."""
+    failing_since: float | None = None
     cancelled: bool = False
     ending_since: float | None = None
     gone_since: float | None = None
@@ -50,15 +53,17 @@ class Tracker:
         self._followed: list[_Followed] = []
         self._pool = ThreadPoolExecutor(SUBMISSIONS_AT_ONCE)
         self._answered = self._added = time.monotonic()
-        self._asked = self._looked = -float("inf")
+        self._asked = self._looked = self._put_off = -float("inf")
+        self._last_warning = ""
 
     def __len__(self) -> int:
         return len(self._followed)
 
     @property
     def has_room(self) -> bool:
-        """Whether a submission would start at once."""
-        return sum(each.job is None for each in self._followed) < SUBMISSIONS_AT_ONCE
+        """Whether a submission would start at once, with none put off before it."""
+        unsent = [each for each in self._followed if each.job is None]
+        return len(unsent) < SUBMISSIONS_AT_ONCE and all(each.failing_since is None for each in unsent)
 
     def submit(
         self, request: Request, is_ending: Callable[[], bool], submitted: Callable[[Job], None]
@@ -70,7 +75,7 @@ class Tracker:
             submitted(job)
             return job
 
-        self._add(_Followed(request, is_ending, submission=self._pool.submit(send)))
+        self._add(_Followed(request, is_ending, send=send, submission=self._pool.submit(send)))
 
     def adopt(self, request: Request, is_ending: Callable[[], bool], job: Job) -> None:
         self.backend.adopt(request)
@@ -84,10 +89,17 @@ class Tracker:
     def cancel(self, before: Callable[[Request], None] = lambda request: None) -> None:
         """Cancel each job once. One that is ending by itself is left, since its result would be lost."""
         for each in self._followed:
-            if each.job and not (each.cancelled or each.gone_since or each.is_ending()):
+            if not (each.job or each.submission or each.cancelled):
                 before(each.request)
-                self.backend.cancel(each.job)
-                each.cancelled, self._asked = True, -float("inf")
+                each.cancelled = True
+            elif each.job and not (each.cancelled or each.gone_since or each.is_ending()):
+                before(each.request)
+                try:
+                    self.backend.cancel(each.job)
+                    each.cancelled, self._asked = True, -float("inf")
+                except NoAnswerError as error:
+                    self._warn(f"{error}; `{self.backend.cancel_command(each.job)}` ends the job")
+                    return
 
     def advance(self) -> list[Ended]:
         """Return the jobs that have ended since the last call. Call it often; it asks only when due."""
@@ -100,17 +112,36 @@ class Tracker:
             except NoAnswerError as error:
                 if now - self._answered > PATIENCE:
                     raise NoAnswerError(f"{error}\nThe jobs go on. Run again to pick them up.") from None
-                log.warning("warning: %s; asking again", error)
+                self._warn(f"{error}; asking again")
         done = {each.request.token for each in ended}
         self._followed = [each for each in self._followed if each.request.token not in done]
         return ended
 
+    def _warn(self, text: str) -> None:
+        if text != self._last_warning:
+            log.warning("warning: %s", text)
+        self._last_warning = text
+
     def _take_submission(self, each: _Followed) -> Ended | None:
-        if each.job is None and each.submission and each.submission.done():
+        """Note a submission's result, or repeat one that was put off. Return a refusal as an end."""
+        now = time.monotonic()
+        if each.job or not each.send:
+            return None
+        if each.submission is None:
+            if each.cancelled:
+                return Ended(each.request, None, Ending(), "it was never submitted")
+            if now - self._put_off >= self.backend.poll_seconds:
+                each.submission, self._put_off = self._pool.submit(each.send), now
+        elif each.submission.done():
             try:
-                each.job = each.submission.result()
-            except NotSubmittedError as error:
-                return Ended(each.request, None, Ending(), str(error))
+                each.job, self._put_off = each.submission.result(), -float("inf")
+            except (NotSubmittedError, NoAnswerError, QueueFullError) as error:
+                # A full queue is waited for without end.
+                since = now if isinstance(error, QueueFullError) else each.failing_since or now
+                if isinstance(error, NotSubmittedError) or now - since > PATIENCE:
+                    return Ended(each.request, None, Ending(), str(error))
+                each.submission, each.failing_since, self._put_off = None, since, now
+                self._warn(f"{error}; submitting again later")
         return None
 
     def _is_due(self, now: float) -> bool:

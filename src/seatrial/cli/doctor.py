@@ -1,4 +1,6 @@
-"""`seatrial doctor`: every preflight check, with no download and no job."""
+"""`seatrial doctor`: every preflight check, with no download, and no job unless asked."""
+
+from typing import Annotated
 
 import typer
 
@@ -6,28 +8,52 @@ from seatrial.backends import backend_for
 from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_from, with_intended_backend
 from seatrial.findings import Finding, gather
 from seatrial.inputs.inventory import Inputs
-from seatrial.plan.matrix import load_plan
+from seatrial.plan.machine import DriverRecord
+from seatrial.plan.matrix import Plan, load_plan
 from seatrial.preflight.checks import after_staging
 from seatrial.workflow.stage import early_findings
 
+ON_NODES_HELP = "Also run one short job, on two nodes at most, and report what they really have."
 
-def doctor(configfile: ConfigFiles = None, config: ConfigValues = None, profile: Profile = None) -> None:
+
+def doctor(
+    configfile: ConfigFiles = None,
+    config: ConfigValues = None,
+    profile: Profile = None,
+    on_nodes: Annotated[bool, typer.Option("--on-nodes", help=ON_NODES_HELP)] = False,
+) -> None:
     """Check the config, the hub, the disk, the release and the cluster. Exit 1 if a run would be stopped."""
-    plan = load_plan(with_intended_backend(sources_from(configfile, config, profile)))
-    inputs = Inputs(plan)
-    findings = gather(
+    sources = with_intended_backend(sources_from(configfile, config, profile))
+    plan = load_plan(sources)
+    findings = _survey(plan) if on_nodes else []
+    inputs = Inputs(plan := load_plan(sources))  # with the driver that the survey found
+    findings += gather(
         lambda: early_findings(inputs, plan.runs, keep=False), lambda: after_staging(inputs, plan.runs)
     )
-    wanted = plan.runs[-1].shape.gpus
+    wanted = plan.gpus_held(plan.runs[-1])
     there = backend_for(plan.backend, plan.settings).capacity(plan, cores=wanted)
     if there is not None and there < wanted:
         remedy = "Use a machine that has them, or a cluster's `--profile`"
         findings.append(
             Finding(f"The config asks for {wanted} GPUs, and this machine has {there}. {remedy}.")
         )
-    for finding in findings:
+    for finding in (finding for finding in findings if not (on_nodes and "--on-nodes" in finding.text)):
         print(f"{'problem' if finding.blocks else 'warning'}: {finding.text}")
     if any(finding.blocks for finding in findings):
         raise typer.Exit(1)
     later = " The clip count and the trainer's own config are checked once the inputs are staged."
     print("No problem found." + later * bool(inputs.lacks))
+
+
+def _survey(plan: Plan) -> list[Finding]:
+    """Run the job, print what it found, and keep the nodes' driver for staging."""
+    from seatrial.workflow.survey import run_survey
+    from seatrial.workflow.survey_result import Survey
+
+    if refusals := backend_for(plan.backend, plan.settings).refusals(plan, plan.runs[-1:]):
+        return list(map(Finding, refusals))
+    survey = Survey(*run_survey(plan))
+    print(*survey.lines(), sep="\n")
+    if driver := survey.oldest_driver():
+        DriverRecord(version=driver).save(DriverRecord.file(plan.settings))
+    return list(survey.findings())

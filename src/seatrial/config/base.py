@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, mod
 
 
 def nearest(word: str, known: list[str]) -> str:
-    """A sentence that suggests what a mistyped word may have meant."""
+    """Return a sentence that suggests what a mistyped word may have meant."""
     close = difflib.get_close_matches(word.lower(), [name.lower() for name in known], n=1, cutoff=0.6)
     if close:
         return f"Did you mean {next(name for name in known if name.lower() == close[0])!r}?"

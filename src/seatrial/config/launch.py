@@ -16,6 +16,8 @@ class Services(Strict):
     """On each other node."""
     ready: list[str] = []
     """Repeated on the first node until it succeeds; the driver starts after it."""
+    home: dict[str, str] = {}
+    """Files, by name, that the services find in their HOME beside the user's own."""
 
 
 class Launch(Strict):

@@ -70,7 +70,7 @@ def load(sources: Sources) -> tuple[Settings, Recipe]:
 
 
 def resolve(settings: Settings, recipe: Recipe) -> Settings:
-    """The settings with the recipe's defaults filled in, and names spelled as the recipe spells them."""
+    """Fill in the recipe's defaults, and spell names as the recipe does."""
     problems: list[str] = []
     experiments = list(recipe.experiments)
 

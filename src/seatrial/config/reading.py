@@ -37,7 +37,7 @@ def read_text(path: Path) -> str:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """Every scalar stays the text that was typed, so `1:30:00`, `0123` and `no` keep their meaning."""
+    """Read a file, with each scalar as it was typed, so `1:30:00`, `0123` and `no` keep their meaning."""
     try:
         node = yaml.compose(read_text(path), Loader=yaml.SafeLoader)
         value = None if node is None else _Builder(path).build(node, 0)
@@ -90,7 +90,7 @@ class _Builder:
 
 
 def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """`over` laid on `base`: mappings merge key by key, as Snakemake's config does."""
+    """Lay `over` on `base`. Mappings merge key by key, as Snakemake's config does."""
     both = [key for key in over if isinstance(over[key], dict) and isinstance(base.get(key), dict)]
     return base | over | {key: merged(base[key], over[key]) for key in both}
 
@@ -127,7 +127,7 @@ def _keys_at(model: type[BaseModel], location: tuple[str | int, ...]) -> list[st
 
 
 def _model_in(annotation: Any) -> tuple[type[BaseModel], int] | None:
-    """The model inside a field's type, and how many keys or indices lead to it."""
+    """Return the model inside a field's type, and how many keys or indices lead to it."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation, 0
     for inner in typing.get_args(annotation):

@@ -24,6 +24,8 @@ class Environment(Strict):
     editable: list[str] = []
     python: str | None = None
     uv_options: list[str] = []
+    older_cuda: str | None = None
+    """The torch build, such as cu126, to install without `constraints` if the driver cannot run CUDA 13."""
     variables: Variables = {}
     """Set while building."""
     link_libraries: list[str] = []
@@ -91,6 +93,10 @@ class Requirements(Strict):
     glibc: str | None = None
     compute_capability: str | None = None
     shm_gb: NonNegativeFloat = 0
+    gpu_affinity: bool = False
+    """Whether the trainer pins each rank to its GPU's cores, and fails if it may use none of them."""
+    socket_path: str | None = None
+    """The longest path of a Unix socket that the trainer makes under TMPDIR."""
     tools: Annotated[list[str], Words] = []
     python_headers: bool = False
     free_gb: dict[Literal["cache", "release", "checkpoints"], NonNegativeFloat] = {}

@@ -26,7 +26,7 @@ BACKEND_KEYS = ("backend", "slurm")
 
 BackendName = Literal["local", "slurm"]
 Tier = Literal["dryrun", "fastrun", "fullrun", "fullrun_noeval"]
-Shortfall = Literal["dryrun", "cpu", "unsupported_shape", "subset", "lowered_floor", "waiver"]
+Shortfall = Literal["dryrun", "cpu", "unsupported_shape", "subset", "lowered_floor", "waiver", "shared_gpu"]
 
 
 def _for_all(value: Any) -> Any:
@@ -95,6 +95,8 @@ class Settings(Strict):
     """A total or a list of totals; by default the fewest that the recipe supports."""
     gpus_per_node: PositiveInt | None = None
     device: Annotated[Literal["auto", "gpu", "cpu"], AnyCase] = "auto"
+    share_gpu: bool = False
+    """Put all of a run's ranks on one GPU, to try code for several ranks on one card. Never release grade."""
     gpu_model: str | None = None
     """Part of the name that every GPU must report, such as H100."""
     experiments: Annotated[list[str], Words] = []

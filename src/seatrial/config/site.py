@@ -14,6 +14,7 @@ def _one_word(value: str) -> str:
     return value
 
 
+ContainerRuntime = Literal["pyxis", "apptainer"]
 SlurmName = Annotated[str, AfterValidator(_one_word)]
 
 
@@ -29,8 +30,10 @@ class Slurm(Strict):
     """By default the recipe's."""
     cpus_per_task: PositiveInt | None = None
     """CPUs on each node, in place of `cpus_per_gpu`."""
+    exclusive: bool | None = None
+    """Whether to take whole nodes; by default, if a run takes all their GPUs and no CPU count is set."""
     memory: Megabytes | None = None
-    """For each node."""
+    """For each node; 0 is all of it."""
     gpu_type: SlurmName | None = None
     """The GRES type, such as h100."""
     constraint: SlurmName | None = None
@@ -38,9 +41,9 @@ class Slurm(Strict):
     nodelist: Annotated[list[SlurmName], Words] = []
     exclude: Annotated[list[SlurmName], Words] = []
     extra: list[str] = []
-    """More sbatch options, such as --exclusive."""
+    """More sbatch options, such as --gres=gpu:8."""
     srun: list[str] = []
-    """More srun options, such as --auto-resume=1."""
+    """More srun options, such as --mpi=none."""
     cpu_partition: SlurmName | None = None
     """For transcoding shards; by default `partition`."""
     transcode_cpus: PositiveInt = 8
@@ -50,14 +53,24 @@ class Slurm(Strict):
 
 
 class Container(Strict):
-    """A Pyxis/Enroot container around the trainer."""
+    """A container around the trainer."""
 
     image: UserPath
-    """A .sqsh file; its digest is part of a run's identity."""
+    """A .sqsh file for Pyxis; a .sif file or a folder for Apptainer. It is known by its content."""
+    runtime: Annotated[ContainerRuntime | None, AnyCase] = None
+    """By default Apptainer for a .sif file or a folder, and otherwise Pyxis."""
+    options: list[str] = []
+    """More options for srun or for `apptainer exec`."""
     mounts: list[str] = []
     """Besides the release, the cache and the checkpoints, as SOURCE:TARGET."""
     python: str | None = None
     """The image's own interpreter. If given, no environment is built."""
+
+    @property
+    def chosen_runtime(self) -> ContainerRuntime:
+        return self.runtime or (
+            "apptainer" if self.image.suffix == ".sif" or self.image.is_dir() else "pyxis"
+        )
 
 
 class Site(Strict):
@@ -71,6 +84,8 @@ class Site(Strict):
     container: Container | None = None
     tmpdir: UserPath | None = None
     """The trainer's TMPDIR goes under this node-local folder; by default /tmp."""
+    driver: Annotated[str, Field(pattern=r"^\d+(\.\d+)*$")] | None = None
+    """The nodes' NVIDIA driver, such as 570.124; by default what `doctor --on-nodes` found."""
 
 
 class Watchdog(Strict):

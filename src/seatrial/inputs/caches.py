@@ -61,7 +61,7 @@ def without_token(environment: dict[str, str]) -> dict[str, str]:
 
 
 def inherited() -> dict[str, str]:
-    """The user's environment, as far as a trainer and its tools may have it."""
+    """Return the user's environment, as far as a trainer and its tools may have it."""
     environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     if "PIP_FIND_LINKS" in environment:
         environment.setdefault("UV_FIND_LINKS", ",".join(environment["PIP_FIND_LINKS"].split()))

@@ -31,8 +31,33 @@ class Release(Frozen):
         return ", ".join(moved + names[:5] + more)
 
 
+class ReleaseFiles(Frozen):
+    """A release by its files' sizes and times, for nodes on which git cannot read it."""
+
+    stamps: dict[str, tuple[int, int]]
+    ignored: list[str]
+
+    @classmethod
+    def read(cls, folder: Path, ignored: list[str]) -> "ReleaseFiles":
+        stamps, skipped = {}, {name.rstrip("/") for name in ignored}
+        for parent, folders, names in os.walk(folder):
+            inside = Path(parent).relative_to(folder)
+            folders[:] = [
+                n for n in folders if n not in _UNVERSIONED_NOISE and str(inside / n) not in skipped
+            ]
+            for name in (inside / name for name in names if str(inside / name) not in skipped):
+                status = (folder / name).lstat()
+                stamps[_printable(str(name))] = (status.st_size, status.st_mtime_ns)
+        return cls(stamps=stamps, ignored=ignored)
+
+
+def ignored_paths(folder: Path) -> set[str]:
+    listed = git(folder, "ls-files", "-zoi", "--exclude-standard", "--directory") or ""
+    return set(map(_printable, listed.split("\0"))) - {""}
+
+
 def git(folder: Path, *arguments: str) -> str | None:
-    """Git's output, or None where it fails or is not installed."""
+    """Return git's output, or None where it fails or is not installed."""
     environment = {
         name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")
     }
@@ -45,7 +70,7 @@ def git(folder: Path, *arguments: str) -> str | None:
 
 
 def read_release(folder: Path) -> Release:
-    """A checkout is its commit and its changes. Any other folder, even inside one, is its content."""
+    """Read a checkout as its commit and changes, and any other folder, even inside one, as its content."""
     commit = (git(folder, "rev-parse", "--verify", "HEAD") or "").strip() or None
     if (folder / ".git").exists():
         if commit is None:
@@ -65,7 +90,7 @@ def read_release(folder: Path) -> Release:
 
 
 def tree_files(folder: Path) -> list[Path]:
-    """The files that belong to the release: not those that git ignores."""
+    """Return the files that belong to the release, without those that git ignores."""
     if git(folder, "ls-files") and (listed := git(folder, "ls-files", "-zco", "--exclude-standard")):
         return [folder / name for name in listed.split("\0") if name and os.path.lexists(folder / name)]
     found = []

@@ -11,7 +11,7 @@ from seatrial.runs.telemetry import NodeReport, read_node
 
 
 class NewCheckpoints:
-    """Those that this attempt wrote: what a resumed attempt finds there is not its evidence."""
+    """The checkpoints that this attempt wrote. What a resumed attempt finds there is not its evidence."""
 
     def __init__(self, attempt: Attempt) -> None:
         self.output_dir, self.rule = attempt.spec.output_dir, attempt.spec.checkpoints
@@ -21,7 +21,7 @@ class NewCheckpoints:
         self.saving = False
 
     def scan(self) -> list[SavedCheckpoint]:
-        """Those completed since the last scan."""
+        """Return the checkpoints completed since the last scan."""
         found, self.saving = [], False
         for path in checkpoints.candidates(self.output_dir, self.rule):
             if str(path.relative_to(self.output_dir)) in self._settled:
@@ -51,7 +51,7 @@ class GateWindow:
         self._opened: tuple[float, float, int] | None = None
 
     def advance(self, watch: Watch, now: float) -> Sanity | None:
-        """The finding, at the moment when the window closes."""
+        """Return the finding if the window has just closed."""
         if not self.active or self.result:
             return None
         if self._opened is None:

@@ -1,5 +1,6 @@
 """Reading the lines of a log as it grows."""
 
+import os
 import re
 from pathlib import Path
 
@@ -8,13 +9,14 @@ _LONGEST_LINE = 1 << 16
 
 
 class Follower:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, from_end: bool = False) -> None:
         self._file = path.open("rb", buffering=0)
+        self._file.seek(0, os.SEEK_END if from_end else os.SEEK_SET)
         self._rest = b""
         self.behind = False
 
     def lines(self) -> list[str]:
-        """Those finished since the last call, a block's worth at most. Progress bars end theirs with \\r."""
+        """Return the lines finished since the last call, a block at most. Bars end theirs with \\r."""
         block = self._file.read(_BLOCK)
         self.behind = len(block) == _BLOCK
         *lines, rest = re.split(rb"[\r\n]+", self._rest + block)

@@ -1,9 +1,17 @@
 """Which rank a hung run is waiting for, told from every rank's Python stack."""
 
 import re
+import time
 from collections import defaultdict
 
+from seatrial.files import write_atomic
+from seatrial.job.agents import Agents
+from seatrial.job.evidence import node_reports
+from seatrial.runs.attempt import Attempt
+from seatrial.runs.markers import Problem
 from seatrial.runs.telemetry import Stack
+
+STACKS_SECONDS = 10
 
 # Where a rank blocks for another: in a collective, in backward's collectives, or on the GPU's stream.
 _WAITING = re.compile(r"torch/(distributed|autograd|cuda)/|deepspeed/comm/")
@@ -11,12 +19,12 @@ _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 
 
 def _main_frames(stack: Stack) -> tuple[tuple[str, str, str], ...]:
-    """Innermost first. faulthandler prints the main thread last."""
+    """Return the main thread's frames, innermost first. faulthandler prints that thread last."""
     return tuple(_FRAME.findall(stack.text.strip().rpartition("\n\n")[2]))
 
 
 def stuck_rank(stacks: list[Stack]) -> Stack | None:
-    """The first of the ranks that stand apart; None if all look alike."""
+    """Return the first of the ranks that stand apart, or None if all look alike."""
     groups = defaultdict(list)
     for stack in sorted(stacks):
         groups[_main_frames(stack)].append(stack)
@@ -35,5 +43,21 @@ def describe(stack: Stack) -> str:
     return f"rank {stack.rank} on {stack.node} is stuck in {places}"
 
 
-def stacks_text(stacks: list[Stack]) -> str:
-    return "\n".join(f"Rank {s.rank} on {s.node}\n{s.text or '(no answer)'}\n" for s in sorted(stacks))
+def explain_hang(detail: str, attempt: Attempt, agents: Agents) -> Problem:
+    """Save every rank's stack in stacks.txt, and name the rank that the others wait for."""
+    agents.tell("stacks")
+    deadline = time.monotonic() + STACKS_SECONDS
+    while True:
+        nodes = node_reports(attempt)
+        if sum(node.stack_replies for node in nodes) >= attempt.spec.tasks or time.monotonic() > deadline:
+            break
+        time.sleep(0.2)
+    stacks = [stack for node in nodes for stack in node.stacks]
+    texts = [f"Rank {s.rank} on {s.node}\n{s.text or '(no answer)'}\n" for s in sorted(stacks)]
+    write_atomic(attempt.folder / "stacks.txt", "\n".join(texts))
+    if suspect := stuck_rank(stacks):
+        message = f"{detail}; {describe(suspect)}"
+        return Problem(cause="hang", message=message, rank=suspect.rank, node=suspect.node)
+    return Problem(
+        cause="hang", message=f"{detail}; no rank stands apart among the {len(stacks)} in stacks.txt"
+    )

@@ -6,6 +6,7 @@ A failed training is a result, so this exits 0 whatever the trainer did.
 import signal
 import sys
 import time
+import traceback
 from contextlib import ExitStack, closing
 from datetime import datetime
 from pathlib import Path
@@ -13,43 +14,35 @@ from typing import Any
 
 from seatrial.backends import allocation_type
 from seatrial.backends.base import Allocation
-from seatrial.errors import InputError
 from seatrial.files import is_disk_full, write_atomic
 from seatrial.job import processes, stuck, verify
 from seatrial.job.agents import Agents
 from seatrial.job.evidence import GateWindow, NewCheckpoints, node_reports
-from seatrial.job.follow import Follower
+from seatrial.job.logs import Logs
 from seatrial.job.stopping import SIGNAL_GRACE, Decision, Watch
-from seatrial.judge.logs.lines import Stream
 from seatrial.runs.attempt import Attempt, RunRecord, now_utc
-from seatrial.runs.markers import Checkpoint, End, Marker, Problem, Start, Stop, marker_line
+from seatrial.runs.checkpoints import complete_checkpoints
+from seatrial.runs.markers import Checkpoint, End, Problem, Start, Stop
 from seatrial.runs.sanity import unused_node
-from seatrial.runs.spec import Manifests
+from seatrial.runs.spec import Manifests, Resume
 
 TICK = 0.1
 SCAN_SECONDS = 2
-STACKS_SECONDS = 10
-AGENTS_SECONDS = 25
 LONGEST_MARGIN = 120
+UNFIT = 125
+"""The exit code on record for a trainer that a node's check kept from starting."""
 
 
 class Supervisor:
     def __init__(self, attempt: Attempt, stack: ExitStack) -> None:
         self.attempt, self.spec, self.stack = attempt, attempt.spec, stack
-        self.manifests = Manifests.load(attempt.manifests_file)
-        self.record = RunRecord(job_id=allocation_type(self.spec.backend).job_id(), started_at=now_utc())
-        self.out = stack.enter_context(attempt.out.open("ab", buffering=0))
-        self.err = stack.enter_context(attempt.err.open("ab", buffering=0))
-        self.followers: dict[Stream, Follower] = {
-            "out": stack.enter_context(closing(Follower(attempt.out))),
-            "err": stack.enter_context(closing(Follower(attempt.err))),
-        }
+        job_id = allocation_type(self.spec.backend).job_id()
+        self.record = RunRecord(job_id=job_id, started_at=now_utc(), trainer_started=False)
+        self.logs = stack.enter_context(closing(Logs(attempt)))
+        self.mark = self.logs.mark
         self.checkpoints = NewCheckpoints(attempt)
         self.gate = GateWindow(attempt)
         self.signalled: str | None = None
-
-    def mark(self, marker: Marker) -> None:
-        self.err.write(marker_line(marker))
 
     def save(self, **changes: Any) -> None:
         self.record = self.record.model_copy(update=changes)
@@ -59,8 +52,27 @@ class Supervisor:
         self.signalled = signal.Signals(number).name
 
     def run(self) -> None:
-        spec, shape = self.spec, self.spec.run.shape
         self.save()
+        self.begin_logs()
+        allocation = allocation_type(self.spec.backend)(self.spec)
+        if self.spec.device == "gpu":
+            allocation.reserve_gpus(self.stack, lambda: self.signalled is not None)
+        manifests = Manifests.load(self.attempt.manifests_file)
+        change, ignored = verify.release_change(manifests)
+        if problem := verify.refusal(manifests, change):
+            return self.end_early(problem, refusal=problem.message)
+        agents = Agents(self.attempt, allocation, self.logs.out, self.logs.err)
+        if self.start(agents):
+            watch = self.train(agents)
+            self.conclude(watch, manifests, ignored)
+        # A job that its scheduler is ending can start nothing more.
+        if agents.exit_code() and not self.signalled:
+            agents.sweep_nodes()
+        return None
+
+    def begin_logs(self) -> None:
+        spec, shape = self.spec, self.spec.run.shape
+        self.logs.clear()
         self.mark(
             Start(
                 world=shape.gpus,
@@ -70,20 +82,11 @@ class Supervisor:
                 variables=spec.log_variables,
             )
         )
-        allocation = allocation_type(spec.backend)(spec)
-        if spec.device == "gpu":
-            allocation.reserve_gpus(self.stack, lambda: self.signalled is not None)
-        if problem := verify.refusal(self.manifests):
-            self.mark(problem)
-            self.mark(End(exit_code=None))
-            self.save(refusal=problem.message, ended_at=now_utc())
-            return
-        ignored = verify.ignored_paths(self.manifests.release_dir)
-        watch, agents = self.train(allocation)
-        self.conclude(watch, ignored)
-        # A job that its scheduler is ending can start nothing more.
-        if agents.exit_code() and not self.signalled:
-            agents.sweep_nodes()
+
+    def end_early(self, problem: Problem, exit_code: int | None = None, **changes: Any) -> None:
+        self.mark(problem)
+        self.mark(End(exit_code=exit_code))
+        self.save(ended_at=now_utc(), trainer_exit_code=exit_code, **changes)
 
     def stop_time(self, allocation: Allocation) -> float | None:
         """Return when to stop the run, on the monotonic clock; None leaves that to the scheduler."""
@@ -93,45 +96,105 @@ class Supervisor:
             return None
         return time.monotonic() + allocation.deadline - time.time() - margin * allocation.ends_job
 
-    def train(self, allocation: Allocation) -> tuple[Watch, Agents]:
-        watch = Watch(self.spec, time.monotonic(), self.stop_time(allocation))
-        self.save(nodes=allocation.nodes, deadline=allocation.deadline)
+    def must_give_up(self, allocation: Allocation) -> bool:
+        return bool(self.signalled) or time.monotonic() > (self.stop_time(allocation) or float("inf"))
+
+    def start(self, agents: Agents) -> bool:
+        """Get the nodes ready, and tell whether the trainer may start. If not, the record says why."""
+        self.save(deadline=agents.allocation.deadline)
         for index in range(self.spec.run.shape.nodes):
             write_atomic(self.attempt.node_file(index), "")
         self.spec.output_dir.mkdir(parents=True, exist_ok=True)
-        agents = Agents(self.attempt, allocation, self.out, self.err)
-        if decision := self.follow(watch, agents):
-            self.announce(decision, watch, agents)
-        agents.tell("stop")
-        processes.wait_for(agents.processes, AGENTS_SECONDS)
-        processes.terminate(agents.processes, 3)
-        processes.kill_descendants()
-        while self.read(watch):
+        failure = agents.start(lambda: self.must_give_up(agents.allocation))
+        # What the launcher said on the way is no evidence about the trainer.
+        print(self.attempt.err.read_text(errors="replace"), file=sys.stderr, flush=True)
+        if not (failure or agents.problems or self.signalled):
+            self.begin_logs()
+            return True
+        agents.stop()
+        self.begin_logs()
+        # A node that lacks what the config asks for fails the run. A faulty one leaves it NOT_RUN.
+        of_the_setup = [problem for problem in agents.problems if problem.cause != "node_unfit"]
+        self.save(nodes=sorted({status.node for status in agents.statuses.values()}))
+        if self.signalled or agents.signal:
+            self.save(ended_at=now_utc(), preempted=agents.allocation.was_preempted())
+        elif of_the_setup:
+            self.end_early(of_the_setup[0], UNFIT, trainer_started=True)
+        elif problem := next(iter(agents.problems), failure):
+            self.end_early(problem, start_failure=problem)
+        return False
+
+    def train(self, agents: Agents) -> Watch:
+        allocation, checkpoint = agents.allocation, None
+        self.save(trainer_started=True)
+        while True:
+            self.save(nodes=agents.go(checkpoint))
+            watch = Watch(self.spec, time.monotonic(), self.stop_time(allocation))
+            if decision := self.follow(watch, agents):
+                self.announce(decision, watch, agents)
+            if not (decision and self.is_restarted(decision, watch, agents)):
+                break
+            checkpoint = self.resume_after_restart(decision)
+        agents.stop()
+        while self.read(watch, agents):
             pass
         failed = watch.failed_task
         self.save(
-            trainer_exit_code=failed.code if failed else 0 if watch.finished else agents.exit_code() or None
+            trainer_exit_code=failed.code if failed else 0 if watch.finished else agents.exit_code() or None,
+            preempted=self.record.stop_reason == "signal" and allocation.was_preempted(),
         )
-        return watch, agents
+        return watch
 
-    def read(self, watch: Watch) -> bool:
+    def is_restarted(self, decision: Decision, watch: Watch, agents: Agents) -> bool:
+        """After a failure, let a scheduler that can replace faulty nodes do so, and tell whether it did."""
+        if self.signalled or not agents.allocation.restarts_agents:
+            return False
+        if decision.reason not in ("crash", "hang", "signal"):
+            return False
+        agents.tell("fail")
+        ready = agents.wait_until_ready(
+            lambda: self.read(watch, agents), lambda: self.must_give_up(agents.allocation)
+        )
+        return ready and not agents.problems
+
+    def resume_after_restart(self, decision: Decision) -> str | None:
+        """Put the logs so far aside, and return the checkpoint to go on from, if there is one."""
+        restarts, spec = self.record.restarts + 1, self.spec
+        lost = Problem(cause="node_failure", message=f"the scheduler restarted the step: {decision.detail}")
+        self.logs.copy_to(self.attempt.before_restart(restarts), lost)
+        newest = next(reversed(complete_checkpoints(spec.output_dir, spec.checkpoints)), None)
+        if newest:
+            resume = Resume(
+                attempt=self.attempt.number, step=newest.step or 0, path=spec.output_dir / newest.path
+            )
+            self.spec = spec.model_copy(update={"resume": resume})
+        start = f"from its checkpoint {newest.path}" if newest else "from the start, with no checkpoint yet"
+        note = f"The scheduler's auto-resume restarted the trainer, {start}."
+        self.save(restarts=restarts, stop_reason=None, stop_detail="", notes=[*self.record.notes, note])
+        self.begin_logs()
+        return newest.path if newest else None
+
+    def read(self, watch: Watch, agents: Agents) -> bool:
         """Read what the logs have gained, and tell whether more is waiting."""
         now = time.monotonic()
-        for stream, follower in self.followers.items():
-            for line in follower.lines():
-                watch.read(line, stream, now)
-        return any(follower.behind for follower in self.followers.values())
+        for stream, line in self.logs.lines():
+            watch.read(line, stream, now)
+            if stream == "err":
+                agents.hear(line)
+        return self.logs.behind
 
     def follow(self, watch: Watch, agents: Agents) -> Decision | None:
         """Follow the run until the trainer has ended by itself, or there is a reason to stop it."""
-        scanned = 0.0
+        scanned, gone_at = 0.0, None
         while True:
             gone = agents.exit_code()
-            behind, now = self.read(watch), time.monotonic()
-            if self.signalled:
+            behind, now = self.read(watch, agents), time.monotonic()
+            if signalled := self.signalled or agents.signal:
                 return Decision(
-                    "interrupted" if self.attempt.interrupt_file.exists() else "signal", self.signalled
+                    "interrupted" if self.attempt.interrupt_file.exists() else "signal", signalled
                 )
+            if agents.statuses:
+                return Decision("crash", "the agents were started again")
             if watch.finished:
                 return None
             if now - scanned > (2 * TICK if watch.at_floor and not watch.checkpoints else SCAN_SECONDS):
@@ -143,10 +206,11 @@ class Supervisor:
                 return Decision("gate", found.summary)
             if decision := watch.decide(now):
                 return decision
-            if gone is not None and not behind:
-                time.sleep(SIGNAL_GRACE)
-                if not self.signalled:
-                    return Decision("crash", f"a node agent or its launcher exited with code {gone}")
+            gone_at = gone_at or (now if gone is not None and not behind else None)
+            if gone_at and now - gone_at > SIGNAL_GRACE:
+                message = f"a node agent or its launcher exited with code {gone}"
+                self.mark(Problem(cause="launcher_failed", message=message))
+                return Decision("crash", message)
             time.sleep(0 if behind else TICK)
 
     def scan(self, watch: Watch) -> None:
@@ -163,31 +227,14 @@ class Supervisor:
     def announce(self, decision: Decision, watch: Watch, agents: Agents) -> None:
         silent = time.monotonic() - watch.progressed_at
         if decision.reason == "hang":
-            self.mark(self.hang(decision.detail, agents))
+            self.mark(stuck.explain_hang(decision.detail, self.attempt, agents))
         stamp = datetime.now().isoformat(timespec="seconds")
         self.mark(Stop(reason=decision.reason, stamp=stamp, detail=decision.detail, silent_seconds=silent))
         self.save(stop_reason=decision.reason, stop_detail=decision.detail)
 
-    def hang(self, detail: str, agents: Agents) -> Problem:
-        agents.tell("stacks")
-        deadline = time.monotonic() + STACKS_SECONDS
-        while True:
-            nodes = node_reports(self.attempt)
-            if sum(node.stack_replies for node in nodes) >= self.spec.tasks or time.monotonic() > deadline:
-                break
-            time.sleep(0.5)
-        stacks = [stack for node in nodes for stack in node.stacks]
-        write_atomic(self.attempt.folder / "stacks.txt", stuck.stacks_text(stacks))
-        if suspect := stuck.stuck_rank(stacks):
-            message = f"{detail}; {stuck.describe(suspect)}"
-            return Problem(cause="hang", message=message, rank=suspect.rank, node=suspect.node)
-        return Problem(
-            cause="hang", message=f"{detail}; no rank stands apart among the {len(stacks)} in stacks.txt"
-        )
-
-    def conclude(self, watch: Watch, ignored_before: set[str]) -> None:
+    def conclude(self, watch: Watch, manifests: Manifests, ignored_before: set[str]) -> None:
         self.scan(watch)
-        nodes, notes = node_reports(self.attempt), []
+        nodes, notes = node_reports(self.attempt), list(self.record.notes)
         on_disk = self.checkpoints.on_disk()
         # A trainer that writes each checkpoint over the last can be stopped with none whole.
         if watch.checkpoints and not on_disk:
@@ -196,10 +243,13 @@ class Supervisor:
             self.mark(
                 Problem(cause="no_gpu", message="the trainer made steps without using a GPU", node=node)
             )
-        if change := verify.release_change(self.manifests):
+        change, ignored = verify.release_change(manifests)
+        if change:
             self.mark(Problem(cause="tree_modified", message=f"the release changed during the run: {change}"))
-        if written := sorted(verify.ignored_paths(self.manifests.release_dir) - ignored_before):
+        if written := sorted(ignored - ignored_before):
             notes.append(f"ignored files appeared in the release during the run: {', '.join(written[:5])}")
+        if far := [node.name for node in nodes if node.facts.get("gpus_without_cores")]:
+            notes.append(f"On {', '.join(far)} the job had none of the cores beside some of its GPUs.")
         self.mark(End(exit_code=self.record.trainer_exit_code))
         self.save(
             ended_at=now_utc(),
@@ -223,11 +273,14 @@ def main(folder: Path) -> None:
             signal.signal(number, supervisor.on_signal)
         try:
             supervisor.run()
-        except (InputError, OSError) as error:
-            full = is_disk_full(error)
-            supervisor.mark(Problem(cause="disk_full" if full else "launch_failed", message=str(error)))
-            supervisor.mark(End(exit_code=None))
-            supervisor.save(ended_at=now_utc())
+        except Exception as error:  # whatever goes wrong here, the release must not be blamed for it
+            traceback.print_exc()
+            problem = Problem(
+                cause="disk_full" if is_disk_full(error) else "seatrial_failed", message=str(error)
+            )
+            supervisor.end_early(
+                problem, start_failure=None if supervisor.record.trainer_started else problem
+            )
 
 
 if __name__ == "__main__":

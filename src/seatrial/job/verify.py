@@ -1,33 +1,36 @@
 """Whether a job, after its wait in the queue, still has what was submitted."""
 
-from pathlib import Path
-
 from seatrial.errors import InputError
-from seatrial.files import stamp_of
 from seatrial.inputs.dataset import state
 from seatrial.inputs.environment.packages import installed
 from seatrial.inputs.environment.request import environment_damage
 from seatrial.inputs.hub.assets import asset_damage
-from seatrial.inputs.release import git, read_release
+from seatrial.inputs.image import image_digest, image_stamp
+from seatrial.inputs.release import ReleaseFiles, git, ignored_paths, read_release
 from seatrial.runs.markers import Problem
 from seatrial.runs.spec import Manifests
 
 
-def release_change(manifests: Manifests) -> str | None:
+def release_change(manifests: Manifests) -> tuple[str | None, set[str]]:
+    """Say how the release differs from what was submitted, and return the paths in it that git ignores.
+
+    Where git cannot read it, sizes and times decide, and each new file is taken to be ignored.
+    """
+    folder, before = manifests.release_dir, manifests.release_files
     try:
-        release = read_release(manifests.release_dir)
+        if before and git(folder, "rev-parse", "HEAD") is None:
+            now = ReleaseFiles.read(folder, before.ignored).stamps
+            changed = [name for name, stamp in before.stamps.items() if now.get(name) != stamp]
+            return ", ".join(changed[:5]) or None, now.keys() - before.stamps.keys()
+        release = read_release(folder)
     except (InputError, OSError) as error:
-        return str(error)
-    return release.changes_from(manifests.release) if release.digest != manifests.release.digest else None
+        return str(error), set()
+    same = release.digest == manifests.release.digest
+    return None if same else release.changes_from(manifests.release), ignored_paths(folder)
 
 
-def ignored_paths(release_dir: Path) -> set[str]:
-    listed = git(release_dir, "ls-files", "-zoi", "--exclude-standard", "--directory") or ""
-    return set(listed.split("\0")) - {""}
-
-
-def refusal(manifests: Manifests) -> Problem | None:
-    if change := release_change(manifests):
+def refusal(manifests: Manifests, change: str | None) -> Problem | None:
+    if change:
         return Problem(cause="release_changed", message=f"the release changed after submission: {change}")
     try:
         damage = _input_damage(manifests)
@@ -49,6 +52,8 @@ def _input_damage(manifests: Manifests) -> list[str]:
         damage.append(f"{manifests.environment_dir} holds other packages")
     if manifests.dataset_request and manifests.dataset:
         damage += state.damage(manifests.dataset_request, manifests.dataset)
-    if manifests.container_image and stamp_of(manifests.container_image) != manifests.container_stamp:
-        damage.append(f"{manifests.container_image} was replaced")
+    image = manifests.container_image
+    touched = image and image_stamp(image) != manifests.container_stamp
+    if image and touched and image_digest(image) != manifests.container_digest:
+        damage.append(f"{image} was replaced")
     return damage

@@ -55,11 +55,17 @@ def store_checks(attempt: Attempt, checks: list[CheckResult]) -> None:
 
 
 def jobs_of(attempt: Attempt) -> list[tuple[Path, Path, Ending]]:
-    """Return the logs and the ending of each job of the attempt's chain. Format 1 kept only sacct.txt."""
-    return [
-        (link.out, link.err, Ending.find(link.ending_file) or read_accounting(link.sacct))
-        for link in attempt.chain()
-    ]
+    """Return the logs and the ending of each job of the attempt's chain, and of each restart inside one."""
+    jobs = []
+    for link in attempt.chain():
+        record = link.record()
+        earlier = map(link.before_restart, range(1, record.restarts + 1))
+        jobs += [(part.out, part.err, Ending()) for part in earlier]
+        # Format 1 kept only sacct.txt, and could store rows in it that were not final.
+        ending = Ending.find(link.ending_file) or read_accounting(link.sacct)
+        stale = ending.job and ending.job.kind == "unfinished" and record.ended_at
+        jobs.append((link.out, link.err, record.own_ending() if stale else ending))
+    return jobs
 
 
 def evidence_key(attempt: Attempt, rules: Rules) -> str:

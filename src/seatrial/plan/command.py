@@ -100,7 +100,7 @@ def command_for(plan: Plan, run: Run, derived: Derived) -> Command:
 
 
 def _last_wins(ours: list[str], theirs: list[str]) -> list[str]:
-    """Each of our keys once. One that the user sets is dropped, unless ours is what adds the key."""
+    """Merge the overrides. One of ours that the user also sets is dropped, unless it adds the key."""
     replaced = {key_of(override) for override in theirs}
     kept = {key_of(override): override for override in ours}
     return [text for key, text in kept.items() if key not in replaced or text.startswith("+")] + theirs

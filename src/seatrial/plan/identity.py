@@ -55,5 +55,6 @@ def identity_of(plan: Plan, run: Run, inputs: InputDigests) -> Identity:
         "modules": settings.site.modules,
         "container": inputs.container,
         "profiler": settings.nsys,
+        "shared GPU": settings.share_gpu,
     }
     return Identity(parts={name: value_digest(value)[:20] for name, value in parts.items() if value})

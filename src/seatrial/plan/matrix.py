@@ -1,6 +1,5 @@
 """The plan: one run for each experiment at each shape."""
 
-import os
 from pathlib import Path
 from typing import Literal
 
@@ -8,6 +7,7 @@ from seatrial.config.load import Sources, load
 from seatrial.config.recipe import Recipe, TierRules
 from seatrial.config.settings import ALL, BackendName, Settings
 from seatrial.errors import InputError
+from seatrial.plan.machine import known_driver, local_gpus
 from seatrial.plan.overrides import override_problems
 from seatrial.plan.shapes import Shape, shape_for, user_overrides
 from seatrial.plan.templates import with_dataset_source
@@ -42,6 +42,8 @@ class Plan(Record):
     recipe: Recipe
     device: Device
     backend: BackendName
+    driver: str | None = None
+    """The NVIDIA driver's version on the nodes, if GPUs are used and it is known."""
     runs: list[Run]
     """Smallest shape first."""
 
@@ -78,21 +80,16 @@ class Plan(Record):
         return next(run for run in self.runs if run.name == name)
 
     def stop_step(self, run: Run, resumed_from: int = 0) -> int | None:
-        """A resumed run must make a new step, even if its checkpoint is at the floor."""
+        """Return the step to stop at. A resumed run must make a new one, even from the floor."""
         return max(run.floor, resumed_from + 1) if self.stops_at_floor else None
 
+    def gpus_held(self, run: Run) -> int:
+        """Count the GPUs that a run takes from others, with each CPU rank counted as one."""
+        return 1 if self.settings.share_gpu else run.shape.gpus
+
     def most_gpu_hours(self, run: Run) -> float:
-        """What one attempt costs if it lasts until its time limit."""
-        return run.shape.gpus * self.minutes / 60
-
-
-def local_gpus() -> list[str]:
-    """This machine's GPUs, as CUDA_VISIBLE_DEVICES names them."""
-    present = [str(index) for index, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is None or not present:
-        return present
-    return [name for word in visible.split(",") if (name := word.strip()) not in ("", "-1")]
+        """Return what one attempt costs if it lasts until its time limit."""
+        return self.gpus_held(run) * self.minutes / 60
 
 
 def load_plan(sources: Sources) -> Plan:
@@ -120,7 +117,14 @@ def make_plan(settings: Settings, recipe: Recipe, *, profile: BackendName | None
         raise InputError(*dict.fromkeys(problems))
     backend = profile or settings.backend or "local"
     device, recipe = _device(settings, recipe, backend), with_dataset_source(recipe, settings.options)
-    return Plan(settings=settings, recipe=recipe, device=device, backend=backend, runs=runs)
+    if settings.share_gpu and (device == "cpu" or runs[-1].shape.nodes > 1 or recipe.launch.kind == "driver"):
+        raise InputError(
+            "`share_gpu` needs a GPU, shapes of one node, and a trainer whose ranks have RANK set. "
+            "Raise `gpus_per_node`, or remove it."
+        )
+    here = backend == settings.intended_backend == "local"
+    driver = known_driver(settings, here) if device == "gpu" else None
+    return Plan(settings=settings, recipe=recipe, device=device, backend=backend, driver=driver, runs=runs)
 
 
 def _floor(settings: Settings, recipe: Recipe, experiment: str) -> int:

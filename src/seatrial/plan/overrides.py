@@ -17,12 +17,12 @@ def key_of(override: str) -> str:
 
 
 def values_of(overrides: list[str]) -> dict[str, str]:
-    """By key; as in Hydra, the last one wins."""
+    """Return the values by key. As in Hydra, the last one wins."""
     return {key_of(override): override.partition("=")[2].strip() for override in overrides}
 
 
 def respelled(launch: Launch, overrides: list[str]) -> list[str]:
-    """Flags as `key=value`, with the recipe's spelling of a key that differs only by `-` and `_`."""
+    """Write flags as `key=value`, spelled as in the recipe if they differ only by `-` and `_`."""
     if launch.style != "flags":
         return overrides
     ours = {key.replace("_", "-"): key for key in map(key_of, launch.overrides + launch.reserved)}
@@ -44,7 +44,7 @@ def override_problems(launch: Launch, overrides: list[str]) -> list[str]:
 
 
 def hydra_problems(overrides: list[str]) -> list[str]:
-    """What Hydra's own parser refuses."""
+    """Say which overrides Hydra's own parser refuses."""
     from hydra.core.override_parser.overrides_parser import OverridesParser
     from hydra.errors import HydraException
 
@@ -63,13 +63,13 @@ def hydra_problems(overrides: list[str]) -> list[str]:
 
 
 def as_flags(overrides: list[str]) -> list[str]:
-    """One flag for each key, the last value winning. A key with no value is a switch."""
+    """Return one flag for each key, the last value winning. A key with no value is a switch."""
     flags = {key_of(override): override.partition("=")[1:] for override in overrides}
     return [word for key, (has, value) in flags.items() for word in [f"--{key}", value][: 2 if has else 1]]
 
 
 def as_file(base: Path | None, overrides: list[str]) -> str:
-    """A copy of a YAML config with dotted keys set. A typo would be ignored, so a new key needs `+`."""
+    """Copy a YAML config, with dotted keys set. A typo would be ignored, so a new key needs `+`."""
     try:
         config = yaml.safe_load(read_text(base)) if base else {}
     except yaml.YAMLError as error:

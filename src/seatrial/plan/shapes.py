@@ -50,7 +50,7 @@ def given_values(recipe: Recipe, settings: Settings, experiment: str) -> dict[st
 
 
 def experiment_context(recipe: Recipe, settings: Settings, experiment: str, shape: Shape) -> dict[str, Any]:
-    """What templates may know about a run before anything is staged."""
+    """Return what templates may know about a run before anything is staged."""
     context: dict[str, Any] = shape.as_dict() | {
         "experiment": experiment,
         "tier": settings.tier,
@@ -82,7 +82,7 @@ def shape_for(recipe: Recipe, settings: Settings, experiment: str, gpus: int) ->
 
 
 def shapes_of(recipe: Recipe, gpus: list[int]) -> list[tuple[str, Shape]]:
-    """Every experiment's shapes under the recipe's defaults."""
+    """Return every experiment's shapes under the recipe's defaults."""
     settings = resolve(Settings(gpus=gpus, allow_unsupported=True), recipe)
     return [
         (name, shape_for(recipe, settings, name, n)) for n in settings.gpus for name in recipe.experiments

@@ -17,7 +17,7 @@ from seatrial.errors import InputError
 
 
 def hydra_text(value: object) -> str:
-    """`value` as one literal string in a Hydra override."""
+    """Quote a value as one literal string in a Hydra override."""
     text = str(value)
     if re.fullmatch(r"[\w/.@+-]+", text, re.ASCII):
         return text
@@ -59,7 +59,7 @@ def render_table(templates: Mapping[str, str], context: Mapping[str, Any]) -> di
 
 
 def with_dataset_source(recipe: Recipe, options: Mapping[str, str]) -> Recipe:
-    """The recipe with `options` put into its hub dataset. One template may give several globs."""
+    """Put `options` into the recipe's hub dataset. One template may give several globs."""
     source, context = recipe.dataset.source, {"options": options}
     if source is None or source.repo is None:
         return recipe

@@ -9,7 +9,7 @@ from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.lockfile import input_differences, setting_differences
 from seatrial.judge.table import check_waivers
 from seatrial.plan.matrix import Run
-from seatrial.preflight import disk, release, trainer
+from seatrial.preflight import disk, release, site, trainer
 
 
 def before_staging(inputs: Inputs, assets: dict[str, AssetRecord], to_train: list[Run]) -> list[Finding]:
@@ -19,6 +19,7 @@ def before_staging(inputs: Inputs, assets: dict[str, AssetRecord], to_train: lis
         lambda: disk.outside_the_release(plan),
         lambda: disk.free_space(inputs, assets, to_train),
         lambda: disk.socket_path(plan),
+        lambda: site.mounts(plan),
         lambda: release.checkout(plan),
         lambda: release.tools(plan),
         lambda: release.mentions(plan),
@@ -31,11 +32,13 @@ def before_staging(inputs: Inputs, assets: dict[str, AssetRecord], to_train: lis
 
 
 def after_staging(inputs: Inputs, to_train: list[Run]) -> list[Finding]:
-    """What needs an input that is not staged yet is left out."""
+    """Check what needs the staged inputs, as far as they are staged."""
     checks: list[Inspection] = [
         lambda: trainer.clips(inputs, to_train),
         lambda: release.python_headers(inputs),
     ]
+    if to_train:
+        checks.append(lambda: site.driver(inputs))
     if not inputs.lacks:
         checks += [lambda: trainer.composition(inputs, to_train), lambda: against_the_lock(inputs)]
     return gather(*checks)

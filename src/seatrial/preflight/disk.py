@@ -45,9 +45,10 @@ def outside_the_release(plan: Plan) -> Iterator[Finding]:
 def socket_path(plan: Plan) -> Iterator[Finding]:
     tmpdir = plan.settings.site.tmpdir or Path("/tmp")
     folder = plan.settings.site.variables.get("TMPDIR") or tmpdir / scratch_name("0" * 8, 9999)
-    if (over := len(os.fsencode(f"{folder}/{_SOCKET_NAME}")) - SOCKET_LIMIT) > 0:
+    name = plan.recipe.requires.socket_path or _SOCKET_NAME
+    if (over := len(os.fsencode(f"{folder}/{name}")) - SOCKET_LIMIT) > 0:
         yield Finding(
-            f"The trainer's TMPDIR, {folder}, is {over} bytes too long for dataloader workers' sockets. "
+            f"The trainer's TMPDIR, {folder}, is {over} bytes too long for its sockets. "
             "Set `site.tmpdir` to a short path, such as /tmp."
         )
 

@@ -51,6 +51,7 @@ def checkout(plan: Plan) -> Iterator[Finding]:
 def tools(plan: Plan) -> Iterator[Finding]:
     site = plan.settings.site
     if site.container:
+        yield from _container_program(plan)
         return
     path = os.pathsep.join([f"{site.environment}/bin"] * bool(site.environment) + [inherited()["PATH"]])
     if site.modules and (failed := _run(plan, ["true"])):
@@ -61,6 +62,18 @@ def tools(plan: Plan) -> Iterator[Finding]:
             yield Finding(
                 f"`{tool}` is not on PATH, and the trainer needs it. Install it, or add to `site.modules`."
             )
+
+
+def _container_program(plan: Plan) -> Iterator[Finding]:
+    """A cluster may have Apptainer on its compute nodes alone, so there its absence here is a warning."""
+    container = plan.settings.site.container
+    if (
+        container
+        and container.chosen_runtime == "apptainer"
+        and _run(plan, ["sh", "-c", "command -v apptainer"])
+    ):
+        text = "`apptainer` is not on PATH here. Install it, or add its module to `site.modules`."
+        yield Finding(text, blocks=plan.backend == "local")
 
 
 def python_headers(inputs: Inputs) -> Iterator[Finding]:
@@ -100,7 +113,7 @@ def _text(path: Path) -> str:
 
 
 def _run(plan: Plan, command: list[str]) -> str | None:
-    """Why the command failed, if it did."""
+    """Run a command with the site's modules, and return why it failed, if it did."""
     words = runtime_for(plan.settings.site.modules).wrap(command, {}, [])
     done = subprocess.run(words, capture_output=True, text=True, env=inherited(), stdin=subprocess.DEVNULL)
     return (

@@ -18,6 +18,7 @@ def shortfalls(plan: Plan, runs: list[RunResult]) -> list[Shortfall]:
     texts = {
         "dryrun": settings.tier == "dryrun" and "a dry run",
         "cpu": plan.device == "cpu" and "trained on the CPU, not on GPUs",
+        "shared_gpu": settings.share_gpu and "the ranks shared one GPU",
         "unsupported_shape": small and f"unsupported shape: {', '.join(small)} GPUs, below {recipe.min_gpus}",
         "subset": left_out and f"a subset of the experiments, without {', '.join(left_out)}",
         "lowered_floor": lowered and f"a lowered floor for {', '.join(lowered)}",

@@ -24,6 +24,9 @@ def run_result(state: RunState) -> RunResult:
     latest = state.attempts[-1] if state.attempts else None
     if latest:
         facts |= _from_record(latest, latest.record(), results)
+    if latest and (problem := latest.record().start_failure) and not state.judgement:
+        facts |= {"blame": "cluster", "node": problem.node, "evidence": problem.message.splitlines()}
+        facts["cause"] = problem.cause if problem.cause == "node_unfit" else None
     if latest and state.judgement:
         facts |= state.judgement.model_dump(include=_FROM_JUDGEMENT) | _recipe_figures(plan, run)
         facts["sacct"] = state.judgement.sacct and state.judgement.sacct.line

@@ -9,9 +9,12 @@ from typing import Literal
 
 from seatrial.records import Record
 from seatrial.runs.checkpoints import SavedCheckpoint
-from seatrial.runs.markers import StopReason
+from seatrial.runs.ending import Ending, Exit, Kind
+from seatrial.runs.markers import Problem, StopReason
 from seatrial.runs.sanity import Sanity
 from seatrial.runs.spec import Spec
+
+_CLOCK_SLACK = 2
 
 Outcome = Literal["trained", "never_started", "refused", "interrupted"]
 
@@ -40,6 +43,13 @@ class RunRecord(Record):
     stop_reason: StopReason | None = None
     stop_detail: str = ""
     refusal: str | None = None
+    start_failure: Problem | None = None
+    """What kept the trainer from starting, through no fault of the release."""
+    trainer_started: bool = True
+    """False from the job's start until its nodes are ready."""
+    preempted: bool = False
+    restarts: int = 0
+    """How often the scheduler restarted the trainer inside the job."""
     trainer_exit_code: int | None = None
     checkpoints: list[SavedCheckpoint] = []
     gpu_model: str | None = None
@@ -52,6 +62,26 @@ class RunRecord(Record):
     slurm_exit_code: str | None = None
     """With `slurm_state`, the job's ending on any back end."""
     elapsed_seconds: float = 0
+
+    def own_ending(self) -> Ending:
+        """Return the ending as the supervisor saw it, for a job with no final record elsewhere."""
+        if not (self.started_at and (self.ended_at or self.stop_reason)):
+            return Ending()
+        end = datetime.fromisoformat(self.ended_at or self.started_at)
+        seconds = int((end - datetime.fromisoformat(self.started_at)).total_seconds())
+        kind: Kind = "completed"
+        if not self.ended_at or self.stop_reason in ("signal", "interrupted"):
+            at_limit = self.deadline is not None and end.timestamp() > self.deadline - _CLOCK_SLACK
+            kind = "time_limit" if at_limit else "cancelled"
+        row = Exit(
+            job_id=self.job_id or "",
+            kind=kind,
+            state="TIMEOUT" if kind == "time_limit" else kind.upper(),
+            exit_code="0:0" if self.ended_at else "0:9",
+            elapsed=f"{seconds // 3600:02d}:{seconds // 60 % 60:02d}:{seconds % 60:02d}",
+            nodes=",".join(self.nodes),
+        )
+        return Ending(job=row)
 
 
 class RetryRequest(Record):
@@ -115,6 +145,10 @@ class Attempt:
     def scheduler_log(self) -> Path:
         """What the job printed around the trainer's own output."""
         return self.folder / "supervisor.log"
+
+    def before_restart(self, number: int) -> "Attempt":
+        """Return the folder that keeps the logs from before a restart inside the job, counted from 1."""
+        return Attempt(self.folder / "restarts" / str(number))
 
     def node_file(self, index: int) -> Path:
         return self.folder / "nodes" / f"{index}.jsonl"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from seatrial.config.launch import Checkpoints
+from seatrial.files import refresh
 from seatrial.records import Frozen
 
 
@@ -26,18 +27,25 @@ class SavedCheckpoint(Frozen):
 
 
 def candidates(output_dir: Path, rule: Checkpoints) -> list[Path]:
+    """Return all that may be a checkpoint, oldest first, including what other nodes have just written."""
+    parts = Path(rule.glob).parts
+    for depth in range(len(parts)):
+        for folder in output_dir.glob("/".join(parts[:depth])) if depth else [output_dir]:
+            refresh(folder)
     return sorted(output_dir.glob(rule.glob), key=lambda path: (_step(path.name) or 0, path.name))
 
 
 def complete_checkpoints(output_dir: Path, rule: Checkpoints) -> list[SavedCheckpoint]:
-    """Oldest first."""
+    """Return the complete checkpoints, oldest first."""
     return [saved for path in candidates(output_dir, rule) if (saved := inspect(path, output_dir, rule))]
 
 
 def inspect(path: Path, output_dir: Path, rule: Checkpoints) -> SavedCheckpoint | None:
-    """The checkpoint at `path`, if it is complete."""
+    """Return the checkpoint at `path`, if it is complete."""
     try:
         files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+        for file in files:
+            file.open("rb").close()  # NFS fetches the true size when a file is opened
         if not (_announced(path, rule) and _has_required(path, rule) and all(map(_whole, files))):
             return None
         statuses = {str(file.relative_to(path.parent)): file.stat() for file in files}

@@ -5,19 +5,29 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from seatrial.files import stamp_of, write_atomic
+from seatrial.files import write_atomic
 from seatrial.inputs.caches import cache_variables
 from seatrial.inputs.dataset import state
 from seatrial.inputs.environment.packages import site_packages
+from seatrial.inputs.image import image_stamp
 from seatrial.inputs.inventory import Inputs
+from seatrial.inputs.release import ReleaseFiles, ignored_paths
 from seatrial.plan.command import CONFIG_FILE, Command, Derived, command_for, run_context
-from seatrial.plan.identity import assets_for
+from seatrial.plan.identity import Identity, assets_for
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.overrides import as_file
 from seatrial.plan.templates import render, render_number
-from seatrial.runs.attempt import Attempt, attempts_in, now_utc, run_folder
+from seatrial.runs.attempt import Attempt, attempts_in, now_utc
 from seatrial.runs.checkpoints import complete_checkpoints
-from seatrial.runs.spec import RANK_WRAPPER, SCRATCH_PREFIX, Manifests, NodeNeeds, Resume, Spec
+from seatrial.runs.spec import (
+    ANY_CHECKPOINT,
+    RANK_WRAPPER,
+    SCRATCH_PREFIX,
+    Manifests,
+    NodeNeeds,
+    Resume,
+    Spec,
+)
 from seatrial.runs.state import RunState
 from seatrial.runtimes.base import Image
 
@@ -25,7 +35,7 @@ _OFFLINE = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_DATASETS_OFFLINE", "UV
 
 
 def staged_places(inputs: Inputs) -> Derived:
-    """Where the staged inputs are."""
+    """Return where the staged inputs are."""
     folder, image_python = inputs.trainer.folder(inputs.environment), inputs.trainer.image_python
     request, dataset = inputs.dataset_request, inputs.dataset
     return Derived(
@@ -55,6 +65,7 @@ def trainer_variables(plan: Plan, run: Run, derived: Derived, command: Command) 
     if wandb := plan.settings.wandb:
         variables |= {"WANDB_MODE": "offline" if wandb.offline else "online", "WANDB_PROJECT": wandb.project}
         variables |= {"WANDB_NAME": f"{run.experiment}_<job_id>"}
+        variables |= {"WANDB_ERROR_REPORTING": "false"} if wandb.offline else {}
         variables |= {"WANDB_ENTITY": wandb.entity} if wandb.entity else {}
     # A run that is labelled CPU must not find a GPU.
     return variables | command.variables | ({"CUDA_VISIBLE_DEVICES": ""} if plan.device == "cpu" else {})
@@ -69,13 +80,13 @@ def write_files(plan: Plan, command: Command, folder: Path) -> None:
 
 
 def _output_now(attempt: Attempt, checkpoint_dir: Path) -> Path:
-    """The trainer's folder under today's `checkpoint_dir`, if it has moved there; else where it was made."""
+    """Return the trainer's folder: under today's `checkpoint_dir` if it has moved there."""
     moved = checkpoint_dir / attempt.spec.output_dir.name
     return moved if moved.is_dir() else attempt.spec.output_dir
 
 
 def resume_point(attempt: Attempt, checkpoint_dir: Path) -> Resume | None:
-    """The newest complete checkpoint of an attempt, if one is still on disk."""
+    """Return the newest complete checkpoint of an attempt, if one is still on disk."""
     output_dir = _output_now(attempt, checkpoint_dir)
     for saved in complete_checkpoints(output_dir, attempt.spec.checkpoints)[-1:]:
         return Resume(attempt=attempt.number, step=saved.step or 0, path=output_dir / saved.path)
@@ -87,7 +98,7 @@ def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Atte
     assert due.identity
     inputs, run, continues = due.inputs, due.run, due.continues
     plan, token = inputs.plan, os.urandom(4).hex()
-    settings, runs = plan.settings, run_folder(inputs.results, run.name)
+    settings, runs = plan.settings, due.folder
     attempt = Attempt(runs / f"{max((other.number for other in attempts_in(runs)), default=0) + 1:03d}")
     root = settings.checkpoint_dir
     resume = resume_point(continues, root) if continues else None
@@ -104,63 +115,82 @@ def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Atte
         resume_path=str(resume.path) if resume else "",
         stop_step=plan.stop_step(run, resume.step if resume else 0),
     )
-    command, context = command_for(plan, run, derived), run_context(plan, run, derived)
-    needs = plan.recipe.requires.model_dump(
-        include={"driver", "glibc", "compute_capability"}, exclude_none=True
-    )
-    spec = Spec(
-        token=token,
-        created_at=now_utc(),
-        recipe=plan.recipe.name,
-        run=run,
-        identity=due.identity,
-        release_label=inputs.release.label,
-        device=plan.device,
-        backend=plan.backend,
-        minutes=plan.minutes,
-        cpus_per_node=cpus_per_node,
-        stop_step=derived.stop_step,
-        resume=resume,
-        automatic=due.automatic,
-        kind=plan.recipe.launch.kind,
-        command=command,
-        variables=trainer_variables(plan, run, derived, command),
-        workdir=plan.workdir,
-        output_dir=output_dir,
-        tmpdir=settings.site.tmpdir or Path("/tmp"),
-        data_root=Path(places.data_root) if places.data_root else None,
-        node_local=node_local,
-        modules=settings.site.modules,
-        launch_options=launch_options,
-        container=_image(plan, node_local),
-        nsys=settings.nsys,
-        needs=NodeNeeds(
-            gpu_model=settings.gpu_model,
-            shm_gb=plan.recipe.requires.shm_gb,
-            **{name: render(text, context) for name, text in needs.items()},
-        ),
-        logs=plan.recipe.logs,
-        log_variables={
-            name: int(render_number(text, context)) for name, text in plan.recipe.log_variables.items()
-        },
-        silent_steps=plan.recipe.launch.silent_steps,
-        checkpoints=plan.recipe.checkpoints,
-        waive=settings.waive,
-        supervisor=settings.supervisor,
+    resuming = replace(derived, resume_path=str(output_dir / ANY_CHECKPOINT))
+    spec = make_spec(plan, run, derived, node_local).model_copy(
+        update={
+            "token": token,
+            "identity": due.identity,
+            "release_label": inputs.release.label,
+            "cpus_per_node": cpus_per_node,
+            "launch_options": launch_options,
+            "resume": resume,
+            "resuming": command_for(plan, run, resuming) if plan.recipe.launch.resume else None,
+            "automatic": due.automatic,
+            "data_root": Path(places.data_root) if places.data_root else None,
+        }
     )
     draft = Attempt(runs / ".draft")
     shutil.rmtree(draft.folder, ignore_errors=True)
-    write_files(plan, command, draft.folder)
+    write_files(plan, spec.command, draft.folder)
     _manifests(inputs, run).save(draft.manifests_file)
     spec.save(draft.spec_file)
     draft.folder.rename(attempt.folder)
     return attempt
 
 
+def make_spec(plan: Plan, run: Run, derived: Derived, node_local: Path | None = None) -> Spec:
+    """Return the spec as far as the plan and the places decide it. The caller adds the rest."""
+    settings, recipe = plan.settings, plan.recipe
+    command, context = command_for(plan, run, derived), run_context(plan, run, derived)
+    versions = recipe.requires.model_dump(
+        include={"driver", "glibc", "compute_capability"}, exclude_none=True
+    )
+    return Spec(
+        token="",
+        created_at=now_utc(),
+        recipe=recipe.name,
+        run=run,
+        identity=Identity(parts={}),
+        release_label="",
+        device=plan.device,
+        backend=plan.backend,
+        minutes=plan.minutes,
+        share_gpu=settings.share_gpu,
+        cpus_per_node=0,
+        stop_step=derived.stop_step,
+        kind=recipe.launch.kind,
+        command=command,
+        python=derived.python,
+        service_home=recipe.launch.services.home,
+        variables=trainer_variables(plan, run, derived, command),
+        workdir=plan.workdir,
+        output_dir=Path(derived.output_dir),
+        tmpdir=settings.site.tmpdir or Path("/tmp"),
+        node_local=node_local,
+        modules=settings.site.modules,
+        container=_image(plan, derived.python, node_local),
+        nsys=settings.nsys,
+        needs=NodeNeeds(
+            gpu_model=settings.gpu_model,
+            shm_gb=recipe.requires.shm_gb,
+            gpu_affinity=recipe.requires.gpu_affinity,
+            **{name: render(text, context) for name, text in versions.items()},
+        ),
+        logs=recipe.logs,
+        log_variables={
+            name: int(render_number(text, context)) for name, text in recipe.log_variables.items()
+        },
+        silent_steps=recipe.launch.silent_steps,
+        checkpoints=recipe.checkpoints,
+        waive=settings.waive,
+        supervisor=settings.supervisor,
+    )
+
+
 def _manifests(inputs: Inputs, run: Run) -> Manifests:
-    container = inputs.plan.settings.site.container
+    container, release = inputs.plan.settings.site.container, inputs.plan.release_dir
     return Manifests(
-        release_dir=inputs.plan.release_dir,
+        release_dir=release,
         release=inputs.release,
         cache=inputs.cache,
         environment_dir=None if inputs.trainer.image_python else inputs.trainer.folder(inputs.environment),
@@ -170,15 +200,35 @@ def _manifests(inputs: Inputs, run: Run) -> Manifests:
         dataset_request=inputs.dataset_request,
         dataset=inputs.dataset,
         container_image=container and container.image,
-        container_stamp=stamp_of(container.image) if container else [],
+        container_stamp=image_stamp(container.image) if container else [],
+        container_digest=inputs.container,
+        release_files=ReleaseFiles.read(release, sorted(ignored_paths(release)))
+        if inputs.release.commit
+        else None,
     )
 
 
-def _image(plan: Plan, node_local: Path | None) -> Image | None:
+def _image(plan: Plan, python: str, node_local: Path | None) -> Image | None:
     settings, container = plan.settings, plan.settings.site.container
     if container is None:
         return None
-    folders = [plan.release_dir, settings.cache_dir, settings.checkpoint_dir, settings.results_dir]
-    folders += filter(None, [node_local, settings.dataset.path, settings.site.environment])
-    mounts = [f"{folder}:{folder}" for folder in folders] + container.mounts
-    return Image(path=container.image, mounts=mounts, workdir=plan.workdir)
+    folders = [plan.release_dir, *settings.written_folders.values()]
+    folders += filter(
+        None, [node_local and node_local.parent, settings.dataset.path, settings.site.environment]
+    )
+    folders += [] if container.python else base_interpreters(Path(python))
+    # Links inside the cache or the release lead to where a folder really is.
+    mounts = [f"{path}:{path}" for folder in folders for path in dict.fromkeys([folder, folder.resolve()])]
+    return Image(
+        runtime=container.chosen_runtime,
+        path=container.image,
+        mounts=mounts + container.mounts,
+        workdir=plan.workdir,
+        options=container.options,
+    )
+
+
+def base_interpreters(python: Path) -> list[Path]:
+    """Return the installations that an environment's `python` links to. The system's own is the image's."""
+    links = [python.parent / python.readlink(), python.resolve()] if python.is_symlink() else []
+    return [link.parents[1] for link in links if link.parents[1] not in (Path("/"), Path("/usr"))]

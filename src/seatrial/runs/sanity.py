@@ -10,17 +10,17 @@ IDLE_BELOW = 30
 BUSY_ABOVE = 70
 LITTLE_MEMORY = 0.5
 STRAGGLER_GAP = 25
+WAITS_ABOVE = 0.15
 # A trainer on the CPU may still open a CUDA context, which takes about 530 MiB on an H100.
 BARE_CONTEXT = 768 << 20
 
-State = Literal["healthy", "under_fed", "partly_idle", "data_bound", "too_short", "not_measured"]
+State = Literal["healthy", "under_fed", "partly_idle", "idle", "data_bound", "too_short", "not_measured"]
 
-_REMEDIES = {
-    "data_bound": "The GPUs wait for data. Transcode the clips (`dataset.transcode`), add loader workers, "
-    "or copy the dataset to the nodes (`dataset.node_local`).",
-    "partly_idle": "The GPUs idle for part of each step. Look at the loader first, then at the network.",
-    "under_fed": "The GPUs are busy with little of their memory in use. Raise the batch size.",
-}
+_FEED_FASTER = (
+    "Transcode the clips (`dataset.transcode`), add loader workers, or copy the dataset to the nodes "
+    "(`dataset.node_local`)."
+)
+_PROFILE = "Profile a step (`nsys: true`) to see what the GPUs wait for."
 
 
 class Sanity(Frozen):
@@ -67,22 +67,45 @@ def assess(nodes: list[NodeReport], start: float, end: float, steps_per_second: 
     mean = fmean(busy.values())
     memory = with_memory(Sanity(state="not_measured", summary=""), nodes)
     share = (memory.peak_memory or 0) / (memory.capacity or 1)
-    state: State = "data_bound" if mean < IDLE_BELOW else "partly_idle"
-    if mean > BUSY_ABOVE:
-        state = "under_fed" if share < LITTLE_MEMORY else "healthy"
+    waiting = _share_waiting(nodes, start, end)
+    state: State
+    if mean > BUSY_ABOVE and share < LITTLE_MEMORY:
+        state, remedy = (
+            "under_fed",
+            "The GPUs are busy with little of their memory in use. Raise the batch size.",
+        )
+    elif mean > BUSY_ABOVE:
+        state, remedy = "healthy", None
+    elif waiting is not None and waiting > WAITS_ABOVE:
+        state = "data_bound" if mean < IDLE_BELOW else "partly_idle"
+        remedy = f"A rank waits for data {waiting:.0%} of the time. {_FEED_FASTER}"
+    else:
+        state = "idle" if mean < IDLE_BELOW else "partly_idle"
+        remedy = f"No rank was seen to wait for data. {_PROFILE}"
     summary = f"{state.replace('_', '-')}: {mean:.0f}% utilisation, {share:.0%} of GPU memory"
     if steps_per_second is not None:
         summary += f", {steps_per_second:.3g} steps/s"
-    remedy = _REMEDIES.get(state)
     if straggler := _straggler(busy):
         summary += f"; {straggler} straggles at {busy[straggler]:.0f}%"
-        remedy = f"Check that GPU's clocks and its rank's loader, or exclude the node. {remedy or ''}".strip()
+        remedy = f"Check that GPU's clocks, or exclude the node. {remedy or ''}".strip()
     found = {"utilisation": mean, "steps_per_second": steps_per_second, "straggler": straggler}
     return memory.model_copy(update={"state": state, "summary": summary, "remedy": remedy} | found)
 
 
+def _share_waiting(nodes: list[NodeReport], start: float, end: float) -> float | None:
+    """Return the largest share of this time that any process spent in a DataLoader, if any was looked at."""
+    shares = []
+    for node in nodes:
+        window = [wait for wait in node.waits if start <= wait.time <= end]
+        first = {wait.process: wait for wait in reversed(window)}
+        for name, last in {wait.process: wait for wait in window}.items():
+            if (looks := last.looks - first[name].looks) >= 10:
+                shares.append((last.waiting - first[name].waiting) / looks)
+    return max(shares, default=None)
+
+
 def _straggler(busy: dict[str, float]) -> str | None:
-    """A starved GPU idles while the rest spin in a collective; a slow one works while the rest sleep."""
+    """Name a GPU that is far from the rest: a starved one idles, and a slow one works while they sleep."""
     if len(busy) < 2:
         return None
     middle = median(busy.values())
@@ -92,7 +115,7 @@ def _straggler(busy: dict[str, float]) -> str | None:
 
 
 def unused_node(nodes: list[NodeReport]) -> str | None:
-    """A node whose GPUs were measured, never ran a kernel and never held a model: it trained on the CPU."""
+    """Name a node whose GPUs never ran a kernel and never held a model: it trained on the CPU."""
     for node in nodes:
         readings = [value for sample in node.samples for value in sample.utilisation]
         if len(node.samples) > 1 and set(readings) == {0}:

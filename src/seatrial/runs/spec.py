@@ -10,13 +10,14 @@ from seatrial.config.site import Supervisor
 from seatrial.inputs.dataset.record import DatasetRecord
 from seatrial.inputs.dataset.request import DatasetRequest
 from seatrial.inputs.hub.assets import AssetRecord
-from seatrial.inputs.release import Release
+from seatrial.inputs.release import Release, ReleaseFiles
 from seatrial.plan.command import Command
 from seatrial.plan.identity import Identity
 from seatrial.plan.matrix import Device, Run
 from seatrial.records import Frozen, Record
 from seatrial.runtimes.base import Image
 
+ANY_CHECKPOINT = "ANY_CHECKPOINT"
 SCRATCH_PREFIX = "seatrial-"
 RANK_WRAPPER = Path(__file__).parents[1] / "job/node/rank.sh"
 
@@ -31,6 +32,12 @@ class NodeNeeds(Frozen):
     glibc: str | None = None
     compute_capability: str | None = None
     shm_gb: float = 0
+    gpu_affinity: bool = False
+
+
+class SurveyedFolder(Frozen):
+    path: Path
+    written: bool
 
 
 class Resume(Frozen):
@@ -51,13 +58,19 @@ class Spec(Record):
     device: Device
     backend: BackendName
     minutes: int
+    share_gpu: bool = False
     cpus_per_node: int
+    """0 stands for all of a node's."""
     stop_step: int | None
     resume: Resume | None = None
     automatic: bool = False
     """Made by `retries`, not by the user."""
     kind: Literal["per_node", "per_gpu", "driver"]
     command: Command
+    resuming: Command | None = None
+    """The command for a restart inside the job, in which ANY_CHECKPOINT stands for the checkpoint."""
+    python: str | None = None
+    service_home: dict[str, str] = {}
     variables: dict[str, str]
     workdir: Path
     output_dir: Path
@@ -71,6 +84,8 @@ class Spec(Record):
     container: Image | None = None
     nsys: bool = False
     needs: NodeNeeds
+    surveyed: dict[str, SurveyedFolder] = {}
+    """The folders that the nodes try, for `doctor --on-nodes`."""
     logs: LogFormat
     log_variables: dict[str, int] = {}
     silent_steps: int
@@ -80,7 +95,7 @@ class Spec(Record):
 
     @classmethod
     def migrate(cls, data: dict[str, Any]) -> dict[str, Any]:
-        """Format 1 had fields for Slurm and Pyxis alone, and the rank wrapper in another folder."""
+        """Convert format 1, which had fields for Slurm and Pyxis and the rank wrapper in another folder."""
         options = dict(word.removeprefix("--container-").split("=", 1) for word in data["container"])
         image = None
         if options:
@@ -106,6 +121,11 @@ class Spec(Record):
         return self.run.shape.gpus_per_node if self.kind == "per_gpu" else 1
 
     @property
+    def gpus_per_node(self) -> int:
+        """The GPUs that the run needs on each node."""
+        return 0 if self.device == "cpu" else 1 if self.share_gpu else self.run.shape.gpus_per_node
+
+    @property
     def tasks(self) -> int:
         return self.run.shape.nodes * self.tasks_per_node
 
@@ -128,3 +148,5 @@ class Manifests(Record):
     dataset: DatasetRecord | None
     container_image: Path | None = None
     container_stamp: list[int] = []
+    container_digest: str | None = None
+    release_files: ReleaseFiles | None = None

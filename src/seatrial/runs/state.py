@@ -55,7 +55,8 @@ class RunState:
     @property
     def gpu_hours(self) -> float:
         """What the attempts that have ended cost, with each CPU rank counted as a GPU."""
-        return self.run.shape.gpus * sum(each.record().elapsed_seconds for each in self.attempts) / 3600
+        seconds = sum(each.record().elapsed_seconds for each in self.attempts)
+        return self.plan.gpus_held(self.run) * seconds / 3600
 
     def retries_left(self) -> int:
         """Count the automatic retries that remain since the last attempt that the user asked for."""

@@ -1,4 +1,4 @@
-"""What nodes tell the supervisor: a file for each node, and a line in job.err when a trainer exits."""
+"""What nodes tell the supervisor: a file for each node, and lines in job.err."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 FORMAT = 1
+_STATUS = re.compile(r"\[seatrial task (\d+) on (\S+)\] (preparing|ready) at port (\d+)")
 _EXIT = re.compile(r"\[seatrial task (\d+) on (\S+)\] exit code (-?\d+)")
 
 
@@ -21,6 +22,15 @@ class Sample(NamedTuple):
     time: float
     utilisation: list[int | None]
     memory: list[int | None]
+
+
+class LoaderWait(NamedTuple):
+    """How often one process's main thread has been looked at so far, and found inside a DataLoader."""
+
+    time: float
+    process: str
+    looks: int
+    waiting: int
 
 
 class Stack(NamedTuple):
@@ -39,6 +49,25 @@ class TaskExit(NamedTuple):
         return f"\n[seatrial task {self.task} on {self.node}] exit code {self.code}\n".encode()
 
 
+class TaskStatus(NamedTuple):
+    """An agent's word before its trainer starts."""
+
+    task: int
+    node: str
+    status: str
+    """`preparing`, and then `ready`."""
+    port: int = 0
+    """One that is free on the node."""
+
+    def line(self) -> bytes:
+        return f"\n[seatrial task {self.task} on {self.node}] {self.status} at port {self.port}\n".encode()
+
+
+def parse_status(line: str) -> TaskStatus | None:
+    match = _STATUS.search(line)
+    return TaskStatus(int(match[1]), match[2], match[3], int(match[4])) if match else None
+
+
 def parse_exit(line: str) -> TaskExit | None:
     match = _EXIT.search(line)
     return TaskExit(int(match[1]), match[2], int(match[3])) if match else None
@@ -51,6 +80,9 @@ class NodeReport:
     samples: list[Sample] = field(default_factory=list)
     stacks: list[Stack] = field(default_factory=list)
     stack_replies: int = 0
+    waits: list[LoaderWait] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)
+    """All that the agent found out about the node."""
 
     def peak_memory(self) -> list[int]:
         return [max((s.memory[i] or 0 for s in self.samples), default=0) for i in range(len(self.gpus))]
@@ -74,6 +106,9 @@ def read_node(path: Path) -> NodeReport:
             continue
         if "node" in event:
             report.name, report.gpus = event["node"], [Gpu(*gpu) for gpu in event["gpus"]]
+            report.facts = event
+        elif "waits" in event:
+            report.waits += [LoaderWait(*wait) for wait in event["waits"]]
         elif "sample" in event:
             report.samples.append(Sample(*event["sample"]))
         elif "stacks" in event:

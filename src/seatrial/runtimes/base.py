@@ -1,27 +1,72 @@
 """The interface of a runtime: what a trainer's command runs inside."""
 
 from pathlib import Path
-from typing import Literal
 
+from seatrial.config.site import ContainerRuntime
 from seatrial.records import Frozen
+
+# An empty entry in a search path would mean the current folder, so the colons around one are dropped.
+_SET_VARIABLES = """
+while [ "$1" != -- ]; do
+    name=${1%%=*} value=${1#*=}
+    case $value in *"<inherited>"*)
+        value=${value%%"<inherited>"*}$(printenv "$name")${value#*"<inherited>"}
+        value=${value#:} && value=${value%:}
+    esac
+    export "$name=$value" && shift
+done
+shift && exec "$@"
+"""
 
 
 class Image(Frozen):
     """A container as an attempt uses it."""
 
-    runtime: Literal["pyxis"] = "pyxis"
+    runtime: ContainerRuntime = "pyxis"
     path: Path
     mounts: list[str] = []
     """Each is SOURCE:TARGET, and may have flags after another colon."""
     workdir: Path
+    options: list[str] = []
+
+
+def binds(image: Image, mounts: list[Path]) -> str:
+    """Return the mounts as both container runtimes take them."""
+    return ",".join(dict.fromkeys([*(f"{folder}:{folder}" for folder in mounts), *image.mounts]))
+
+
+def with_variables(variables: dict[str, str], argv: list[str]) -> list[str]:
+    """Return a command that sets the variables and then runs `argv`, with nothing but a POSIX shell."""
+    return [
+        "sh",
+        "-c",
+        _SET_VARIABLES,
+        "sh",
+        *(f"{name}={value}" for name, value in variables.items()),
+        "--",
+        *argv,
+    ]
 
 
 class Runtime:
     """The bare runtime, which leaves a command as it is. The others derive from it."""
 
-    def wrap(self, argv: list[str], variables: dict[str, str], mounts: list[Path]) -> list[str]:
-        """Return a command that runs `argv` inside, with `variables` set and `mounts` at their own paths.
+    isolated = False
+    """Whether a command inside has an environment and files of its own."""
+    detached = False
+    """Whether a command inside is no descendant of the one that `wrap` returns.
 
-        The caller starts it with `variables` in its environment too.
+    The first command to start in such a runtime must stay up, and the later ones join it.
+    """
+
+    def wrap(self, argv: list[str], variables: dict[str, str], mounts: list[Path]) -> list[str]:
+        """Return a command that runs `argv` inside, where it sees `mounts` at their own paths.
+
+        An isolated runtime sets `variables` inside, and `<inherited>` in a value stands for the value there.
+        For any other, the caller sets them.
         """
         return argv
+
+    def removal(self) -> list[str]:
+        """Return the command that removes what the runtime has left on the node, if it leaves anything."""
+        return []

@@ -24,5 +24,19 @@ class Modules(Runtime):
     names: list[str]
     inner: Runtime
 
+    @property
+    def isolated(self) -> bool:  # type: ignore[override]
+        return self.inner.isolated
+
+    @property
+    def detached(self) -> bool:  # type: ignore[override]
+        return self.inner.detached
+
     def wrap(self, argv: list[str], variables: dict[str, str], mounts: list[Path]) -> list[str]:
-        return ["bash", "-c", _SCRIPT, "bash", *self.names, "--", *self.inner.wrap(argv, variables, mounts)]
+        return self._loaded(self.inner.wrap(argv, variables, mounts))
+
+    def removal(self) -> list[str]:
+        return self.inner.removal() and self._loaded(self.inner.removal())
+
+    def _loaded(self, argv: list[str]) -> list[str]:
+        return ["bash", "-c", _SCRIPT, "bash", *self.names, "--", *argv]

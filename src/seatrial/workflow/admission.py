@@ -58,7 +58,7 @@ class Admission:
             return f"it may cost {most:.3g} GPU-hours, and {spent:.3g} of `max_gpu_hours` ({cap:g}) are spent"
         if cap and self._spent + most + sum(other.plan.most_gpu_hours(other.run) for other in others) > cap:
             return Start.LATER
-        ranks = state.run.shape.gpus + sum(other.run.shape.gpus for other in others)
+        ranks = sum(each.plan.gpus_held(each.run) for each in (state, *others))
         limits = (settings.max_gpus_at_once, self.backend.capacity(state.plan, self.cores))
         # A run that is larger than the machine starts alone, and its node check says what is wrong.
         return (

@@ -12,10 +12,16 @@ import psutil
 from seatrial.files import write_atomic
 from seatrial.records import Record
 
+_SET_BY_SNAKEMAKE = (
+    *("OMP_NUM_THREADS", "GOTO_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
+    *("VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS", "TMPDIR", "TMP", "TEMPDIR", "TEMP"),
+)
+
 
 class _Command(Record):
     pid: int
     trains: bool
+    variables: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,8 @@ class Invocation:
 
     def open(self, trains: bool) -> None:
         self.close()
-        _Command(pid=os.getpid(), trains=trains).save(self._folder / "command.json")
+        variables = {name: os.environ[name] for name in _SET_BY_SNAKEMAKE if name in os.environ}
+        _Command(pid=os.getpid(), trains=trains, variables=variables).save(self._folder / "command.json")
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -42,6 +49,12 @@ class Invocation:
     def command(self) -> _Command:
         """The command's process, and whether it goes beyond staging."""
         return _Command.load(self._folder / "command.json")
+
+    def restore_variables(self) -> None:
+        """Undo what Snakemake sets for each rule, so that trainers inherit the user's own environment."""
+        for name in _SET_BY_SNAKEMAKE:
+            os.environ.pop(name, None)
+        os.environ.update(self.command.variables)
 
     def interrupt(self) -> None:
         with suppress(OSError):

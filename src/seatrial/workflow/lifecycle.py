@@ -18,6 +18,7 @@ from seatrial.backends import backend_for
 from seatrial.config.load import LAST_SOURCES, Sources
 from seatrial.config.settings import BackendName
 from seatrial.errors import InputError
+from seatrial.files import explain
 from seatrial.judge.checks.baseline import load_baseline
 from seatrial.locks import try_lock
 from seatrial.plan.matrix import Plan
@@ -51,7 +52,7 @@ def refusing_bad_input(sources: Sources, archive: bool) -> Iterator[None]:
     try:
         yield
     except (InputError, OSError) as error:
-        print(error, file=sys.stderr)
+        print(explain(error) if isinstance(error, OSError) else error, file=sys.stderr)
         if archive and not isinstance(error, ReportInUseError):
             with suppress(OSError):
                 _archive_after_bad_input(sources)
@@ -121,7 +122,8 @@ def _take_results(session: "Session", trains: bool, stack: ExitStack) -> Invocat
             "Wait for it or stop it; `seatrial status` shows its runs."
         )
     stack.callback(lock.release)
-    invocation.lock_file.write_text(f"process {os.getpid()} on {socket.gethostname()}\n")
+    with suppress(OSError):  # on a full disk, the next write names its file
+        invocation.lock_file.write_text(f"process {os.getpid()} on {socket.gethostname()}\n")
     if not session.due.report_is_current:
         report_files.archive(results)
     for path in session.due.outdated:

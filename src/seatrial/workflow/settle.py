@@ -1,13 +1,12 @@
 """Completing an attempt's record once its job has ended, however it ended."""
 
 import logging
-from datetime import datetime
 
 from seatrial.backends import backend_for
 from seatrial.backends.base import Backend, Request
 from seatrial.config.settings import Settings
 from seatrial.errors import InputError
-from seatrial.files import write_atomic
+from seatrial.files import refresh, write_atomic
 from seatrial.inputs.hub.token import find_tokens, scrub
 from seatrial.runs import checkpoints
 from seatrial.runs.attempt import Attempt, Job, Outcome, RunRecord
@@ -25,16 +24,19 @@ def find_job(attempt: Attempt, backend: Backend) -> Job | None:
 
 def settle(attempt: Attempt, job: Job | None, ending: Ending, settings: Settings, refusal: str = "") -> None:
     """Store the ending and the outcome. `refusal` says why the job was not submitted."""
+    refresh(attempt.folder)
     started = not attempt.claim() and attempt.record_file.exists()
     record = attempt.record()
-    if started and ending.job is None:
-        ending = _own_ending(record)
+    ending = _best_ending(ending, record, job) if started else ending
     ending.save(attempt.ending_file)
     write_atomic(attempt.sacct, ending.table())
     for path in (attempt.out, attempt.err, attempt.scheduler_log):
         scrub(path, list(find_tokens(settings.cache_dir)))
     row = ending.job
-    outcome, reason = _outcome(attempt, record, row) if started else _not_started(attempt, row, refusal)
+    trained = started and (record.trainer_started or record.refusal)
+    outcome, reason = (
+        _outcome(attempt, record, row) if trained else _not_started(attempt, record, row, refusal)
+    )
     update: dict[str, object] = {
         "job_id": job.id if job else record.job_id,
         "outcome": outcome,
@@ -50,23 +52,17 @@ def settle(attempt: Attempt, job: Job | None, ending: Ending, settings: Settings
         checkpoints.prune(attempt.spec.output_dir, attempt.spec.checkpoints, keep)
 
 
-def _own_ending(record: RunRecord) -> Ending:
-    """Return the ending that the supervisor recorded, for a job of which the back end has no record."""
-    if not (record.started_at and (record.ended_at or record.stop_reason)):
-        return Ending()
-    start = datetime.fromisoformat(record.started_at)
-    seconds = int((datetime.fromisoformat(record.ended_at or record.started_at) - start).total_seconds())
-    completed = record.ended_at and record.stop_reason not in ("signal", "interrupted")
-    return Ending(
-        job=Exit(
-            job_id=record.job_id or "",
-            kind="completed" if completed else "cancelled",
-            state="COMPLETED" if completed else "CANCELLED",
-            exit_code="0:0" if record.ended_at else "0:9",
-            elapsed=f"{seconds // 3600:02d}:{seconds // 60 % 60:02d}:{seconds % 60:02d}",
-            nodes=",".join(record.nodes),
-        )
-    )
+def _best_ending(ending: Ending, record: RunRecord, job: Job | None) -> Ending:
+    """Correct the scheduler's record by what only the supervisor knows."""
+    # A submission that timed out can leave a twin, which exits at once.
+    if ending.job is None or (job and record.job_id not in (None, job.id)):
+        ending = record.own_ending()
+    if record.restarts:
+        ending = ending.model_copy(update={"steps": [step for step in ending.steps if step.is_clean]})
+    if record.preempted and ending.job:
+        row = ending.job.model_copy(update={"kind": "preempted", "state": "PREEMPTED"})
+        ending = ending.model_copy(update={"job": row})
+    return ending
 
 
 def _outcome(attempt: Attempt, record: RunRecord, row: Exit | None) -> tuple[Outcome, str]:
@@ -80,16 +76,26 @@ def _outcome(attempt: Attempt, record: RunRecord, row: Exit | None) -> tuple[Out
     return ("trained", "") if row else ("interrupted", "its supervisor was killed, or the machine went down")
 
 
-def _not_started(attempt: Attempt, row: Exit | None, refusal: str) -> tuple[Outcome, str]:
+def _not_started(attempt: Attempt, record: RunRecord, row: Exit | None, refusal: str) -> tuple[Outcome, str]:
     if attempt.interrupt_file.exists():
         return "interrupted", "cancelled by Ctrl-C before it started"
     if refusal:
         return "never_started", refusal
-    reason = (
-        f"job {row.job_id} ended {row.state} before the trainer started" if row else "it was never started"
-    )
-    printed = attempt.scheduler_log.exists() and attempt.scheduler_log.read_bytes().strip()
-    return "never_started", reason + (f"; see {attempt.scheduler_log.name} in its folder" if printed else "")
+    if problem := record.start_failure:
+        where = f" on {problem.node}" if problem.node else ""
+        return (
+            "never_started",
+            f"the trainer could not be started{where}: {' '.join(problem.message.split())}",
+        )
+    if row is None:
+        return "never_started", "it was never started"
+    by = f" by {row.cancelled_by}" if row.cancelled_by else ""
+    reason = f"job {row.job_id} ended {row.state}{by} ({row.exit_code}) before the trainer started"
+    printed = attempt.scheduler_log.read_text(errors="replace") if attempt.scheduler_log.exists() else ""
+    if words := " ".join(" ".join(printed.strip().splitlines()[-3:]).split()):
+        return "never_started", f"{reason}: {words[-500:]}"
+    unseen = "; if its node cannot write to `results_dir`, `seatrial doctor --on-nodes` shows that"
+    return "never_started", reason + unseen * (row.kind == "failed")
 
 
 def settle_left_behind(attempts: list[Attempt], settings: Settings) -> None:

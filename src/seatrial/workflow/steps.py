@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from seatrial.errors import InputError
-from seatrial.files import is_disk_full
+from seatrial.files import explain
 from seatrial.inputs.caches import cache_variables
 from seatrial.inputs.inventory import Inputs
 from seatrial.judge.attempt import JudgedAttempt, evidence_key, rules_for
@@ -99,6 +99,7 @@ class Steps:
 
         # Ctrl-C reaches the watcher as a flag, so that the jobs are cancelled and recorded before it goes.
         signal.signal(signal.SIGINT, lambda *_: self.invocation.interrupt())
+        self.invocation.restore_variables()
         watcher = Watcher(self.plan, int(cores), self.invocation.interrupted)
         states = watcher.run().by_name
         for name in due:
@@ -170,10 +171,7 @@ def main(plan_file: str, log_file: str, step: str, *arguments: str) -> int:
     except KeyboardInterrupt:
         return 130
     except (InputError, OSError) as error:
-        text = str(error)
-        if isinstance(error, OSError):
-            remedy = "Free some space" if is_disk_full(error) else "Put that right"
-            text = f"{step}: {error}. {remedy}, and run again."
+        text = f"{step}: {explain(error)}" if isinstance(error, OSError) else str(error)
         log.error("%s", text)
         steps.invocation.say_last("-".join([step, *arguments[:1]]), text)
         return 2

@@ -117,10 +117,16 @@ class Watcher:
         return [], False
 
     def _not_again(self, state: RunState) -> str | None:
-        """A job that ended untrained under our eyes is for the next command to submit again."""
-        for attempt in (attempt for attempt in self._watched if attempt.folder.parent == state.folder):
-            record = attempt.record()
-            if record.outcome != "trained" or attempt not in state.attempts:
+        """Say why a run whose job ended untrained in this command is left to the next one.
+
+        Only a fault of the cluster is tried again at once, as often as `retries` allows.
+        """
+        watched = [attempt for attempt in self._watched if attempt.folder.parent == state.folder]
+        for attempt in sorted(watched, key=lambda attempt: attempt.number)[-1:]:
+            record, ending = attempt.record(), Ending.find(attempt.ending_file)
+            lost = ending and ending.job and ending.job.kind in ("node_failure", "preempted")
+            may_retry = (lost or record.start_failure) and len(watched) <= state.plan.settings.retries
+            if attempt not in state.attempts or not (record.outcome == "trained" or may_retry):
                 reason = record.reason or "its inputs changed while it ran"
                 return f"{reason}; the next `report` submits it again"
         return None

@@ -11,7 +11,7 @@ from pathlib import Path
 import tinydep
 
 DEFAULTS = {"experiment": "", "out": "", "data": "", "steps": "5", "save": "5", "delay": "0", "lr": "0.1"}
-DEFAULTS |= {"fault": "", "fault_rank": "0", "fault_step": "2", "hold": ""}
+DEFAULTS |= {"fault": "", "fault_rank": "0", "fault_step": "2", "hold": "", "resume": ""}
 given = dict(word.split("=", 1) for word in sys.argv[1:] if "=" in word)
 if unknown := set(given) - set(DEFAULTS):
     sys.exit(f"Could not override {unknown.pop()!r}")

@@ -13,12 +13,8 @@ from typing import Any
 
 from seatrial.backends.base import Allocation
 from seatrial.locks import try_lock
-from seatrial.plan.matrix import local_gpus
+from seatrial.plan.machine import local_gpus
 from seatrial.runs.spec import Spec
-
-
-def _host() -> str:
-    return socket.gethostname().partition(".")[0]
 
 
 class LocalAllocation(Allocation):
@@ -26,7 +22,6 @@ class LocalAllocation(Allocation):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self.nodes, self.master_address = [_host()], "127.0.0.1"
         self.deadline = time.time() + spec.minutes * 60
         self._variables = dict(os.environ)
 
@@ -36,11 +31,14 @@ class LocalAllocation(Allocation):
 
     @staticmethod
     def this_task() -> tuple[int, str]:
-        return int(os.environ["SEATRIAL_TASK"]), _host()
+        return int(os.environ["SEATRIAL_TASK"]), socket.gethostname().partition(".")[0]
+
+    def address_of(self, node: str) -> str:
+        return "127.0.0.1"
 
     def reserve_gpus(self, stack: ExitStack, given_up: Callable[[], bool]) -> None:
         """Lock GPUs against this user's other runs. With too few on the machine, the node check fails."""
-        names, count, folder = local_gpus(), self.spec.run.shape.gpus, Path(tempfile.gettempdir())
+        names, count, folder = local_gpus(), self.spec.gpus_per_node, Path(tempfile.gettempdir())
         paths = {name: folder / f"seatrial-{os.getuid()}-gpu-{name.replace('/', '-')}.lock" for name in names}
         while len(names) >= count and not given_up():
             with ExitStack() as held:

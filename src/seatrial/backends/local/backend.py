@@ -4,13 +4,16 @@ import os
 import shlex
 import socket
 import subprocess
+from collections.abc import Iterator
 from contextlib import suppress
 
 import psutil
 
 from seatrial.backends.base import Backend, JobState, Request
+from seatrial.findings import Finding
 from seatrial.inputs.caches import without_token
-from seatrial.plan.matrix import Plan, Run, local_gpus
+from seatrial.plan.machine import local_gpus
+from seatrial.plan.matrix import Plan, Run
 from seatrial.runs.attempt import Job
 from seatrial.runs.ending import Ending
 
@@ -32,6 +35,11 @@ class LocalBackend(Backend):
             f"Run `snakemake --profile slurm report`, or set `gpus_per_node: {shape.gpus}` for one machine."
             for shape in {run.shape.gpus: run.shape for run in runs if run.shape.nodes > 1}.values()
         ]
+
+    def check(self, plan: Plan, runs: list[Run]) -> Iterator[Finding]:
+        container = self.settings.site.container
+        if container and container.chosen_runtime == "pyxis" and self.settings.intended_backend == "local":
+            yield Finding("Pyxis needs Slurm. Use `--profile slurm`, or `site.container.runtime: apptainer`.")
 
     def render(self, request: Request) -> str:
         return shlex.join(request.command)

@@ -4,25 +4,36 @@ import os
 import re
 import subprocess
 import time
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from seatrial.backends.base import Allocation
-from seatrial.backends.slurm.commands import ask
+from seatrial.backends.base import Allocation, NoAnswerError
+from seatrial.backends.slurm.commands import ask, show_job
 from seatrial.config.values import clock_seconds
 from seatrial.runs.spec import Spec
+
+HYPERPOD = Path("/opt/sagemaker_cluster")
+# The nodes are paid for while a question waits, so each gets few seconds, and an estimate stands in.
+_SECONDS, _TRIES = 15, 3
+_LONGEST_START = 30
+"""How long a job may have run before its supervisor could look at the clock."""
+_CPU_COUNTS = ("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK")
 
 
 class SlurmAllocation(Allocation):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        answer = ask("squeue", "--noheader", "--all", f"--jobs={self.job_id()}", "--format=%N|%L")
-        nodes, _, left = answer.strip().partition("|")
-        self.deadline = None if (seconds := clock_seconds(left)) is None else time.time() + seconds
-        self.nodes = ask("scontrol", "show", "hostnames", nodes).split()
-        self.master_address = "127.0.0.1"
-        if len(self.nodes) > 1:
-            named = re.search(r"NodeAddr=(\S+)", ask("scontrol", "show", "node", self.nodes[0]))
-            self.master_address = named[1] if named else self.nodes[0]
+        self.deadline = time.time() + spec.minutes * 60 - min(_LONGEST_START, spec.minutes * 5)
+        with suppress(NoAnswerError):
+            question = ("squeue", "--noheader", "--all", f"--jobs={self.job_id()}", "--format=%L")
+            left = ask(*question, tries=_TRIES, seconds=_SECONDS).strip()
+            if (seconds := clock_seconds(left)) is not None or left == "UNLIMITED":
+                self.deadline = None if seconds is None else time.time() + seconds
+        self._options = list(spec.launch_options)
+        if HYPERPOD.exists() and not any(word.startswith("--auto-resume") for word in self._options):
+            self._options.append("--auto-resume=1")
+        self.restarts_agents = "--auto-resume=1" in self._options
 
     @staticmethod
     def job_id() -> str:
@@ -32,21 +43,39 @@ class SlurmAllocation(Allocation):
     def this_task() -> tuple[int, str]:
         return int(os.environ["SLURM_PROCID"]), os.environ["SLURMD_NODENAME"]
 
+    def address_of(self, node: str) -> str:
+        if self.spec.run.shape.nodes == 1:
+            return "127.0.0.1"
+        with suppress(NoAnswerError):
+            answer = ask("scontrol", "show", "node", node, tries=_TRIES, seconds=_SECONDS)
+            if named := re.search(r"NodeAddr=(\S+)", answer):
+                return named[1]
+        return ""
+
+    def was_preempted(self) -> bool:
+        """With a grace time, Slurm signals the steps early, and calls a job that then exits COMPLETED."""
+        with suppress(NoAnswerError):
+            return (show_job(self.job_id(), seconds=5) or {}).get("PreemptTime", "None") != "None"
+        return False
+
     def spawn_agents(self, argv: list[str], **options: Any) -> list[subprocess.Popen[bytes]]:
-        return [subprocess.Popen([*srun_words(self.spec, self.job_id()), *argv], **options)]
-
-
-def srun_words(spec: Spec, job_id: str) -> list[str]:
-    shape = spec.run.shape
-    return [
-        *("srun", f"--jobid={job_id}", f"--nodes={shape.nodes}", f"--ntasks={spec.tasks}"),
-        f"--ntasks-per-node={spec.tasks_per_node}",
-        f"--cpus-per-task={max(1, spec.cpus_per_node // spec.tasks_per_node)}",
-        *([f"--gpus-per-node={shape.gpus_per_node}"] if spec.device == "gpu" else []),
-        *(["--overcommit"] if spec.cpus_per_node < spec.tasks_per_node else []),
-        *("--overlap", "--cpu-bind=none", "--kill-on-bad-exit=1", "--input=all", "--export=ALL"),
-        *spec.launch_options,
-    ]
+        """Start one step. It has all of the job's GPUs, however the job asked for them."""
+        spec = self.spec
+        cpus = f"--cpus-per-task={max(1, spec.cpus_per_node // spec.tasks_per_node)}"
+        srun = [
+            *(
+                "srun",
+                f"--jobid={self.job_id()}",
+                f"--nodes={spec.run.shape.nodes}",
+                f"--ntasks={spec.tasks}",
+            ),
+            *(f"--ntasks-per-node={spec.tasks_per_node}", "--distribution=block"),
+            cpus if spec.cpus_per_node else "--whole",
+            *["--overcommit"] * (0 < spec.cpus_per_node < spec.tasks_per_node),
+            *("--overlap", "--cpu-bind=none", "--kill-on-bad-exit=1", "--input=all", "--export=ALL"),
+        ]
+        variables = {name: value for name, value in os.environ.items() if name not in _CPU_COUNTS}
+        return [subprocess.Popen([*srun, *self._options, *argv], env=variables, **options)]
 
 
 ALLOCATION = SlurmAllocation

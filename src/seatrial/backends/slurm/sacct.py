@@ -81,7 +81,7 @@ def _cells(line: str) -> list[str]:
 
 
 def _by_shape(cells: list[str]) -> dict[str, str]:
-    """With no header, each column is known by what it looks like."""
+    """Name the cells of a row with no header by what they look like."""
     code = next((index for index, cell in enumerate(cells) if _EXIT_CODE.fullmatch(cell)), None)
     if not code:
         return {}

@@ -1,10 +1,11 @@
-"""One command as one Slurm job, submitted through Snakemake's executor plugin.
+"""One command as one Slurm job: through Snakemake's executor plugin, or sbatch where that cannot serve.
 
-Each job is a one-rule workflow of its own. In the main workflow, a job that Slurm killed would keep the
-report from running, a preempted one would be awaited without end, and each would read the config again.
+For the plugin, each job is a one-rule workflow of its own. In the main workflow, a job that Slurm killed
+would keep the report from running, and a preempted one would be awaited without end.
 """
 
 import json
+import logging
 import os
 import re
 import shlex
@@ -16,15 +17,16 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from seatrial.backends.base import NotSubmittedError, Request
-from seatrial.backends.slurm.commands import queue
-from seatrial.backends.slurm.options import plugin_resources
-from seatrial.config.site import Slurm
+from seatrial.backends.base import NoAnswerError, NotSubmittedError, QueueFullError, Request
+from seatrial.backends.slurm.commands import ask, is_passing, job_variables, queue
+from seatrial.backends.slurm.options import JobOptions
 from seatrial.files import write_atomic
-from seatrial.inputs.caches import without_token
 from seatrial.shipped import SHIPPED
 
-_OPTIONS = (
+log = logging.getLogger(__name__)
+
+QUEUE_FULL = re.compile(r"(Max|Grp)Submit")
+_PLUGIN_OPTIONS = (
     *("--executor=slurm", "--jobs=1", "--immediate-submit", "--notemp", "--nolock", "--scheduler=greedy"),
     *("--slurm-no-requeue", "--slurm-keep-successful-logs", "--slurm-jobname-prefix=seatrial"),
     *("--slurm-pass-command-as-script", "--slurm-init-seconds-before-status-checks=1"),
@@ -33,64 +35,126 @@ _OPTIONS = (
 )
 
 
+def _folder(request: Request) -> Path:
+    return request.folder / ".slurm"
+
+
+def find(request: Request) -> str | None:
+    """Return the id of the queued job whose name or comment ends with the request's token."""
+    if not _folder(request).exists():
+        return None
+    with FileLock(_folder(request) / "lock"):
+        marked = re.compile(rf"(?<![^_ ]){re.escape(request.token)}(?!\S)")
+        return next((job.id for job in queue() if marked.search(job.name_and_comment)), None)
+
+
+def clear_up(request: Request) -> None:
+    """Keep what the job printed, and drop the rest of its files."""
+    if output := b"".join(path.read_bytes() for path in sorted(_folder(request).glob("logs/**/*.log"))):
+        write_atomic(request.log, output)
+    shutil.rmtree(_folder(request), ignore_errors=True)
+
+
+def refresh_workflow(request: Request) -> None:
+    """Give a queued job of format 1, which runs Snakemake on its node, the present command and rule."""
+    if (job := _folder(request) / "job.json").exists():
+        _write_workflow(request, json.loads(job.read_bytes())["resources"])
+
+
+def _command(request: Request) -> str:
+    # The plugin may strip SLURM_CONF, which the job's own srun needs.
+    variables = [f"SLURM_CONF={os.environ['SLURM_CONF']}"] if "SLURM_CONF" in os.environ else []
+    return shlex.join(["env", *variables, *request.command])
+
+
+def _write_workflow(request: Request, resources: dict[str, str | int]) -> None:
+    job = {"format": 1, "label": request.token, "command": _command(request), "resources": resources}
+    write_atomic(_folder(request) / "job.json", json.dumps(job, indent=1))
+    write_atomic(_folder(request) / "Snakefile", (SHIPPED / "workflow/job.smk").read_bytes())
+
+
+def why_not_the_plugin(options: JobOptions, folder: Path, has_accounting: bool) -> str | None:
+    """Name what keeps a job from going through the executor plugin."""
+    if not has_accounting:
+        return "a cluster without accounting"
+    return (
+        "the characters in the results folder's path"
+        if set("%{}") & set(str(folder))
+        else options.beyond_the_plugin()
+    )
+
+
 @dataclass(frozen=True)
 class Submission:
-    slurm: Slurm
     request: Request
+    options: JobOptions
+    by_plugin: bool
 
-    @property
-    def folder(self) -> Path:
-        return self.request.folder / ".slurm"
+    def sbatch(self) -> list[str]:
+        folder = _folder(self.request)
+        return [
+            *("sbatch", "--parsable", "--export=ALL", "--no-requeue", f"--chdir={folder}"),
+            *(f"--job-name=seatrial_{self.request.token}", f"--comment={self.request.token}"),
+            f"--output={str(folder).replace('%', '%%')}/logs/%j.log",
+            *self.options.for_sbatch(),
+        ]
 
-    def write_workflow(self) -> None:
-        # The plugin strips SLURM_CONF, which the job's own srun needs.
-        variables = [f"SLURM_CONF={os.environ['SLURM_CONF']}"] if "SLURM_CONF" in os.environ else []
-        job = {
-            "format": 1,
-            "label": self.request.token,
-            "command": shlex.join(["env", *variables, *self.request.command]),
-            "resources": plugin_resources(self.slurm, self.request.resources),
-        }
-        write_atomic(self.folder / "job.json", json.dumps(job, indent=1))
-        write_atomic(self.folder / "Snakefile", (SHIPPED / "workflow/job.smk").read_bytes())
+    def script(self) -> str:
+        return f"#!/bin/sh\nexec {_command(self.request)}\n"
 
     def submit(self) -> str:
         """Return the job's id."""
-        self.write_workflow()
-        environment = without_token(dict(os.environ)) | {"XDG_CACHE_HOME": str(self.folder / "cache")}
-        environment.pop("SNAKEMAKE_PROFILE", None)
+        (_folder(self.request) / "logs").mkdir(parents=True, exist_ok=True)
+        if self.by_plugin:
+            said = self._run_plugin()
+            if match := re.search(r"submitted with SLURM jobid (\d+)", said):
+                return match[1]
+            if refused := re.search(r"The error message was '(.*?)'\.\n", said, re.DOTALL):
+                raise _error(f"`sbatch` says: {' '.join(refused[1].split())}")
+            if found := find(self.request):
+                return found
+            log.info("The executor plugin could not submit %s, so sbatch does.", self.request.token)
+        try:
+            with FileLock(_folder(self.request) / "lock"):
+                answer = ask(*self.sbatch(), script=self.script(), tries=1)
+        except NoAnswerError as error:
+            raise _error(str(error)) from None
+        # Some sites' sbatch prints more than the id.
+        if match := re.search(r"^(\d+)(;\S+)?$", answer, re.MULTILINE):
+            return match[1]
+        raise NoAnswerError(f"`sbatch` gave no job id: {answer.strip()}")
+
+    def _run_plugin(self) -> str:
+        """Return Snakemake's output. The job's script becomes our command before it starts any Snakemake."""
+        _write_workflow(self.request, self.options.for_plugin())
+        folder = _folder(self.request)
+        variables = job_variables() | {"XDG_CACHE_HOME": str(folder / "cache")}
+        variables.pop("SNAKEMAKE_PROFILE", None)
+        command = [sys.executable, "-m", "snakemake", f"--precommand=exec {_command(self.request)}\n:"]
+        command += ["--slurm-no-account"] * (self.options.slurm.account is None)
         # The child inherits the lock, so that `find` waits for it even if we are killed while sbatch runs.
         held: list[int] = []
-        with FileLock(self.folder / "lock", on_acquired=held.append):
-            done = subprocess.run(
-                [sys.executable, "-m", "snakemake", *_OPTIONS],
-                cwd=self.folder,
-                env=environment,
+        with FileLock(folder / "lock", on_acquired=held.append):
+            return subprocess.run(
+                [*command, *_PLUGIN_OPTIONS],
+                cwd=folder,
+                env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 text=True,
+                errors="replace",
                 start_new_session=True,
                 pass_fds=held,
-            )
-        if match := re.search(r"submitted with SLURM jobid (\d+)", done.stdout):
-            return match[1]
-        # sbatch can time out although the job was accepted.
-        if found := self.find():
-            return found
-        said = re.search(r"The error message was '(.*?)'\.\n|WorkflowError:\s*(.*)", done.stdout, re.DOTALL)
-        reason = (said[1] or said[2])[:500] if said else done.stdout[-500:]
-        raise NotSubmittedError(f"Slurm did not take the job: {' '.join(reason.split())}")
+            ).stdout
 
-    def find(self) -> str | None:
-        """Return the id of the queued job whose comment ends with the token."""
-        if not self.folder.exists():
-            return None
-        with FileLock(self.folder / "lock"):
-            return next((job.id for job in queue() if job.comment.endswith(self.request.token)), None)
 
-    def clear_up(self) -> None:
-        """Keep what the job printed, and drop the rest of its workflow."""
-        if output := b"".join(path.read_bytes() for path in sorted(self.folder.glob("logs/**/*.log"))):
-            write_atomic(self.request.log, output)
-        shutil.rmtree(self.folder, ignore_errors=True)
+def _error(words: str) -> Exception:
+    """Choose the error for sbatch's words. After a time-out the job may be queued all the same."""
+    if QUEUE_FULL.search(words):
+        return QueueFullError(words)
+    return (
+        NoAnswerError(words)
+        if is_passing(words)
+        else NotSubmittedError(f"Slurm did not take the job: {words}")
+    )

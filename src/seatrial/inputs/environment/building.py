@@ -16,6 +16,7 @@ from seatrial.inputs.caches import cache_variables, inherited
 from seatrial.inputs.environment import packages
 from seatrial.inputs.environment.request import EnvironmentRecord, TrainerEnvironment, environment_damage
 from seatrial.plan.command import Derived, derived_context
+from seatrial.plan.machine import driver_needed
 from seatrial.plan.templates import render_table, render_words
 from seatrial.runtimes import runtime_for
 
@@ -83,13 +84,22 @@ class _Builder:
         wanted = [f"--requirement={name}" for name in request["requirements"]]
         wanted += [f"--editable={name}" for name in request["editable"]] + request["packages"]
         if wanted:
-            options = [f"--constraint={name}" for name in request["constraints"]]
+            # The recipe's constraints would pin the libraries of the default CUDA build.
+            constraints = [f"--constraint={name}" for name in request["constraints"]]
+            options = [f"--torch-backend={build}"] if (build := self.older_cuda()) else constraints
             options += [] if request["sync"] else extras + request["uv_options"]
             if self.record:
                 write_atomic(self.folder / "pins.txt", packages.pins(self.record.packages))
                 # uv splits this option's value at spaces.
                 options.append(f"--constraint={(self.folder / 'pins.txt').as_uri()}")
             self.uv("pip", "install", "--python", str(self.folder), *options, *wanted)
+
+    def older_cuda(self) -> str | None:
+        """Return the recipe's torch build for older drivers, if that is on record or the nodes need it."""
+        build = self.plan.recipe.environment.older_cuda
+        if self.record:
+            return build if self.record.packages.get("torch", "").endswith(f"+{build}") else None
+        return build if driver_needed(13, self.plan.driver) else None
 
     def finish(self, record: EnvironmentRecord) -> None:
         final = self.environment.folder(record)

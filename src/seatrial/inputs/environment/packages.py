@@ -38,7 +38,7 @@ def distributions(environment: Path) -> dict[str, Path]:
 
 
 def installed(environment: Path) -> dict[str, str]:
-    """Versions by package name, with Python's own under `python`."""
+    """Return the versions by package name, with Python's own under `python`."""
     packages = {"python": site_packages(environment).parent.name.removeprefix("python")}
     for name, info in distributions(environment).items():
         packages[name] = info.stem.partition("-")[2]
@@ -49,7 +49,7 @@ def installed(environment: Path) -> dict[str, str]:
 
 
 def pins(packages: dict[str, str]) -> str:
-    """A constraints file that makes uv choose the same packages again."""
+    """Return a constraints file that makes uv choose the same packages again."""
     return "".join(
         f"{name}=={version}\n"
         for name, version in packages.items()
@@ -75,7 +75,7 @@ def read_seal(environment: Path) -> Seal | None:
 
 
 def damaged_packages(environment: Path, seal: Seal) -> list[str]:
-    """Those with a file that is gone or has another size."""
+    """Return the packages with a file that is gone or has another size."""
     root = f"{environment}/lib/python{seal.packages['python']}/site-packages/"
 
     def intact(sizes: dict[str, int]) -> bool:
@@ -85,3 +85,9 @@ def damaged_packages(environment: Path, seal: Seal) -> list[str]:
             return False
 
     return [name for name, sizes in seal.sizes.items() if not intact(sizes)]
+
+
+def cuda_of(packages: dict[str, str]) -> int | None:
+    """Return the major version of the CUDA runtime that these packages bring."""
+    versions = [version for name, version in packages.items() if name.startswith("nvidia-cuda-runtime")]
+    return min((int(version.partition(".")[0]) for version in versions), default=None)

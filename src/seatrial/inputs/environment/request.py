@@ -37,7 +37,7 @@ class TrainerEnvironment:
 
     @property
     def is_ours(self) -> bool:
-        """False where the site supplies it; it is then never built or repaired."""
+        """Whether Seatrial builds the environment. One that the site supplies is never changed."""
         return not (self.plan.settings.site.environment or self.image_python)
 
     @cached_property
@@ -87,7 +87,7 @@ class TrainerEnvironment:
         return EnvironmentRecord(key=self.key, packages=installed(site) if site else {})
 
     def folder(self, record: EnvironmentRecord | None) -> Path:
-        """Named by content, so that building another never changes the one that a queued job needs."""
+        """Return the folder, which is named by content so that no build changes what a queued job needs."""
         if not self.is_ours:
             return self.plan.settings.site.environment or Path(self.image_python or "").parent.parent
         # An editable install points into one checkout.
@@ -96,7 +96,7 @@ class TrainerEnvironment:
         return self.plan.settings.cache_dir / "envs" / (name if record else f"building-{name}")
 
     def python(self, record: EnvironmentRecord | None) -> str | None:
-        """The interpreter to build on: the one recorded, the recipe's, or Seatrial's own.
+        """Return the interpreter to build on: the one recorded, the recipe's, or Seatrial's own.
 
         None leaves it to a synced project, whose lock file may hold for one version alone.
         """

@@ -1,17 +1,22 @@
-"""The node agent: it checks its node, runs the trainer there, and leaves nothing behind.
+"""The node agent: it checks its node, runs the trainer there when told to go, and leaves nothing behind.
 
 It reports the trainer's exit code in job.err and stays until the supervisor says stop.
 """
 
+import json
 import os
 import select
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 import time
 from contextlib import ExitStack, suppress
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from seatrial.backends import allocation_type
 from seatrial.errors import InputError
@@ -19,19 +24,20 @@ from seatrial.files import write_atomic
 from seatrial.inputs.caches import redacted
 from seatrial.job import processes
 from seatrial.job.node import stacks
-from seatrial.job.node.checks import facts_here, node_problems
+from seatrial.job.node.checks import RuntimeFailedError, look_inside, node_facts, node_problems
+from seatrial.job.node.children import Child, terminate
 from seatrial.job.node.gpus import Gpus
-from seatrial.job.node.scratch import copy_dataset, scratch
+from seatrial.job.node.scratch import copy_dataset, home_with, scratch
 from seatrial.job.node.task import Task
 from seatrial.runs import telemetry
 from seatrial.runs.attempt import Attempt
-from seatrial.runs.markers import Problem, marker_line
-from seatrial.runs.telemetry import TaskExit
+from seatrial.runs.markers import Marker, Problem, Stop, marker_line
+from seatrial.runs.telemetry import TaskExit, TaskStatus
 
 STOP_GRACE = 7
 DENSE_SAMPLES = 3600
-UNFIT = 125
-_RECORDED = ("CUDA_", "NCCL_", "TORCH", "PYTORCH_", "FI_", "SLURM_", "OMP_", "LD_")
+NOT_LAUNCHED = 125
+_RECORDED = ("CUDA_", "NCCL_", "TORCH", "PYTORCH_", "FI_", "SLURM_", "OMP_", "MKL_", "LD_")
 
 
 class Agent:
@@ -39,114 +45,141 @@ class Agent:
         self.attempt, self.spec, self.task = attempt, task.spec, task
         self.node_file = attempt.node_file(task.node_rank)
         self.gpus = Gpus() if self.spec.device == "gpu" and task.local_rank == 0 else None
-        self.children: list[subprocess.Popen[bytes]] = []
-        self.trainer: subprocess.Popen[bytes] | None = None
-        self.stopping = False
-        self.samples, self.sampled_at = 0, 0.0
+        self.children: list[Child] = []
+        self.trainer: Child | None = None
+        self.go: dict[str, Any] | None = None
+        self.stopping = self.failing = False
+        self.samples, self.sampled_at, self._orders = 0, 0.0, b""
+
+    def say(self, what: Marker | TaskStatus | TaskExit) -> None:
+        with suppress(OSError):
+            os.write(2, what.line() if isinstance(what, tuple) else marker_line(what))
 
     def on_signal(self, number: int, frame: object) -> None:
+        """Say so at once: the trainer has had the signal too, and its dying words are effects of it."""
+        if not self.stopping:
+            detail = f"{signal.Signals(number).name} reached task {self.task.number} on {self.task.node}"
+            self.say(Stop(reason="signal", stamp=datetime.now().isoformat(timespec="seconds"), detail=detail))
         self.stopping = True
 
     def pause(self, seconds: float = 0.05) -> bool:
         """Take orders and samples for a moment, and tell whether to go on."""
         if not self.stopping and select.select([0], [], [], seconds)[0]:
-            orders = os.read(0, 4096)
-            if b"stacks" in orders:
-                task = self.task
-                telemetry.append(self.node_file, stacks=stacks.capture(task.stacks, task.node, task.number))
-            self.stopping = self.stopping or not orders or b"stop" in orders
-        if self.gpus and time.monotonic() - self.sampled_at > (0.5 if self.samples < DENSE_SAMPLES else 10):
+            received = os.read(0, 4096)
+            *orders, self._orders = (self._orders + (received or b"\nstop\n")).split(b"\n")
+            for order in orders:
+                self.obey(*order.decode().partition(" ")[::2])
+        if (
+            self.gpus
+            and self.go
+            and time.monotonic() - self.sampled_at > (0.5 if self.samples < DENSE_SAMPLES else 10)
+        ):
             self.samples, self.sampled_at = self.samples + 1, time.monotonic()
             telemetry.append(self.node_file, sample=self.gpus.sample())
+            if self.samples % 4 == 0 and (waits := stacks.loader_waits(self.task.waits)):
+                telemetry.append(self.node_file, waits=waits)
         return not self.stopping
 
+    def obey(self, order: str, details: str) -> None:
+        if order == "go":
+            self.go = json.loads(details)
+        elif order == "stacks":
+            task = self.task
+            telemetry.append(self.node_file, stacks=stacks.capture(task.stacks, task.node, task.number))
+        # An order to fail that comes before `go` was meant for the agents before a restart.
+        elif order == "stop" or (order == "fail" and self.go):
+            self.stopping, self.failing = True, order == "fail"
+
     def run(self) -> None:
+        task, code = self.task, None
+        self.say(TaskStatus(task.number, task.node, "preparing"))
         with ExitStack() as stack:
-            code: int | None = UNFIT
             try:
-                problems = self.check() or self.prepare(stack)
-                if not problems:
-                    code = self.train()
-            except (OSError, InputError) as error:
-                problems = [Problem(cause="launch_failed", message=str(error), node=self.task.node)]
+                problems = self.prepare(stack)
+            except (OSError, RuntimeFailedError) as error:
+                problems = [Problem(cause="node_unfit", message=str(error), node=task.node)]
             for problem in problems:
-                os.write(2, marker_line(problem))
+                self.say(problem)
+            self.say(TaskStatus(task.number, task.node, "ready", _free_port()))
+            while self.pause() and not self.go:
+                pass
+            if self.go and not self.stopping:
+                self.task = replace(task, master_addr=self.go["address"], port=str(self.go["port"]))
+                code = self.train_or_say_why(self.go["checkpoint"])
             if code is not None:
-                os.write(2, TaskExit(self.task.number, self.task.node, code).line())
+                self.say(TaskExit(task.number, task.node, code))
             while self.pause():
                 pass
             self.stop(report=code is None)
 
-    def check(self) -> list[Problem]:
-        if self.task.local_rank:
-            return []
-        gpus, node = self.gpus, self.task.node
-        facts = (
-            facts_here(node, gpus.describe(), gpus.driver, gpus.error)
-            if gpus
-            else facts_here(node, [], None, None)
-        )
-        telemetry.append(
-            self.node_file, format=telemetry.FORMAT, node=node, gpus=facts.gpus, driver=facts.driver
-        )
-        return node_problems(facts, self.spec.needs, self.spec.run.shape.gpus_per_node if gpus else 0)
-
     def prepare(self, stack: ExitStack) -> list[Problem]:
-        stack.enter_context(scratch(self.task.tmp))
-        self.task.stacks.mkdir()
-        copy, source = self.spec.node_local, self.spec.data_root
-        if copy is None or source is None:
+        """Make the task's folders. A node's first task also copies the dataset and checks the node."""
+        task, copy, source = self.task, self.spec.node_local, self.spec.data_root
+        stack.enter_context(scratch(task.tmp))
+        task.stacks.mkdir()
+        if task.local_rank:
             return []
-        # The first task to arrive makes the copy; two test nodes may even share one /dev/shm.
+        task.waits.mkdir()
+        is_ours = False
+        if copy and source:
+            with suppress(FileExistsError):  # nodes that share the folder share the copy
+                stack.enter_context(scratch(copy.parent))
+                is_ours = True
+        if removal := task.runtime.removal():
+            stack.callback(_run_quietly, removal)
+        facts = node_facts(task, self.gpus, look_inside(task, self.start, self.pause))
+        telemetry.append(self.node_file, format=telemetry.FORMAT, **facts.model_dump())
+        if problems := node_problems(facts, self.spec.needs, self.spec.gpus_per_node):
+            return problems
         try:
-            stack.enter_context(scratch(copy.parent))
-            copy_dataset(source, copy, lambda: not self.pause(0))
-        except FileExistsError:
-            while not copy.exists() and self.pause():
-                pass
+            if copy and source and is_ours:
+                copy_dataset(source, copy, lambda: not self.pause(0))
         except InputError as error:
-            return [Problem(cause="disk_full", message=str(error), node=self.task.node)]
+            return [Problem(cause="disk_full", message=str(error), node=task.node)]
         return []
 
-    def start(self, command: list[str], quiet: bool = False) -> subprocess.Popen[bytes]:
-        output = subprocess.DEVNULL if quiet else None
-        child = subprocess.Popen(
-            command,
-            cwd=self.spec.workdir,
-            env=self.task.environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-        self.children.append(child)
-        return child
+    def start(self, argv: list[str], variables: dict[str, str] | None = None, **streams: Any) -> Child:
+        self.children.append(Child(self.task, argv, variables or {}, **streams))
+        return self.children[-1]
 
-    def wait(self, *children: subprocess.Popen[bytes]) -> int | None:
+    def wait(self, *children: Child) -> int | None:
         """Return the exit code of the first of them to end, or None if told to stop before that."""
-        while all(child.poll() is None for child in children):
+        while not (codes := [code for child in children if (code := child.poll()) is not None]):
             if not self.pause():
                 return None
-        return next(child.returncode for child in children if child.returncode is not None)
+        return codes[0]
 
-    def train(self) -> int | None:
-        task, command = self.task, self.spec.command
-        if not self.pause(0):
-            return None
-        service = command.worker if task.node_rank else command.head
-        services = [self.start(task.wrapped(service))] if service and not task.local_rank else []
+    def train_or_say_why(self, checkpoint: str | None) -> int | None:
+        try:
+            code = self.train(checkpoint)
+        except OSError as error:
+            self.say(Problem(cause="launch_failed", message=str(error), node=self.task.node))
+            return NOT_LAUNCHED
+        if any(child.never_began for child in self.children[-1:]):
+            message = "the container runtime could not start the trainer"
+            self.say(Problem(cause="launcher_failed", message=message, node=self.task.node))
+        return code
+
+    def train(self, checkpoint: str | None) -> int | None:
+        task, command, services = self.task, self.spec.command, []
+        if (service := command.worker if task.node_rank else command.head) and not task.local_rank:
+            files = self.spec.service_home
+            home = {"HOME": str(home_with(files, task.tmp / "home"))} if files else {}
+            services.append(self.start([*map(task.fill, service)], home))
         if self.spec.kind == "driver" and task.number:
             return self.wait(*services)
-        while (
-            command.ready
-            and (ready := self.wait(self.start(task.wrapped(command.ready), True), *services)) != 0
-        ):
-            if ready is None or any(service.poll() is not None for service in services) or not self.pause(1):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        while command.ready:
+            ready = self.wait(self.start([*map(task.fill, command.ready)], None, **quiet), *services)
+            if ready is None or any(service.poll() is not None for service in services):
                 return ready
-        words = task.trainer(self.attempt.folder / "profile")
+            if ready == 0:
+                break
+            if not self.pause(1):
+                return None
+        self.trainer = self.start(task.trainer(self.attempt.folder / "profile", checkpoint))
         if task.number == 0:
-            self.describe(words)
-        self.trainer = self.start(words)
+            self.describe(self.trainer.words)
         return self.wait(self.trainer, *services)
 
     def describe(self, words: list[str]) -> None:
@@ -160,29 +193,48 @@ class Agent:
         )
 
     def stop(self, report: bool) -> None:
-        # The trainer goes first, so that it does not see its services die.
-        if self.trainer:
-            processes.terminate([self.trainer], STOP_GRACE)
+        # The trainer goes first, so that it does not see its services or its container die.
+        terminate([self.trainer] if self.trainer else [], STOP_GRACE)
         code = self.trainer.poll() if self.trainer else None
-        processes.terminate(self.children, 0 if self.children == [self.trainer] else STOP_GRACE)
+        terminate([child for child in self.children if child is not self.trainer], STOP_GRACE)
+        for child in self.children:
+            child.send(signal.SIGKILL)
         processes.kill_descendants()
         if report and self.trainer:
-            with suppress(OSError):
-                os.write(2, TaskExit(self.task.number, self.task.node, -9 if code is None else code).line())
+            self.say(TaskExit(self.task.number, self.task.node, -9 if code is None else code))
 
 
-def main(folder: str, job_id: str, master_addr: str, port: str) -> None:
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        return int(probe.getsockname()[1])
+
+
+def _run_quietly(argv: list[str]) -> None:
+    with suppress(OSError, subprocess.TimeoutExpired):
+        subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=15)
+
+
+def main(folder: str, job_id: str) -> int:
     attempt = Attempt(Path(folder))
-    number, node = allocation_type(attempt.spec.backend).this_task()
-    agent = Agent(attempt, Task(attempt.spec, number, node, job_id, master_addr, port))
+    try:
+        spec = attempt.spec
+    except InputError as error:
+        sys.exit(f"On {socket.gethostname()}, {error}")
+    number, node = allocation_type(spec.backend).this_task()
+    agent = Agent(attempt, Task(spec, number, node, job_id))
     processes.adopt_orphans()
     for ending in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(ending, agent.on_signal)
     try:
         agent.run()
+    except Exception as error:  # a traceback in job.err would be taken for the release's
+        agent.say(Problem(cause="seatrial_failed", message=f"the agent failed: {error!r}", node=node))
+        return 1
     finally:
         processes.kill_descendants()
+    return int(agent.failing)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main(*sys.argv[1:]))

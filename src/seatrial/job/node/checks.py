@@ -1,34 +1,83 @@
 """Whether a node is fit for the run, asked before the trainer starts."""
 
-import platform
-import shutil
-from dataclasses import dataclass
+import json
+import socket
+import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+from seatrial.job.node.children import Child
+from seatrial.job.node.folders import try_folder
+from seatrial.job.node.gpus import Gpus
+from seatrial.job.node.task import Task
+from seatrial.records import Frozen
 from seatrial.runs.markers import Problem
 from seatrial.runs.spec import NodeNeeds
 from seatrial.runs.telemetry import Gpu
 
-
-@dataclass(frozen=True)
-class NodeFacts:
-    name: str
-    gpus: list[Gpu]
-    driver: str | None
-    gpu_error: str | None
-    glibc: str
-    shm_free: int
+_INSIDE = Path(__file__).with_name("inside.py")
+_START_PAUSES = (1, 3)
 
 
-def facts_here(name: str, gpus: list[Gpu], driver: str | None, gpu_error: str | None) -> NodeFacts:
-    shm = Path("/dev/shm")
-    return NodeFacts(
-        name,
-        gpus,
-        driver,
-        gpu_error,
-        platform.libc_ver()[1],
-        shutil.disk_usage(shm).free if shm.is_dir() else 0,
+class RuntimeFailedError(Exception):
+    """The trainer's Python does not start on this node, inside its modules or container."""
+
+
+class NodeFacts(Frozen):
+    node: str
+    host: str = ""
+    gpus: list[Gpu] = []
+    driver: str | None = None
+    gpu_error: str | None = None
+    gpus_without_cores: list[int] = []
+    """The GPUs beside which the job may use no core."""
+    python: str = ""
+    glibc: str = ""
+    shm_free: int = 0
+    cores: list[int] = []
+    """These four are as the trainer sees them."""
+    folders: dict[str, str] = {}
+    """For `doctor --on-nodes`, what is wrong with each folder, or `ok`."""
+
+
+def look_inside(task: Task, start: Callable[..., Child], pause: Callable[[], bool]) -> dict[str, Any]:
+    """Start the trainer's Python in its runtime and return what it sees, trying again if that fails."""
+    answer, said = task.tmp / ".inside.json", task.tmp / ".inside.log"
+    argv = [
+        task.spec.python or sys.executable,
+        "-IB",
+        str(_INSIDE),
+        str(answer),
+        *["stay"] * task.runtime.detached,
+    ]
+    for seconds in (*_START_PAUSES, 0):
+        with said.open("wb") as log:
+            child = start(argv, None, stdout=log, stderr=log)
+        while not answer.exists() and child.poll() is None:
+            if not pause():
+                raise RuntimeFailedError("it was stopped while its runtime started")
+        if answer.exists():
+            return dict(json.loads(answer.read_bytes()))
+        time.sleep(seconds)
+    words = "\n".join(said.read_text(errors="replace").strip().splitlines()[-6:])[-1500:]
+    raise RuntimeFailedError(f"{argv[0]} does not start there (exit code {child.poll()}): {words}")
+
+
+def node_facts(task: Task, gpus: Gpus | None, inside: dict[str, Any]) -> NodeFacts:
+    folders = {name: try_folder(folder, task.spec.token) for name, folder in task.spec.surveyed.items()}
+    facts = NodeFacts(node=task.node, host=socket.gethostname(), folders=folders, **inside)
+    if gpus is None:
+        return facts
+    far = [index for index, near in enumerate(gpus.cores()) if near and near.isdisjoint(facts.cores)]
+    return facts.model_copy(
+        update={
+            "gpus": gpus.describe(),
+            "driver": gpus.driver,
+            "gpu_error": gpus.error,
+            "gpus_without_cores": far,
+        }
     )
 
 
@@ -55,10 +104,16 @@ def node_problems(node: NodeFacts, needs: NodeNeeds, gpus_wanted: int) -> list[P
                 f"{gpu.name} has compute capability {gpu.capability}; {needs.compute_capability} is needed"
             )
             found.append(("node_unfit", message))
+    if needs.gpu_affinity and node.gpus_without_cores:
+        message = (
+            f"the trainer pins each rank to its GPU's cores, and the job has none of GPU "
+            f"{node.gpus_without_cores[0]}'s; take whole nodes with `slurm.exclusive: true`"
+        )
+        found.append(("node_unfit", message))
     if _older(node.glibc, needs.glibc):
         found.append(("node_unfit", f"glibc is {node.glibc}; {needs.glibc} or newer is needed"))
     if node.shm_free < needs.shm_gb * 1e9:
         found.append(
             ("shared_memory", f"/dev/shm has {node.shm_free / 1e9:.1f} GB free; {needs.shm_gb:g} are needed")
         )
-    return [Problem(cause=cause, message=message, node=node.name) for cause, message in found]
+    return [Problem(cause=cause, message=message, node=node.node) for cause, message in found]

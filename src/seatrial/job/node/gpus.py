@@ -11,7 +11,7 @@ from seatrial.runs.telemetry import Gpu, Sample
 
 
 class Gpus:
-    """Those that CUDA would see. With no driver there are none, and `error` says why."""
+    """The GPUs that CUDA would see. With no driver there are none, and `error` says why."""
 
     def __init__(self) -> None:
         self.handles: list[Any] = []
@@ -34,6 +34,10 @@ class Gpus:
             for handle in self.handles
         ]
 
+    def cores(self) -> list[set[int]]:
+        """Return the cores beside each GPU, or none where NVML does not say."""
+        return [_cores_beside(handle) for handle in self.handles]
+
     def sample(self) -> Sample:
         return Sample(
             time=round(time.time(), 2),
@@ -52,6 +56,14 @@ def _visible() -> list[Any]:
         for name in names
         if name.startswith(("GPU-", "MIG-")) or (name.isdecimal() and int(name) < count)
     ]
+
+
+def _cores_beside(handle: Any) -> set[int]:
+    try:
+        words = pynvml.nvmlDeviceGetCpuAffinity(handle, (os.cpu_count() or 1) // 64 + 1)
+    except pynvml.NVMLError:
+        return set()
+    return {64 * index + bit for index, word in enumerate(words) for bit in range(64) if word >> bit & 1}
 
 
 def _capability(handle: Any) -> tuple[int, ...]:

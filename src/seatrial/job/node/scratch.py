@@ -44,8 +44,20 @@ def _sweep(parent: Path) -> None:
                 free.release()
 
 
+def home_with(files: dict[str, str], folder: Path) -> Path:
+    """Make a HOME that links to all that the user's own holds, and has these files where that has none."""
+    folder.mkdir()
+    with suppress(OSError):
+        for entry in Path.home().iterdir():
+            (folder / entry.name).symlink_to(entry)
+    for name, text in files.items():
+        if not os.path.lexists(folder / name):
+            (folder / name).write_text(text)
+    return folder
+
+
 def copy_dataset(source: Path, target: Path, given_up: Callable[[], bool]) -> None:
-    """`target` appears only when it is whole."""
+    """Copy the dataset to `target`, which appears only when it is whole."""
     files = [Path(parent, name) for parent, _, names in os.walk(source, followlinks=True) for name in names]
     needed, free = sum(file.stat().st_size for file in files), shutil.disk_usage(target.parent).free
     if needed > free:

@@ -7,8 +7,9 @@ from pathlib import Path
 from seatrial.inputs.caches import inherited
 from seatrial.job.node.stacks import HOOK
 from seatrial.plan.command import fill
-from seatrial.runs.spec import RANK_WRAPPER, Spec, scratch_name
+from seatrial.runs.spec import ANY_CHECKPOINT, RANK_WRAPPER, Spec, scratch_name
 from seatrial.runtimes import runtime_for
+from seatrial.runtimes.base import Runtime
 
 _NSYS = ["nsys", "profile", "--trace=cuda,nvtx,osrt", "--sample=none", "--cuda-memory-usage=true"]
 
@@ -19,8 +20,9 @@ class Task:
     number: int
     node: str
     job_id: str
-    master_addr: str
-    port: str
+    master_addr: str = ""
+    port: str = ""
+    """With `master_addr`, known once every node is ready."""
 
     @property
     def node_rank(self) -> int:
@@ -38,16 +40,33 @@ class Task:
     def stacks(self) -> Path:
         return self.tmp / "stacks"
 
+    @property
+    def waits(self) -> Path:
+        """The folder of the node's first task in which all of its ranks note their waits for data."""
+        return self.spec.tmpdir / scratch_name(self.spec.token, self.number - self.local_rank) / "waits"
+
+    @property
+    def runtime(self) -> Runtime:
+        spec, name = self.spec, scratch_name(self.spec.token, self.node_rank)
+        return runtime_for(spec.modules, spec.container, node=self.node, name=name, gpus=spec.device == "gpu")
+
     def fill(self, text: str, inherited_value: str = "") -> str:
         names = ("node_rank", "node", "master_addr", "port", "job_id", "tmp")
         return fill(text, {name: str(getattr(self, name)) for name in names} | {"inherited": inherited_value})
 
     def own_variables(self) -> dict[str, str]:
-        spec, before = self.spec, inherited()
+        """Return the variables that Seatrial sets. An isolated runtime fills in `<inherited>` itself."""
+        spec, before, isolated = self.spec, inherited(), self.runtime.isolated
         variables = {"TMPDIR": str(self.tmp), "SEATRIAL_STACKS": str(self.stacks)}
         for name, value in spec.variables.items():
-            variables[name] = self.fill(value, before.get(name, ""))
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HOOK), variables.get("PYTHONPATH")]))
+            variables[name] = self.fill(value, "<inherited>" if isolated else before.get(name, ""))
+        paths = [str(HOOK), variables.get("PYTHONPATH", "")]
+        paths += ["<inherited>"] * (isolated and "<inherited>" not in paths[1])
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        if spec.device == "gpu" and spec.supervisor.sanity_gate.action != "off":
+            variables["SEATRIAL_LOADER_WAITS"] = str(self.waits)
+        if spec.share_gpu:
+            variables["SEATRIAL_SHARE_GPU"] = "1"
         if spec.kind == "per_gpu":
             # Slurm's own names too, for trainers that read them, so that they also run without Slurm.
             variables |= dict.fromkeys(("RANK", "SLURM_PROCID"), str(self.number))
@@ -56,21 +75,20 @@ class Task:
             variables |= {"MASTER_ADDR": self.master_addr, "MASTER_PORT": self.port}
         return variables
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, more: dict[str, str]) -> dict[str, str]:
+        """Return the environment in which to start a command that `wrapped` gave."""
         stale = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
-        return {
-            name: value for name, value in inherited().items() if name not in stale
-        } | self.own_variables()
+        outside = {name: value for name, value in inherited().items() if name not in stale}
+        return outside if self.runtime.isolated else outside | self.own_variables() | more
 
-    def wrapped(self, words: list[str], arguments: list[str] | None = None) -> list[str]:
-        """Return the command inside the run's runtime. `arguments` are users' text, and are not filled in."""
-        command = [self.fill(word) for word in words] + (arguments or [])
-        runtime = runtime_for(self.spec.modules, self.spec.container, self.node)
-        return runtime.wrap(command, self.own_variables(), [RANK_WRAPPER.parent, self.tmp])
+    def wrapped(self, argv: list[str], more: dict[str, str]) -> list[str]:
+        """Return a command inside the run's runtime. All of a node's tasks may share one container."""
+        return self.runtime.wrap(argv, self.own_variables() | more, [RANK_WRAPPER.parent, self.spec.tmpdir])
 
-    def trainer(self, profile: Path) -> list[str]:
-        command = self.spec.command
-        profiler = [*_NSYS, "--force-overwrite=true", f"--output={profile}"] * (
-            self.spec.nsys and self.number == 0
-        )
-        return self.wrapped(profiler + command.launcher + command.program, command.arguments)
+    def trainer(self, profile: Path, checkpoint: str | None = None) -> list[str]:
+        """Return the trainer's command. Its arguments are users' text, in which no placeholder is filled."""
+        command = (checkpoint and self.spec.resuming) or self.spec.command
+        profiler = [*_NSYS, "--force-overwrite=true", f"--output={profile}"]
+        words = profiler * (self.spec.nsys and self.number == 0) + command.launcher + command.program
+        words = [*map(self.fill, words), *command.arguments]
+        return [word.replace(ANY_CHECKPOINT, checkpoint) for word in words] if checkpoint else words

@@ -62,7 +62,7 @@ def load_baseline(path: Path) -> Report:
 
 
 def loss_curve(losses: Mapping[int, float]) -> dict[int, float]:
-    """The last loss, and the first at or after each step with two significant digits (99, 100, 110, ...).
+    """Keep the last loss, and the first at or after each step of two significant digits (99, 100, 110).
 
     Those steps do not depend on a run's length, so that runs of any two lengths share them.
     """

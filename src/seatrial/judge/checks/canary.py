@@ -11,7 +11,16 @@ from seatrial.runs.attempt import run_folder
 from seatrial.runs.state import RunState
 from seatrial.runs.verdict import CheckResult
 
-_SHARED = ("gpus_per_node", "gpu_model", "cache_dir", "checkpoint_dir", "time", "supervisor", *BACKEND_KEYS)
+_SHARED = (
+    "gpus_per_node",
+    "gpu_model",
+    "share_gpu",
+    "cache_dir",
+    "checkpoint_dir",
+    "time",
+    "supervisor",
+    *BACKEND_KEYS,
+)
 _NOTES = {
     "PASS": "Canary: the reference trainer passed at this shape, so the cluster itself looks healthy.",
     "FAIL": "Canary: the reference trainer failed at this shape too, so suspect the cluster.",
@@ -34,7 +43,9 @@ class Canary(Check):
             results_dir=given.results_dir / "canary" / f"{gpus}gpu-{last.token}",
             dataset=DatasetSettings(generate=GeneratorSettings(clips=max(16, gpus)), audit=False),
             keep_checkpoints=0,
-            site=given.site.model_copy(update={"environment": None, "container": None}),
+            site=given.site.model_copy(
+                update={"environment": None, "container": None, "driver": self.plan.driver}
+            ),
             **{key: getattr(given, key) for key in _SHARED},
         )
         plan = make_plan(resolve(settings, recipe), recipe, profile=self.plan.backend)

@@ -1,14 +1,17 @@
-"""Imported by each of the trainer's Python processes, so that a hung one can be asked for its stack.
+"""Imported by each of the trainer's Python processes, before any code of the trainer's.
 
-A signal handler needs no ptrace permission, which most clusters withhold, and works while the GIL is held.
+It lets a hung process be asked for its stack, and notes how much of its time it spends waiting for data. A
+signal handler needs no ptrace permission, which most clusters withhold, and works while the GIL is held.
 """
 
+import _thread
 import faulthandler
 import importlib.machinery
 import importlib.util
 import os
 import signal
 import sys
+import time
 from contextlib import suppress
 
 
@@ -16,6 +19,28 @@ def _register(folder: str) -> None:
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
     with suppress(OSError, AttributeError):
         faulthandler.register(signal.SIGRTMIN + 7, os.open(f"{folder}/{os.getpid()}", flags))
+
+
+def _note_loader_waits(path: str, main_thread: int) -> None:
+    """Look at the main thread four times a second, and keep count of how often it is inside a DataLoader."""
+    looks = waiting = 0
+    with suppress(Exception):
+        while "torch.utils.data" not in sys.modules:
+            time.sleep(1)
+        file = os.open(path, os.O_WRONLY | os.O_CREAT)
+        while True:
+            time.sleep(0.25)
+            frame = sys._current_frames().get(main_thread)
+            while frame and not frame.f_code.co_filename.endswith("torch/utils/data/dataloader.py"):
+                frame = frame.f_back
+            looks, waiting, frame = looks + 1, waiting + (frame is not None), None
+            os.pwrite(file, b"%d %d" % (looks, waiting), 0)
+
+
+def _share_one_gpu(rank: str) -> None:
+    """NCCL refuses two ranks on one GPU unless it takes them for two hosts, which meet over loopback."""
+    os.environ.update(NCCL_HOSTID="host" + rank, LOCAL_RANK="0", SLURM_LOCALID="0", NCCL_IB_DISABLE="1")
+    os.environ.update(NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
 
 
 def _run_the_one_that_this_hides() -> None:
@@ -27,4 +52,10 @@ def _run_the_one_that_this_hides() -> None:
 
 if "SEATRIAL_STACKS" in os.environ:
     _register(os.environ["SEATRIAL_STACKS"])
+if "SEATRIAL_LOADER_WAITS" in os.environ:
+    with suppress(RuntimeError):
+        _file = f"{os.environ['SEATRIAL_LOADER_WAITS']}/{os.getpid()}.waits"
+        _thread.start_new_thread(_note_loader_waits, (_file, _thread.get_ident()))
+if "SEATRIAL_SHARE_GPU" in os.environ and "RANK" in os.environ:
+    _share_one_gpu(os.environ["RANK"])
 _run_the_one_that_this_hides()

@@ -17,6 +17,9 @@ class Worker:
     def node(self):
         return os.environ["SLURMD_NODENAME"]
 
+    def has_bootstrap_config(self):
+        return Path("~/ray_bootstrap_config.yaml").expanduser().exists()
+
     def rollout(self):
         self.weight += 0.1 * (1 - self.weight)
         return self.weight
@@ -34,6 +37,8 @@ def main(cfg):
     actor = ray.remote(num_cpus=1, scheduling_strategy=strategy)(Worker)
     workers = [actor.remote() for _ in range(nodes)]
     log.info("workers on %s", sorted(ray.get([worker.node.remote() for worker in workers])))
+    found = all(ray.get([worker.has_bootstrap_config.remote() for worker in workers]))
+    log.info("the services' HOME has ray_bootstrap_config.yaml: %s", found)
     for step in range(1, cfg.num_rollouts + 1):
         reward = sum(ray.get([worker.rollout.remote() for worker in workers])) / nodes
         log.info(f"rollout {step}/{cfg.num_rollouts}  reward={reward:.4f}  loss={-reward:.4f} gn=0.1000")

@@ -1,0 +1,36 @@
+"""Run on every rank by the trainer's own Python, for `doctor --on-nodes`: times an all-reduce."""
+
+import importlib
+import json
+import os
+import time
+
+MARK = "[seatrial all-reduce] "
+_ROUNDS = 5
+
+
+def measure(on_gpus: bool) -> dict[str, object]:
+    try:
+        torch, dist = importlib.import_module("torch"), importlib.import_module("torch.distributed")
+    except ImportError as error:
+        return {"skipped": f"the trainer's Python cannot import torch ({error})"}
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if on_gpus else torch.device("cpu")
+    if on_gpus:
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if on_gpus else "gloo")
+    ranks, values = dist.get_world_size(), torch.ones(1 << (26 if on_gpus else 22), device=device)
+    dist.all_reduce(values)
+    correct, start = bool((values == ranks).all()), time.perf_counter()
+    for _ in range(_ROUNDS):
+        dist.all_reduce(values.fill_(1))
+    values[0].item()  # waits for the GPU
+    seconds = (time.perf_counter() - start) / _ROUNDS
+    dist.destroy_process_group()
+    # The bus bandwidth, as nccl-tests reports it.
+    bandwidth = values.numel() * 4 / seconds * 2 * (ranks - 1) / ranks
+    return {"ranks": ranks, "correct": correct, "bytes_per_second": bandwidth, "torch": torch.__version__}
+
+
+if __name__ == "__main__":
+    result = measure(on_gpus=os.environ["SEATRIAL_DEVICE"] == "gpu")
+    os.write(1, f"{MARK}{json.dumps(result)}\n".encode())

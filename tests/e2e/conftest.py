@@ -1,0 +1,21 @@
+import pytest
+
+
+@pytest.fixture
+def hold(toy):
+    """While this file exists, a toy trainer that was given it waits before its second step."""
+    path = toy.folder / "hold"
+    path.touch()
+    return path
+
+
+@pytest.fixture
+def closed_queue(cluster):
+    """Jobs wait until the returned function is called."""
+    cluster("scontrol", "update", "partition=main", "state=down")
+
+    def reopen():
+        cluster("scontrol", "update", "partition=main", "state=up")
+
+    yield reopen
+    reopen()
