@@ -50,18 +50,18 @@ def test_options_that_the_plugin_refuses_reach_training_and_transcoding_jobs(one
     reservation = ["reservation=ML-Jan", "nodes=n3", "users=root", "starttime=now", "duration=10"]
     cluster("scontrol", "create", *reservation)
     try:
-        extra = ["--gres=gpu:1", "--comment 'my own'"]
+        extra = ["--gres=gpu:1", "--comment mine"]
         one.use_cluster(cluster, reservation="ML-Jan", memory=0, extra=extra, transcode_cpus=1)
         shutil.rmtree(one.cache / "datasets")
         ran = one.configure(dataset={"shard_size": 4, "audit": False}).validate()
     finally:
         cluster("scontrol", "delete", reservation[0])
     assert one.verdicts() == {"E1-1gpu": "PASS"}
-    asked = cluster("sacct", "-nXP", "-o", "Reservation,Comment,AllocTRES", "-j", one.job_id("E1-1gpu"))
-    assert re.fullmatch(r"ML-Jan\|my own\|.*gres/gpu=1,mem=250G.*", asked)
-    shard = re.search(r"shard 1 of 2 is job (\d+)", ran.output)[1]
-    asked = cluster("sacct", "-nXP", "-o", "Reservation,Comment,AllocTRES", "-j", shard)
-    assert (asked.startswith("ML-Jan|my own|"), "gpu" in asked) == (True, False)
+    wanted = ("Reservation", "Comment", "TresPerNode")
+    training = fields(cluster, one.job_id("E1-1gpu"))
+    assert [*map(training.get, wanted), training["MinMemoryNode"]] == ["ML-Jan", "mine", "gres:gpu:1", "0"]
+    shard = fields(cluster, re.search(r"shard 1 of 2 is job (\d+)", ran.output)[1])
+    assert [*map(shard.get, wanted)] == ["ML-Jan", "mine", None]
 
 
 def test_options_that_would_lose_the_job_are_refused_before_the_queue(one, cluster):

@@ -28,7 +28,7 @@ def write_root(folder):
     )
     libraries = set(re.findall(r"\s(/(?:usr/)?lib\S+) \(", linked.stdout))
     folders = {Path(name).parent for name in libraries}
-    small = ("libdl.so.2", "librt.so.1", "libpthread.so.0", "libutil.so.1")
+    small = ("libdl.so.2", "librt.so.1", "libpthread.so.0", "libutil.so.1", "libmvec.so.1")
     libraries |= {str(path) for parent in folders for name in small if (path := parent / name).exists()}
     for name in ("usr/bin", "usr/lib", "etc", "tmp", "var/tmp", "proc", "sys", "dev", "root"):
         (folder / name).mkdir(parents=True)

@@ -17,7 +17,7 @@ if unknown := set(given) - set(DEFAULTS):
     sys.exit(f"Could not override {unknown.pop()!r}")
 if "--check" in sys.argv:
     sys.exit()
-config = DEFAULTS | {key: value.strip("'") for key, value in given.items()}
+config = DEFAULTS | {key: value.strip("'").replace("\\'", "'") for key, value in given.items()}
 rank, world, out = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), Path(config["out"])
 
 

@@ -59,7 +59,7 @@ def unusable_settings(plan: Plan, slurm: Slurm, site: Site) -> Iterator[Finding]
             f"-M from `slurm.extra` and unset SBATCH_CLUSTERS, and log in to {name} or set SLURM_CLUSTERS."
         )
     if set("\\\n") & set(str(plan.settings.results_dir)):
-        yield Finding("Slurm cannot log to a path with a backslash or a line break. Change `results_dir`.")
+        yield Finding("Slurm cannot log to a path with a backslash or line break. Change `results_dir`.")
 
 
 def refused_requests(by_gpus: dict[int, JobOptions]) -> Iterator[Finding]:
@@ -87,7 +87,7 @@ def shared_folders(plan: Plan) -> Iterator[Finding]:
 
 
 def unshared(folders: dict[str, Path], mounts: dict[Path, str]) -> Iterator[Finding]:
-    """Judge folders by their file systems. That is no proof, since a login node often exports its own disk."""
+    """Judge folders by their file systems. That is no proof: a login node often exports its own disk."""
     doubtful = []
     for key, folder in folders.items():
         if folder.is_relative_to("/dev/shm"):
