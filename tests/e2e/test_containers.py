@@ -1,7 +1,9 @@
 """Trainers inside real Apptainer containers."""
 
+import os
 import re
 
+import certifi
 import pytest
 
 from tests.support.images import build_sif
@@ -17,7 +19,9 @@ def image(tmp_path_factory):
 
 @pytest.mark.slurm
 def test_the_reference_trainer_and_an_all_reduce_run_over_two_nodes(tmp_path, image, cluster_with):
-    project = Project.with_torch(tmp_path / "work")
+    project = Project.with_torch(
+        tmp_path / "work", SSL_CERT_FILE=os.environ.get("SSL_CERT_FILE", certifi.where())
+    )
     site = {"container": {"runtime": "apptainer", "image": str(image)}}
     project.configure(experiments="E1", gpus=2, gpus_per_node=1, site=site, waive="exit_barrier")
     project.use_cluster(cluster_with()).validate()

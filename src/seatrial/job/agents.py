@@ -1,6 +1,7 @@
 """The supervisor's side of the node agents: starting them, and what they say before and between trainings."""
 
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -102,7 +103,9 @@ class Agents:
         )
         self.tell(
             "go "
-            + json.dumps({"address": address or first.node, "port": first.port, "checkpoint": checkpoint})
+            + json.dumps(
+                {"address": _numeric(address or first.node), "port": first.port, "checkpoint": checkpoint}
+            )
         )
         self.statuses, self.problems, self.signal = {}, [], None
         return list(dict.fromkeys(nodes))
@@ -133,3 +136,10 @@ class Agents:
             sweeps = self.allocation.spawn_agents(argv, stdin=subprocess.DEVNULL, start_new_session=True)
             processes.wait_for(sweeps, _SWEEP_SECONDS)
             processes.terminate(sweeps, 3)
+
+
+def _numeric(host: str) -> str:
+    """Return a host's IP address, which Ray needs. If that is a loopback one here, others need the name."""
+    with suppress(OSError):
+        return host if (address := socket.gethostbyname(host)).startswith("127.") else address
+    return host

@@ -6,7 +6,11 @@ from seatrial.config.site import ContainerRuntime
 from seatrial.records import Frozen
 
 # An empty entry in a search path would mean the current folder, so the colons around one are dropped.
+# A path to the host's certificates that the image lacks would make every HTTP client fail as it is made.
 _SET_VARIABLES = """
+for name in SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE; do
+    [ -e "$(printenv $name)" ] || unset $name
+done
 while [ "$1" != -- ]; do
     name=${1%%=*} value=${1#*=}
     case $value in *"<inherited>"*)

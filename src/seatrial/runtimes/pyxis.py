@@ -22,7 +22,7 @@ class Pyxis(Runtime):
         return [
             *("env", *(f"--unset={name}" for name in _UNSET), "srun", "--overlap", "--whole"),
             *("--nodes=1", "--ntasks=1", "--ntasks-per-node=1", f"--nodelist={self.node}"),
-            *("--cpu-bind=none", "--mpi=none"),
+            *("--cpu-bind=none", "--mpi=none", "--quiet"),
             f"--container-image={self.image.path}",
             f"--container-name={self.name}",
             f"--container-mounts={binds(self.image, mounts)}",

@@ -25,7 +25,7 @@ from seatrial.inputs.caches import redacted
 from seatrial.job import processes
 from seatrial.job.node import stacks
 from seatrial.job.node.checks import RuntimeFailedError, look_inside, node_facts, node_problems
-from seatrial.job.node.children import Child, terminate
+from seatrial.job.node.children import Child, end
 from seatrial.job.node.gpus import Gpus
 from seatrial.job.node.scratch import copy_dataset, home_with, scratch
 from seatrial.job.node.task import Task
@@ -194,11 +194,9 @@ class Agent:
 
     def stop(self, report: bool) -> None:
         # The trainer goes first, so that it does not see its services or its container die.
-        terminate([self.trainer] if self.trainer else [], STOP_GRACE)
+        end([self.trainer] if self.trainer else [], STOP_GRACE)
         code = self.trainer.poll() if self.trainer else None
-        terminate([child for child in self.children if child is not self.trainer], STOP_GRACE)
-        for child in self.children:
-            child.send(signal.SIGKILL)
+        end([child for child in self.children if child is not self.trainer], STOP_GRACE)
         processes.kill_descendants()
         if report and self.trainer:
             self.say(TaskExit(self.task.number, self.task.node, -9 if code is None else code))

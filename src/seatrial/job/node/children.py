@@ -15,6 +15,7 @@ from seatrial.job.node.task import Task
 # In a detached runtime the shell notes its pid, for signals, and the command's exit code. It exits 0 itself,
 # so that the scheduler neither logs nor records as a failure what we stopped on purpose.
 _REPORTING = 'note=$1; shift; echo $$ >"$note.pid"; trap : TERM; "$@"; echo $? >"$note.exit"'
+_REPORT_SECONDS = 3
 
 
 class Child:
@@ -47,19 +48,38 @@ class Child:
         """Whether a detached runtime has failed before it could run the command."""
         return bool(self._note and self._process.poll() and self._noted("pid") is None)
 
-    def send(self, number: signal.Signals) -> None:
-        """Signal the command's process group. A noted pid counts only while it is still that shell."""
-        with suppress(ProcessLookupError, psutil.Error):
+    def _shell(self) -> psutil.Process | None:
+        """Return the shell inside a detached runtime, and never another process that has taken its pid."""
+        with suppress(psutil.Error):
             pid = self._noted("pid")
-            inside = pid and str(self._note) in psutil.Process(pid).cmdline()
+            return psutil.Process(pid) if pid and str(self._note) in psutil.Process(pid).cmdline() else None
+        return None
+
+    def terminate(self) -> None:
+        with suppress(ProcessLookupError):
             if self._process.poll() is None:
-                os.killpg(os.getpgid(pid) if pid and inside else self._process.pid, number)
+                shell = self._shell()
+                os.killpg(os.getpgid(shell.pid) if shell else self._process.pid, signal.SIGTERM)
+
+    def kill_inside(self) -> bool:
+        """Kill what the shell inside a detached runtime has started, and tell whether there is one."""
+        if shell := self._shell():
+            with suppress(psutil.Error):
+                for process in reversed(shell.children(recursive=True)):
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
+        return shell is not None
 
 
-def terminate(children: list[Child], grace: float) -> None:
-    """Send SIGTERM, and wait `grace` seconds at most for the children to end."""
+def end(children: list[Child], grace: float) -> None:
+    """Send SIGTERM, and after `grace` seconds kill what is beyond the reach of `kill_descendants`."""
     for child in children:
-        child.send(signal.SIGTERM)
-    deadline = time.monotonic() + grace
+        child.terminate()
+    _wait(children, grace)
+    _wait([child for child in children if child.kill_inside()], _REPORT_SECONDS)
+
+
+def _wait(children: list[Child], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
     while any(child.poll() is None for child in children) and time.monotonic() < deadline:
         time.sleep(0.02)
