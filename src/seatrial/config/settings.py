@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from seatrial.config.base import AnyCase, Strict, UserPath, Words
+from seatrial.config.checks import Checks
 from seatrial.config.dataset import DatasetSettings
 from seatrial.config.outputs import Baseline, Publish, Wandb
 from seatrial.config.site import Site, Slurm, Supervisor
@@ -26,7 +27,9 @@ BACKEND_KEYS = ("backend", "slurm")
 
 BackendName = Literal["local", "slurm"]
 Tier = Literal["dryrun", "fastrun", "fullrun", "fullrun_noeval"]
-Shortfall = Literal["dryrun", "cpu", "unsupported_shape", "subset", "lowered_floor", "waiver", "shared_gpu"]
+Shortfall = Literal[
+    "dryrun", "cpu", "unsupported_shape", "subset", "lowered_floor", "waiver", "shared_gpu", "unmeasured"
+]
 
 
 def _for_all(value: Any) -> Any:
@@ -89,6 +92,10 @@ class Settings(Strict):
     """A shipped recipe's name, or the path of a recipe file."""
     release_dir: UserPath | None = None
     """The checkout to validate."""
+    release_ref: str | None = None
+    """A commit, tag, branch or pull/N/head, of the repository of `release_dir` or `release_url`."""
+    release_url: str | None = None
+    """A git repository to take `release_ref` from, in place of `release_dir`."""
     options: dict[str, str] = {}
     """Values for the recipe's own options."""
     gpus: Totals = []
@@ -126,6 +133,7 @@ class Settings(Strict):
     """New attempts after a node failure or a preemption."""
     max_gpus_at_once: PositiveInt | None = None
     max_gpu_hours: PositiveFloat | None = None
+    checks: Checks = Field(default_factory=Checks)
     canary: bool = False
     nsys: bool = False
     wandb: Wandb | None = None

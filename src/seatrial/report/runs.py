@@ -8,7 +8,7 @@ from seatrial.plan.command import Derived, run_context
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.templates import render_number
 from seatrial.runs.attempt import Attempt, RunRecord, attempts_in
-from seatrial.runs.report import EarlierAttempt, RunResult
+from seatrial.runs.report import CheckOutcome, EarlierAttempt, RunResult
 from seatrial.runs.state import RunState
 
 _FROM_JUDGEMENT = {
@@ -20,7 +20,7 @@ _FROM_JUDGEMENT = {
 
 def run_result(state: RunState) -> RunResult:
     plan, run, results = state.plan, state.run, state.inputs.results
-    facts: dict[str, Any] = {"verdict": "NOT_RUN", "summary": state.reason}
+    facts: dict[str, Any] = {"verdict": "NOT_RUN", "summary": state.reason, "backend": plan.backend}
     latest = state.attempts[-1] if state.attempts else None
     if latest:
         facts |= _from_record(latest, latest.record(), results)
@@ -32,6 +32,7 @@ def run_result(state: RunState) -> RunResult:
         facts["sacct"] = state.judgement.sacct and state.judgement.sacct.line
         facts["notes"] += _notes(latest)
         facts |= {name: value for check in state.checks for name, value in check.report_fields.items()}
+        facts["checks"] = [check.model_dump(include=set(CheckOutcome.model_fields)) for check in state.checks]
         stop_step = latest.spec.stop_step
         if facts["cause"] == "too_few_iterations" and stop_step and stop_step <= facts["iters"]:
             facts["summary"] = (
@@ -58,6 +59,7 @@ def _from_record(attempt: Attempt, record: RunRecord, results: Path) -> dict[str
     fields = {"job_id", "started_at", "elapsed_seconds", "gpu_model", "sanity", "trainer_exit_code"}
     return record.model_dump(include=fields) | {
         "attempt": attempt.number,
+        "backend": attempt.spec.backend,
         "folder": str(attempt.folder.relative_to(results)),
         "checkpoint": f"{attempt.spec.output_dir.name}/{record.checkpoints[-1].path}"
         if record.checkpoints

@@ -34,6 +34,13 @@ class Comparison(Frozen):
     baseline_step_seconds: float | None = None
 
 
+class CheckOutcome(Frozen):
+    name: str
+    status: Literal["pass", "fail", "note", "not_measured"]
+    detail: str
+    """What was measured, with its numbers; or why it was not, and how to measure it."""
+
+
 class RunResult(Frozen):
     experiment: str
     title: str = ""
@@ -48,6 +55,9 @@ class RunResult(Frozen):
     verdict: Verdict
     cause: str | None = None
     summary: str = ""
+    checks: list[CheckOutcome] = []
+    backend: str | None = None
+    """Where the attempt ran; for a run without one, where it would."""
     job_id: str | None = None
     attempt: int | None = None
     folder: str | None = None
@@ -94,6 +104,11 @@ class RunResult(Frozen):
     @property
     def name(self) -> str:
         return f"{self.experiment}-{self.gpus}gpu"
+
+    @property
+    def unmeasured(self) -> list[str]:
+        """The names of the checks that lack evidence."""
+        return [check.name for check in self.checks if check.status == "not_measured"]
 
     @property
     def steps_per_second(self) -> float | None:
