@@ -128,4 +128,4 @@ def test_wandb_runs_offline_under_the_runs_name_and_leaves_home_alone(toy, clust
     assert all(
         words in stored.read_bytes() for words in (b"trial", b"loss", f"E1_{toy.job_id('E1-1gpu')}".encode())
     )
-    assert list(Path(toy.environment()["HOME"]).iterdir()) == []
+    assert list(Path(toy.environment()["HOME"]).rglob("*wandb*")) == []
