@@ -115,7 +115,7 @@ class Agent:
     def prepare(self, stack: ExitStack) -> list[Problem]:
         """Make the task's folders. A node's first task also copies the dataset and checks the node."""
         task, copy, source = self.task, self.spec.node_local, self.spec.data_root
-        stack.enter_context(scratch(task.tmp))
+        stack.enter_context(scratch(task.tmp, patience=10))
         task.stacks.mkdir()
         if task.local_rank:
             return []

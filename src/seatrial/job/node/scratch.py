@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,8 +19,13 @@ _IN_USE = ".seatrial-in-use"
 
 
 @contextmanager
-def scratch(folder: Path) -> Iterator[Path]:
+def scratch(folder: Path, patience: float = 0) -> Iterator[Path]:
+    """Make a folder and remove it afterwards. Another task may need `patience` to sweep an older one away."""
     _sweep(folder.parent)
+    deadline = time.monotonic() + patience
+    while folder.exists() and time.monotonic() < deadline:
+        time.sleep(0.1)
+        _sweep(folder.parent)
     folder.mkdir(mode=0o700, parents=True)
     # Locked before it gets its name, so that no sweep finds it free.
     with FileLock(folder / f"{_IN_USE}.new"):
