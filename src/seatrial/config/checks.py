@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from seatrial.config.base import Strict
+from seatrial.config.base import AnyCase, Strict
 
 CheckName = Literal["checkpoint", "updates", "replicas", "data", "gradients", "resume", "loss", "memory"]
 CHECK_NAMES: tuple[CheckName, ...] = get_args(CheckName)
@@ -29,6 +29,29 @@ class CheckSettings(Strict):
         return data if isinstance(data, dict | CheckSettings) else {"action": data}
 
 
+class GradientSettings(CheckSettings):
+    tolerance: PositiveFloat | None = None
+    """How far a tensor's gradient norm may differ between shapes: 0.02 in float32, and otherwise 0.1."""
+    same_batch: bool = False
+    """Train one more step at each shape, with one batch on all ranks, where the batch grows with the shape."""
+
+
+class ResumeSettings(CheckSettings):
+    shapes: Annotated[Literal["smallest", "all"], AnyCase] = "smallest"
+    reshard: PositiveInt | None = None
+    """Also resume each larger run on this many of its GPUs."""
+
+
+class LossSettings(CheckSettings):
+    rise: Annotated[float, Field(gt=1)] = 3
+    """A steady rise to this many times the first loss is divergence."""
+
+
+class MemorySettings(CheckSettings):
+    mb_per_step: PositiveFloat = 9
+    """Steady growth by more than this is a leak."""
+
+
 class Checks(Strict):
     """What each check does with a finding, and its tolerances. A bare action sets them all."""
 
@@ -36,10 +59,10 @@ class Checks(Strict):
     updates: CheckSettings = Field(default_factory=CheckSettings)
     replicas: CheckSettings = Field(default_factory=CheckSettings)
     data: CheckSettings = Field(default_factory=CheckSettings)
-    gradients: CheckSettings = Field(default_factory=CheckSettings)
-    resume: CheckSettings = Field(default_factory=CheckSettings)
-    loss: CheckSettings = Field(default_factory=CheckSettings)
-    memory: CheckSettings = Field(default_factory=CheckSettings)
+    gradients: GradientSettings = Field(default_factory=GradientSettings)
+    resume: ResumeSettings = Field(default_factory=ResumeSettings)
+    loss: LossSettings = Field(default_factory=LossSettings)
+    memory: MemorySettings = Field(default_factory=MemorySettings)
 
     @model_validator(mode="before")
     @classmethod
@@ -49,3 +72,18 @@ class Checks(Strict):
     def action(self, name: CheckName) -> str | None:
         check: CheckSettings = getattr(self, name)
         return check.action
+
+    @property
+    def need_the_probe(self) -> bool:
+        return any(self.action(name) != "off" for name in CHECK_NAMES if name not in ("checkpoint", "loss"))
+
+
+class Training(Strict):
+    """What a recipe says of its trainer, for the checks. None of it is part of a run's identity."""
+
+    resumes: bool | None = None
+    """Whether it goes on from a checkpoint. By default true with `launch.resume`, and otherwise found out."""
+    exact_resume: bool = False
+    """Whether a resumed run also has the same data order and random state, and so the same later weights."""
+    shared_batches: bool = False
+    """Whether data-parallel ranks read the same batches on purpose, as some that sample from prompts do."""

@@ -51,7 +51,7 @@ class Checkpoints(Strict):
     """Where checkpoints appear under `output_dir`, and when one is complete."""
 
     glob: str
-    """Matches each checkpoint, a file or a folder. The last number in its name is its step."""
+    """Matches each checkpoint, a file or a folder. Its step is the last number in its name."""
     require: list[str] = []
     """Globs inside the folder that must each match."""
     pointer: str | None = None

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from seatrial.config.base import AnyCase, Strict, Words
+from seatrial.config.checks import Training
 from seatrial.config.dataset import DatasetLayout
 from seatrial.config.launch import Checkpoints, Launch
 from seatrial.config.logs import LogFormat
@@ -150,6 +151,7 @@ class Recipe(Strict):
     tiers: dict[Annotated[Tier, AnyCase], TierRules] = {}
     launch: Launch
     checkpoints: Checkpoints
+    training: Training = Field(default_factory=Training)
     logs: LogFormat = Field(default_factory=LogFormat)
     log_variables: dict[str, str] = {}
     """Templates of the numbers that the log patterns need."""

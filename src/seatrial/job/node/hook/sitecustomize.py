@@ -1,7 +1,8 @@
 """Imported by each of the trainer's Python processes, before any code of the trainer's.
 
-It lets a hung process be asked for its stack, and notes how much of its time it spends waiting for data. A
-signal handler needs no ptrace permission, which most clusters withhold, and works while the GIL is held.
+It starts the probe, lets a hung process be asked for its stack, and notes how much of its time it spends
+waiting for data. A signal handler needs no ptrace permission, which most clusters withhold, and works while
+the GIL is held.
 """
 
 import _thread
@@ -58,4 +59,7 @@ if "SEATRIAL_LOADER_WAITS" in os.environ:
         _thread.start_new_thread(_note_loader_waits, (_file, _thread.get_ident()))
 if "SEATRIAL_SHARE_GPU" in os.environ and "RANK" in os.environ:
     _share_one_gpu(os.environ["RANK"])
+if "SEATRIAL_PROBE" in os.environ:
+    with suppress(Exception):
+        importlib.import_module("seatrial_probe").start(os.environ["SEATRIAL_PROBE"])
 _run_the_one_that_this_hides()

@@ -1,0 +1,66 @@
+"""Digests of batches, by which ranks and shapes can be seen to read the same samples."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_MOST_FIELDS, _MOST_ROWS, _MOST_VALUES = 32, 4096, 1 << 18
+
+
+def _digest(data: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=5).digest(), "big")
+
+
+def fields(batch: Any, depth: int = 0) -> Iterator[Any]:
+    """Yield the tensors, arrays and lists of texts in a batch of any structure."""
+    if isinstance(batch, Tensor):
+        if type(batch) is Tensor and batch.layout == torch.strided and not batch.is_meta and batch.numel():
+            yield batch
+    elif type(batch).__name__ == "ndarray":
+        if batch.dtype.kind in "biuf" and batch.size:
+            yield torch.tensor(batch.reshape(len(batch) if batch.ndim else 1, -1)[:, :4096].astype("float64"))
+    elif isinstance(batch, (str, bytes)):
+        yield [batch]
+    elif isinstance(batch, (list, tuple)) and batch and all(isinstance(each, (str, bytes, int)) for each in batch):
+        yield batch
+    elif depth < 4:
+        if dataclasses.is_dataclass(batch):
+            batch = getattr(batch, "__dict__", ())
+        parts = batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, (list, tuple)) else ()
+        for _, part in zip(range(_MOST_FIELDS), parts):
+            yield from fields(part, depth + 1)
+
+
+def row_digests(field: Any) -> list[int]:
+    """Return a digest of each sample of one field. A long sample is read at even steps."""
+    if not isinstance(field, Tensor):
+        return [_digest(repr(each).encode()) for each in field[:_MOST_ROWS]]
+    rows = torch.atleast_1d(field.detach())[:_MOST_ROWS]
+    # The steps depend on a sample's size alone, so that it has the same digest in a batch of any size.
+    while rows[0].numel() > _MOST_VALUES // 64:
+        axis = max(range(1, rows.dim()), key=rows.size)
+        rows = rows[(slice(None),) * axis + (slice(None, None, 3),)]
+    rows = rows.cpu().contiguous()
+    data = ctypes.string_at(rows.data_ptr(), rows.numel() * rows.element_size())
+    size = len(data) // len(rows)
+    return [_digest(data[start : start + size]) for start in range(0, len(data), size)]
+
+
+def sample_digests(batch: Any) -> list[int]:
+    """Return a digest of each sample, over all fields. If their lengths differ, all is one sample."""
+    columns = [row_digests(field) for _, field in zip(range(_MOST_FIELDS), fields(batch))]
+    if len({len(column) for column in columns}) > 1:
+        return [_digest(repr([sorted(column) for column in columns]).encode())]
+    return [_digest(repr(row).encode()) for row in zip(*columns)]
+
+
+def digest_of(samples: list[int]) -> int:
+    """Return a batch's digest, in which the order of its samples plays no part."""
+    return _digest(repr(sorted(samples)).encode())

@@ -1,0 +1,45 @@
+"""Running code just after a module is imported, without importing it."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+class _Finder:
+    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
+        self.name, self.action, self.asking = name, action, False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != self.name or self.asking:
+            return None
+        self.asking = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self.asking = False
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_then_act(module: ModuleType) -> None:
+                execute(module)
+                if module.__name__ == name:
+                    with suppress(Exception):
+                        self.action(module)
+
+            spec.loader.exec_module = execute_then_act  # type: ignore[method-assign]
+        return spec
+
+
+def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
+    """Call `action` with the module once it is there. A fault in the action is dropped."""
+    if name in sys.modules:
+        with suppress(Exception):
+            action(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _Finder(name, action))

@@ -1,0 +1,78 @@
+"""Small summaries of large tensors, made on their device and fetched together."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+SAMPLES = 6
+
+
+def local_values(tensor: Any) -> Tensor | None:
+    """Return this rank's part of a tensor as a flat view, or None if it cannot safely be read."""
+    if not isinstance(tensor, Tensor) or isinstance(tensor, torch.nn.UninitializedParameter):
+        return None
+    values = getattr(tensor, "_local_tensor", tensor).data
+    if values.is_sparse:
+        values = values._values()
+    if type(values) is not Tensor or values.is_meta or values.is_quantized or values.layout != torch.strided:
+        return None
+    # FSDP frees the memory behind a parameter and leaves its shape.
+    if not values.numel() or not values.untyped_storage().size():
+        return None
+    values = torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
+    if not values.is_contiguous():
+        values = values.permute(sorted(range(values.dim()), key=lambda axis: -values.stride(axis)))
+    return values.reshape(-1)
+
+
+def _checksum(values: Tensor) -> Tensor:
+    """Add up the bits as 32-bit words, wrapping around. Unlike a sum of floats, no order changes it."""
+    size = values.element_size()
+    if values.numel() * size % 4 or values.storage_offset() * size % 4:
+        values = torch.nn.functional.pad(values.view(torch.uint8), (0, -values.numel() * size % 4)).clone()
+    return values.view(torch.int32).sum(dtype=torch.int32)
+
+
+def _norm(values: Tensor) -> Tensor:
+    if values.dtype in (torch.float16, torch.bfloat16, torch.float32):
+        return torch.linalg.vector_norm(values, dtype=torch.float32)
+    # Other kinds would be copied whole to be converted.
+    return torch.linalg.vector_norm(values[: 1 << 20].float())
+
+
+def _sample(values: Tensor) -> Tensor:
+    picked = values[:: max((values.numel() - 1) // (SAMPLES - 1), 1)][:SAMPLES].float()
+    return picked if len(picked) == SAMPLES else picked.repeat(SAMPLES)[:SAMPLES]
+
+
+def _fetch(summarise: Callable[[Tensor], Tensor], views: Sequence[Tensor | None]) -> list[Any]:
+    by_device, found = defaultdict(dict), [None] * len(views)  # type: ignore[var-annotated]
+    for index, values in enumerate(views):
+        if values is not None:
+            by_device[values.device][index] = summarise(values)
+    for summaries in by_device.values():
+        for index, value in zip(summaries, torch.stack(list(summaries.values())).tolist()):
+            found[index] = value
+    return found
+
+
+def _short(value: float | None) -> float | None:
+    """Keep the nine digits that tell one float32 from another."""
+    return None if value is None else float(f"{value:.9g}")
+
+
+def checksums(views: Sequence[Tensor | None]) -> list[int | None]:
+    return _fetch(_checksum, views)
+
+
+def norms(views: Sequence[Tensor | None]) -> list[float | None]:
+    return [*map(_short, _fetch(_norm, views))]
+
+
+def samples(views: Sequence[Tensor | None]) -> list[list[float | None] | None]:
+    return [found and [*map(_short, found)] for found in _fetch(_sample, views)]

@@ -1,0 +1,34 @@
+"""The four outcomes of a check on a training. The caller adds the check's name."""
+
+from collections.abc import Iterable
+
+from seatrial.runs.probe import Process
+from seatrial.runs.verdict import CheckResult
+
+
+def passed(detail: str) -> CheckResult:
+    return CheckResult(name="", status="pass", detail=detail)
+
+
+def noted(detail: str) -> CheckResult:
+    """The check is in doubt, or has found something that does not make the training wrong."""
+    return CheckResult(name="", status="note", detail=detail)
+
+
+def not_measured(detail: str, *, applies: bool = True) -> CheckResult:
+    return CheckResult(name="", status="not_measured", detail=detail, applies=applies)
+
+
+def failed(cause: str, detail: str, at: Process | None = None) -> CheckResult:
+    place = {"rank": at.rank, "node": at.node} if at else {}
+    return CheckResult(name="", status="fail", detail=detail, cause=cause, **place)  # type: ignore[arg-type]
+
+
+def some(names: Iterable[str]) -> str:
+    """Name the first tensor, and count the rest."""
+    first, *rest = names
+    return first + (f" and {count(len(rest), 'more tensor')}" if rest else "")
+
+
+def count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{('es' if thing.endswith(('ch', 'ss')) else 's') * (number != 1)}"

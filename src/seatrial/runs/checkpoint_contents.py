@@ -1,0 +1,111 @@
+"""What an attempt's newest checkpoint holds. It is looked at once, before any is pruned."""
+
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from seatrial.records import Record
+from seatrial.runs.attempt import Attempt
+from seatrial.runs.checkpoints import complete_checkpoints, files_in, newest
+from seatrial.runs.tensor_files import DamagedError, StoredTensor, stored_tensors
+
+BUDGET = 1 << 28
+"""The bytes of values that are read. Beyond them, each tensor is read at its start, middle and end."""
+_BLOCK, _LEAST = 1 << 22, 1 << 10
+# For each kind of float: its width in bytes, and the bits of its exponent.
+_FLOATS = {"F64": (8, 0x7FF << 52), "F32": (4, 0xFF << 23), "F16": (2, 0x1F << 10), "BF16": (2, 0xFF << 7)}
+# A record of scores may hold NaN for one that is not known yet.
+_SCORES = re.compile(r"(?i)callback|metric|histor|loss|score|best|(?:^|[._])(?:logs?|stats?)(?:$|[._])")
+_LEARNT = re.compile(r"weight$|exp_avg|momentum")
+
+
+class Contents(Record):
+    paths: list[str]
+    damage: str | None = None
+    """A sentence, if there is any."""
+    tensors: int = 0
+    """Those with several values, apart from the bytes in which a random state is kept."""
+    bytes_stored: int = 0
+    bytes_read: int = 0
+    tensor_files: int = 0
+    unread_files: int = 0
+    """Those of another format that are large enough to hold weights."""
+    checksums: list[int] = []
+    """Of tensors that were read whole, as the probe makes them."""
+
+
+def _blocks(tensor: StoredTensor, share: float) -> Iterator[bytes]:
+    window = max(int(tensor.size * share / 3), _LEAST) // 8 * 8
+    ranges = [(0, tensor.size)]
+    if share < 1 and 3 * window < tensor.size:
+        ranges = [(start // 8 * 8, window + 8) for start in (0, tensor.size // 2, tensor.size - window)]
+    with tensor.file.open("rb") as file:
+        for start, size in ranges:
+            file.seek(tensor.offset + start)
+            for at in range(start, end := min(start + size, tensor.size), _BLOCK):
+                yield file.read(min(_BLOCK, end - at))
+
+
+def _read(tensor: StoredTensor, share: float) -> tuple[int, int | None]:
+    """Return the bytes read, and the checksum if they were all. Raises DamagedError."""
+    import numpy as np
+
+    (width, exponent), count, total, crc = _FLOATS[tensor.kind], 0, 0, 0
+    for block in _blocks(tensor, share):
+        bits = np.frombuffer(block, f"<u{width}")
+        magnitudes = bits & bits.dtype.type((1 << 8 * width - 1) - 1)
+        if magnitudes.max() > exponent and (_LEARNT.search(tensor.name) or not _SCORES.search(tensor.name)):
+            raise DamagedError(f"holds NaN in {tensor.name or 'its tensor'}")
+        # Masks hold infinities.
+        if _LEARNT.search(tensor.name) and magnitudes.max() == exponent:
+            raise DamagedError(f"holds an infinite value in {tensor.name}")
+        total += int(np.frombuffer(block + bytes(-len(block) % 4), "<i4").sum(dtype=np.int64))
+        count, crc = count + len(block), zlib.crc32(block, crc)
+    if count == tensor.size and tensor.crc not in (0, crc):
+        raise DamagedError(f"holds other values for {tensor.name} than were written")
+    return count, (total + (1 << 31)) % (1 << 32) - (1 << 31) if count == tensor.size else None
+
+
+def examine(paths: list[Path], folder: Path) -> Contents:
+    """Look into the files and folders that make up one checkpoint."""
+    names = [str(path.relative_to(folder)) for path in paths]
+    tensors, known, unread, file = list[StoredTensor](), 0, 0, folder
+    try:
+        for file in (file for path in paths for file in files_in(path)):
+            found = stored_tensors(file)
+            unread += found is None and file.suffix != ".distcp" and (file in paths or file.stat().st_size > 1 << 16)
+            tensors, known = tensors + (found or []), known + (found is not None)
+        floats = [each for each in tensors if each.kind in _FLOATS and each.size > _FLOATS[each.kind][0]]
+        stored, read = sum(each.size for each in floats), []
+        for tensor in floats:
+            file = tensor.file
+            read.append(_read(tensor, BUDGET / stored))
+    except DamagedError as error:
+        return Contents(paths=names, damage=f"{file.relative_to(folder)} {error}.")
+    return Contents(
+        paths=names,
+        tensors=len(floats) + sum(each.kind not in (*_FLOATS, "U8", "Long", "I64") for each in tensors),
+        bytes_stored=stored,
+        bytes_read=sum(count for count, _ in read),
+        tensor_files=known,
+        unread_files=unread,
+        checksums=[checksum for _, checksum in read[:4096] if checksum is not None],
+    )
+
+
+def contents_of(attempt: Attempt, store: bool = True) -> Contents | None:
+    """Return what the newest checkpoint holds, or None if it is gone and was never looked at."""
+    if stored := Contents.cached(attempt.folder / "checkpoint.json"):
+        return stored
+    folder, written = attempt.spec.output_dir, attempt.record().checkpoints
+    # A later attempt may have gone on in the same folder.
+    if not (last := [each for each in newest(written) if each in complete_checkpoints(folder, attempt.spec.checkpoints)]):
+        return None
+    try:
+        contents = examine([folder / each.path for each in last], folder)
+    except OSError:
+        return None
+    if store:
+        contents.save(attempt.folder / "checkpoint.json")
+    return contents
