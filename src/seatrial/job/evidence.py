@@ -1,42 +1,13 @@
-"""What the supervisor gathers beside the logs: checkpoints as they complete, and the GPUs' readings."""
+"""The nodes' reports, and the sanity gate's window on their GPUs' readings."""
 
 import time
 
 from seatrial.job.stopping import Watch
-from seatrial.runs import checkpoints, sanity
+from seatrial.runs import sanity
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.checkpoints import SavedCheckpoint
 from seatrial.runs.sanity import Sanity
 from seatrial.runs.telemetry import NodeReport, read_node
-
-
-class NewCheckpoints:
-    """The checkpoints that this attempt wrote. What a resumed attempt finds there is not its evidence."""
-
-    def __init__(self, attempt: Attempt) -> None:
-        self.output_dir, self.rule = attempt.spec.output_dir, attempt.spec.checkpoints
-        self._before = checkpoints.complete_checkpoints(self.output_dir, self.rule)
-        # A folder for each step is written once; a file such as latest.pt is written again.
-        self._settled = {saved.path for saved in self._before if saved.step is not None}
-        self.saving = False
-
-    def scan(self) -> list[SavedCheckpoint]:
-        """Return the checkpoints completed since the last scan."""
-        found, self.saving = [], False
-        for path in checkpoints.candidates(self.output_dir, self.rule):
-            if str(path.relative_to(self.output_dir)) in self._settled:
-                continue
-            saved = checkpoints.inspect(path, self.output_dir, self.rule)
-            if saved is None:
-                self.saving = True
-            elif saved not in self._before:
-                self._settled.add(saved.path)
-                found.append(saved)
-        return found
-
-    def on_disk(self) -> list[SavedCheckpoint]:
-        now = checkpoints.complete_checkpoints(self.output_dir, self.rule)
-        return [saved for saved in now if saved not in self._before]
 
 
 def node_reports(attempt: Attempt) -> list[NodeReport]:

@@ -7,7 +7,7 @@ from seatrial.files import replacing
 from seatrial.job.follow import Follower
 from seatrial.judge.logs.lines import Stream
 from seatrial.runs.attempt import Attempt
-from seatrial.runs.markers import Marker, marker_line
+from seatrial.runs.markers import Marker, Problem, marker_line
 
 
 class Logs:
@@ -15,12 +15,15 @@ class Logs:
         self.attempt = attempt
         self.out, self.err = attempt.out.open("ab", buffering=0), attempt.err.open("ab", buffering=0)
         self._followers = self._follow()
+        self.problems = 0
+        """How many the supervisor has marked."""
 
     def _follow(self) -> dict[Stream, Follower]:
         return {"out": Follower(self.attempt.out), "err": Follower(self.attempt.err)}
 
     def mark(self, marker: Marker) -> None:
         self.err.write(marker_line(marker))
+        self.problems += isinstance(marker, Problem)
 
     def lines(self) -> Iterator[tuple[Stream, str]]:
         """Yield what the logs have gained."""
@@ -43,6 +46,7 @@ class Logs:
 
     def clear(self) -> None:
         """Empty the logs. No trainer may be running."""
+        self.problems = 0
         for file in (self.out, self.err):
             file.truncate(0)
         for follower in self._followers.values():

@@ -7,6 +7,7 @@ from collections import defaultdict
 from seatrial.files import write_atomic
 from seatrial.job.agents import Agents
 from seatrial.job.evidence import node_reports
+from seatrial.job.flight_recorder import find_suspect
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.markers import Problem
 from seatrial.runs.telemetry import Stack
@@ -15,6 +16,7 @@ STACKS_SECONDS = 10
 
 # Where a rank blocks for another: in a collective, in backward's collectives, or on the GPU's stream.
 _WAITING = re.compile(r"torch/(distributed|autograd|cuda)/|deepspeed/comm/")
+_SAVING = re.compile(r"torch/serialization|distributed/checkpoint|safetensors/| \w*(save|checkpoint|ckpt)\w*$")
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 
 
@@ -43,8 +45,12 @@ def describe(stack: Stack) -> str:
     return f"rank {stack.rank} on {stack.node} is stuck in {places}"
 
 
-def explain_hang(detail: str, attempt: Attempt, agents: Agents) -> Problem:
-    """Save every rank's stack in stacks.txt, and name the rank that the others wait for."""
+def is_saving(stacks: list[Stack]) -> bool:
+    return any(_SAVING.search(f"{path} {name}") for stack in stacks for path, _, name in _main_frames(stack))
+
+
+def gather_stacks(attempt: Attempt, agents: Agents) -> list[Stack]:
+    """Ask for every rank's stack, and keep them in stacks.txt."""
     agents.tell("stacks")
     deadline = time.monotonic() + STACKS_SECONDS
     while True:
@@ -55,6 +61,15 @@ def explain_hang(detail: str, attempt: Attempt, agents: Agents) -> Problem:
     stacks = [stack for node in nodes for stack in node.stacks]
     texts = [f"Rank {s.rank} on {s.node}\n{s.text or '(no answer)'}\n" for s in sorted(stacks)]
     write_atomic(attempt.folder / "stacks.txt", "\n".join(texts))
+    return stacks
+
+
+def explain_hang(detail: str, attempt: Attempt, stacks: list[Stack]) -> Problem:
+    """Name the rank that the others wait for, by the collective that it missed or else by its stack."""
+    if absent := find_suspect(attempt.probe):
+        its = next((stack for stack in stacks if stack.rank == absent.rank), None)
+        message = "; ".join([detail, absent.why, *([describe(its)] if its else [])])
+        return Problem(cause="hang", message=message, rank=absent.rank, node=its and its.node)
     if suspect := stuck_rank(stacks):
         message = f"{detail}; {describe(suspect)}"
         return Problem(cause="hang", message=message, rank=suspect.rank, node=suspect.node)

@@ -3,6 +3,7 @@
 A failed training is a result, so this exits 0 whatever the trainer did.
 """
 
+import shutil
 import signal
 import sys
 import time
@@ -15,9 +16,14 @@ from typing import Any
 from seatrial.backends import allocation_type
 from seatrial.backends.base import Allocation
 from seatrial.files import is_disk_full, write_atomic
-from seatrial.job import processes, stuck, verify
+from seatrial.job import processes, ranks, stuck, verify
 from seatrial.job.agents import Agents
-from seatrial.job.evidence import GateWindow, NewCheckpoints, node_reports
+from seatrial.job.evidence import GateWindow, node_reports
+from seatrial.job.flight_recorder import find_suspect
+from seatrial.job.saves import Saves
+from seatrial.job.trials import Trials
+from seatrial.plan.checks import STEPS_AFTER_RESUME
+from seatrial.runs.probe import ProbeOptions, read_processes, read_ranks
 from seatrial.job.logs import Logs
 from seatrial.job.stopping import SIGNAL_GRACE, Decision, Watch
 from seatrial.runs.attempt import Attempt, RunRecord, now_utc
@@ -28,6 +34,7 @@ from seatrial.runs.spec import Manifests, Resume
 
 TICK = 0.1
 SCAN_SECONDS = 2
+OVERWRITE_PAUSE = 1.0
 LONGEST_MARGIN = 120
 UNFIT = 125
 """The exit code on record for a trainer that a node's check kept from starting."""
@@ -40,7 +47,9 @@ class Supervisor:
         self.record = RunRecord(job_id=job_id, started_at=now_utc(), trainer_started=False)
         self.logs = stack.enter_context(closing(Logs(attempt)))
         self.mark = self.logs.mark
-        self.checkpoints = NewCheckpoints(attempt)
+        self.saves = Saves(attempt)
+        self.trials = Trials(attempt, lambda: self.signalled is not None)
+        stack.callback(self.trials.clean_up)
         self.gate = GateWindow(attempt)
         self.signalled: str | None = None
 
@@ -65,6 +74,8 @@ class Supervisor:
         if self.start(agents):
             watch = self.train(agents)
             self.conclude(watch, manifests, ignored)
+            self.try_resuming(watch, allocation)
+            self.save(ended_at=now_utc())
         # A job that its scheduler is ending can start nothing more.
         if agents.exit_code() and not self.signalled:
             agents.sweep_nodes()
@@ -80,8 +91,18 @@ class Supervisor:
                 floor=spec.run.floor,
                 resumed_from=spec.resumed_from,
                 variables=spec.log_variables,
+                measuring=spec.same_batch is not None,
             )
         )
+        if spec.checks:
+            shutil.rmtree(self.attempt.probe, ignore_errors=True)
+            ProbeOptions(
+                training=spec.checks.need_the_probe,
+                stop=spec.stop_step and spec.stop_step - spec.resumed_from,
+                saves=bool(spec.trials),
+                overwrite_pause=OVERWRITE_PAUSE * bool(spec.trials and not {*"*?["} & {*spec.checkpoints.glob}),
+                same_batch=spec.same_batch and str(spec.same_batch),
+            ).save(self.attempt.probe / "options.json")
 
     def end_early(self, problem: Problem, exit_code: int | None = None, **changes: Any) -> None:
         self.mark(problem)
@@ -197,9 +218,13 @@ class Supervisor:
                 return Decision("crash", "the agents were started again")
             if watch.finished:
                 return None
-            if now - scanned > (2 * TICK if watch.at_floor and not watch.checkpoints else SCAN_SECONDS):
+            # The first checkpoint, and the last, must be seen soon.
+            soon = self.spec.stop_step and (watch.at_floor or (not watch.checkpoints and now - watch.began < 60))
+            if now - scanned > (2 * TICK if soon else SCAN_SECONDS):
                 scanned = now
                 self.scan(watch)
+                if self.spec.same_batch and self.has_first_gradients():
+                    return Decision("evidence", "every rank has made its first gradient")
             found = self.gate.advance(watch, now)
             if found and found.state == "data_bound" and self.gate.rules.action == "stop":
                 self.mark(Problem(cause="data_bound", message=found.summary))
@@ -213,32 +238,67 @@ class Supervisor:
                 return Decision("crash", message)
             time.sleep(0 if behind else TICK)
 
-    def scan(self, watch: Watch) -> None:
-        for saved in self.checkpoints.scan():
+    def has_first_gradients(self) -> bool:
+        made = [rank for rank in read_ranks(self.attempt.probe) if rank.updates and rank.events["stepped"]]
+        return len(made) == self.spec.run.shape.gpus
+
+    def scan(self, watch: Watch, last: bool = False) -> None:
+        for saved in self.saves.scan(watch, last):
             watch.checkpoints += 1
             self.mark(Checkpoint(path=saved.path, size=saved.size))
             self.save(checkpoints=[*self.record.checkpoints[-1:], saved])
-        watch.saving = self.checkpoints.saving
+            if not (last or watch.at_floor):
+                self.trials.keep_early(saved)
+        watch.saving = self.saves.saving
+        if watch.at_floor and watch.checkpoints:
+            watch.last_save_done, watch.parts_to_come = self.saves.has_final(watch), self.saves.parts_to_come
+            watch.wants_more_steps = bool(self.spec.trials) and self.lacks_steps_after_a_save()
         if watch.step != self.record.iters or self.gate.result != self.record.sanity:
             self.save(
                 iters=watch.step, loss=watch.loss, step_seconds=watch.step_seconds, sanity=self.gate.result
             )
 
+    def lacks_steps_after_a_save(self) -> bool:
+        """Tell whether a resume trial would have too few of this run's steps to compare its own with."""
+        rank = self.saves.first_rank()
+        saves = [each["updates"] for each in rank.events["save"] if each["updates"]] if rank else []
+        return bool(rank and saves and rank.updates < saves[0] + STEPS_AFTER_RESUME)
+
     def announce(self, decision: Decision, watch: Watch, agents: Agents) -> None:
         silent = time.monotonic() - watch.progressed_at
         if decision.reason == "hang":
-            self.mark(stuck.explain_hang(decision.detail, self.attempt, agents))
+            stacks = stuck.gather_stacks(self.attempt, agents)
+            # With an earlier checkpoint on disk, a long silence after the last step may be an evaluation.
+            if watch.at_floor and watch.checkpoints and not (watch.saving or stuck.is_saving(stacks)):
+                decision = Decision("evidence", f"{watch.step} iterations and a complete checkpoint")
+                note = f"The trainer neither saved nor exited in the {silent:.0f} s after its last step; see stacks.txt."
+                self.save(notes=[*self.record.notes, note])
+            else:
+                self.mark(stuck.explain_hang(decision.detail, self.attempt, stacks))
+        elif decision.reason == "crash" and (suspect := find_suspect(self.attempt.probe)):
+            self.mark(suspect)
         stamp = datetime.now().isoformat(timespec="seconds")
         self.mark(Stop(reason=decision.reason, stamp=stamp, detail=decision.detail, silent_seconds=silent))
         self.save(stop_reason=decision.reason, stop_detail=decision.detail)
 
     def conclude(self, watch: Watch, manifests: Manifests, ignored_before: set[str]) -> None:
-        self.scan(watch)
+        self.scan(watch, last=True)
         nodes, notes = node_reports(self.attempt), list(self.record.notes)
-        on_disk = self.checkpoints.on_disk()
+        on_disk, finished = self.saves.on_disk(), watch.finished and not self.record.stop_reason
+        unharmed = not watch.failed_task if finished else self.record.stop_reason in ("evidence", "wall_clock")
+        damaged = self.saves.damage(finished) if unharmed else None
+        if damaged and not on_disk:
+            self.mark(Problem(cause="checkpoint_corrupt", message=damaged.rstrip(".")))
         # A trainer that writes each checkpoint over the last can be stopped with none whole.
-        if watch.checkpoints and not on_disk:
+        elif watch.checkpoints and not on_disk and not self.spec.same_batch:
             self.mark(Problem(cause="checkpoint_corrupt", message="no complete checkpoint is left on disk"))
+        elif unharmed and watch.step >= self.spec.run.floor and (path := self.saves.only_untrained):
+            self.mark(Problem(cause="no_checkpoint", message=f"the only one, {path}, is from before the first step"))
+        if unharmed and watch.step >= self.spec.run.floor and not self.spec.same_batch:
+            seen = read_processes(self.attempt.probe)
+            if problem := ranks.rank_problem(self.spec, seen, watch) or ranks.steps_problem(self.spec, seen, watch):
+                self.mark(problem)
+            notes += filter(None, [ranks.straggler(seen)])
         if watch.step > self.spec.resumed_from and (node := unused_node(nodes)):
             self.mark(
                 Problem(cause="no_gpu", message="the trainer made steps without using a GPU", node=node)
@@ -252,12 +312,36 @@ class Supervisor:
             notes.append(f"On {', '.join(far)} the job had none of the cores beside some of its GPUs.")
         self.mark(End(exit_code=self.record.trainer_exit_code))
         self.save(
-            ended_at=now_utc(),
+            first_step=watch.first_step,
+            damaged=damaged,
             checkpoints=on_disk,
             gpu_model=", ".join(sorted({gpu.name for node in nodes for gpu in node.gpus})) or None,
             sanity=self.gate.final(nodes),
             notes=notes,
         )
+
+    def try_resuming(self, watch: Watch, allocation: Allocation) -> None:
+        """Make the resume trials, if the run has given no reason to fail it."""
+        saved, stop_at = self.record.checkpoints, self.stop_time(allocation)
+        clean = self.record.stop_reason in (None, "evidence") and not (watch.failed_task and not self.record.stop_reason)
+        if not self.spec.trials or self.signalled or self.logs.problems or self.record.damaged or not saved:
+            return
+        if not clean or watch.step < self.spec.run.floor:
+            return self.save(no_trial="Too little time was left: the run used all of it.")
+        start_up, now = (watch.first_step_at or watch.began) - watch.began, time.monotonic()
+        left = float("inf") if stop_at is None else stop_at - now
+        if reason := self.trials.why_not(saved, left, start_up, watch.step_seconds or 0):
+            return self.save(no_trial=reason)
+        self.save(trained_at=now_utc())
+        rules = self.spec.supervisor.watchdog
+        # A trainer may go through its data again to find its place.
+        patience = min(rules.first_step, max(rules.at_least, 5 * start_up + now - watch.began)) + 4 * watch.patience() * bool(watch.step_seconds)
+        try:
+            self.trials.run(allocation, saved, watch.step, stop_at, patience)
+        except Exception as error:  # the training has its result, whatever befalls the trial
+            traceback.print_exc()
+            self.save(no_trial=f"The trial could not be made: {error}.")
+        return None
 
 
 def main(folder: Path) -> None:

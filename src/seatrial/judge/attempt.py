@@ -94,8 +94,12 @@ class JudgedAttempt:
         return self._result[1] or step_columns(self.attempt)
 
     @cached_property
+    def key(self) -> str:
+        return evidence_key(self.attempt, self.rules)
+
+    @cached_property
     def _result(self) -> tuple[Judgement, Columns | None]:
-        folder, rules, key = self.attempt.folder, self.rules, evidence_key(self.attempt, self.rules)
+        folder, rules, key = self.attempt.folder, self.rules, self.key
         stored = StoredVerdict.cached(folder / "verdict.json")
         if stored and stored.key == key and (folder / "steps.json").exists():
             return stored.judgement, None

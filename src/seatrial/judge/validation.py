@@ -11,12 +11,13 @@ from seatrial.judge.attempt import JudgedAttempt, rules_for, store_checks
 from seatrial.judge.checks.base import Check
 from seatrial.judge.checks.baseline import AgainstBaseline
 from seatrial.judge.checks.canary import Canary
+from seatrial.judge.checks.silent_bugs import SilentBugs
 from seatrial.plan.identity import identity_of
 from seatrial.plan.matrix import Plan, Run
 from seatrial.runs.attempt import Attempt, RetryRequest, all_attempts, attempts_in, run_folder
 from seatrial.runs.state import RunState
 
-CHECKS: tuple[type[Check], ...] = (AgainstBaseline, Canary)
+CHECKS: tuple[type[Check], ...] = (SilentBugs, AgainstBaseline, Canary)
 """Of those that fail a run, the first gives the cause."""
 RETRIED_CAUSES = ("node_failure", "preempted")
 
@@ -37,9 +38,12 @@ class Validation:
         self._judged: dict[Attempt, JudgedAttempt] = {}
         self._further: dict[Path, RunState] = {}
         self.by_name: dict[str, RunState] = {}
+        unchecked = {run.name: self._state(inputs, run) for run in self.plan.runs}
+        for check in self.checks:
+            check.known = unchecked
         # A run needs only smaller shapes, so theirs are checked by the time that it is looked at.
         for _, runs in groupby(self.plan.runs, key=lambda run: run.shape.gpus):
-            peers = [self._after_needs(self._state(inputs, run)) for run in runs]
+            peers = [self._after_needs(unchecked[run.name]) for run in runs]
             self.by_name |= {state.run.name: self._checked(state, peers) for state in peers}
         self.planned = list(self.by_name.values())
         self.further = list(self._further.values())
@@ -114,7 +118,7 @@ class Validation:
             return state
         judged = self._judged[state.attempts[-1]]
         results = [check.judge(state, judged, self._asked(check.runs(state, peers))) for check in self.checks]
-        checks = [result for result in results if result]
+        checks = [each for found in results if found for each in (found if isinstance(found, list) else [found])]
         if self._store:
             store_checks(judged.attempt, checks)
         return replace(state, checks=checks, reason=state.from_logs.after(checks).summary)

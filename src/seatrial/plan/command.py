@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from seatrial.plan.checks import early_save, why_no_resume
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.overrides import as_flags, key_of, respelled
 from seatrial.plan.shapes import experiment_context, user_overrides
@@ -32,12 +33,16 @@ class Derived:
     job_name: str = "JOB_NAME"
     resume_path: str = ""
     stop_step: int | None = None
+    early_save: int | None = None
+    """A step shortly before the stop, if a resume trial is to start from a checkpoint that the run went past."""
     wandb: bool = False
     assets: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def for_display(cls, plan: Plan, run: Run) -> "Derived":
-        return cls(stop_step=plan.stop_step(run), wandb=plan.settings.wandb is not None)
+        stop_step = plan.stop_step(run)
+        early = None if why_no_resume(plan, run) else early_save(stop_step, 0)
+        return cls(stop_step=stop_step, early_save=early, wandb=plan.settings.wandb is not None)
 
 
 class Command(Frozen):

@@ -1,5 +1,6 @@
 """Whether a report can stand for a release, and how its runs differ from the release as it ships."""
 
+from seatrial.config.checks import CHECK_NAMES
 from seatrial.config.settings import Settings
 from seatrial.plan.command import Derived, command_for, run_context
 from seatrial.plan.matrix import Plan
@@ -15,6 +16,8 @@ def shortfalls(plan: Plan, runs: list[RunResult]) -> list[Shortfall]:
     floors = {name: settings.floors.get(name, settings.floors.get("all")) for name in settings.experiments}
     lowered = [name for name, floor in floors.items() if floor and floor < recipe.experiments[name].floor]
     waived = sorted({name for run in runs for name in run.waived})
+    required = [name for name in CHECK_NAMES if settings.checks.action(name) == "fail"]
+    unmeasured = [name for name in required if _never_measured(name, runs)]
     texts = {
         "dryrun": settings.tier == "dryrun" and "a dry run",
         "cpu": plan.device == "cpu" and "trained on the CPU, not on GPUs",
@@ -23,8 +26,17 @@ def shortfalls(plan: Plan, runs: list[RunResult]) -> list[Shortfall]:
         "subset": left_out and f"a subset of the experiments, without {', '.join(left_out)}",
         "lowered_floor": lowered and f"a lowered floor for {', '.join(lowered)}",
         "waiver": waived and f"a waiver for {', '.join(waived)}",
+        "unmeasured": unmeasured and f"checks that were not measured: {', '.join(unmeasured)}",
     }
     return [Shortfall(id=name, text=text) for name, text in texts.items() if isinstance(text, str)]
+
+
+def _never_measured(name: str, runs: list[RunResult]) -> bool:
+    """Tell whether a check lacks evidence for a run that it applies to, or for all of an experiment's runs."""
+    passed = [run for run in runs if run.verdict == "PASS"]
+    measured = {run.experiment for run in passed if name not in run.unmeasured}
+    outcomes = ((run, check) for run in passed for check in run.checks if check.name == name)
+    return any(check.status == "not_measured" and (check.applies or run.experiment not in measured) for run, check in outcomes)
 
 
 def gate_problems(report: Report, settings: Settings) -> list[str]:

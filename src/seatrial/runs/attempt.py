@@ -36,6 +36,12 @@ class RunRecord(Record):
     nodes: list[str] = []
     started_at: str | None = None
     ended_at: str | None = None
+    trained_at: str | None = None
+    """When the training ended, if resume trials followed it. What befalls the job later is no part of it."""
+    no_trial: str = ""
+    """Why a resume trial that was planned was not made."""
+    first_step: int | None = None
+    """The first that was logged."""
     iters: int = 0
     loss: float | None = None
     step_seconds: float | None = None
@@ -52,6 +58,8 @@ class RunRecord(Record):
     """How often the scheduler restarted the trainer inside the job."""
     trainer_exit_code: int | None = None
     checkpoints: list[SavedCheckpoint] = []
+    damaged: str | None = None
+    """What is wrong with a checkpoint that the trainer had finished with."""
     gpu_model: str | None = None
     sanity: Sanity | None = None
     notes: list[str] = []
@@ -65,19 +73,20 @@ class RunRecord(Record):
 
     def own_ending(self) -> Ending:
         """Return the ending as the supervisor saw it, for a job with no final record elsewhere."""
-        if not (self.started_at and (self.ended_at or self.stop_reason)):
+        ended_at = self.ended_at or self.trained_at
+        if not (self.started_at and (ended_at or self.stop_reason)):
             return Ending()
-        end = datetime.fromisoformat(self.ended_at or self.started_at)
+        end = datetime.fromisoformat(ended_at or self.started_at)
         seconds = int((end - datetime.fromisoformat(self.started_at)).total_seconds())
         kind: Kind = "completed"
-        if not self.ended_at or self.stop_reason in ("signal", "interrupted"):
+        if not ended_at or self.stop_reason in ("signal", "interrupted"):
             at_limit = self.deadline is not None and end.timestamp() > self.deadline - _CLOCK_SLACK
             kind = "time_limit" if at_limit else "cancelled"
         row = Exit(
             job_id=self.job_id or "",
             kind=kind,
             state="TIMEOUT" if kind == "time_limit" else kind.upper(),
-            exit_code="0:0" if self.ended_at else "0:9",
+            exit_code="0:0" if ended_at else "0:9",
             elapsed=f"{seconds // 3600:02d}:{seconds // 60 % 60:02d}:{seconds % 60:02d}",
             nodes=",".join(self.nodes),
         )
@@ -145,6 +154,11 @@ class Attempt:
     def scheduler_log(self) -> Path:
         """What the job printed around the trainer's own output."""
         return self.folder / "supervisor.log"
+
+    @property
+    def probe(self) -> Path:
+        """The folder in which each of the trainer's processes writes its records."""
+        return self.folder / "probe"
 
     def before_restart(self, number: int) -> "Attempt":
         """Return the folder that keeps the logs from before a restart inside the job, counted from 1."""

@@ -17,8 +17,8 @@ from seatrial.plan.identity import Identity, assets_for
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.overrides import as_file
 from seatrial.plan.templates import render, render_number
-from seatrial.runs.attempt import Attempt, attempts_in, now_utc
-from seatrial.runs.checkpoints import complete_checkpoints
+from seatrial.runs.attempt import Attempt, attempts_in, now_utc, run_folder
+from seatrial.runs.checkpoints import complete_checkpoints, trial_folder
 from seatrial.runs.spec import (
     ANY_CHECKPOINT,
     RANK_WRAPPER,
@@ -29,6 +29,8 @@ from seatrial.runs.spec import (
     Spec,
 )
 from seatrial.runs.state import RunState
+from seatrial.runs.trials import TrialKind, TrialLaunch
+from seatrial.plan.checks import SAME_BATCH, STEPS_AFTER_RESUME, early_save, resharded, resumes, why_no_resume
 from seatrial.runtimes.base import Image
 
 _OFFLINE = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_DATASETS_OFFLINE", "UV_OFFLINE")
@@ -71,12 +73,48 @@ def trainer_variables(plan: Plan, run: Run, derived: Derived, command: Command) 
     return variables | command.variables | ({"CUDA_VISIBLE_DEVICES": ""} if plan.device == "cpu" else {})
 
 
+def _files(plan: Plan, command: Command) -> dict[str, str]:
+    if plan.recipe.launch.style != "file":
+        return command.files
+    base = plan.workdir / command.base_config if command.base_config else None
+    return command.files | {CONFIG_FILE: as_file(base, command.overrides)}
+
+
 def write_files(plan: Plan, command: Command, folder: Path) -> None:
-    for name, text in command.files.items():
+    for name, text in _files(plan, command).items():
         write_atomic(folder / name, text)
-    if plan.recipe.launch.style == "file":
-        base = plan.workdir / command.base_config if command.base_config else None
-        write_atomic(folder / CONFIG_FILE, as_file(base, command.overrides))
+
+
+def _trials(plan: Plan, run: Run, derived: Derived, data_root: str) -> dict[TrialKind, TrialLaunch]:
+    """Return each way in which the supervisor may start the trainer again, in a copy of its output folder."""
+    if why_no_resume(plan, run):
+        return {}
+    output_dir = trial_folder(Path(derived.output_dir)) / derived.job_name
+    base = replace(derived, output_dir=str(output_dir), resume_path=str(output_dir / ANY_CHECKPOINT), data_root=data_root, wandb=False)
+    later = replace(base, stop_step=derived.stop_step and derived.stop_step + STEPS_AFTER_RESUME, early_save=None)
+    ways: dict[TrialKind, tuple[Run, Derived]] = {"unchanged": (run, base), "extended": (run, later)}
+    if shape := resharded(plan, run):
+        ways["resharded"] = (run.model_copy(update={"shape": shape}), later)
+    trials = {}
+    for kind, (as_run, places) in ways.items():
+        spec = make_spec(plan, as_run, replace(places, files_dir=f"{derived.files_dir}/resume/{kind}"))
+        trials[kind] = TrialLaunch(
+            command=spec.command,
+            variables=spec.variables | {"WANDB_MODE": "disabled"},
+            log_variables=spec.log_variables,
+            files=_files(plan, spec.command),
+            shape=as_run.shape,
+        )
+    return trials
+
+
+def _batch_folder(due: RunState, attempt: Attempt) -> Path | None:
+    """Return where the smallest shape's run of one step leaves its batch. It is the first of the plan."""
+    if due.run.variant != SAME_BATCH:
+        return None
+    first = due.plan.runs[0]
+    source = attempt if first == due.run else attempts_in(run_folder(due.inputs.results, first.name))[-1]
+    return source.probe
 
 
 def _output_now(attempt: Attempt, checkpoint_dir: Path) -> Path:
@@ -106,6 +144,7 @@ def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Atte
     output_dir = _output_now(continues, root) if continues and resume else root / f"{run.name}-{token}"
     places, local = staged_places(inputs), settings.dataset.node_local
     node_local = Path(local, f"{SCRATCH_PREFIX}{token}", "data") if local and places.data_root else None
+    stop_step = plan.stop_step(run, resume.step if resume else 0)
     derived = replace(
         places,
         data_root=str(node_local or places.data_root),
@@ -113,7 +152,8 @@ def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Atte
         files_dir=str(attempt.folder),
         job_name=output_dir.name,
         resume_path=str(resume.path) if resume else "",
-        stop_step=plan.stop_step(run, resume.step if resume else 0),
+        stop_step=stop_step,
+        early_save=None if why_no_resume(plan, run) else early_save(stop_step, resume.step if resume else 0),
     )
     resuming = replace(derived, resume_path=str(output_dir / ANY_CHECKPOINT))
     spec = make_spec(plan, run, derived, node_local).model_copy(
@@ -125,6 +165,10 @@ def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Atte
             "launch_options": launch_options,
             "resume": resume,
             "resuming": command_for(plan, run, resuming) if plan.recipe.launch.resume else None,
+            "checks": settings.checks,
+            "resumes": resumes(plan),
+            "trials": _trials(plan, run, derived, places.data_root),
+            "same_batch": _batch_folder(due, attempt),
             "automatic": due.automatic,
             "data_root": Path(places.data_root) if places.data_root else None,
         }

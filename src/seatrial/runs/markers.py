@@ -21,6 +21,8 @@ class Start(Frozen):
     resumed_from: int = 0
     variables: dict[str, int] = Field(default_factory=dict)
     """Numbers that the recipe's step patterns need, such as the steps in an epoch."""
+    measuring: bool = False
+    """Whether the run only measures something for a check, and so needs no floor and no checkpoint."""
 
 
 class Stop(Frozen):
@@ -45,8 +47,16 @@ class Problem(Frozen):
     node: str | None = None
 
 
+class Suspect(Frozen):
+    """The rank that the others waited for, by the Flight Recorder. It fails nothing by itself."""
+
+    event: Literal["suspect"] = "suspect"
+    rank: int
+    why: str
+
+
 class Checkpoint(Frozen):
-    """A checkpoint that this attempt wrote, and that the supervisor found complete and not empty on disk."""
+    """A checkpoint that this attempt wrote after training, and that the supervisor found complete on disk."""
 
     event: Literal["checkpoint"] = "checkpoint"
     path: str
@@ -60,7 +70,7 @@ class End(Frozen):
     exit_code: int | None
 
 
-Marker = Start | Stop | Problem | Checkpoint | End
+Marker = Start | Stop | Problem | Suspect | Checkpoint | End
 _MARKER: TypeAdapter[Marker] = TypeAdapter(Annotated[Marker, Field(discriminator="event")])
 
 

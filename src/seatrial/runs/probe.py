@@ -12,7 +12,6 @@ from seatrial.files import refresh
 from seatrial.records import Record
 
 Event = dict[str, Any]
-STEPS_AFTER_RESUME = 3
 
 
 class ProbeOptions(Record):

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
+from seatrial.config.checks import Checks
 from seatrial.config.launch import Checkpoints
 from seatrial.config.logs import LogFormat
 from seatrial.config.settings import BackendName
@@ -15,6 +16,7 @@ from seatrial.plan.command import Command
 from seatrial.plan.identity import Identity
 from seatrial.plan.matrix import Device, Run
 from seatrial.records import Frozen, Record
+from seatrial.runs.trials import TrialKind, TrialLaunch
 from seatrial.runtimes.base import Image
 
 ANY_CHECKPOINT = "ANY_CHECKPOINT"
@@ -92,6 +94,12 @@ class Spec(Record):
     checkpoints: Checkpoints
     waive: list[str] = []
     supervisor: Supervisor
+    checks: Checks | None = None
+    """None if the attempt was submitted before there were any."""
+    resumes: bool | None = None
+    trials: dict[TrialKind, TrialLaunch] = {}
+    same_batch: Path | None = None
+    """The folder of the batch that every rank gets, in a run of the gradient check's."""
 
     @classmethod
     def migrate(cls, data: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,12 @@ class CheckResult(Frozen):
     name: str
     status: Literal["pass", "fail", "note", "not_measured"]
     detail: str
+    applies: bool = True
+    """False for a check that is not measured because this run gives it nothing to measure."""
     cause: str | None = None
+    blame: Blame | None = None
+    rank: int | None = None
+    node: str | None = None
     remedy: str | None = None
     evidence: list[str] = Field(default_factory=list)
     """With `cause` and `remedy`, what the verdict shows if this check fails the run."""
@@ -61,12 +66,16 @@ class Judgement(Frozen):
     samples_per_step: float | None = None
     flops_per_step: float | None = None
     stop_reason: StopReason | None = None
+    loss_resolution: float | None = None
+    """The value of the last digit with which the last loss was printed."""
+    restarted: bool = False
+    """Whether the last job of a chain counted its steps from where the first had."""
 
     def after(self, checks: list[CheckResult]) -> Self:
         """Return the judgement with the checks' notes. The first failed check turns a PASS into a FAIL."""
         update: dict[str, Any] = {"notes": self.notes + [note for check in checks for note in check.notes]}
         failed = next((check for check in checks if check.status == "fail"), None)
         if failed and self.verdict == "PASS":
-            update |= failed.model_dump(include={"cause", "remedy", "evidence"})
+            update |= failed.model_dump(include={"cause", "remedy", "evidence", "blame", "rank", "node"})
             update |= {"verdict": "FAIL", "summary": failed.detail}
         return self.model_copy(update=update)

@@ -220,7 +220,7 @@ def main(folder: str, job_id: str) -> int:
     except InputError as error:
         sys.exit(f"On {socket.gethostname()}, {error}")
     number, node = allocation_type(spec.backend).this_task()
-    agent = Agent(attempt, Task(spec, number, node, job_id))
+    agent = Agent(attempt, Task(spec, number, node, job_id, attempt.probe if spec.checks else None))
     processes.adopt_orphans()
     for ending in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(ending, agent.on_signal)

@@ -11,6 +11,7 @@ from seatrial.runs.spec import ANY_CHECKPOINT, RANK_WRAPPER, Spec, scratch_name
 from seatrial.runtimes import runtime_for
 from seatrial.runtimes.base import Runtime
 
+_FLIGHT_RECORDER = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _NSYS = ["nsys", "profile", "--trace=cuda,nvtx,osrt", "--sample=none", "--cuda-memory-usage=true"]
 
 
@@ -20,6 +21,7 @@ class Task:
     number: int
     node: str
     job_id: str
+    probe: Path | None = None
     master_addr: str = ""
     port: str = ""
     """With `master_addr`, known once every node is ready."""
@@ -65,6 +67,11 @@ class Task:
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         if spec.device == "gpu" and spec.supervisor.sanity_gate.action != "off":
             variables["SEATRIAL_LOADER_WAITS"] = str(self.waits)
+        if self.probe:
+            variables |= {"SEATRIAL_PROBE": str(self.probe), "SEATRIAL_NODE": self.node}
+            # Recent versions of torch keep the Flight Recorder on, and know the first name.
+            if not {*_FLIGHT_RECORDER} & {*variables, *before}:
+                variables |= dict.fromkeys(_FLIGHT_RECORDER, "2000")
         if spec.share_gpu:
             variables["SEATRIAL_SHARE_GPU"] = "1"
         if spec.kind == "per_gpu":

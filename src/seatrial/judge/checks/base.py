@@ -1,6 +1,7 @@
 """The interface of a check: a judgement on a run that needs more than the run's own logs."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 from seatrial.judge.attempt import JudgedAttempt
 from seatrial.plan.matrix import Plan
@@ -13,6 +14,8 @@ class Check(ABC):
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        self.known: Mapping[str, RunState] = {}
+        """By name, every planned run as it stands before the checks."""
 
     def runs(self, state: RunState, peers: list[RunState]) -> Plan | None:
         """Return a plan of the further runs that are needed to check a finished run.
@@ -27,7 +30,7 @@ class Check(ABC):
         return 0
 
     @abstractmethod
-    def judge(self, state: RunState, judged: JudgedAttempt, further: list[RunState]) -> CheckResult | None:
+    def judge(self, state: RunState, judged: JudgedAttempt, further: list[RunState]) -> CheckResult | list[CheckResult] | None:
         """Check a finished run, or return None if the check does not apply to it.
 
         `further` are the states of the runs that `runs` asked for. They may not have been trained yet.

@@ -19,7 +19,8 @@ from seatrial.judge.checks.restored import (
 from seatrial.judge.job import judge_chain
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.ending import Ending
-from seatrial.runs.probe import STEPS_AFTER_RESUME, Event, Process, read_ranks
+from seatrial.plan.checks import STEPS_AFTER_RESUME
+from seatrial.runs.probe import Event, Process, read_ranks
 from seatrial.runs.trials import Trial, trials_in
 from seatrial.runs.verdict import CheckResult
 

@@ -3,7 +3,8 @@
 from seatrial.judge.attempt import JudgedAttempt
 from seatrial.judge.checks.base import Check
 from seatrial.judge.checks.training import Measurements
-from seatrial.plan.matrix import SAME_BATCH, Plan, Run
+from seatrial.plan.checks import SAME_BATCH, resumes, why_no_resume
+from seatrial.plan.matrix import Plan, Run
 from seatrial.runs.attempt import Attempt, attempts_in, run_folder
 from seatrial.runs.state import RunState
 from seatrial.runs.verdict import CheckResult
@@ -24,12 +25,12 @@ class SilentBugs(Check):
         shapes = self._shapes(state.run.experiment)
         if not self._with_same_batch or len(shapes) < 2 or all(each.run != state.run for each in shapes):
             return None
-        smallest = _one_step(shapes[0].run, shapes[0].run)
+        smallest = _one_step(shapes[0].run)
         # The smallest shape's run leaves the batch for the others.
         attempts = attempts_in(run_folder(self.plan.settings.results_dir, smallest.name))
         done = [each for each in attempts if each.spec.identity == shapes[0].identity and each.record().outcome == "trained"]
         other = shapes[1] if state.run == shapes[0].run else state
-        return self.plan.model_copy(update={"runs": [smallest, _one_step(other.run, smallest)][: 1 + bool(done)]})
+        return self.plan.model_copy(update={"runs": [smallest, _one_step(other.run)][: 1 + bool(done)]})
 
     def most_gpu_hours(self, planned: list[RunState]) -> float:
         if not self._with_same_batch:
@@ -44,10 +45,9 @@ class SilentBugs(Check):
         plan = self.plan
         compared = further if self._with_same_batch else self._shapes(state.run.experiment)
         attempts: list[Attempt] = [each.attempts[-1] for each in compared if each.from_logs]
-        training = plan.recipe.training.model_copy(update={"resumes": plan.resumes})
-        return Measurements(judged, plan.settings.checks, training, attempts, plan.why_no_resume(state.run)).results()
+        training = plan.recipe.training.model_copy(update={"resumes": resumes(plan)})
+        return Measurements(judged, plan.settings.checks, training, attempts, why_no_resume(plan, state.run)).results()
 
 
-def _one_step(run: Run, first: Run) -> Run:
-    name = first.model_copy(update={"variant": SAME_BATCH}).name
-    return run.model_copy(update={"variant": SAME_BATCH, "needs": (), "batch_from": name})
+def _one_step(run: Run) -> Run:
+    return run.model_copy(update={"variant": SAME_BATCH, "needs": ()})

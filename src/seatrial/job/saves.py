@@ -1,0 +1,118 @@
+"""Following an attempt's checkpoints: which are complete, which hold trained state, and which are damaged."""
+
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from seatrial.job.stopping import Watch
+from seatrial.runs import checkpoints
+from seatrial.runs.attempt import Attempt
+from seatrial.runs.checkpoints import SavedCheckpoint, names_its_step, step_in
+from seatrial.runs.probe import Process, read_ranks
+
+ABANDONED_SECONDS = 60
+"""A part of a checkpoint that has not changed for this long, beside parts that are complete, is damaged."""
+_STREAMING_SECONDS = 0.5
+_EPOCH = re.compile(r"(?i)epoch|(?<![a-z])ep?[-_=]?\d")
+
+
+class Saves:
+    """The checkpoints that this attempt wrote. What a resumed attempt finds there is not its evidence."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt, self.output_dir, self.rule = attempt, attempt.spec.output_dir, attempt.spec.checkpoints
+        self._before = checkpoints.complete_checkpoints(self.output_dir, self.rule)
+        self._leftovers = {path: _stamp(path) for path in checkpoints.candidates(self.output_dir, self.rule)}
+        self._seen = {saved.path: saved for saved in self._before}
+        self._undecided: dict[str, bool] = {}
+        """By path, whether it was complete before any step had been logged."""
+        self._untrained: list[SavedCheckpoint] = []
+        self.trained: list[SavedCheckpoint] = []
+        self._incomplete: dict[Path, tuple[object, float]] = {}
+        """With how each last looked, and since when."""
+
+    @property
+    def saving(self) -> bool:
+        return bool(self._incomplete)
+
+    def scan(self, watch: Watch, last: bool = False) -> list[SavedCheckpoint]:
+        """Return the checkpoints of trained state that have been completed since the last scan."""
+        earlier, self._incomplete = self._incomplete, {}
+        for path in checkpoints.candidates(self.output_dir, self.rule):
+            known = self._seen.get(name := str(path.relative_to(self.output_dir)))
+            # A name with a step is written once; a file such as latest.pt is written again.
+            if known and known.step:
+                continue
+            saved = checkpoints.inspect(path, self.output_dir, self.rule)
+            if saved is None and (stamp := _stamp(path)) != self._leftovers.get(path):
+                was = earlier.get(path)
+                self._incomplete[path] = was if was and was[0] == stamp else (stamp, time.monotonic())
+            elif saved and saved != known:
+                self._seen[name], self._undecided[name] = saved, watch.first_step is None
+        decided = {name: self._is_trained(self._seen[name], early, watch, last) for name, early in self._undecided.items()}
+        self._undecided = {name: early for name, early in self._undecided.items() if decided[name] is None}
+        self._untrained += [self._seen[name] for name, trained in decided.items() if trained is False]
+        new = [self._seen[name] for name, trained in decided.items() if trained]
+        self.trained = [*self.trained[-255:], *new]
+        return new
+
+    def first_rank(self) -> Process | None:
+        return next(iter(read_ranks(self.attempt.probe, first_only=True)), None)
+
+    def _is_trained(self, saved: SavedCheckpoint, early: bool, watch: Watch, last: bool) -> bool | None:
+        """Tell whether a checkpoint was saved after a step, or None if that cannot be told yet."""
+        if saved.step or self.attempt.spec.resume:
+            return True
+        if names_its_step(saved.path):
+            return False
+        rank = self.first_rank()
+        if rank and (saves := [each["backwards"] + each["updates"] for each in rank.events["save"]]):
+            return bool(saves[0 if saved.step == 0 else -1])
+        if saved.step == 0 and not _EPOCH.search(Path(saved.path).name):
+            return False
+        # A log that comes all at once, or that begins late, does not show what came first.
+        if early and watch.first_step in (0, 1) and watch.seconds_of_steps > _STREAMING_SECONDS:
+            return False
+        return True if last or not early or watch.at_floor or (watch.first_step or 0) > 1 else None
+
+    def has_final(self, watch: Watch) -> bool:
+        """Tell whether the save at the trainer's last step is done, as far as that can be known."""
+        for saved in self.trained[-1:]:
+            if saved.step and not _EPOCH.search(Path(saved.path).name):
+                return saved.step >= (self.attempt.spec.stop_step or 0) - 1
+            if (rank := self.first_rank()) and rank.events["save"]:
+                return bool(rank.events["save"][-1]["updates"] >= rank.updates)
+            return saved.written_ns / 1e9 > time.time() - (time.monotonic() - watch.progressed_at) - 1
+        return False
+
+    def _unfinished_parts(self) -> dict[Path, float]:
+        """Return for how long each has stood still that is incomplete, though a later save is complete."""
+        newest = max((saved.step or 0 for saved in self.trained), default=-1)
+        parts = {path: since for path, (_, since) in self._incomplete.items() if (step_in(path.name) or 0) <= newest}
+        return {path: time.monotonic() - since for path, since in parts.items()}
+
+    @property
+    def parts_to_come(self) -> bool:
+        """Tell whether to wait for another rank's part of a checkpoint, or for one that is being saved over."""
+        return any(seconds < ABANDONED_SECONDS for seconds in self._unfinished_parts().values())
+
+    def damage(self, trainer_finished: bool) -> str | None:
+        """Say what is wrong with a checkpoint, unless our own stop may have cut it short."""
+        abandoned = [path for path, seconds in self._unfinished_parts().items() if seconds >= ABANDONED_SECONDS]
+        paths = self._incomplete if trainer_finished else abandoned
+        return next(filter(None, (checkpoints.damage(path, self.output_dir) for path in paths)), None)
+
+    def on_disk(self) -> list[SavedCheckpoint]:
+        now = checkpoints.complete_checkpoints(self.output_dir, self.rule)
+        return [saved for saved in now if saved not in self._before and saved not in self._untrained]
+
+    @property
+    def only_untrained(self) -> str | None:
+        return self._untrained[-1].path if self._untrained and not self.trained else None
+
+
+def _stamp(path: Path) -> object:
+    with suppress(OSError):
+        return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in checkpoints.files_in(path)]
+    return None
