@@ -1,4 +1,4 @@
-"""`seatrial judge` on a 1 GB log against `grep -cE` with the same patterns. It needs 1 GB of disk."""
+"""`seatrial judge` and `explain` against grep, on a 1 GB log and on floods. It needs 1 GB of disk."""
 
 import json
 import os
@@ -7,13 +7,16 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from pathlib import Path
 
 from seatrial.config.logs import LogFormat
-from seatrial.judge.evidence import pattern_groups
+from seatrial.judge.logs.literals import required_phrases
+from seatrial.judge.reading import pattern_groups
 
-STEPS, BYTES_A_STEP = 100_000, 10_000
+STEPS, BYTES_A_STEP, FLOOD_BYTES = 100_000, 10_000, 100_000_000
+SEATRIAL = Path(sys.executable).with_name("seatrial")
 NOISE = (
     "Channel {a:02}/0 : {a}[{b}] -> {b}[{a}] [send] via NET/IB/{b}/GDRDMA",
     "AllReduce: opCount {c:x} sendbuff 0x7f{c:010x} recvbuff 0x7f{c:010x} count {c} datatype 9 op 0 root 0",
@@ -45,11 +48,11 @@ def write_log(path: Path, steps: int) -> None:
 
 
 def as_extended(pattern: str) -> str:
-    """A Python pattern in grep's syntax. What that cannot say is dropped, which only lightens its work."""
-    pattern = re.sub(r"\(\?<?!(?:[^()]|\([^()]*\))*\)", "", pattern)
+    """Return a pattern in grep's syntax. What that cannot say is dropped, which only lightens its work."""
+    pattern = re.sub(r"\(\?<?[!=](?:\\.|[^()]|\([^()]*\))*\)|\(\?i\)", "", pattern)
     pattern = re.sub(r"\(\?(?:P<\w+>|[im]?:)", "(", pattern).replace("*?", "*")
     # Counted repeats make grep's automaton explode, which would flatter the judge.
-    pattern = re.sub(r"\{0,\d+\}", "*", pattern)
+    pattern = re.sub(r"\{\d+,\d\d+\}", "*", pattern)
     classes = {r"\d": "0-9", r"\w": "A-Za-z0-9_", r"\s": " "}
 
     def convert(match: re.Match[str]) -> str:
@@ -64,8 +67,42 @@ def as_extended(pattern: str) -> str:
     return re.sub(r"\\.|\[(?:\\.|[^\]])+\]", convert, pattern)
 
 
+def floods(phrases: list[str]) -> dict[str, Callable[[int], str]]:
+    """Return, for each kind of log in which nearly every line looks as if it matters, its nth piece."""
+    chance = random.Random(0)
+    words = [phrase.capitalize() for phrase in phrases]
+
+    def name() -> str:
+        return "".join(chance.choices("abcdefghijklmnopqrstuvwxyz", k=8))
+
+    def traceback(n: int) -> str:
+        frame = '  File "/src/data.py", line 9, in load\n    read(path)\n'
+        return f"Traceback (most recent call last):\n{frame * 8}OSError: cannot read {name()}.jpg\n"
+
+    return {
+        "one line, plain": lambda n: "x" * 50,
+        "one line of failure words": lambda n: "Iteration 7 is out of memory? Not enough to say. Error: ",
+        "one line of all phrases": lambda n: chance.choice(words) + " ",
+        "lines of all phrases": lambda n: " ".join(chance.choices(words, k=4)) + "\n",
+        "tracebacks": traceback,
+        "warnings": lambda n: f"WARNING: {name()}.so: cannot open shared object file, falling back\n",
+        "steps": lambda n: f"step {n} | loss {chance.random():.4f} | lr 1.00e-04\n",
+        "a progress bar": lambda n: (
+            f"\rEpoch 0: {n % 100:2}%|##  | {n}/9999999 [01:02<03:04, 9.9it/s, loss=0.{n}]"
+        ),
+    }
+
+
+def write_flood(path: Path, piece: Callable[[int], str]) -> None:
+    with path.open("w") as file:
+        for start in range(0, FLOOD_BYTES, 1000):
+            file.writelines(map(piece, range(start, start + 1000)))
+            if file.tell() > FLOOD_BYTES:
+                break
+
+
 def measure(command: list[str | Path]) -> tuple[float, float, str]:
-    """The better CPU time of two (each program has one thread), peak memory in MB, and the output."""
+    """Return the better CPU time of two runs, the peak memory in MB, and the output."""
     runs = []
     for _ in range(2):
         with subprocess.Popen(
@@ -79,7 +116,7 @@ def measure(command: list[str | Path]) -> tuple[float, float, str]:
 
 def judge(folder: Path, steps: int) -> tuple[float, float]:
     files = ["--out", folder / "job.out", "--err", folder / "job.err", "--sacct", folder / "sacct.txt"]
-    seconds, memory, output = measure([Path(sys.executable).with_name("seatrial"), "judge", *files, "--json"])
+    seconds, memory, output = measure([SEATRIAL, "judge", *files, "--json"])
     judgement = json.loads(output)
     if (judgement["verdict"], judgement["iters"]) != ("PASS", steps):
         raise SystemExit(f"The judge misread the log: {judgement['summary']}")
@@ -92,33 +129,34 @@ def main() -> None:
         log, patterns = folder / "job.out", folder / "patterns"
         (folder / "job.err").write_text("\n")
         (folder / "sacct.txt").write_text("1|COMPLETED|0:0|2-07:33:20|node[000-063]\n")
-        patterns.write_text(
-            "".join(f"{as_extended(each)}\n" for group in pattern_groups(LogFormat()) for each in group)
-        )
+        groups = pattern_groups(LogFormat())
+        phrases = sorted({phrase for group in groups for each in group for phrase in required_phrases(each)})
+        # grep is spared the formats that are recognised, most of which it could not express.
+        own = pattern_groups(LogFormat(format="omnidreams"))
+        patterns.write_text("".join(f"{as_extended(each)}\n" for group in own for each in group))
+        grep: list[str | Path] = ["grep", "-cE", "-f", patterns, log]
 
         write_log(log, STEPS // 4)
         quarter, _ = judge(folder, STEPS // 4)
         write_log(log, STEPS)
         seconds, memory = judge(folder, STEPS)
-        grep, _, count = measure(["grep", "-cE", "-f", patterns, log])
+        searched, _, count = measure(grep)
         if int(count) != STEPS + 1:
             raise SystemExit(f"grep matched {count.strip()} lines, so it does not have the judge's patterns.")
-        size = log.stat().st_size / 1e9
-        print(
-            f"judge, {size:.2f} GB: {seconds:.1f} s, {seconds / grep:.2f}x grep's {grep:.1f} s (target: 4x)"
-        )
+        size, ratio = log.stat().st_size / 1e9, seconds / searched
+        print(f"judge, {size:.2f} GB: {seconds:.1f} s, {ratio:.2f}x grep's {searched:.1f} s (target: 4x)")
         print(f"peak memory: {memory:.0f} MB (target: under 150 MB)")
         print(f"4x the log takes {seconds / quarter:.1f}x the time (target: about 4x or less)")
 
-        for kind, piece in (
-            ("plain", "x" * 50),
-            ("keyword-dense", "Iteration 7 is out of memory? Not enough to say.  "),
-        ):
-            write_log(log, 100)
-            with log.open("a") as file:
-                file.writelines(piece * 20_000 for _ in range(100))
-            seconds, memory = judge(folder, 100)
-            print(f"one {kind} line of 100 MB: {seconds:.1f} s, {memory:.0f} MB (target: under 150 MB)")
+        log.write_text("a line\n")
+        print(f"explain, start-up alone: {measure([SEATRIAL, 'explain', log])[0]:.1f} s")
+        for kind, piece in floods(phrases).items():
+            write_flood(log, piece)
+            seconds, memory, _ = measure([SEATRIAL, "explain", log])
+            # Random phrases make grep's automaton explode.
+            searched, _, count = measure(["timeout", "10", *grep])
+            by_grep = f"{searched:.2f} s" if count else "gave up after 10 s"
+            print(f"explain, 100 MB of {kind}: {seconds:.1f} s, {memory:.0f} MB; grep {by_grep}")
 
 
 if __name__ == "__main__":

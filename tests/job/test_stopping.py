@@ -106,3 +106,38 @@ def test_the_stuck_rank_is_the_one_that_is_not_waiting_for_the_others():
     assert stuck_rank(stacks("loop.py", "loop.py", "", "loop.py")).rank == 2
     assert stuck_rank(stacks(waiting, waiting)) is None
     assert stuck_rank(stacks("a.py", "b.py")) is None
+
+
+@pytest.mark.parametrize("loss", ["None", "∞", "1.#QNAN", "np.float32(nan)"])
+def test_a_loss_that_is_no_number_stops_the_run(loss):
+    watch = watching(STEADY)
+    watch.read(f"Iteration 11: Hit counter: 1/100 | Loss: {loss}", "out", 271)
+    assert reason(watch, 271) == "nonfinite"
+
+
+def test_a_known_format_is_followed_once_two_lines_fit_it():
+    watch = watching()
+    watch.read("restored step 9000, loss 0.5", "out", 1)
+    assert watch.step == 0
+    for step, loss in enumerate(["0.5", "0.4", "nan"], 1):
+        assert reason(watch, step) is None
+        watch.read(f"iter {step}: loss {loss}, time 9.00ms", "out", step)
+    assert (watch.step, reason(watch, 4)) == (3, "nonfinite")
+
+
+def test_steps_in_a_format_that_fits_worse_do_not_make_the_true_ones_a_hang():
+    watch = watching()
+    for step in (9000, 9001):
+        watch.read(f"tuner step {step} loss 0.5", "out", 1)
+    watch.read("Iteration 1: Hit counter: 1/100 | Loss: 0.5", "out", 1000)
+    assert (watch.step, watch.progressed_at) == (1, 1000)
+
+
+@pytest.mark.parametrize(
+    ("line", "stream"),
+    [("Traceback (most recent call last):", "out"), ("ERROR RuntimeError: CUDA out of memory", "err")],
+)
+def test_a_logged_exception_stops_nothing(line, stream):
+    watch = watching(STEADY)
+    watch.read(line, stream, 271)
+    assert reason(watch, 280) is None

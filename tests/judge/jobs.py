@@ -6,6 +6,7 @@ from pathlib import Path
 
 from seatrial.config.logs import LogFormat
 from seatrial.judge.accounting import read_accounting
+from seatrial.judge.explanation import explain_logs
 from seatrial.judge.job import judge_chain
 from seatrial.runs.markers import Stop, marker_line
 
@@ -85,6 +86,25 @@ def judge_all(*jobs, format=None, min_iters=None, foreign=True, **options):
         return judge_chain(
             files, format=format or LogFormat(), min_iters=min_iters, foreign=foreign, **options
         )
+
+
+def explain(*logs, ending=None, **named):
+    """Explain logs that are given as text. Those given by keyword have that name, with .log behind it."""
+    with tempfile.TemporaryDirectory() as name:
+        texts = {f"log{number}": text for number, text in enumerate(logs)} | named
+        paths = [Path(name, f"{stem}.log") for stem in texts]
+        for path, text in zip(paths, texts.values(), strict=True):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text.encode() if isinstance(text, str) else text)
+        return explain_logs(paths, ending)
+
+
+def uncaught(message, rank=None, file="/src/train.py"):
+    return traceback(message, rank, file, "<module>")
+
+
+def prefixed(prefix, text):
+    return "".join(f"{prefix}{line}\n" for line in text.splitlines())
 
 
 HEALTHY = steps()

@@ -61,7 +61,7 @@ def test_network_error_explains_a_timeout_only_if_it_came_first():
 
 
 def test_silent_exit_wins_over_the_timeouts_that_follow():
-    assert blamed(torchrun_saw(-11, 6) + watchdog(0)) == ("exception", 6)
+    assert blamed(torchrun_saw(-11, 6) + watchdog(0)) == ("native_crash", 6)
 
 
 def test_lost_node_wins_over_what_its_peers_saw_first():

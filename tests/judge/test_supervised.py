@@ -78,7 +78,7 @@ def test_our_stop_excuses_its_effects_and_nothing_else(reason):
     assert stopped(reason, silent_seconds=5).verdict == "PASS"
     assert stopped(reason, EFFECTS + traceback(OOM, 1), silent_seconds=5).cause == "cuda_oom"
     assert stopped(reason, traceback("KeyError: 1", 1), silent_seconds=5).cause == "exception"
-    assert stopped(reason, torchrun_saw(-11, 1), silent_seconds=5).cause == "exception"
+    assert stopped(reason, torchrun_saw(-11, 1), silent_seconds=5).cause == "native_crash"
     assert stopped(reason, code=2, silent_seconds=5).cause == "exception"
     assert stopped(reason, sacct=COMPLETED + "77.0|OUT_OF_MEMORY|0:125|00:04:00|n1").cause == "host_oom"
 

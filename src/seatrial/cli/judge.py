@@ -1,13 +1,12 @@
 """`seatrial judge`: the verdict on any job, from its logs and its sacct rows."""
 
-import os
-import sys
 from json import dumps
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from seatrial.cli.reading_logs import as_text, check_files, loss_range, print_any
 from seatrial.config.logs import LogFormat
 from seatrial.errors import InputError
 from seatrial.judge.accounting import read_accounting
@@ -24,7 +23,7 @@ def judge(
     err: Annotated[Path, typer.Option(help="The job's standard error, plain or compressed.")],
     sacct: Annotated[Path, typer.Option(help=SACCT_HELP)],
     recipe: Annotated[
-        str | None, typer.Option(help="A name or a path. By default, OmniDreams' format.")
+        str | None, typer.Option(help="A name or a path. By default, the known log format that fits.")
     ] = None,
     min_iters: Annotated[int | None, typer.Option(min=0, help=FLOOR_HELP)] = None,
     waive: Annotated[
@@ -33,7 +32,7 @@ def judge(
     json: Annotated[bool, typer.Option("--json", help="Print the judgement as JSON.")] = False,
 ) -> None:
     """Judge a job by its logs. Exit 0 is PASS and 1 is FAIL."""
-    _check_files({"--out": out, "--err": err, "--sacct": sacct})
+    check_files([("--out ", out), ("--err ", err), ("--sacct ", sacct)])
     job, own = (out, err, read_accounting(sacct)), (err.parent / "spec.json").exists()
     judgement = _as_in_the_report(job, min_iters, waive or []) if own and not recipe else None
     if judgement is None:
@@ -41,10 +40,7 @@ def judge(
         judgement, _ = judge_chain(
             [job], format=format, min_iters=min_iters, waive=waive or [], foreign=not own
         )
-    text = dumps(judgement.model_dump(mode="json"), indent=1) if json else _as_text(judgement)
-    # Logs hold any character, and a batch shell's locale may not.
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    print_any(dumps(judgement.model_dump(mode="json"), indent=1) if json else _as_text(judgement))
     raise typer.Exit(0 if judgement.verdict == "PASS" else 1)
 
 
@@ -77,32 +73,15 @@ def _as_in_the_report(
     return judgement.after(last_checks(attempt))
 
 
-def _check_files(paths: dict[str, Path]) -> None:
-    problems = []
-    for option, path in paths.items():
-        if not path.exists():
-            problems.append(f"{option} {path} does not exist. Check the path.")
-        elif path.is_dir():
-            problems.append(f"{option} {path} is a folder. Give the file in it.")
-        elif not os.access(path, os.R_OK):
-            problems.append(f"{option} {path} cannot be read. Check its permissions.")
-    if problems:
-        raise InputError(*problems)
-
-
 def _as_text(judgement: Judgement) -> str:
     facts = {
         "Iterations": f"{judgement.iters} (floor {judgement.min_iters})",
-        "Loss": judgement.loss_min is not None and f"{judgement.loss_min:.4g} to {judgement.loss_max:.4g}",
+        "Loss": loss_range(judgement.loss_min, judgement.loss_max),
         "Step time": judgement.step_seconds and f"{judgement.step_seconds:.3g} s",
         "Job": judgement.sacct and judgement.sacct.line,
         "Node": judgement.node,
         "Blame": judgement.blame,
         "Remedy": judgement.remedy,
     }
-    lines = [" ".join(filter(None, [judgement.verdict, judgement.cause])), judgement.summary, ""]
-    lines += [f"{name + ':':<12}{value}" for name, value in facts.items() if value]
-    lines += [f"{'Note:':<12}{note}" for note in judgement.notes]
-    if judgement.evidence:
-        lines += ["", "Evidence:", *(f"  {line}" for line in judgement.evidence)]
-    return "\n".join(lines)
+    title = " ".join(filter(None, [judgement.verdict, judgement.cause]))
+    return as_text([title, judgement.summary], facts, judgement.notes, judgement.evidence)

@@ -16,6 +16,7 @@ COMMANDS = (
     "retry",
     "update",
     "judge",
+    "explain",
     "transcode",
     "audit",
     "drop-episodes",
@@ -37,7 +38,7 @@ def build(arguments: list[str]) -> typer.Typer:
 
 
 def spread(arguments: list[str]) -> list[str]:
-    """Snakemake takes `--config a=1 b=2`; our parser needs the flag before each value."""
+    """Repeat the flag before each value. Snakemake takes `--config a=1 b=2`, which our parser does not."""
     words: list[str] = []
     for word in arguments:
         if words[-2:-1] in (["--config"], ["--configfile"]) and not word.startswith("-"):

@@ -3,9 +3,17 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ModelWrapValidatorHandler,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 
 from seatrial.config.base import AnyCase, Strict, nearest
+from seatrial.config.log_formats import CLOCK, FORMATS
 
 Blame = Literal["release", "setup", "cluster"]
 
@@ -40,15 +48,22 @@ def _either(value: Any) -> Any:
     return "|".join(map(str, value)) if isinstance(value, list) else value
 
 
+def _known_format(name: str | None) -> str | None:
+    if name in (None, "auto"):
+        return None
+    if name not in FORMATS:
+        raise ValueError(f"{name!r} is no known log format. {nearest(str(name), list(FORMATS))}")
+    return name
+
+
 OneOrMore = BeforeValidator(_listed)
 Text = Annotated[str, _groups()]
 AnyText = Annotated[Text, BeforeValidator(_either)]
-StepPattern = Annotated[str, _groups(optional="step epoch itr loss grad_norm seconds ms")]
+StepPattern = Annotated[str, _groups(optional="step epoch itr batch batches loss grad_norm seconds ms")]
 StampPattern = Annotated[str, _groups("month day hour minute second", "year")]
 Count = PositiveInt | str
 """A number, or the name of a variable that holds it."""
 
-_CLOCK = r"(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d(?:[.,]\d+)?)"
 _GRAD_NORM = r"(?:.{0,200}? \| Grad norm: (?P<grad_norm>[^\s|]+))?"
 
 
@@ -87,6 +102,8 @@ class Bar(Strict):
     """The text before the bar. Bars with any other are ignored."""
     total: Count | None = None
     """Bars with another total are ignored."""
+    find: bool = False
+    """With no `total`, take the bar that is drawn again after each loss line."""
 
 
 class LogFormat(Strict):
@@ -95,34 +112,47 @@ class LogFormat(Strict):
     Colour codes and the prefixes of srun, torchrun and Ray are removed first.
     """
 
+    format: Annotated[str | None, AnyCase, AfterValidator(_known_format)] = None
+    """A known format, which fills the keys that are left out.
+
+    With neither this nor `steps`, a log that has no step line of OmniDreams is read in the format that fits.
+    """
     steps: Annotated[tuple[StepPattern, ...], OneOrMore] = (
         r"(?<![a-z] )Iteration (?P<step>\d+):.{0,200}? Loss: (?P<loss>[^\s|]+)"
         r"(?: \| Time: (?P<seconds>[\d.]+)s)?" + _GRAD_NORM,
         r"\b(?P<step>\d+) : iter_speed (?P<seconds>[\d.]+) seconds per iteration \| Loss: (?P<loss>[^\s|]+)"
         + _GRAD_NORM,
     )
-    """Groups: `step`, or `epoch` (from 1) and `itr` (from 0); `loss`, `grad_norm`, `seconds`, `ms`."""
+    """Groups: `loss`, `grad_norm`, `seconds`, `ms`, and one way to count.
+
+    That is `step`; or `epoch` and `itr` (from 0); or `batch`, which may start again at each `epoch`.
+    `batches` is the length of an epoch.
+    """
     bar: Bar | None = None
     """Take steps from a progress bar, for loss lines that have no step number."""
     loss_every: Count = 1
     """Steps between two loss lines that have no step number."""
     steps_per_epoch: Count | None = None
     """For `epoch` and `itr`. When it is not known, the longest epoch so far stands in."""
+    first_epoch: NonNegativeInt | None = None
+    """By default 1 with `itr`. With `batch`, counting then starts at the first epoch in the log."""
     running_mean: bool = False
     """Loss and time are means since the start of the epoch (or of the run, with `step`)."""
     every_rank: bool = False
     """Each rank logs each step: the first line gives its values, and any line can show a NaN."""
-    zero_loss_fails: bool = False
-    """For trainers that print 0.0 in place of NaN."""
+    zero_loss_fails: bool | Literal["when_sudden"] = False
+    """For trainers that print 0.0 in place of NaN. `when_sudden` lets a loss be 0.0 that was always small."""
+    nan_grace_steps: NonNegativeInt = 0
+    """For trainers that print NaN until they have a loss: for so many steps it means none yet."""
     nonfinite: Annotated[tuple[Annotated[str, _groups(optional="step rank")], ...], OneOrMore] = (
         r"(?:\[RANK (?P<rank>\d+)\] )?Unstable loss(?:.{0,200}? at iteration (?P<step>\d+))?",
         r"\| Loss: [-+]?(?i:nan|inf)",
     )
     """Other lines that report a NaN or an infinity. Optional groups: `step`, `rank`."""
     stamps: Annotated[tuple[StampPattern, ...], OneOrMore] = (
-        rf"\[(?P<month>\d\d)-(?P<day>\d\d) {_CLOCK}\|",
-        rf"(?P<year>\d{{4}})-(?P<month>\d\d)-(?P<day>\d\d)[ T]{_CLOCK}",
-        rf"(?P<month>\d\d)/(?P<day>\d\d)/(?P<year>\d{{4}}) {_CLOCK}",
+        rf"\[(?P<month>\d\d)-(?P<day>\d\d) {CLOCK}\|",
+        rf"(?P<year>\d{{4}})-(?P<month>\d\d)-(?P<day>\d\d)[ T]{CLOCK}",
+        rf"(?P<month>\d\d)/(?P<day>\d\d)/(?P<year>\d{{4}}) {CLOCK}",
     )
     """Groups: `month`, `day`, `hour`, `minute`, `second` and, optionally, `year`."""
     checkpoint: Annotated[tuple[Text, ...], OneOrMore] = (
@@ -138,15 +168,23 @@ class LogFormat(Strict):
     signatures: tuple[Signature, ...] = ()
     """Tried before the built-in ones."""
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _fill_from_format(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        given = handler({"format": data} if isinstance(data, str) else data)
+        if not given.format or isinstance(data, cls):
+            return given
+        return handler(FORMATS[given.format] | given.model_dump(exclude_unset=True))
+
     @model_validator(mode="after")
     def _steps_can_be_counted(self) -> Self:
         if not self.steps:
             raise ValueError("`steps` needs a pattern for the lines that show the loss.")
         for pattern in self.steps:
             groups = re.compile(pattern).groupindex
-            if ("epoch" in groups) != ("itr" in groups):
+            if ("epoch" in groups) != ("itr" in groups) and "batch" not in groups:
                 raise ValueError(f"{pattern!r} needs both of the groups `epoch` and `itr`, or neither.")
-            if not groups.keys() & {"step", "itr", "loss"}:
+            if not groups.keys() & {"step", "itr", "batch", "loss"}:
                 raise ValueError(f"{pattern!r} needs a group `step`, `loss`, or `epoch` and `itr`.")
         if not any("loss" in re.compile(pattern).groupindex for pattern in self.steps):
             raise ValueError("No pattern in `steps` has the group (?P<loss>...), so a NaN would go unseen.")

@@ -36,6 +36,7 @@ class Watch:
         self.saving = False
         self.progressed_at = now
         self._recent: deque[tuple[int, float]] = deque(maxlen=50)
+        self._format: str | None = None
         self._longest_pause = 0.0
         self._nonfinite: str | None = None
         self._crash: tuple[float, str] | None = None
@@ -55,6 +56,11 @@ class Watch:
         step = self.reader.feed(line, stream)
         if step is None:
             return
+        if self._format not in (None, self.reader.name):
+            # The steps so far were counted by a format that fits worse, and may be far ahead.
+            self.step = self.spec.resumed_from
+            self._recent.clear()
+        self._format = self.reader.name
         if step.nonfinite:
             self._nonfinite = (
                 self._nonfinite or f"the loss or gradient norm is not finite at step {step.step}"
@@ -73,7 +79,7 @@ class Watch:
 
     @property
     def step_seconds(self) -> float | None:
-        """Of the latest steps, by our own clock."""
+        """Return the mean time of the latest steps, by our own clock."""
         if len(self._recent) < 2:
             return None
         (first, start), (last, end) = self._recent[0], self._recent[-1]
@@ -89,11 +95,11 @@ class Watch:
 
     @property
     def finished(self) -> bool:
-        """Whether every trainer process has exited."""
+        """Tell whether every trainer process has exited."""
         return 0 in self.exits if self.spec.kind == "driver" else len(self.exits) == self.spec.tasks
 
     def patience(self) -> float:
-        """Seconds without a new step that make a hang."""
+        """Return the seconds without a new step that make a hang."""
         rules = self.spec.supervisor.watchdog
         if self.step_seconds is None:
             return rules.first_step

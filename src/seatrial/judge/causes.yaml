@@ -14,8 +14,44 @@ disk_full:
 nccl_timeout:
   meaning: A collective timed out with no earlier failure
   remedy: >-
-    Rerun with NCCL_DEBUG=WARN and look for the rank that never arrived; the first to report need not be at
-    fault. A longer timeout seldom helps.
+    Look at what the rank that never arrived was doing; the first to report is seldom at fault. If no rank is
+    named, rerun with NCCL_DEBUG=WARN. A longer timeout seldom helps.
+rank_exited:
+  meaning: A rank exited while the others still needed it
+  remedy: Make all ranks take the same number of steps (uneven data is the usual reason), and leave together.
+ddp_unused_parameters:
+  meaning: Some parameters got no gradient, which DDP does not allow by default
+  blame: release
+  remedy: Use every parameter in the loss on every rank, freeze those that are unused, or set find_unused_parameters=True.
+cuda_error:
+  meaning: A CUDA kernel or library call failed
+  remedy: >-
+    Rerun with CUDA_LAUNCH_BLOCKING=1 for the true line, and check indices and labels against the sizes that they
+    index. If it strikes only one node, suspect that node's GPU.
+native_crash:
+  meaning: A process crashed in native code
+  remedy: >-
+    Rerun with PYTHONFAULTHANDLER=1 for the Python line, and check that compiled extensions were built for this
+    PyTorch and CUDA.
+gpu_binding:
+  meaning: Ranks and GPUs do not match one to one
+  blame: setup
+  remedy: Start as many ranks on a node as it has visible GPUs, and have each select the GPU of its local rank.
+checkpoint_write:
+  meaning: A checkpoint could not be written
+  remedy: Check that the output folder exists and can be written from every node, and that ranks do not race for one file.
+open_files:
+  meaning: A process ran out of file descriptors
+  blame: setup
+  remedy: Raise `ulimit -n`, use fewer loader workers, or set torch's sharing strategy to file_system.
+hf_rate_limit:
+  meaning: Hugging Face refused too many requests
+  blame: setup
+  remedy: Download once before the job starts, and train with HF_HUB_OFFLINE=1.
+time_limit:
+  meaning: The job reached its time limit
+  blame: setup
+  remedy: Ask for more time, or save checkpoints and resume from them.
 nccl_network:
   meaning: The network between ranks failed
   blame: cluster
@@ -101,9 +137,11 @@ preempted:
   blame: cluster
   remedy: Retry, unless Slurm has already requeued the job.
 cancelled:
-  meaning: The job was cancelled
+  meaning: The job was cancelled, or signalled from outside
   blame: setup
-  remedy: Ask whoever cancelled it (sacct gives the uid after CANCELLED by), then retry.
+  remedy: >-
+    Ask whoever ended it (sacct gives the uid after CANCELLED by), then retry. A closed terminal sends SIGHUP,
+    which torchrun obeys even under nohup: use tmux.
 nonfinite_loss:
   meaning: A loss or gradient norm was NaN or infinite
   blame: release
@@ -123,8 +161,7 @@ hang:
     every rank's stack with py-spy.
 exception:
   meaning: The trainer failed
-  blame: release
-  remedy: Read the first traceback, or the end of job.err if there is none.
+  remedy: Read the first traceback, or the end of the log if there is none.
 no_evidence:
   meaning: The evidence is incomplete
   remedy: Check that these are the finished job's own logs and sacct rows, and that the recipe fits them.
@@ -155,4 +192,4 @@ data_bound:
 launch_failed:
   meaning: The trainer could not be started
   blame: setup
-  remedy: Check the recipe's launch command, and that its programs exist on the compute nodes.
+  remedy: Check the launch command, and that its programs and scripts exist on the compute nodes.

@@ -1,44 +1,34 @@
 """Finds the failures in one log, and the lines that may explain them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from seatrial.config.logs import Signature
-from seatrial.judge.logs.crash import ABORT, LAUNCHER_SAW_EXIT, TRACEBACK
+from seatrial.judge import traces
+from seatrial.judge.diagnosis import FORBIDDEN, Failure, diagnose
+from seatrial.judge.logs.crash import launcher_saw_exit, shell_saw_exit
 from seatrial.judge.logs.lines import Line
-from seatrial.judge.table import UNKNOWN, classify, matches
+from seatrial.judge.logs.pace import Pace
+from seatrial.judge.recovery import Recovery
+from seatrial.judge.table import matches
 from seatrial.judge.traces import RAISED, WARNING, Trace, TraceCollector
 
-FORBIDDEN = re.compile("Traceback|OSError|BackendCompilerFailed")
-"""The acceptance rule: any of these words in job.err fails the run."""
-PATTERNS = (FORBIDDEN.pattern, TRACEBACK, ABORT, LAUNCHER_SAW_EXIT, "Exception ignored")
+PATTERNS = (FORBIDDEN.pattern, *traces.PATTERNS)
 
-EFFECTS_OF_SIGTERM = {"signal", "exit", "killed", "peer_gone", "store_gone", "worker_gone", "exit_barrier"}
-_SAW_EXIT = re.compile(LAUNCHER_SAW_EXIT)
-_LAUNCHER = re.compile(r"torch/distributed/(?:run|launcher/api)\.py")
-_FROM_TORCHRUN = re.compile("ChildFailedError|SignalException")
-"""Only their first line counts: what follows is about every rank that died, or is another process's."""
-_EVIDENCE_LINES = 14
+NEARBY = 16384
+"""Lines that are no further apart than this many bytes are taken to be about one event."""
+_ALARMED = re.compile(
+    r"(?i:error|fatal|critical|failed|can't|cannot|could not|unable to|not found)|NCCL WARN"
+)
 _MOST_SURVIVED = 20
 """The first already fails the run, and a retry loop can print millions."""
-
-
-class Failure(NamedTuple):
-    position: int
-    signature: Signature
-    line: Line
-    """The first line, whose prefix says who wrote it."""
-    headline: str
-    evidence: list[str]
-    forbidden: bool = False
-    """It holds one of the words that the acceptance rule forbids."""
-    minor: bool = False
-    """It ended no process, so it is the cause only if nothing else went wrong."""
-    effect: bool = False
-    """All of it is what a SIGTERM sets off."""
-    in_launcher: bool = False
-    """torchrun itself failed, and no rank."""
+_KIND = ("counts", "died", "forbidden", "minor", "effect")
+_PLENTY = 100
+_ROUTINE = 10
+_SEARCHES_A_TRACE = 25
 
 
 class Clue(NamedTuple):
@@ -47,99 +37,132 @@ class Clue(NamedTuple):
 
 
 class FailureFinder:
-    """Keeps the first failure of each kind since the last call of `new_phase`, so memory stays bounded."""
+    """Keeps one failure of each kind since the last call of `new_phase`, so memory stays bounded.
 
-    def __init__(self, table: Sequence[Signature]) -> None:
-        self.table = table
+    That is the first, unless training went on after it. With `strict`, one that counts is never replaced.
+    """
+
+    def __init__(self, table: Sequence[Signature], recovery: Recovery, pace: Pace, strict: bool) -> None:
+        self.table, self._recovery, self._pace, self._strict = table, recovery, pace, strict
         self.clues: dict[Signature, Clue] = {}
-        """The first line that matched each signature with `explains`."""
+        """A line that matched, for each signature with `explains`."""
+        self.writers: defaultdict[str, set[object]] = defaultdict(set)
+        """For each cause, the ranks that died of it, or the positions where no rank is known."""
         self.reporters: set[int] = set()
         """Ranks that said something before they died."""
         self._traces = TraceCollector(self._record)
-        self._first: dict[tuple[object, ...], Failure] = {}
+        self._kept: dict[tuple[object, ...], Failure] = {}
         self._phases: list[int] = []
-        self._survived = 0
+        self._survived = self._serious = 0
+        self._logged: list[int] = []
         self.wants_next = self._traces.wants_next
+
+    @property
+    def has_plenty(self) -> bool:
+        """Tell whether so many failures were found that the job has failed whatever else the log holds."""
+        return self._serious > _PLENTY
 
     def new_phase(self, position: int) -> None:
         self._phases.append(position)
 
-    def feed(self, line: Line, position: int, candidates: Sequence[Signature]) -> None:
-        text = line.text
-        in_trace = self._traces.feed(line, position)
-        if in_trace and not candidates:
+    def feed(
+        self,
+        line: Line,
+        position: int,
+        candidates: Sequence[Signature],
+        may_be_trace: bool,
+        may_be_exit: bool,
+    ) -> None:
+        text = line.body
+        trace = self._traces.feed(line, position) if may_be_trace or self.wants_next() else None
+        counted = bool(trace and (trace.python or trace.abort))
+        if not candidates and (counted or not (may_be_trace or may_be_exit)):
             return
-        warning = line.level in ("V", "I", "W") or bool(WARNING.search(text))
+        self._pace.spend(len(text), len(candidates))
+        warning = line.is_warning or bool(WARNING.search(line.text))
         for signature in candidates:
-            if (signature.fatal or signature.explains) and matches(signature, text, text):
-                if signature.explains and not (in_trace and text.startswith(" ")):
+            if (signature.fatal or signature.explains) and matches(signature, line.text, line.text):
+                if signature.explains and not (trace and text.startswith((" ", "│"))):
                     self._add_clue(signature, Clue(position, line), warning)
                 if signature.fatal:
                     self._keep(
                         Failure(position, signature, line, text, [line.whole], minor=signature.harmless)
                     )
                     return
-        if not in_trace and (_SAW_EXIT.search(text) or FORBIDDEN.search(text)):
-            survived = not (_SAW_EXIT.search(text) or RAISED.match(text)) or warning
-            trace = Trace(position, line, survived=survived)
-            trace.add_message(line)
-            self._record(trace)
+                if "exit" in signature.explains and not (trace or warning) and _ALARMED.search(text):
+                    self._keep(
+                        Failure(position, signature, line, text, [line.whole], counts=False, died=False)
+                    )
+        if counted:
+            return
+        if may_be_exit and launcher_saw_exit(text):
+            self._record_line(line, position, counts=True, died=True, survived=line.is_warning)
+        elif FORBIDDEN.search(line.text):
+            self._record_line(
+                line, position, counts=True, died=False, survived=warning or not RAISED.match(text)
+            )
+        elif may_be_exit and shell_saw_exit(text):
+            # A script also terminates helpers of its own.
+            self._record_line(line, position, counts=False, died="Terminated" not in text, survived=False)
 
     def finish(self) -> list[Failure]:
         self._traces.close()
-        return sorted(self._first.values(), key=lambda failure: failure.position)
+        self.clues = {
+            key: clue for key, clue in self.clues.items() if not self._recovery.went_on(clue.position)
+        }
+        return sorted(self._kept.values(), key=lambda failure: failure.position)
+
+    def is_overcome(self, failure: Failure) -> bool:
+        """Tell whether training went on after this failure."""
+        return (self._recovery.outlived if failure.died else self._recovery.went_on)(failure.position)
 
     def _add_clue(self, signature: Signature, clue: Clue, warning: bool) -> None:
-        # A warning may explain a related error, but never an exit with no error at all.
-        if warning and not signature.fatal:
-            related = tuple(name for name in signature.explains if name != "exit")
-            signature = signature.model_copy(update={"explains": related})
-        self.clues.setdefault(signature, clue)
+        signature = _as_warning(signature) if warning and not signature.fatal else signature
+        if signature not in self.clues or self._recovery.went_on(self.clues[signature].position):
+            self.clues[signature] = clue
 
-    def _record(self, trace: Trace) -> None:
-        if trace.first.rank is not None:
-            self.reporters.add(trace.first.rank)
+    def _record_line(self, line: Line, position: int, *, counts: bool, died: bool, survived: bool) -> None:
+        trace = Trace(position, line, survived=survived)
+        trace.add_message(line)
+        self._record(trace, counts=counts, died=died)
+
+    def _record(self, trace: Trace, **known: bool) -> None:
         if trace.survived and self._survived >= _MOST_SURVIVED:
+            self._serious += 1
             return
-        failure = _failure_of(trace, self.table)
-        self._survived += trace.survived and not (failure.effect or failure.signature.harmless)
+        self._pace.spend(sum(map(len, trace.shown)), _SEARCHES_A_TRACE)
+        failure = diagnose(trace, self.table)._replace(**known)  # type: ignore[arg-type]
+        excusable = failure.effect or failure.signature.harmless
+        self._survived += trace.survived and failure.counts and not excusable
+        self._serious += (failure.counts or not self._strict) and not excusable
+        if not failure.died:
+            # Where exceptions have been logged all along, one more of no known cause is no news.
+            usual = len(self._logged) == _ROUTINE and failure.position - max(self._logged) > NEARBY
+            failure = failure._replace(routine=usual and failure.signature.cause == "exception")
+            self._logged = [*self._logged, failure.position][:_ROUTINE]
+        if failure.counts and trace.first.rank is not None:
+            self.reporters.add(trace.first.rank)
+        if failure.python and not failure.minor and len(writers := self.writers[failure.signature.cause]) < 8:
+            writers.add(f"at {failure.position}" if trace.first.rank is None else trace.first.rank)
         self._keep(failure)
 
     def _keep(self, failure: Failure) -> None:
         phase = sum(start < failure.position for start in self._phases)
-        key = (phase, failure.signature, failure.forbidden, failure.minor, failure.effect)
-        if key not in self._first or failure.position < self._first[key].position:
-            self._first[key] = failure
+        key = (phase, failure.signature, *(getattr(failure, name) for name in _KIND))
+        kept = self._kept.setdefault(key, failure)
+        first, last = (kept, failure) if kept.position <= failure.position else (failure, kept)
+        stale = self.is_overcome(first) or (not first.died and last.position - first.position > NEARBY)
+        if not stale or (self._strict and first.counts):
+            self._kept[key] = first
+        else:
+            same_writer = first.line.source == last.line.source or self.is_overcome(first)
+            routine = last.routine or (not last.died and same_writer and first.place == last.place)
+            self._kept[key] = last._replace(routine=routine)
 
 
-def _failure_of(trace: Trace, table: Sequence[Signature]) -> Failure:
-    messages = [lines[0] if _FROM_TORCHRUN.search(lines[0]) else "\n".join(lines) for lines in trace.messages]
-    frames = "\n".join(trace.frames)
-    context = "\n".join([frames, *messages])
-    signature = classify(table, messages, context)
-    links = [signature]
-    if trace.python and (signature.harmless or signature.id in EFFECTS_OF_SIGTERM):
-        # To be let off, every exception has to earn it by its first line, which no other process wrote.
-        links += [classify(table, lines[:1], context) for lines in trace.messages]
-    if signature.harmless and (trace.unfinished or not all(link.harmless for link in links)):
-        signature = classify([entry for entry in table if not entry.harmless], messages, context)
-    effect = not trace.unfinished and all(link.id in EFFECTS_OF_SIGTERM for link in links)
-    if not (messages or trace.tangled) and "_terminate_process_handler" in frames:
-        # SIGKILL cut torchrun's traceback short, inside its handler of SIGTERM.
-        signature, effect = UNKNOWN.model_copy(update={"id": "signal"}), True
-
-    said = [line for lines in trace.messages for line in lines] or [trace.first.text]
-    headline = next((line for line in said if re.search(signature.pattern, line)), said[0])
-    place = [frame for frame in trace.frames if frame.lstrip("| ").startswith("File ")][-2:]
-    evidence = [*trace.shown[:1], *place, *trace.shown[1:]][:_EVIDENCE_LINES]
-    return Failure(
-        trace.position,
-        signature,
-        trace.first,
-        headline,
-        evidence if headline in "\n".join(evidence) else [*evidence, headline],
-        forbidden=trace.python or bool(FORBIDDEN.search(trace.first.text)),
-        minor=trace.survived or signature.harmless,
-        effect=effect,
-        in_launcher=signature.id == "signal" or (signature.id != "exit" and bool(_LAUNCHER.search(frames))),
+@lru_cache(maxsize=256)
+def _as_warning(signature: Signature) -> Signature:
+    """Return the signature of a warning, which may explain a related error, but never an exit with none."""
+    return signature.model_copy(
+        update={"explains": tuple(name for name in signature.explains if name != "exit")}
     )

@@ -1,21 +1,25 @@
 """The verdict on a job, or on a chain of jobs that each resumed from the one before."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from seatrial.config.logs import LogFormat
-from seatrial.judge.ending import only_node
-from seatrial.judge.evidence import Evidence, read_job
-from seatrial.judge.root_cause import Reason
-from seatrial.judge.rule import all_failures, why_it_failed
+from seatrial.judge.ending import ended_in_time, only_node
+from seatrial.judge.evidence import Evidence
+from seatrial.judge.logs.stamps import NO_YEAR
+from seatrial.judge.logs.steps import candidate_formats
+from seatrial.judge.reading import read_job, recognise_format
+from seatrial.judge.root_cause import Reason, explain, is_symptom, last_words
+from seatrial.judge.rule import why_it_failed
 from seatrial.judge.series import Series
 from seatrial.judge.table import check_waivers, describe
+from seatrial.judge.wording import SKIMMED, shown, summarise
 from seatrial.runs.ending import Ending
 from seatrial.runs.verdict import Judgement
 
 DEFAULT_FLOOR = 10
-_TOKEN = re.compile(r"\b(hf_|wandb_v1_|gh[pousr]_)\w{20,}|(Bearer )[\w.~+/=-]{16,}")
+_GIVE_PATTERN = "If the log shows steps, give a pattern for them in the recipe's `logs.steps`."
+_SAVE_FAILURES = ("checkpoint_write", "disk_full")
 
 
 def judge_chain(
@@ -40,21 +44,29 @@ def judge_chain(
     floor = min_iters if min_iters is not None else last.start.floor if last.start else DEFAULT_FLOOR
     iters, new_iters = last.progress.reader.iters, _new_iters(links)
 
-    reason, culprit = None, last
+    reason, failed = None, last
     for number, link in enumerate(links[:-1], 1):
         earlier = why_it_failed(link, waive)
         if earlier and not _breaks_chain(earlier):
             notes.append(f"Job {number} of the chain ended with {earlier.cause}.")
             earlier = Reason("no_evidence", "; ".join(link.gaps)) if link.log_lost else None
         if earlier and not reason:
-            reason, culprit = earlier._replace(detail=f"in job {number} of the chain, {earlier.detail}"), link
-    reason = reason or why_it_failed(last, waive) or _shortfall(links, series, floor, new_iters)
+            reason, failed = earlier._replace(detail=f"in job {number} of the chain, {earlier.detail}"), link
+    reason = reason or why_it_failed(last, waive)
+    if not reason and (reason := _shortfall(links, series, floor, new_iters)):
+        reason = _explain_shortfall(reason, last)
+    if reason and not series.steps and reason.cause in ("too_few_iterations", "hang"):
+        reason = _unread(reason, last, jobs[-1][:2])
 
-    found = [failure.signature for link in links for failure in all_failures(link)]
+    found = [failure.signature for link in links for failure in link.failures]
     waived = sorted({entry.id for entry in found if entry.harmless and entry.id and entry.id in waive})
     notes += [f"The harmless failure {name} was found and waived." for name in waived]
     if 0 < new_iters < iters:
         notes.append(f"Resumed from iteration {iters - new_iters}; {new_iters} iterations are new.")
+    if last.progress.reader.best.guessed and series.steps:
+        notes.append(f"The log was read in the known format `{last.progress.reader.name}`.")
+    if any(link.skimmed for link in links):
+        notes.append(SKIMMED)
     losses = series.losses()
     judgement = Judgement(
         verdict="PASS",
@@ -74,11 +86,11 @@ def judge_chain(
         flops_per_step=last.progress.throughput.get("flops"),
         stop_reason=last.stop.reason if last.stop else None,
     )
-    return (_failed(judgement, reason, culprit) if reason else judgement), series
+    return (_failed(judgement, reason, failed) if reason else judgement), series
 
 
 def _breaks_chain(reason: Reason) -> bool:
-    """Resuming cures what the cluster or the set-up did, but not what the release may have done."""
+    """Tell whether resuming does not cure this. It cures only what the cluster or the set-up did."""
     return bool(reason.harmless) or (reason.blame or describe(reason.cause).blame) not in ("cluster", "setup")
 
 
@@ -100,43 +112,71 @@ def _ending(found: Evidence) -> str:
 
 def _shortfall(links: Sequence[Evidence], series: Series, floor: int, new_iters: int) -> Reason | None:
     last = links[-1]
-    iters, shown = last.progress.reader.iters, list(last.progress.step_tail)[-1:]
+    iters, latest = last.progress.reader.iters, list(last.progress.step_tail)[-1:]
     ended = f"{_ending(last)} at iter {iters}"
     if iters < floor or not new_iters:
         detail = f"{ended}, and the floor is {floor}" if iters < floor else f"{ended}, with no new iteration"
-        unread = "No step line was found. If there are some, the recipe's `logs.steps` does not fit them."
-        return Reason("too_few_iterations", detail, shown or [unread])
+        return Reason("too_few_iterations", detail, latest)
     if not series.losses():
-        return Reason("no_evidence", "no loss was logged", shown)
+        return Reason("no_evidence", "no loss was logged", latest)
     if not any(link.checkpoint if link.start else link.progress.save_logged for link in links):
         where = "no complete checkpoint on disk" if last.start else "no save in the log"
-        return Reason("no_checkpoint", f"{ended}, with {where}", shown)
+        return Reason("no_checkpoint", f"{ended}, with {where}", latest)
     return None
+
+
+def _explain_shortfall(reason: Reason, found: Evidence) -> Reason:
+    """Name the exception that a trainer logged before it gave up, or in place of a save."""
+    hint = None
+    if reason.cause == "no_checkpoint":
+        hint = next(
+            (each for each in [*found.hints, *found.overcome] if each.signature.cause in _SAVE_FAILURES), None
+        )
+    elif reason.cause == "too_few_iterations":
+        hint = last_words(found, unexplained=not ended_in_time(found, found.ending.job))
+    if hint is None or (ended_in_time(found, found.ending.job) and is_symptom(hint)):
+        return reason
+    named = explain(hint, found, only_node(found.ending.job) is not None)
+    return named._replace(evidence=[*named.evidence, reason.detail])
+
+
+def _unread(reason: Reason, found: Evidence, logs: Sequence[Path]) -> Reason:
+    """Say that no step line was found, since that may be a fault of the format and not of the run."""
+    other = None if len(candidate_formats(found.progress.format)) > 1 else recognise_format(logs)
+    detail, remedy = "no log format fits, or no step was logged", _GIVE_PATTERN
+    if other:
+        detail = "the recipe's log format fits no line"
+        remedy = f"The log is in the known format `{other}`. Write `logs: {{format: {other}}}` in the recipe."
+    stamp = found.progress.track.last_stamp
+    if reason.cause == "hang":
+        stands = bool(found.stop or stamp)
+    else:  # OmniDreams' stamps, the only ones with no year, show that its format fits
+        stands = not other and stamp is not None and stamp.year == NO_YEAR
+    if stands:
+        evidence = [*reason.evidence, f"No step line was found. {remedy}"]
+        return reason._replace(evidence=evidence, remedy=remedy if other else reason.remedy)
+    return Reason("no_evidence", detail, remedy=remedy)
 
 
 def _failed(judgement: Judgement, reason: Reason, found: Evidence) -> Judgement:
     cause, rank = describe(reason.cause), reason.rank
     reported = found.progress.ranks.get(rank, (None, None))[1] if rank is not None else None
     node = reported or reason.node or only_node(found.ending.job)
-    meaning = f"A harmless failure ({reason.harmless}) breaks the rule" if reason.harmless else cause.meaning
-    place = "" if rank is None else f" (rank {rank} on {node})" if node else f" (rank {rank})"
+    notes = judgement.notes
+    if reason.culprit and reason.culprit.rank != rank:
+        notes = [*notes, f"Rank {reason.culprit.rank} is the likely culprit: {reason.culprit.why}."]
     return judgement.model_copy(
         update={
             "verdict": "FAIL",
             "cause": reason.cause,
-            "summary": f"{meaning}{place}: {_shown(' '.join(reason.detail.split()), 240).rstrip('.: ')}.",
+            "summary": summarise(reason._replace(node=node)),
             "rank": rank,
             "node": node,
-            "evidence": [_shown(line) for line in reason.evidence or [reason.detail]],
+            "evidence": [shown(line) for line in reason.evidence or [reason.detail]],
             "blame": reason.blame or cause.blame,
             "remedy": reason.remedy or cause.remedy,
-            "err_tail": [_shown(line) for line in found.err_tail],
-            "step_tail": [_shown(line) for line in found.progress.step_tail],
+            "notes": notes,
+            "err_tail": [shown(line) for line in found.err_tail],
+            "step_tail": [shown(line) for line in found.progress.step_tail],
         }
     )
-
-
-def _shown(line: str, width: int = 1000) -> str:
-    """Log text that is safe to print and to store: no token, no control character, no great length."""
-    line = re.sub(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]", "\ufffd", _TOKEN.sub(r"\1\2[hidden]", line))
-    return line if len(line) <= width else line[: width - 1] + "…"

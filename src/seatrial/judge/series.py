@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from typing import Any
 
-from seatrial.judge.logs.steps import Step
+from seatrial.judge.logs.format_reader import Step
 
 
 class Series:
@@ -35,8 +35,9 @@ class Series:
 
     def extend(self, later: "Series") -> None:
         self._warm_up |= later._warm_up
-        for row in zip(*later.columns().values(), strict=True):
-            self.add(Step(*row))
+        for step, *row in zip(later.steps, *later._values.values(), strict=True):
+            loss, grad_norm, seconds = (value if math.isfinite(value) else None for value in row)
+            self.add(Step(step, loss, grad_norm, seconds))
 
     def columns(self) -> dict[str, list[Any]]:
         values = {
@@ -49,7 +50,7 @@ class Series:
         return _finite(self._values["loss"])
 
     def step_seconds(self, with_warm_up: bool = False) -> float | None:
-        """The median. The first step after each start holds compilation, and is left out."""
+        """Return the median. The first step after each start holds compilation, and is left out."""
         pairs = zip(self.steps, self._values["seconds"], strict=True)
         times = _finite(value for step, value in pairs if with_warm_up or step not in self._warm_up)
         typical = statistics.median(times) or sum(times) / len(times) if times else 0

@@ -1,6 +1,7 @@
 # Failure signatures, in the form of a recipe's `logs.signatures`. For each exception of a chain, earliest
 # first, the first entry that matches wins. Generic entries get their turn only after that.
 # A list of patterns means any of them. Keep a fixed phrase in each: the search for lines relies on it.
+# Any launcher's or shell's report of an exit is followed by `<exit code N>`, where a signal is negative.
 
 - id: nfs_cleanup
   cause: exception
@@ -32,6 +33,10 @@
     - 'GPU has fallen off the bus|GPU is lost|GPU requires reset|NVRM: Xid .{0,40}: (?:48|74|79|94|95|119),'
     - 'Unable to determine the device handle for GPU|system not yet initialized|hardware stack error'
 
+- cause: open_files
+  explains: [exit, worker_gone, nccl_error]
+  pattern: 'Too many open files|received 0 items of ancdata'
+
 - cause: shared_memory
   explains: [exit, bus_error, worker_gone, nccl_error]
   pattern:
@@ -47,7 +52,7 @@
 
 - cause: disk_full
   explains: [exit, write_failed]
-  pattern: 'No space left on device|Disk quota exceeded|Not enough (?:free )?disk'
+  pattern: 'No space left on device|Disk quota exceeded|Not enough (?:free )?disk|\[Errno 122\]|\[Errno 28\]'
 
 - cause: cuda_oom
   explains: [exit, nccl_cuda, nccl_error]
@@ -55,6 +60,9 @@
     - '(?:CUDA|HIP) out of memory|torch\.(?:cuda\.)?OutOfMemoryError|cudaErrorMemoryAllocation'
     - '(?i:cuda)(?: driver| runtime)? (?:[Ee]rror|failure).{0,60}out of memory|CUDA_ERROR_OUT_OF_MEMORY'
     - 'Error \[CUDA\]: out of memory|Failed to CUDA (?:calloc|malloc)|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED'
+    - '(?:NPU|XPU|MPS backend|device) out of memory|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating tensor'
+    - 'No available memory for the cache blocks|memory allocation on device failed|Allocation on device *(?m:$)'
+    - 'Ran out of memory in memory space'
 
 - cause: host_oom
   fatal: true
@@ -62,10 +70,15 @@
   pattern:
     - 'Detected \d+ oom[-_]kill event|srun: error: \S+: tasks? [\d,-]+: Out Of Memory'
     - 'error: (?:Job|Step) \S+ exceeded (?:virtual )?memory limit|error: Exceeded job memory limit'
+    - 'TERM_MEMLIMIT: |PBS: job killed: v?mem '
+- cause: host_oom
+  explains: [exit, killed]
+  pattern: 'OOMKilled|Out of memory: Kill(?:ed)? process|killed due to memory pressure|node running low on memory'
 - cause: host_oom
   pattern:
     - "DefaultCPUAllocator: (?:can't allocate|not enough) memory|std::bad_alloc|(?m:^\\s*MemoryError)"
-    - 'ArrayMemoryError|ArrowMemoryError|\[Errno 12\] Cannot allocate memory|node running low on memory'
+    - 'ArrayMemoryError|ArrowMemoryError|\[Errno 12\] Cannot allocate memory|ray\.exceptions\.OutOfMemoryError'
+    - 'unable to mmap \d+ bytes from file .{0,400}Cannot allocate memory|Unable to allocate [\d.]+ [KMGT]iB for an array'
 
 - cause: socket_path_too_long
   explains: [exit, worker_gone]
@@ -79,13 +92,32 @@
     - 'forward compatibility was attempted on non supported HW|NVMLError_LibRmVersionMismatch'
     - 'PTX was compiled with an unsupported toolchain|no kernel image is available for execution'
     - 'API call is not supported in the installed CUDA driver|device kernel image is invalid'
+- cause: driver_mismatch
+  explains: [exit, compile_error]
+  pattern:
+    - 'CUDAMismatchException|does not match the version torch was compiled with'
+    - 'mismatches the version that was used to compile|version of Cuda that does not match the version used to compile'
+  remedy: Load the CUDA toolkit that `torch.version.cuda` names and point CUDA_HOME at it, or install a matching PyTorch.
+- cause: gpu_binding
+  explains: [exit, nccl_cuda]
+  pattern:
+    - 'invalid device ordinal|Duplicate GPU detected|device_id cuda:\d+ is out of range|Invalid device id'
+    - 'device >= 0 && device < num_gpus|But your machine only has: \[\d|but torch\.cuda\.device_count\(\) is [1-9]'
 - cause: no_gpu
   explains: exit
   pattern:
     - 'no GPUs found|No CUDA GPUs are available|no CUDA-capable device is detected|Found no NVIDIA driver'
-    - 'invalid device ordinal|Duplicate GPU detected|Torch not compiled with CUDA enabled'
+    - 'Torch not compiled with CUDA enabled|CUDA driver initialization failed|But your machine only has: \[\]'
     - 'but torch\.cuda\.is_available\(\) is False|device\(s\) is/are busy or unavailable'
-    - 'No supported gpu backend found|0 active drivers|device_id cuda:\d+ is out of range'
+    - 'No supported gpu backend found|0 active drivers|CUDA unknown error - this may be due to an incorrectly'
+
+- cause: cuda_error
+  explains: [exit, nccl_cuda, cuda_library, abort]
+  pattern: 'device-side assert triggered|thread: \[[\d,]+\] Assertion .{0,300} failed'
+  blame: release
+- cause: cuda_error
+  explains: [exit, nccl_cuda]
+  pattern: 'illegal memory access was encountered|illegal instruction was encountered|error: misaligned address'
 
 - cause: triton_cache_race
   pattern:
@@ -107,6 +139,7 @@
     - 'Could not load library lib|Unable to load any of \{lib|Could not load libtorchcodec'
     - "libcuda\\.so cannot found|\\.so\\S{0,20} not found in the system path|version `GLIBC\\S+' not found"
     - "version `CXXABI\\S+' not found|Video backend '\\w+' is not available|Could not find shared object file"
+    - 'CUDA_HOME (?:does not exist|environment variable is not set)|CUDA Setup failed despite|DLL load failed'
 
 - cause: compile_error
   explains: exit
@@ -115,6 +148,7 @@
     - 'fatal error: \S+\.h: No such file|Cannot find a working triton installation|TritonMissing'
     - 'triton\.compiler\.errors\.|PTXASError|ptxas fatal|PassManager::run failed|LLVM ERROR: '
     - 'out of resource: shared memory|Error building extension|Ninja is required to load'
+    - 'nvcc fatal +: |ninja: build stopped: |Unable to JIT load the \w+ op|nvrtc: error: '
 
 - cause: import_error
   explains: exit
@@ -135,6 +169,14 @@
   pattern: '\b40[13]\b|(?i:permission denied|PERMISSION_ERROR|unauthorized|invalid api key|not logged in)'
   within: 'wandb\.(?:errors|sdk)\.|api\.wandb\.ai|/wandb/sdk/(?:lib/retry|internal/internal_api)'
 
+- cause: hf_rate_limit
+  explains: [exit, hf_offline]
+  pattern:
+    - 'HTTP Error 429 thrown while requesting|We had to rate limit (?:you|your IP)|You have been rate-limited'
+    - 'Too Many Requests.{0,20}https://huggingface\.co'
+- cause: hf_rate_limit
+  pattern: "429 Client Error|Client error '429 |429:? Too Many Requests"
+  within: 'huggingface|hf\.co|HfHubHTTPError'
 - cause: hf_auth
   explains: exit
   pattern:
@@ -164,14 +206,37 @@
     - "Could not override '|Could not append to config|Could not delete from config|Error merging override"
     - "In '[^']+': Could not find '|Key '[^']+' (?:is )?not in |Cannot find primary config|Error locating target"
     - 'Error parsing override|LexerNoViableAltException|no viable alternative at input|mismatched input '
-    - 'error: (?:unrecognized arguments|the following arguments are required|argument [^:]+: invalid)'
+    - 'error: (?:unrecognized arguments|the following arguments are required|argument [^: ]+: |ambiguous option)'
     - 'Unrecognized options: |arguments are not used by the HfArgumentParser'
+    - 'Error: No such option|Unknown command line flag|Check batch related parameters|to an existing deepspeed config'
+    - 'DeepSpeed config values that mismatch|Repo id must (?:be in the form|use alphanumeric)'
 
+- cause: launch_failed
+  explains: exit
+  pattern:
+    - "can't open file '[^']*': \\[Errno|error: execve\\(\\): |Unable to create step for job|error: pyxis: "
+    - '(?:python[\d.]*|torchrun|deepspeed|accelerate|mpirun|srun): (?:command not found|No such file|not found)'
+    - 'mpirun was unable to (?:find|launch) the specified|There are not enough slots available|exec format error'
+
+- cause: ddp_unused_parameters
+  pattern: 'Expected to have finished reduction in the prior iteration|parameters that were not used in producing'
+
+- cause: checkpoint_write
+  explains: exit
+  pattern:
+    - 'RuntimeError: (?:File \S.{0,400} cannot be opened|Parent directory \S.{0,400} does not exist)'
+    - 'open file failed with strerror|Error while serializing: |No such file or directory: .{0,400}tmp-checkpoint-'
+    - '(?i:(?:failed|unable) to (?:save|write) (?:the )?checkpoint|error (?:while )?saving (?:the )?checkpoint)'
+
+- cause: exception
+  pattern: 'Weights only load failed(?![\s\S]*Unsupported operand)'
+  remedy: Since PyTorch 2.6, torch.load refuses pickled objects. If you trust the file, pass weights_only=False.
 - cause: checkpoint_corrupt
   pattern:
     - 'PytorchStreamReader failed|failed finding central directory|Error while deserializing header'
     - 'The file might be corrupted|Invalid magic number; corrupt file|storage has wrong (?:byte )?size'
     - 'No such file or directory: .{0,400}(?:/\.metadata|\.distcp)\b|Unable to load weights from pytorch checkpoint'
+    - "invalid load key, '.{0,4}'|unexpected EOF, expected \\d+ more bytes"
 - cause: checkpoint_corrupt
   pattern: 'EOFError|UnpicklingError|BadZipFile|\[Errno 22\] Invalid argument|struct\.error|metadata is None'
   within: &loading 'torch/serialization\.py", line \d+, in (?:_legacy_|_)?load|torch\.load\(|read_metadata|state_dict_loader'
@@ -194,6 +259,11 @@
     - 'Tensors must have same number of dimensions|Missing key in checkpoint state_dict|EinopsError'
     - 'does not broadcast with previously seen size|Trying to set a tensor of shape|same reduction dim'
     - 'Attempting to broadcast a dimension of length|Expected \dD (?:\(unbatched\) )?or \dD|split_with_sizes expects'
+    - 'DDP expects same model across all ranks|appears not to match (?:sizes|strides) of the same param'
+    - 'op\.preamble\.length <= op\.nbytes|The shape of the mask .{0,80} does not match|Dimension out of range'
+    - 'input and target batch or spatial sizes don.t match|that is different to the input size|inconsistent tensor size'
+    - 'mat1 dim 1 must match|Expected target size [\[(]|Expected \d-dimensional input for|Global shape mismatch'
+    - 'Error\(s\) in loading weights|cannot reshape (?:array|tensor) of|input\.size\(-1\) must be equal to input_size'
 
 - cause: dataset_error
   pattern:
@@ -202,16 +272,24 @@
     - "Feature type '\\w+' not found|Parquet magic bytes not found|Couldn't find any class folder"
     - 'BackwardCompatibilityError|not found in feature config|(?i:dataset is empty|empty dataset|no samples found)'
     - 'UnidentifiedImageError|image file is truncated|corresponds to no data|violate the tolerance'
+    - 'broken data stream when reading image|Dataset not found or corrupted|Found no valid file for the classes'
+    - "Couldn't find (?:a dataset script|any data file)|doesn't contain any data files|Found 0 (?:files|images) in"
 
+- cause: nonfinite_loss
+  explains: exit
+  pattern: 'Current loss scale already at minimum|Minimum loss scale reached'
 - cause: nonfinite_loss
   pattern:
     - '(?i:(?:loss|gradient norm|grad norm) (?:is|became|was) (?:nan|inf\b|infinite|non-finite|not finite))'
     - '(?i:(?:nan|non-?finite) (?:loss|grad))|returned nan values in its|is non-finite, so it cannot be clipped'
-    - '(?i:found nan in |nan detected in )|Current loss scale already at minimum'
+    - '(?i:found (?:nan|inf) in |nan detected in )|Detected inf/nan during|Unexpected result (?:nan|inf)|Loss became infinite or NaN'
+    - 'loss become infinite or NaN|Predicted boxes or scores contain Inf/NaN|probability tensor contains either `inf`'
 
 - cause: nccl_network
-  explains: [peer_gone, nccl_error, nccl_timeout]
-  pattern: 'NET/(?:IB|OFI) ?:? (?:Got (?:completion|CQE)|Request \S+ completed with error)|IBV_WC_RETRY_EXC_ERR'
+  explains: [exit, peer_gone, nccl_error, nccl_timeout, abort]
+  pattern:
+    - 'Got completion (?:from peer|with error)|Got CQE with error|NET/OFI Request \S+ completed with error'
+    - 'IBV_WC_RETRY_EXC_ERR|RETRY EXCEEDED ERROR|[Tt]ransport retry count(?:er)? exceeded'
 - cause: nccl_network
   explains: [exit, nccl_error]
   pattern:
@@ -231,9 +309,14 @@
     - 'client socket has (?:timed out|failed to connect)|server socket has failed to (?:listen|bind)|EADDRINUSE'
     - 'RendezvousTimeoutError|waiting for clients|Timed out initializing process group|wait timeout after \d+ms'
     - 'Socket Timeout|using env:// rendezvous|network addresses of .{0,200} cannot be retrieved'
+    - 'RuntimeError: (?:Address already in use|connect\(\) timed out)'
 - cause: rendezvous
-  pattern: 'Address already in use|Name or service not known|Connection refused|timed out|No route to host'
+  pattern: 'Address already in use|Name or service not known|Connection refused|timed out|No route to host|name resolution'
   within: 'TCPStore\(|distributed/(?:elastic/)?rendezvous'
+
+- id: interrupt
+  cause: cancelled
+  pattern: 'got signal: (?!15)\d|KeyboardInterrupt'
 
 # What follows names a failure loosely, or is what another failure sets off.
 
@@ -244,17 +327,38 @@
   generic: true
   pattern: 'CalledProcessError|FileNotFoundError|PermissionError'
   within: 'triton/(?:runtime|common)/build\.py|_inductor/cpp_builder\.py'
-- {cause: import_error, generic: true, pattern: 'ImportError'}
+- {cause: import_error, generic: true, pattern: 'ImportError|RuntimeError: Failed to import '}
 - {cause: hf_auth, generic: true, pattern: 'is not a local folder and is not a valid model identifier'}
 - id: write_failed
   cause: disk_full
   generic: true
   pattern: 'PytorchStreamWriter failed writing|inline_container\.cc:\d+\] \. unexpected pos|\d+ requested and \d+ written'
+- cause: checkpoint_write
+  generic: true
+  pattern:
+    - '(?:OS|IO|Permission|FileNotFound|FileExists|IsADirectory|NotADirectory|Pickling|Safetensor)Error'
+    - "CheckpointException|basic_ios::clear|cannot pickle |Can't pickle |Some tensors share memory"
+  within:
+    - '(?:, in|:\d+ in) (?:\w+_)?save_(?:\w+_)?(?:checkpoint|ckpt|model|pretrained|state|file)|torch\.save\('
+    - 'torch/serialization\.py", line \d+, in _?save|state_dict_saver\.py|(?i:sav(?:e|ing) (?:the )?checkpoint)'
 - {cause: checkpoint_corrupt, generic: true, pattern: 'SafetensorError|UnicodeDecodeError', within: *loading}
 - cause: video_decode
   generic: true
   pattern: '(?m:^(?:av\.error\.(?!FileNotFound|Permission)\w+|Runtime|Index|Value|UnicodeDecode)Error)'
   within: 'av\.error\.|File "(?:[^"]*/)?(?:av/\w+|decord|torchcodec/decoders)/'
+- cause: config_error
+  generic: true
+  pattern: '(?:FileNotFoundError|No such file or directory): .{0,400}\.(?:ya?ml|toml|cfg|gin)\b'
+# A missing file is data by its kind, its folder or the code that opens it, unless it is named as a model's.
+- cause: dataset_error
+  generic: true
+  pattern: >-
+    (?:FileNotFound|NotADirectory)Error(?!.{0,400}(?i:model|ckpt|checkpoint|weights|tokenizer|\.safetensors)[^/]*/?[^/]*(?m:$))
+  within:
+    - 'Error: .{0,400}\.(?i:bin|idx|np[yz]|h5|hdf5|tsv|lmdb|mdb|tfrecords?|zst|gz|zarr|nc|jpe?g|png|tiff?|wav|flac|avi)\b'
+    - "Error: .{0,400}(?:[\\w.]/|')(?i:data(?:sets?)?|corpus|annotations?|images|train|val)(?:_\\w+)?[/'.]"
+    - ', in (?:\w+_)?(?:get|load|read|build|make|next|prepare|create)_(?:\w+_)?(?:data(?:set|loader)?s?|batch)\b'
+    - ', in __getitem__|(?:site|dist)-packages/(?:datasets|pandas|torchvision/datasets|h5py|pycocotools)/'
 - cause: dataset_error
   generic: true
   pattern: 'FileNotFoundError|NotADirectoryError|JSONDecodeError|KeyError|ParserError|tarfile\.ReadError'
@@ -272,16 +376,28 @@
     - '(?i:experiment .{0,80}not (?:found|registered))|draccus\.utils\.\w+Error'
     - '(?i:(?:world|parallel|shard|batch|group)[ _]size|num_devices).{0,80}(?:divisible|divide)'
     - '(?:divisible by|divide) .{0,60}(?i:(?:world|parallel|shard|group)[ _]size)|yaml\.(?:scanner|parser)\.'
+    - 'MisconfigurationException|Incorrect path_or_model_id|argparse\.ArgumentError'
 
 - {id: wandb_error, cause: exception, generic: true, pattern: 'wandb\.errors\.'}
-- {id: nccl_cuda, cause: exception, generic: true, pattern: 'ncclUnhandledCudaError|unhandled cuda error'}
+- {id: nccl_cuda, cause: cuda_error, generic: true, pattern: 'ncclUnhandledCudaError|unhandled cuda error'}
+- id: cuda_library
+  cause: cuda_error
+  generic: true
+  pattern: '(?:CUDA|HIP|cuDNN|cuda runtime|cublas runtime) error[: ]|CU(?:BLAS|DNN|SOLVER)_STATUS_|CUDA_ERROR_|Error \[CUDA\]'
+- cause: exception
+  generic: true
+  pattern: "KeyError: '(?:LOCAL_RANK|RANK|WORLD_SIZE|MASTER_(?:ADDR|PORT)|SLURM_\\w+)'"
+  blame: setup
+  remedy: The trainer reads a variable that its launcher did not set. Start it with torchrun or srun, as it expects.
 - id: peer_gone
   cause: nccl_network
   generic: true
   pattern:
     - 'ncclRemoteError|remote process exited or there was a network error|Connection closed by remote peer'
     - 'gloo/transport/.{0,200}(?:Connection (?:closed|reset) by peer|Broken pipe|Socket (?:unexpectedly )?closed)'
+    - 'Horovod has been shut down|RuntimeError: (?:\[\S+\] )?Connection closed by peer'
 - {id: nccl_error, cause: nccl_network, generic: true, pattern: 'ncclSystemError|unhandled system error'}
+- {id: nccl_error, cause: nccl_network, generic: true, pattern: 'Proxy Call to rank|Net : Call to|Socket recv failed'}
 - id: store_gone
   cause: rendezvous
   generic: true
@@ -291,33 +407,43 @@
 - id: bus_error
   cause: shared_memory
   generic: true
-  pattern: 'Bus error|exitcode ?\s*: -7\b'
+  pattern: 'Bus error|<exit code -7>'
 - id: segfault
-  cause: exception
+  cause: native_crash
   generic: true
-  pattern: 'Segmentation fault|exitcode ?\s*: -11\b'
+  pattern: 'Segmentation fault|Illegal instruction|Floating[ -]point exception|<exit code -(?:4|5|8|11)>'
 - {id: worker_killed, cause: host_oom, generic: true, pattern: 'is killed by signal: Killed'}
-- id: killed
-  cause: host_oom
+- {id: killed, cause: host_oom, generic: true, pattern: '<exit code -9>'}
+- id: taken_down
+  cause: native_crash
   generic: true
-  pattern: 'exitcode ?\s*: -9\b|: tasks? [\d,-]+: (?:Killed|Exited with exit code 137)'
+  pattern: "throwing an instance of 'c10::Dist\\w+'\\s*$|Fatal Python error: Aborted"
+- id: abort
+  cause: native_crash
+  generic: true
+  pattern: 'terminate called |Fatal Python error: |is killed by signal: Aborted'
+- {id: taken_down, cause: nccl_timeout, generic: true, pattern: 'taking the entire process down|NCCL communicator was aborted'}
+- {id: worker_gone, cause: cancelled, generic: true, pattern: 'is killed by signal: (?:Terminated|Hangup|Interrupt)'}
 - id: worker_gone
   cause: exception
   generic: true
-  pattern: 'is killed by signal: Terminated|DataLoader worker \(pid.{0,200} exited unexpectedly|(?m:^_?queue\.Empty)'
+  pattern: 'DataLoader worker \(pid.{0,200} exited unexpectedly|DataLoader timed out|(?m:^_?queue\.Empty)'
 - id: worker_gone
   cause: exception
   generic: true
   pattern: 'ConnectionRe(?:set|fused)Error|BrokenPipeError|EOFError|FileNotFoundError|Pin memory thread exited'
-  within: 'multiprocessing/(?:resource_sharer|connection)\.py|_utils/pin_memory\.py'
-- {id: signal, cause: exception, generic: true, pattern: 'SignalException: Process \d+ got signal: 15\b'}
+  within: 'multiprocessing/(?:resource_sharer|connection)\.py|_utils/pin_memory\.py|Pin memory thread'
+- id: signal
+  cause: cancelled
+  generic: true
+  pattern: 'SignalException|got signal: 15(?!\d)|SIGTERMException|Job not requeued because: '
+- {id: in_signal_handler, cause: exception, generic: true, pattern: 'reentrant call inside <_io\.'}
+- {id: terminated, cause: cancelled, generic: true, pattern: '<exit code -15>'}
+- {id: interrupt, cause: cancelled, generic: true, pattern: '<exit code -[123]>'}
+- {id: exit, cause: native_crash, generic: true, pattern: '<exit code -6>'}
+- {id: other_exit, cause: launch_failed, generic: true, pattern: '<exit code 12[67]>'}
 - id: other_exit
   cause: exception
   generic: true
-  pattern:
-    - 'exitcode ?\s*: (?!(?:1|143|-15|-6)\b)-?\d+'
-    - ': tasks? [\d,-]+: (?!Terminated|Aborted|Exited with exit code (?:1|143)\b)'
-- id: exit
-  cause: exception
-  generic: true
-  pattern: 'ChildFailedError|failed \(exitcode: |: tasks? [\d,-]+: '
+  pattern: '<exit code (?!1>)|ActorDiedError|RayActorError|WorkerCrashedError|BrokenProcessPool'
+- {id: exit, cause: exception, generic: true, pattern: 'ChildFailedError|<exit code 1>'}

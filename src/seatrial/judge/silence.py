@@ -15,13 +15,14 @@ def is_hang(silent: float, step_seconds: float | None) -> bool:
 
 
 def silent_seconds(found: Evidence, row: Exit | None) -> float | None:
-    """None when nothing tells. Where only a bound is known it is the upper one, which errs towards FAIL."""
+    """Return the silence, or None if nothing tells. A bound is the upper one, which errs towards FAIL."""
     if found.stop and found.stop.silent_seconds is not None:
         return found.stop.silent_seconds
     progress, notice = found.progress, found.launchers.notices.get("time_limit")
-    first, last, elapsed = progress.first_stamp, progress.last_stamp, row.elapsed_seconds if row else None
+    first, last = progress.track.first_stamp, progress.track.last_stamp
+    elapsed = row.elapsed_seconds if row else None
     if not (first and last):
-        trained = progress.reader.bar_seconds or progress.reader.new_iters * (
+        trained = progress.reader.best.bar_seconds or progress.reader.new_iters * (
             progress.series.step_seconds() or 0
         )
         return None if elapsed is None else elapsed - trained

@@ -33,7 +33,7 @@ def causes() -> dict[str, Cause]:
 
 
 def describe(cause: str) -> Cause:
-    """A recipe or the supervisor may name a cause that the table lacks."""
+    """Return what a cause means. A recipe or the supervisor may name one that the table lacks."""
     return causes().get(cause) or Cause(meaning=f"The run failed with {cause}", remedy="Read the evidence.")
 
 
@@ -63,8 +63,13 @@ def matches(signature: Signature, message: str, context: str) -> bool:
     )
 
 
+def exit_words(code: int) -> str:
+    """Return an exit code in the one spelling that the signatures know."""
+    return f"<exit code {code}>"
+
+
 def classify(table: Sequence[Signature], messages: Sequence[str], context: str) -> Signature:
-    """The earliest exception with a specific signature decides; failing that, the first generic entry."""
+    """Return the specific signature of the earliest exception that has one, or else the first generic one."""
     for message in messages:
         for signature in table:
             if not signature.generic and matches(signature, message, context):

@@ -1,14 +1,16 @@
 import re
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seatrial.config.logs import LogFormat
-from seatrial.judge.evidence import pattern_groups
 from seatrial.judge.logs.blocks import BLOCK, LogFile
 from seatrial.judge.logs.literals import required_phrases
+from seatrial.judge.logs.pace import Pace
 from seatrial.judge.logs.sieve import LONGEST_LINE, Sieve
+from seatrial.judge.reading import pattern_groups
 
 BUILT_IN = [pattern for group in pattern_groups(LogFormat()) for pattern in group]
 patterns = st.recursive(
@@ -22,7 +24,8 @@ patterns = st.recursive(
 
 def sifted(tmp_path, content, pattern="Traceback"):
     (tmp_path / "log").write_bytes(content)
-    return [line for line, _ in Sieve([[pattern]]).lines(LogFile(tmp_path / "log"), lambda: False)]
+    reader = SimpleNamespace(wants_next=lambda: False, can_spare=lambda: 0)
+    return [line for _, line, _ in Sieve([[pattern]]).lines(LogFile(tmp_path / "log"), reader, Pace())]
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=300)
@@ -34,8 +37,9 @@ def test_no_matching_text_lacks_a_required_phrase(pattern, texts):
         )
 
 
-def test_built_in_patterns_all_have_long_phrases():
-    assert min(len(phrase) for pattern in BUILT_IN for phrase in required_phrases(pattern)) >= 7
+def test_built_in_patterns_have_long_phrases_but_for_the_words_that_must_do():
+    phrases = {phrase for pattern in BUILT_IN for phrase in required_phrases(pattern)}
+    assert {phrase for phrase in phrases if len(phrase) < 5} == {"loss", "%|"}
 
 
 def test_pattern_with_no_phrase_sees_every_line(tmp_path):

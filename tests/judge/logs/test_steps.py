@@ -62,3 +62,37 @@ def test_resumed_bar_counts_from_the_restored_step():
 )
 def test_crash_is_a_dying_process(line, crash):
     assert is_crash(line) == crash
+
+
+NOT_FINITE = ["None", "null", "N/A", "∞", "-∞", "1.#QNAN", "-1.#IND00", "1.#INF", "-nan(ind)", "Infinity"]
+WRAPPED = [
+    "np.float32({})",
+    "tensor({},",
+    "tensor([{}])",
+    "Array({},dtype=float32)",
+    "'{}',",
+    "mx.bfloat16({})",
+]
+
+
+@pytest.mark.parametrize("loss", [*NOT_FINITE, *(wrapper.format("nan") for wrapper in WRAPPED)])
+def test_every_spelling_of_a_loss_that_is_no_number_is_not_finite(loss):
+    assert read(f"Iteration 3: a | Loss: {loss} | Time: 1s").nonfinite
+
+
+@pytest.mark.parametrize("wrapper", WRAPPED)
+def test_digits_in_a_type_are_not_the_loss(wrapper):
+    assert read(f"Iteration 3: a | Loss: {wrapper.format('-2.5e-01')}").loss == -0.25
+
+
+@pytest.mark.parametrize("loss", ["nan", "-inf", *NOT_FINITE[:-2]])
+def test_a_pattern_that_expects_digits_still_sees_what_is_none(loss):
+    reader = StepReader(LogFormat(steps=r"step (?P<step>\d+) loss (?P<loss>[\d.]+)"))
+    assert reader.feed("step 2 loss 0.5 note None", "out")[:2] == (2, 0.5)
+    step = reader.feed(f"step 3 loss {loss} lr 0.1", "out")
+    assert (step.step, step.nonfinite) == (3, True)
+
+
+def test_a_gradient_norm_of_none_is_ordinary_but_one_of_infinity_is_not():
+    assert read("Iteration 3: a | Loss: 0.1 | Grad norm: None")[:3] == (3, 0.1, None)
+    assert read("Iteration 3: a | Loss: 0.1 | Grad norm: ∞").nonfinite

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import re
+import sys
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -17,16 +18,18 @@ BLOCK = 1 << 18
 OVERLAP = 512
 """Where a long line has to be cut, this much is read twice, so that no phrase is lost in the cut."""
 
+STANDARD_INPUT = Path("-")
+
 _COMPRESSED: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ": lzma.open,
-    b"BZh9": bz2.open,
+    b"BZh": bz2.open,
 }
 _ESCAPE = re.compile(ESCAPE.encode())
 
 
 class LogFile:
-    """Iterates once. Lines end in a line feed, and have no colour codes or NUL bytes."""
+    """Can be iterated over once. Lines end in a line feed, and have no colour codes or NUL bytes."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -40,21 +43,24 @@ class LogFile:
         rest = b""
         for chunk in self._chunks():
             data = rest + chunk
+            if len(data) < BLOCK:  # a pipe or an archive hands over less at a time
+                rest = data
+                continue
             end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
-            if not end and len(data) > BLOCK:
+            if not end:
                 data, rest = data + b"\n", data[-OVERLAP:]
             else:
                 data, rest = data[:end], data[end:]
             if data:
                 yield self._clean(data)
         if rest:
-            yield self._clean(rest + b"\n")
+            yield self._clean(rest if rest.endswith(b"\n") else rest + b"\n")
 
     def first_lines(self) -> list[bytes]:
         return self._head.splitlines()
 
     def last_lines(self) -> list[bytes]:
-        """Those of the last 2 MB or so."""
+        """Return the lines of the last 2 MB or so."""
         return b"".join(self._recent).splitlines()
 
     def _clean(self, block: bytes) -> bytes:
@@ -74,7 +80,8 @@ class LogFile:
     def _chunks(self) -> Iterator[bytes]:
         try:
             with ExitStack() as stack:
-                file = stack.enter_context(self.path.open("rb"))
+                piped = self.path == STANDARD_INPUT
+                file: Any = sys.stdin.buffer if piped else stack.enter_context(self.path.open("rb"))
                 for magic, opener in _COMPRESSED.items():
                     if file.peek(8).startswith(magic):
                         file = stack.enter_context(opener(file))

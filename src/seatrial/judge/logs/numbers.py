@@ -1,0 +1,30 @@
+"""Numbers as trainers print them."""
+
+import math
+import re
+
+_NO_VALUE = r"none|null|nil|n/a|<na>|undefined"
+_NOT_FINITE = r"[qs]?nan[qs]?|inf(?:inity)?|∞|\d\.#\w*"
+# A digit that follows a letter is part of a name, as in `np.float32(0.25)`.
+_NUMBER = re.compile(
+    rf"(?P<word>[-+]?(?<![a-z_])(?:{_NOT_FINITE}|(?P<none>{_NO_VALUE}))(?![a-z_]))"
+    r"|[-+]?(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?",
+    re.IGNORECASE,
+)
+NO_NUMBER = re.compile(rf"[-+]?(?<![\w.])(?:{_NOT_FINITE}|{_NO_VALUE})(?![a-z_])", re.IGNORECASE)
+"""What is printed where a finite number should be."""
+
+
+def read_number(text: str | None, absent: float | None = None) -> float | None:
+    """Return the number in `0.25`, `'2.5e-01',` or `tensor(nan)`, and `absent` for `None` and its like."""
+    match = _NUMBER.search(text.replace("\N{MINUS SIGN}", "-")) if text else None
+    if match is None:
+        return None
+    if match["word"]:
+        return absent if match["none"] else math.nan
+    return float(match[0])
+
+
+def read_count(text: str | None) -> int | None:
+    digits = (text or "").strip().replace(",", "")
+    return int(digits) if digits.isdecimal() and len(digits) <= 12 else None
