@@ -172,7 +172,7 @@ launch:
     - dataloader_val.data_root={{ data_root | hydra }}
     - job.wandb_mode={{ '${oc.env:WANDB_MODE}' if wandb else 'disabled' }}
     - "{% if stop_step %}trainer.max_iter={{ stop_step }}{% endif %}"
-    - "{% if stop_step %}checkpoint.save_iter={{ stop_step }}{% endif %}"
+    - "{% if stop_step %}checkpoint.save_iter={{ early_save or stop_step }}{% endif %}"
     # Past this threshold only some steps are logged, and the last one might not be among them.
     - "{% if (stop_step or 0) > values.logged | int %}trainer.callbacks.iter_speed.hit_thres={{ stop_step }}{% endif %}"
   shape_keys:
@@ -187,6 +187,9 @@ checkpoints:
   glob: "*/*/*/checkpoints/iter_*"
   require: [model/.metadata]
   pointer: latest_checkpoint.txt
+
+# The same job.name resumes by itself. Neither the data's position nor the random state is saved.
+training: {resumes: true}
 
 requires:
   gpu_affinity: true
@@ -217,7 +220,7 @@ as_shipped:
     - job.name is new for each attempt, and data_root is the staged dataset, not post-training/data.
     - dataloader_train.repeat_factor is 200, as in the release's launch script; its config has 1.
     - "{% if stop_step %}{{ experiment }}: trainer.max_iter is {{ stop_step }}, not {{ values.shipped_steps }}.{% endif %}"
-    - "{% if stop_step and stop_step != values.shipped_save | int %}{{ experiment }}: checkpoint.save_iter is {{ stop_step }}, not {{ values.shipped_save }}.{% endif %}"
+    - "{% if stop_step and (early_save or stop_step) != values.shipped_save | int %}{{ experiment }}: checkpoint.save_iter is {{ early_save or stop_step }}, not {{ values.shipped_save }}.{% endif %}"
     - "{% if (stop_step or 0) > values.logged | int %}{{ experiment }}: every step is logged, not the first {{ values.logged }} alone.{% endif %}"
     - "{% if [fsdp, cp] != [8, values.shipped_cp | int] %}{{ experiment }} on {{ gpus }} GPUs: FSDP {{ fsdp }} and CP {{ cp }}; its config has 8 and {{ values.shipped_cp }}.{% endif %}"
     - "{% if nodes > 1 %}The release ships no launch for several nodes; torchrun's standard flags are used.{% endif %}"

@@ -73,7 +73,7 @@ launch:
     - job.name={{ job_name }}
     - trainer.device={{ 'cuda' if device == 'gpu' else 'cpu' }}
     - trainer.max_iter={{ stop_step or 1000 }}
-    - checkpoint.save_iter={{ stop_step or 100 }}
+    - checkpoint.save_iter={{ early_save or stop_step or 100 }}
     - model.config.fsdp_shard_size={{ fsdp }}
     - model_parallel.context_parallel_size={{ cp }}
     - dataloader_train.data_root={{ data_root | hydra }}
@@ -88,6 +88,8 @@ checkpoints:
   glob: reference/*/checkpoints/iter_*
   require: [.metadata]
   pointer: latest_checkpoint.txt
+
+training: {resumes: true, exact_resume: true}
 
 logs:
   rank: 'Rank (?P<rank>\d+) of (?P<world>\d+) on node (?P<node>\S+)'

@@ -123,7 +123,7 @@ launch:
     - ++devices_per_node={{ gpus_per_node }}
     - "{{ '++num_rollouts=' ~ stop_step if stop_step }}"
     # Saving is off unless it is asked for.
-    - ++save_interval={{ stop_step or 25 }}
+    - ++save_interval={{ early_save or stop_step or 25 }}
     - ++save_dir={{ output_dir | hydra }}
     - hydra.run.dir={{ (output_dir ~ '/hydra') | hydra }}
     - ++logging.report_to_wandb={{ 'true' if wandb else 'false' }}
@@ -136,6 +136,9 @@ launch:
 checkpoints:
   glob: checkpoint-*
   require: [checkpoint.pt, trainer_state.json]
+
+# Workers may draw several samples for one prompt.
+training: {shared_batches: true}
 
 logs:
   steps: 'rollout (?P<step>\d+)/\d+ +reward=\S+ .{0,80}?loss=(?P<loss>[^\s\]]+)(?: gn=(?P<grad_norm>[^\s\]]+))?'
@@ -163,6 +166,6 @@ as_shipped:
     - {text: *processor, files: *configs}
   departures:
     - Ray is started by the recipe, with no dashboard, and ends with the run.
-    - A checkpoint is saved every {{ stop_step or 25 }} rollouts; the release saves none.
+    - A checkpoint is saved every {{ early_save or stop_step or 25 }} rollouts; the release saves none.
     - "{% if stop_step %}num_rollouts is {{ stop_step }}.{% endif %}"
   launch_scripts: [examples/run_experiment_*.sh]

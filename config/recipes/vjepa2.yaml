@@ -46,7 +46,8 @@ launch:
     - meta.load_checkpoint=true
     # A save comes only at the end of an epoch, so a short run is one epoch. A resumed one is stopped after its next.
     - optimization.ipe={{ stop_step or 300 }}
-    - "{{ 'optimization.epochs=1' if stop_step and not resume_path }}"
+    # For the resume check it goes three steps into a second. All are in the warm-up, which no epoch count changes.
+    - "{{ 'optimization.epochs=2' if early_save else 'optimization.epochs=1' if stop_step and not resume_path }}"
     - "{{ 'meta.save_every_freq=-1' if stop_step }}"
     - "{{ '+img_data=null' if 'img_data.datasets' not in given }}"
   reserved: [folder, data.datasets, meta.load_checkpoint]
@@ -83,6 +84,8 @@ launch:
 # A save prints nothing, so the disk is the evidence. 2 writes latest.pt, and 2.1 latest.pth.tar.
 checkpoints:
   glob: latest.p*
+
+training: {resumes: true}
 
 logs:
   steps: '\[(?P<epoch>\d+), +(?P<itr>\d+)\] loss: (?P<loss>\S+)(?: .{0,300}?\[iter: (?P<ms>[\d.]+) ms\])?'

@@ -165,7 +165,7 @@ def test_a_floor_or_a_pattern_only_judges_again(done):
     with (done.folder / "toy.yaml").open("a") as recipe:
         recipe.write("  steps: 'Step (?P<step>\\d+) loss (?P<loss>\\S+)'\n")
     assert_idle(done.validate())
-    assert set(done.verdicts().values()) == {"too_few_iterations"}
+    assert set(done.verdicts().values()) == {"no_evidence"}
 
 
 @pytest.mark.slow

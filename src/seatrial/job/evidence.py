@@ -5,7 +5,6 @@ import time
 from seatrial.job.stopping import Watch
 from seatrial.runs import sanity
 from seatrial.runs.attempt import Attempt
-from seatrial.runs.checkpoints import SavedCheckpoint
 from seatrial.runs.sanity import Sanity
 from seatrial.runs.telemetry import NodeReport, read_node
 

@@ -23,10 +23,15 @@ def _words(call: tuple[str, Any]) -> str:
 def _mismatch(calls: dict[int, Calls], group: str) -> Suspect | None:
     for number in sorted({number for each in calls.values() for number in each}):
         made = {rank: each[number] for rank, each in sorted(calls.items()) if number in each}
-        kinds = {rank: repr((name, None if name.lstrip("_").startswith(_UNEVEN) else sizes)) for rank, (name, sizes) in made.items()}
+        kinds = {
+            rank: repr((name, None if name.lstrip("_").startswith(_UNEVEN) else sizes))
+            for rank, (name, sizes) in made.items()
+        }
         (usual, most), *others = Counter(kinds.values()).most_common()
         if others:
-            odd, peer = (next(rank for rank in kinds if (kinds[rank] == usual) == same) for same in (False, True))
+            odd, peer = (
+                next(rank for rank in kinds if (kinds[rank] == usual) == same) for same in (False, True)
+            )
             tie = ", so one of the two is wrong" * (others[0][1] == most)
             why = f"rank {odd} called {_words(made[odd])} as collective {number}{group}, where rank {peer} called {_words(made[peer])}{tie}"
             return Suspect(rank=odd, why=why)
@@ -35,14 +40,21 @@ def _mismatch(calls: dict[int, Calls], group: str) -> Suspect | None:
 
 def find_suspect(folder: Path) -> Suspect | None:
     refresh(folder)
-    dumps = [json.loads(path.read_bytes()) for path in sorted(folder.glob("*.collectives"), key=lambda path: path.stat().st_mtime_ns)]
+    dumps = [
+        json.loads(path.read_bytes())
+        for path in sorted(folder.glob("*.collectives"), key=lambda path: path.stat().st_mtime_ns)
+    ]
     by_rank = {dump["rank"]: dump for dump in dumps}
     members = {name: ranks for dump in by_rank.values() for name, ranks in dump["members"].items()}
     missed: dict[int, Suspect] = {}
     waiting: set[int] = set()
     for name, ranks in members.items():
         where = "" if name == "0" else f" of group {name}"
-        calls = {rank: {number: (kind, sizes) for number, kind, sizes in by_rank[rank]["groups"].get(name, [])} for rank in ranks if rank in by_rank}
+        calls = {
+            rank: {number: (kind, sizes) for number, kind, sizes in by_rank[rank]["groups"].get(name, [])}
+            for rank in ranks
+            if rank in by_rank
+        }
         if found := _mismatch(calls, where):
             return found
         reached = {rank: max(each, default=0) for rank, each in calls.items()}
@@ -52,6 +64,12 @@ def find_suspect(folder: Path) -> Suspect | None:
         for rank in behind:
             number = reached[rank] + 1
             call = f" ({_words(calls[ahead][number])})" if number in calls[ahead] else ""
-            missed.setdefault(rank, Suspect(rank=rank, why=f"rank {rank} never joined collective {number}{where}{call}, in which rank {ahead} waits"))
+            missed.setdefault(
+                rank,
+                Suspect(
+                    rank=rank,
+                    why=f"rank {rank} never joined collective {number}{where}{call}, in which rank {ahead} waits",
+                ),
+            )
     # A rank that waits in one group misses the collectives of its others.
     return next((missed[rank] for rank in sorted(missed) if rank not in waiting), None)

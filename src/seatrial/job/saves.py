@@ -50,7 +50,10 @@ class Saves:
                 self._incomplete[path] = was if was and was[0] == stamp else (stamp, time.monotonic())
             elif saved and saved != known:
                 self._seen[name], self._undecided[name] = saved, watch.first_step is None
-        decided = {name: self._is_trained(self._seen[name], early, watch, last) for name, early in self._undecided.items()}
+        decided = {
+            name: self._is_trained(self._seen[name], early, watch, last)
+            for name, early in self._undecided.items()
+        }
         self._undecided = {name: early for name, early in self._undecided.items() if decided[name] is None}
         self._untrained += [self._seen[name] for name, trained in decided.items() if trained is False]
         new = [self._seen[name] for name, trained in decided.items() if trained]
@@ -89,7 +92,11 @@ class Saves:
     def _unfinished_parts(self) -> dict[Path, float]:
         """Return for how long each has stood still that is incomplete, though a later save is complete."""
         newest = max((saved.step or 0 for saved in self.trained), default=-1)
-        parts = {path: since for path, (_, since) in self._incomplete.items() if (step_in(path.name) or 0) <= newest}
+        parts = {
+            path: since
+            for path, (_, since) in self._incomplete.items()
+            if (step_in(path.name) or 0) <= newest
+        }
         return {path: time.monotonic() - since for path, since in parts.items()}
 
     @property
@@ -99,7 +106,9 @@ class Saves:
 
     def damage(self, trainer_finished: bool) -> str | None:
         """Say what is wrong with a checkpoint, unless our own stop may have cut it short."""
-        abandoned = [path for path, seconds in self._unfinished_parts().items() if seconds >= ABANDONED_SECONDS]
+        abandoned = [
+            path for path, seconds in self._unfinished_parts().items() if seconds >= ABANDONED_SECONDS
+        ]
         paths = self._incomplete if trainer_finished else abandoned
         return next(filter(None, (checkpoints.damage(path, self.output_dir) for path in paths)), None)
 
@@ -114,5 +123,7 @@ class Saves:
 
 def _stamp(path: Path) -> object:
     with suppress(OSError):
-        return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in checkpoints.files_in(path)]
+        return [
+            (file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in checkpoints.files_in(path)
+        ]
     return None

@@ -1,6 +1,8 @@
 """When to stop a run. Lines and clock readings go in; a decision comes out."""
 
-from collections import deque
+import time
+from collections import Counter, deque
+from itertools import pairwise
 from typing import NamedTuple
 
 from seatrial.judge.logs.crash import is_cancel_notice, is_crash
@@ -15,6 +17,7 @@ CRASH_GRACE = 3
 EXIT_GRACE = 5
 # A scheduler signals each node separately, so a task can be gone before the supervisor's own signal comes.
 SIGNAL_GRACE = 2
+_REMEMBERED = 10_000
 _BY_SIGTERM = (-15, 143)
 
 
@@ -33,8 +36,15 @@ class Watch:
         self.loss: float | None = None
         self.exits: dict[int, TaskExit] = {}
         self.checkpoints = 0
-        self.saving = False
-        self.progressed_at = now
+        """How many hold trained state."""
+        self.saving = self.parts_to_come = self.wants_more_steps = False
+        self.last_save_done = True
+        self.began = self.progressed_at = now
+        self.first_step: int | None = None
+        self.first_step_at: float | None = None
+        self._history: list[tuple[int, float]] = []
+        """The first steps that were logged, each with when it was read."""
+        self._step_at_floor: int | None = None
         self._recent: deque[tuple[int, float]] = deque(maxlen=50)
         self._format: str | None = None
         self._longest_pause = 0.0
@@ -60,7 +70,10 @@ class Watch:
             # The steps so far were counted by a format that fits worse, and may be far ahead.
             self.step = self.spec.resumed_from
             self._recent.clear()
+            self._history, self.first_step = [], None
         self._format = self.reader.name
+        if self.first_step is None:
+            self.first_step, self.first_step_at = step.step, now
         if step.nonfinite:
             self._nonfinite = (
                 self._nonfinite or f"the loss or gradient norm is not finite at step {step.step}"
@@ -72,6 +85,9 @@ class Watch:
                 self._longest_pause = max(self._longest_pause, now - self.progressed_at)
             self.step, self.progressed_at = step.step, now
             self._recent.append((step.step, now))
+            self._history += [(step.step, now)] * (len(self._history) < _REMEMBERED)
+            if self.at_floor and self._step_at_floor is None:
+                self._step_at_floor = step.step
 
     def _expect_signal(self, now: float) -> None:
         if self._signal_due is None and not self.failed_task:
@@ -84,6 +100,34 @@ class Watch:
             return None
         (first, start), (last, end) = self._recent[0], self._recent[-1]
         return (end - start) / (last - first)
+
+    @property
+    def seconds_of_steps(self) -> float:
+        return 0 if self.first_step_at is None else self.progressed_at - self.first_step_at
+
+    def step_at(self, time_of_day: float) -> int:
+        """Return the step that the log had come to by then."""
+        then = time_of_day - time.time() + time.monotonic()
+        if then >= self.progressed_at:
+            return self.step
+        return max((step for step, at in self._history if at <= then), default=self.spec.resumed_from)
+
+    @property
+    def jump(self) -> tuple[int, int] | None:
+        """Return two logged steps that are too far apart for the recipe, or for the time between them."""
+        marks = [(self.spec.resumed_from, self.began), *self._history]
+        gaps = [(b[0] - a[0], b[1] - a[1], a[0]) for a, b in pairwise(marks)]
+        repeated = Counter(gap for gap, _, _ in gaps)
+        for place, (gap, seconds, start) in enumerate(gaps):
+            paces = [took / steps for steps, took, _ in gaps[1:place]]
+            hasty = len(paces) > 1 and min(paces) > 0.05 and gap >= 4 and seconds < gap * min(paces) / 3
+            if hasty or (gap > self.spec.silent_steps + 1 and repeated[gap] + repeated[gap + 1] == 1):
+                return start, start + gap
+        return None
+
+    @property
+    def crashing(self) -> bool:
+        return bool(self._crash or self.failed_task)
 
     @property
     def at_floor(self) -> bool:
@@ -109,6 +153,17 @@ class Watch:
         saving = rules.checkpoint if self.saving or (self.at_floor and not self.checkpoints) else 0
         return max(rules.at_least, rules.factor * self._longest_pause, thinned) + saving
 
+    def _may_stop(self, now: float) -> bool:
+        """Tell whether the trainer has nothing left to show. Its last save is evidence too."""
+        going_on = self.step > (self._step_at_floor or self.step)
+        if self.parts_to_come or not (self.last_save_done or going_on):
+            return False
+        self._evidence_at = self._evidence_at or now
+        waited = now - self._evidence_at
+        if self.wants_more_steps:
+            return waited >= EXIT_GRACE + 4 * (self.step_seconds or 0)
+        return self.step != self.spec.stop_step or waited >= EXIT_GRACE
+
     def decide(self, now: float) -> Decision | None:
         if self._nonfinite:
             return Decision("nonfinite", self._nonfinite)
@@ -118,13 +173,12 @@ class Watch:
             return Decision("crash", f"task {failed.task} on {failed.node} exited with code {failed.code}")
         if self._crash:
             return Decision("crash", self._crash[1]) if now - self._crash[0] >= CRASH_GRACE else None
-        if self.at_floor and self.checkpoints:
-            self._evidence_at = self._evidence_at or now
-            if self.step != self.spec.stop_step or now - self._evidence_at >= EXIT_GRACE:
-                return Decision("evidence", f"{self.step} iterations and a complete checkpoint")
+        if self.at_floor and self.checkpoints and self._may_stop(now):
+            return Decision("evidence", f"{self.step} iterations and a complete checkpoint")
         if self.deadline is not None and now >= self.deadline:
             return Decision("wall_clock", "the time limit is near")
-        if self.spec.supervisor.watchdog.enabled and now - self.progressed_at > self.patience():
+        watching = self.spec.supervisor.watchdog.enabled or (self.at_floor and self.checkpoints)
+        if watching and now - self.progressed_at > self.patience():
             return Decision(
                 "hang", f"no new step for {now - self.progressed_at:.0f} s after step {self.step}"
             )

@@ -16,7 +16,9 @@ STACKS_SECONDS = 10
 
 # Where a rank blocks for another: in a collective, in backward's collectives, or on the GPU's stream.
 _WAITING = re.compile(r"torch/(distributed|autograd|cuda)/|deepspeed/comm/")
-_SAVING = re.compile(r"torch/serialization|distributed/checkpoint|safetensors/| \w*(save|checkpoint|ckpt)\w*$")
+_SAVING = re.compile(
+    r"torch/serialization|distributed/checkpoint|safetensors/| \w*(save|checkpoint|ckpt)\w*$"
+)
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 
 

@@ -20,15 +20,15 @@ from seatrial.job import processes, ranks, stuck, verify
 from seatrial.job.agents import Agents
 from seatrial.job.evidence import GateWindow, node_reports
 from seatrial.job.flight_recorder import find_suspect
+from seatrial.job.logs import Logs
 from seatrial.job.saves import Saves
+from seatrial.job.stopping import SIGNAL_GRACE, Decision, Watch
 from seatrial.job.trials import Trials
 from seatrial.plan.checks import STEPS_AFTER_RESUME
-from seatrial.runs.probe import ProbeOptions, read_processes, read_ranks
-from seatrial.job.logs import Logs
-from seatrial.job.stopping import SIGNAL_GRACE, Decision, Watch
 from seatrial.runs.attempt import Attempt, RunRecord, now_utc
 from seatrial.runs.checkpoints import complete_checkpoints
 from seatrial.runs.markers import Checkpoint, End, Problem, Start, Stop
+from seatrial.runs.probe import ProbeOptions, read_processes, read_ranks
 from seatrial.runs.sanity import unused_node
 from seatrial.runs.spec import Manifests, Resume
 
@@ -100,7 +100,8 @@ class Supervisor:
                 training=spec.checks.need_the_probe,
                 stop=spec.stop_step and spec.stop_step - spec.resumed_from,
                 saves=bool(spec.trials),
-                overwrite_pause=OVERWRITE_PAUSE * bool(spec.trials and not {*"*?["} & {*spec.checkpoints.glob}),
+                overwrite_pause=OVERWRITE_PAUSE
+                * bool(spec.trials and not {*"*?["} & {*spec.checkpoints.glob}),
                 same_batch=spec.same_batch and str(spec.same_batch),
             ).save(self.attempt.probe / "options.json")
 
@@ -219,7 +220,9 @@ class Supervisor:
             if watch.finished:
                 return None
             # The first checkpoint, and the last, must be seen soon.
-            soon = self.spec.stop_step and (watch.at_floor or (not watch.checkpoints and now - watch.began < 60))
+            soon = self.spec.stop_step and (
+                watch.at_floor or (not watch.checkpoints and now - watch.began < 60)
+            )
             if now - scanned > (2 * TICK if soon else SCAN_SECONDS):
                 scanned = now
                 self.scan(watch)
@@ -285,7 +288,9 @@ class Supervisor:
         self.scan(watch, last=True)
         nodes, notes = node_reports(self.attempt), list(self.record.notes)
         on_disk, finished = self.saves.on_disk(), watch.finished and not self.record.stop_reason
-        unharmed = not watch.failed_task if finished else self.record.stop_reason in ("evidence", "wall_clock")
+        unharmed = (
+            not watch.failed_task if finished else self.record.stop_reason in ("evidence", "wall_clock")
+        )
         damaged = self.saves.damage(finished) if unharmed else None
         if damaged and not on_disk:
             self.mark(Problem(cause="checkpoint_corrupt", message=damaged.rstrip(".")))
@@ -293,10 +298,14 @@ class Supervisor:
         elif watch.checkpoints and not on_disk and not self.spec.same_batch:
             self.mark(Problem(cause="checkpoint_corrupt", message="no complete checkpoint is left on disk"))
         elif unharmed and watch.step >= self.spec.run.floor and (path := self.saves.only_untrained):
-            self.mark(Problem(cause="no_checkpoint", message=f"the only one, {path}, is from before the first step"))
+            self.mark(
+                Problem(cause="no_checkpoint", message=f"the only one, {path}, is from before the first step")
+            )
         if unharmed and watch.step >= self.spec.run.floor and not self.spec.same_batch:
             seen = read_processes(self.attempt.probe)
-            if problem := ranks.rank_problem(self.spec, seen, watch) or ranks.steps_problem(self.spec, seen, watch):
+            if problem := ranks.rank_problem(self.spec, seen, watch) or ranks.steps_problem(
+                self.spec, seen, watch
+            ):
                 self.mark(problem)
             notes += filter(None, [ranks.straggler(seen)])
         if watch.step > self.spec.resumed_from and (node := unused_node(nodes)):
@@ -323,7 +332,9 @@ class Supervisor:
     def try_resuming(self, watch: Watch, allocation: Allocation) -> None:
         """Make the resume trials, if the run has given no reason to fail it."""
         saved, stop_at = self.record.checkpoints, self.stop_time(allocation)
-        clean = self.record.stop_reason in (None, "evidence") and not (watch.failed_task and not self.record.stop_reason)
+        clean = self.record.stop_reason in (None, "evidence") and not (
+            watch.failed_task and not self.record.stop_reason
+        )
         if not self.spec.trials or self.signalled or self.logs.problems or self.record.damaged or not saved:
             return
         if not clean or watch.step < self.spec.run.floor:
@@ -335,7 +346,9 @@ class Supervisor:
         self.save(trained_at=now_utc())
         rules = self.spec.supervisor.watchdog
         # A trainer may go through its data again to find its place.
-        patience = min(rules.first_step, max(rules.at_least, 5 * start_up + now - watch.began)) + 4 * watch.patience() * bool(watch.step_seconds)
+        patience = min(
+            rules.first_step, max(rules.at_least, 5 * start_up + now - watch.began)
+        ) + 4 * watch.patience() * bool(watch.step_seconds)
         try:
             self.trials.run(allocation, saved, watch.step, stop_at, patience)
         except Exception as error:  # the training has its result, whatever befalls the trial

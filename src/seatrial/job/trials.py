@@ -49,14 +49,20 @@ class Trials:
     def _copy_unchanged(self, saved: SavedCheckpoint) -> SavedCheckpoint | None:
         source = self.spec.output_dir
         copy_checkpoint([saved], source, self.output_dir)
-        return saved if checkpoints.inspect(source / saved.path, source, self.spec.checkpoints) == saved else None
+        return (
+            saved
+            if checkpoints.inspect(source / saved.path, source, self.spec.checkpoints) == saved
+            else None
+        )
 
     def clean_up(self) -> None:
         if self._kept:
             self._kept.exception()
         shutil.rmtree(self.root, ignore_errors=True)
 
-    def why_not(self, saved: list[SavedCheckpoint], seconds_left: float, start_up: float, step: float) -> str | None:
+    def why_not(
+        self, saved: list[SavedCheckpoint], seconds_left: float, start_up: float, step: float
+    ) -> str | None:
         """Say why no trial is worth starting. `start_up` is how long the run took to its first step."""
         if not (self.spec.resumes or read_ranks(self.attempt.probe, first_only=True)):
             return "The probe saw no training with torch, and the recipe has no `launch.resume`."
@@ -68,7 +74,14 @@ class Trials:
             return "`checkpoint_dir` has no room for a copy of the checkpoint."
         return None
 
-    def run(self, allocation: Allocation, saved: list[SavedCheckpoint], last_step: int, stop_at: float | None, patience: float) -> None:
+    def run(
+        self,
+        allocation: Allocation,
+        saved: list[SavedCheckpoint],
+        last_step: int,
+        stop_at: float | None,
+        patience: float,
+    ) -> None:
         self.allocation, self.stop_at, self.patience = allocation, stop_at, patience
         unbroken, newest = read_ranks(self.attempt.probe), checkpoints.newest(saved)
         kept = self._kept.result() if self._kept and not self._kept.exception() else None
@@ -81,7 +94,11 @@ class Trials:
             if not first.got_going and (self.spec.resumes or left_out) and first.trial.ending != "cut_short":
                 self._trial("extended", newest, [], unbroken)
         else:
-            steps_left = unbroken and unbroken[0].events["save"] and unbroken[0].events["save"][-1]["updates"] < unbroken[0].updates
+            steps_left = (
+                unbroken
+                and unbroken[0].events["save"]
+                and unbroken[0].events["save"][-1]["updates"] < unbroken[0].updates
+            )
             goes_on = last_step > (self.spec.stop_step or last_step) or steps_left
             first, _ = self._trial("unchanged" if goes_on else "extended", newest, [], unbroken)
             # Some trainers refuse to resume with another stop step.
@@ -90,7 +107,14 @@ class Trials:
         if "resharded" in self.spec.trials:
             self._trial("resharded", newest, [], unbroken)
 
-    def _trial(self, kind: TrialKind, parts: list[SavedCheckpoint], later: list[SavedCheckpoint], unbroken: list[Process], copied: bool = False) -> tuple[Resumed, bool]:
+    def _trial(
+        self,
+        kind: TrialKind,
+        parts: list[SavedCheckpoint],
+        later: list[SavedCheckpoint],
+        unbroken: list[Process],
+        copied: bool = False,
+    ) -> tuple[Resumed, bool]:
         began, source, chosen = time.monotonic(), self.spec.output_dir, parts[0]
         if not copied:
             self.clean_up()
@@ -121,7 +145,9 @@ class Trials:
             "resume": Resume(attempt=self.attempt.number, step=0, path=self.output_dir / chosen.path),
             "command": launch.command,
             "resuming": None,
-            "variables": {name: value.replace(ANY_CHECKPOINT, chosen.path) for name, value in launch.variables.items()},
+            "variables": {
+                name: value.replace(ANY_CHECKPOINT, chosen.path) for name, value in launch.variables.items()
+            },
             "log_variables": launch.log_variables,
             "output_dir": self.output_dir,
             "node_local": None,
@@ -148,18 +174,30 @@ class Trials:
                 if problem := agents.start(self._given_up) or next(iter(agents.problems), None):
                     return {"ending": "cut_short", "detail": problem.message}
                 logs.clear()
-                logs.mark(Start(world=spec.run.shape.gpus, gpus_per_node=spec.run.shape.gpus_per_node, floor=0, variables=spec.log_variables, measuring=True))
+                logs.mark(
+                    Start(
+                        world=spec.run.shape.gpus,
+                        gpus_per_node=spec.run.shape.gpus_per_node,
+                        floor=0,
+                        variables=spec.log_variables,
+                        measuring=True,
+                    )
+                )
                 agents.go(str(spec.resume.path.relative_to(self.output_dir)))
                 watch = Watch(spec, time.monotonic(), None)
                 ending, detail = self._follow(inner, logs, agents, watch, with_torch)
                 reason = {"crashed": "crash", "hung": "hang"}.get(ending, "evidence")
-                logs.mark(Stop(reason=reason, stamp=datetime.now().isoformat(timespec="seconds"), detail=detail))  # type: ignore[arg-type]
+                logs.mark(
+                    Stop(reason=reason, stamp=datetime.now().isoformat(timespec="seconds"), detail=detail)
+                )  # type: ignore[arg-type]
             finally:
                 agents.stop()
             logs.mark(End(exit_code=watch.failed_task.code if watch.failed_task else 0))
         return {"ending": ending, "detail": detail, "first_step": watch.first_step}
 
-    def _follow(self, inner: Attempt, logs: Logs, agents: Agents, watch: Watch, with_torch: bool) -> tuple[str, str]:
+    def _follow(
+        self, inner: Attempt, logs: Logs, agents: Agents, watch: Watch, with_torch: bool
+    ) -> tuple[str, str]:
         began = time.monotonic()
         while True:
             gone, now = agents.exit_code(), time.monotonic()

@@ -121,9 +121,11 @@ socket_path_too_long:
   blame: setup
   remedy: Set TMPDIR to a short path, such as /tmp.
 checkpoint_corrupt:
-  meaning: A checkpoint is truncated or unreadable
+  meaning: A checkpoint is damaged or unreadable
   blame: setup
-  remedy: Fetch it again, or resume from an earlier one.
+  remedy: >-
+    If the run loaded it, fetch it again or resume from an earlier one. If the run wrote it, check how the trainer
+    saves, and the space in `checkpoint_dir`.
 wandb_auth:
   meaning: The W&B key is missing or was refused
   blame: setup
@@ -149,7 +151,7 @@ nonfinite_loss:
 no_checkpoint:
   meaning: No checkpoint was saved
   blame: release
-  remedy: Make the save interval shorter than the run.
+  remedy: Make the trainer save after its last step, or at an interval shorter than the run.
 too_few_iterations:
   meaning: The run ended below its floor
   blame: setup
@@ -193,3 +195,49 @@ launch_failed:
   meaning: The trainer could not be started
   blame: setup
   remedy: Check the launch command, and that its programs and scripts exist on the compute nodes.
+launcher_failed:
+  meaning: The scheduler or the container runtime failed to run the job's tasks
+  blame: cluster
+  remedy: See supervisor.log and `seatrial doctor --on-nodes`, and try again with `seatrial retry`.
+seatrial_failed:
+  meaning: Seatrial itself failed
+  blame: setup
+  remedy: The release is not at fault. Report the traceback in supervisor.log, and try again with `seatrial retry`.
+no_update:
+  meaning: Weights that should learn do not change
+  blame: release
+  remedy: Make the optimizer from the final model's parameters, and step it, at a rate above 0, after each backward pass.
+stale_gradient:
+  meaning: Gradients are never cleared
+  blame: release
+  remedy: Call zero_grad() once for each update.
+replica_drift:
+  meaning: Ranks that should hold the same weights do not
+  blame: release
+  remedy: Start all ranks from the same weights, reduce every gradient, and clip, step and schedule alike on each.
+duplicate_data:
+  meaning: The same batches are trained on several times over
+  blame: release
+  remedy: >-
+    Split the data by data-parallel rank and by loader worker. If ranks share batches on purpose, set
+    `training.shared_batches` in the recipe.
+gradient_mismatch:
+  meaning: The same weights and samples give another gradient at another shape
+  blame: release
+  remedy: Check how the loss is scaled for ranks, accumulation and context parallelism, and how gradients are reduced.
+resume_mismatch:
+  meaning: A resumed run does not go on from where the checkpoint was saved
+  blame: release
+  remedy: Save the weights, the optimizer, the scheduler and the step, and load them all on every rank.
+static_loss:
+  meaning: The loss never changes
+  blame: release
+  remedy: Check that the logged loss is the one that is trained on, and that it depends on the weights and the batch.
+diverged_loss:
+  meaning: The loss rises steadily
+  blame: release
+  remedy: Check the sign of the loss, the learning rate and its warm-up, and gradient clipping.
+memory_leak:
+  meaning: A rank's memory grows with every step
+  blame: release
+  remedy: Look for a list or a running total that keeps tensors; keep `.item()` or `.detach().cpu()` summaries instead.

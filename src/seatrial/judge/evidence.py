@@ -11,7 +11,7 @@ from seatrial.judge.launchers import Launchers
 from seatrial.judge.progress import Progress
 from seatrial.judge.recovery import FILE, Recovery
 from seatrial.runs.ending import Ending
-from seatrial.runs.markers import End, Problem, Start, Stop
+from seatrial.runs.markers import End, Problem, Start, Stop, Suspect
 
 
 @dataclass
@@ -43,6 +43,7 @@ class Evidence:
     stop: Stop | None = None
     stop_position: int = 0
     problem: tuple[int, Problem] | None = None
+    suspect: Suspect | None = None
     checkpoint: bool = False
     end: End | None = None
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from seatrial.config.logs import LogFormat
 from seatrial.judge.ending import ended_in_time, only_node
 from seatrial.judge.evidence import Evidence
+from seatrial.judge.logs.numbers import resolution_of
 from seatrial.judge.logs.stamps import NO_YEAR
 from seatrial.judge.logs.steps import candidate_formats
 from seatrial.judge.reading import read_job, recognise_format
@@ -19,6 +20,7 @@ from seatrial.runs.verdict import Judgement
 
 DEFAULT_FLOOR = 10
 _GIVE_PATTERN = "If the log shows steps, give a pattern for them in the recipe's `logs.steps`."
+_COLLECTIVE = ("nccl_timeout", "rank_exited", "shape_mismatch")
 _SAVE_FAILURES = ("checkpoint_write", "disk_full")
 
 
@@ -53,7 +55,9 @@ def judge_chain(
         if earlier and not reason:
             reason, failed = earlier._replace(detail=f"in job {number} of the chain, {earlier.detail}"), link
     reason = reason or why_it_failed(last, waive)
-    if not reason and (reason := _shortfall(links, series, floor, new_iters)):
+    if not (reason or (last.start and last.start.measuring)) and (
+        reason := _shortfall(links, series, floor, new_iters)
+    ):
         reason = _explain_shortfall(reason, last)
     if reason and not series.steps and reason.cause in ("too_few_iterations", "hang"):
         reason = _unread(reason, last, jobs[-1][:2])
@@ -84,6 +88,8 @@ def judge_chain(
         step_seconds=series.step_seconds(),
         samples_per_step=last.progress.throughput.get("samples"),
         flops_per_step=last.progress.throughput.get("flops"),
+        loss_resolution=resolution_of(losses[-1], last.progress.step_tail) if losses else None,
+        restarted=_restarted(links),
         stop_reason=last.stop.reason if last.stop else None,
     )
     return (_failed(judgement, reason, failed) if reason else judgement), series
@@ -99,6 +105,13 @@ def _new_iters(links: Sequence[Evidence]) -> int:
     if reader.resumed_from or len(links) == 1 or not steps:
         return reader.new_iters
     return max(reader.iters - min(steps[0] - 1, links[-2].progress.reader.iters), 0)
+
+
+def _restarted(links: Sequence[Evidence]) -> bool:
+    """Tell whether the last job began at the step where the first did, though that had saved and gone on."""
+    first, last = links[0].progress.series.steps, links[-1].progress.series.steps
+    saved = any(link.checkpoint for link in links[:-1])
+    return saved and len(first) > 1 and bool(last) and last[0] <= first[0]
 
 
 def _ending(found: Evidence) -> str:
@@ -163,14 +176,16 @@ def _failed(judgement: Judgement, reason: Reason, found: Evidence) -> Judgement:
     reported = found.progress.ranks.get(rank, (None, None))[1] if rank is not None else None
     node = reported or reason.node or only_node(found.ending.job)
     notes = judgement.notes
-    if reason.culprit and reason.culprit.rank != rank:
-        notes = [*notes, f"Rank {reason.culprit.rank} is the likely culprit: {reason.culprit.why}."]
+    culprit = (found.suspect if reason.cause in _COLLECTIVE else None) or reason.culprit
+    if culprit and (culprit.rank != rank or culprit is found.suspect):
+        notes = [*notes, f"Rank {culprit.rank} is the likely culprit: {culprit.why}."]
     return judgement.model_copy(
         update={
             "verdict": "FAIL",
             "cause": reason.cause,
             "summary": summarise(reason._replace(node=node)),
             "rank": rank,
+            "culprit": culprit.rank if culprit else None,
             "node": node,
             "evidence": [shown(line) for line in reason.evidence or [reason.detail]],
             "blame": reason.blame or cause.blame,

@@ -20,7 +20,7 @@ from seatrial.judge.progress import Progress, other_patterns
 from seatrial.judge.recovery import FILE, FINISHED, Recovery
 from seatrial.judge.table import signatures
 from seatrial.runs.ending import Ending
-from seatrial.runs.markers import PREFIX, Checkpoint, End, Marker, Problem, Start, Stop, parse_marker
+from seatrial.runs.markers import PREFIX, Checkpoint, End, Marker, Problem, Start, Stop, Suspect, parse_marker
 
 _KINDS = 7
 _MARKER, _OTHER, _LAUNCHER, _COLLECTIVE, _FINISH, _EXIT, _FAILURE = (1 << bit for bit in range(_KINDS))
@@ -212,6 +212,8 @@ class _LogReader:
                 self._finder.new_phase(position)
             case Problem() if not found.problem:
                 found.problem = (position, marker)
+            case Suspect():
+                found.suspect = marker
             case Checkpoint():
                 found.checkpoint |= marker.size > 0
             case End():

@@ -118,7 +118,9 @@ class Validation:
             return state
         judged = self._judged[state.attempts[-1]]
         results = [check.judge(state, judged, self._asked(check.runs(state, peers))) for check in self.checks]
-        checks = [each for found in results if found for each in (found if isinstance(found, list) else [found])]
+        checks = [
+            each for found in results if found for each in (found if isinstance(found, list) else [found])
+        ]
         if self._store:
             store_checks(judged.attempt, checks)
         return replace(state, checks=checks, reason=state.from_logs.after(checks).summary)

@@ -2,6 +2,7 @@
 
 from seatrial.config.checks import CHECK_NAMES
 from seatrial.config.settings import Settings
+from seatrial.plan.checks import why_no_resume
 from seatrial.plan.command import Derived, command_for, run_context
 from seatrial.plan.matrix import Plan
 from seatrial.plan.shapes import user_overrides
@@ -17,7 +18,7 @@ def shortfalls(plan: Plan, runs: list[RunResult]) -> list[Shortfall]:
     lowered = [name for name, floor in floors.items() if floor and floor < recipe.experiments[name].floor]
     waived = sorted({name for run in runs for name in run.waived})
     required = [name for name in CHECK_NAMES if settings.checks.action(name) == "fail"]
-    unmeasured = [name for name in required if _never_measured(name, runs)]
+    unmeasured = [name for name in required if _lacks_evidence(name, plan, runs)]
     texts = {
         "dryrun": settings.tier == "dryrun" and "a dry run",
         "cpu": plan.device == "cpu" and "trained on the CPU, not on GPUs",
@@ -31,12 +32,16 @@ def shortfalls(plan: Plan, runs: list[RunResult]) -> list[Shortfall]:
     return [Shortfall(id=name, text=text) for name, text in texts.items() if isinstance(text, str)]
 
 
-def _never_measured(name: str, runs: list[RunResult]) -> bool:
-    """Tell whether a check lacks evidence for a run that it applies to, or for all of an experiment's runs."""
+def _lacks_evidence(name: str, plan: Plan, runs: list[RunResult]) -> bool:
+    """Tell whether a check was not measured for a run that passed, unless another shape stands in for it."""
     passed = [run for run in runs if run.verdict == "PASS"]
     measured = {run.experiment for run in passed if name not in run.unmeasured}
-    outcomes = ((run, check) for run in passed for check in run.checks if check.name == name)
-    return any(check.status == "not_measured" and (check.applies or run.experiment not in measured) for run, check in outcomes)
+
+    def excused(run: RunResult) -> bool:
+        elsewhere = name == "resume" and why_no_resume(plan, plan.run(run.name)) is not None
+        return run.experiment in measured and (elsewhere or (name == "replicas" and run.gpus == 1))
+
+    return any(name in run.unmeasured and not excused(run) for run in passed)
 
 
 def gate_problems(report: Report, settings: Settings) -> list[str]:

@@ -74,7 +74,11 @@ def examine(paths: list[Path], folder: Path) -> Contents:
     try:
         for file in (file for path in paths for file in files_in(path)):
             found = stored_tensors(file)
-            unread += found is None and file.suffix != ".distcp" and (file in paths or file.stat().st_size > 1 << 16)
+            unread += (
+                found is None
+                and file.suffix != ".distcp"
+                and (file in paths or file.stat().st_size > 1 << 16)
+            )
             tensors, known = tensors + (found or []), known + (found is not None)
         floats = [each for each in tensors if each.kind in _FLOATS and each.size > _FLOATS[each.kind][0]]
         stored, read = sum(each.size for each in floats), []
@@ -100,7 +104,11 @@ def contents_of(attempt: Attempt, store: bool = True) -> Contents | None:
         return stored
     folder, written = attempt.spec.output_dir, attempt.record().checkpoints
     # A later attempt may have gone on in the same folder.
-    if not (last := [each for each in newest(written) if each in complete_checkpoints(folder, attempt.spec.checkpoints)]):
+    if not (
+        last := [
+            each for each in newest(written) if each in complete_checkpoints(folder, attempt.spec.checkpoints)
+        ]
+    ):
         return None
     try:
         contents = examine([folder / each.path for each in last], folder)

@@ -1,12 +1,10 @@
 """Finding a run's checkpoints, and telling a complete one from one that is being written or was cut short."""
 
 import json
-import pickle
 import re
 import shutil
 import zipfile
 from pathlib import Path
-from typing import Any
 
 from seatrial.config.launch import Checkpoints
 from seatrial.files import refresh
@@ -64,7 +62,9 @@ def inspect(path: Path, output_dir: Path, rule: Checkpoints) -> SavedCheckpoint 
         files = files_in(path)
         for file in files:
             file.open("rb").close()  # NFS fetches the true size when a file is opened
-        unlisted = any(file.suffix == ".distcp" and not file.with_name(".metadata").exists() for file in files)
+        unlisted = any(
+            file.suffix == ".distcp" and not file.with_name(".metadata").exists() for file in files
+        )
         if unlisted or not (_announced(path, rule) and _has_required(path, rule)) or any(map(flaw, files)):
             return None
         statuses = {str(file.relative_to(path.parent)): file.stat() for file in files}
@@ -122,7 +122,10 @@ def flaw(file: Path) -> str | None:
     """Say what shows that a file is not whole, as in "is empty". It may still be being written."""
     try:
         if file.name == ".metadata":
-            ends = {path: start + size for _, path, start, size in sorted(distributed_parts(file), key=lambda part: part[2])}
+            ends = {
+                path: start + size
+                for _, path, start, size in sorted(distributed_parts(file), key=lambda part: part[2])
+            }
             short = (path for path, end in ends.items() if not path.exists() or path.stat().st_size < end)
             return next((f"lists more than {path.name} holds" for path in short), None)
         if file.suffix == ".json":
@@ -133,7 +136,13 @@ def flaw(file: Path) -> str | None:
             with file.open("rb") as stream:
                 start = stream.read(2)
             # torch.save writes a zip file, whose directory comes last.
-            return "is empty" if not start else "is cut short" if start == b"PK" and not zipfile.is_zipfile(file) else None
+            return (
+                "is empty"
+                if not start
+                else "is cut short"
+                if start == b"PK" and not zipfile.is_zipfile(file)
+                else None
+            )
     except DamagedError as error:
         return str(error)
     # A file that is half written can make a parser raise nearly anything.

@@ -12,6 +12,7 @@ from seatrial.inputs.environment.packages import site_packages
 from seatrial.inputs.image import image_stamp
 from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.release import ReleaseFiles, ignored_paths
+from seatrial.plan.checks import SAME_BATCH, STEPS_AFTER_RESUME, early_save, resharded, resumes, why_no_resume
 from seatrial.plan.command import CONFIG_FILE, Command, Derived, command_for, run_context
 from seatrial.plan.identity import Identity, assets_for
 from seatrial.plan.matrix import Plan, Run
@@ -30,7 +31,6 @@ from seatrial.runs.spec import (
 )
 from seatrial.runs.state import RunState
 from seatrial.runs.trials import TrialKind, TrialLaunch
-from seatrial.plan.checks import SAME_BATCH, STEPS_AFTER_RESUME, early_save, resharded, resumes, why_no_resume
 from seatrial.runtimes.base import Image
 
 _OFFLINE = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_DATASETS_OFFLINE", "UV_OFFLINE")
@@ -90,8 +90,16 @@ def _trials(plan: Plan, run: Run, derived: Derived, data_root: str) -> dict[Tria
     if why_no_resume(plan, run):
         return {}
     output_dir = trial_folder(Path(derived.output_dir)) / derived.job_name
-    base = replace(derived, output_dir=str(output_dir), resume_path=str(output_dir / ANY_CHECKPOINT), data_root=data_root, wandb=False)
-    later = replace(base, stop_step=derived.stop_step and derived.stop_step + STEPS_AFTER_RESUME, early_save=None)
+    base = replace(
+        derived,
+        output_dir=str(output_dir),
+        resume_path=str(output_dir / ANY_CHECKPOINT),
+        data_root=data_root,
+        wandb=False,
+    )
+    later = replace(
+        base, stop_step=derived.stop_step and derived.stop_step + STEPS_AFTER_RESUME, early_save=None
+    )
     ways: dict[TrialKind, tuple[Run, Derived]] = {"unchanged": (run, base), "extended": (run, later)}
     if shape := resharded(plan, run):
         ways["resharded"] = (run.model_copy(update={"shape": shape}), later)

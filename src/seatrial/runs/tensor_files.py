@@ -14,7 +14,15 @@ LARGEST_INDEX = 1 << 27
 """The most bytes of pickle or JSON that are read to find the tensors."""
 _MOST_SHARDS = 4000
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-_COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"\x04\x22\x4d\x18", b"\x93NUMPY", b"\x89HDF")
+_COMPRESSED = (
+    b"\x1f\x8b",
+    b"\x28\xb5\x2f\xfd",
+    b"\xfd7zXZ",
+    b"BZh",
+    b"\x04\x22\x4d\x18",
+    b"\x93NUMPY",
+    b"\x89HDF",
+)
 _STORAGES = {"Float": "F32", "Half": "F16", "BFloat16": "BF16", "Double": "F64", "Byte": "U8"}
 _WIDTHS = {"Long": 8, "Double": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
 
@@ -131,7 +139,9 @@ def _in_zip(path: Path, part: _Part, label: str = "") -> list[StoredTensor] | No
             part.seek(entry.header_offset + 26)
             offset = part.start + entry.header_offset + 30 + sum(struct.unpack("<HH", part.read(4) or b""))
             size, crc = entry.file_size, entry.CRC
-        found.setdefault(storage.key or name, StoredTensor(name or label, storage.kind, path, offset, size, crc))
+        found.setdefault(
+            storage.key or name, StoredTensor(name or label, storage.kind, path, offset, size, crc)
+        )
     return list(found.values())
 
 
@@ -176,7 +186,9 @@ def distributed_parts(metadata: Path) -> list[tuple[str, Path, int, int]]:
     with metadata.open("rb") as file:
         stored = _Unpickler(file).load().state["storage_data"]
     places = ((index.state["fqn"], entry.state) for index, entry in stored.items())
-    return [(name, metadata.with_name(at["relative_path"]), at["offset"], at["length"]) for name, at in places]
+    return [
+        (name, metadata.with_name(at["relative_path"]), at["offset"], at["length"]) for name, at in places
+    ]
 
 
 def _in_distributed(metadata: Path) -> list[StoredTensor]:

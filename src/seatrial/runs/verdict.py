@@ -16,8 +16,6 @@ class CheckResult(Frozen):
     name: str
     status: Literal["pass", "fail", "note", "not_measured"]
     detail: str
-    applies: bool = True
-    """False for a check that is not measured because this run gives it nothing to measure."""
     cause: str | None = None
     blame: Blame | None = None
     rank: int | None = None
@@ -43,6 +41,8 @@ class Judgement(Frozen):
     rank: int | None = None
     """The global rank of the first failure."""
     node: str | None = None
+    culprit: int | None = None
+    """The rank at fault, which need not be the first to report."""
     loss_min: float | None = None
     loss_max: float | None = None
     """The range is that of the finite losses."""

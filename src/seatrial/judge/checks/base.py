@@ -30,7 +30,9 @@ class Check(ABC):
         return 0
 
     @abstractmethod
-    def judge(self, state: RunState, judged: JudgedAttempt, further: list[RunState]) -> CheckResult | list[CheckResult] | None:
+    def judge(
+        self, state: RunState, judged: JudgedAttempt, further: list[RunState]
+    ) -> CheckResult | list[CheckResult] | None:
         """Check a finished run, or return None if the check does not apply to it.
 
         `further` are the states of the runs that `runs` asked for. They may not have been trained yet.

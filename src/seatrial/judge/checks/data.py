@@ -43,13 +43,17 @@ def check_data(ranks: list[Process], shape: Shape, shared_batches: bool) -> Chec
     if repeated := _by_workers(ranks) or _restarted(first):
         return repeated
     if length < 2:
-        return not_measured("Fewer than two batches were seen on some rank, from a DataLoader or going into a module.")
+        return not_measured(
+            "Fewer than two batches were seen on some rank, from a DataLoader or going into a module."
+        )
     groups = defaultdict(list)
     for rank, stream in zip(ranks, streams, strict=True):
         groups[tuple(stream[:length])].append(rank)
     stream, alike = max(groups.items(), key=lambda pair: len(pair[1]))
     if len(set(stream)) == 1:
-        return noted("Every step has the same batch, as with a dataset of one batch or a benchmark's made-up data.")
+        return noted(
+            "Every step has the same batch, as with a dataset of one batch or a benchmark's made-up data."
+        )
     if len(alike) > shape.gpus // shape.dp:
         if shared_batches:
             return passed(f"{len(alike)} ranks share their batches, as the recipe says that they do.")
@@ -58,7 +62,9 @@ def check_data(ranks: list[Process], shape: Shape, shared_batches: bool) -> Chec
         return order
     if len(groups) == 1:
         return passed(f"The first {count(length, 'batch')} vary, and no loader worker repeats another's.")
-    return passed(f"The {len(groups)} data-parallel groups read different data in their first {count(length, 'batch')}.")
+    return passed(
+        f"The {len(groups)} data-parallel groups read different data in their first {count(length, 'batch')}."
+    )
 
 
 def _shared(alike: list[Process], length: int, shape: Shape) -> CheckResult:
@@ -67,15 +73,22 @@ def _shared(alike: list[Process], length: int, shape: Shape) -> CheckResult:
     detail = f"Ranks {one.rank} and {other.rank} read the same first {count(length, 'batch')}"
     detail += f", as do {len(alike) - 2} more." if len(alike) > 2 else "."
     plain = {name for name, each in one.tensors.items() if "root" in each and not each.get("shard")}
-    starts = [{name: value for name, value in rank.by_name(rank.start.get("sums")).items() if name in plain} for rank in (one, other)]
+    starts = [
+        {name: value for name, value in rank.by_name(rank.start.get("sums")).items() if name in plain}
+        for rank in (one, other)
+    ]
     if "communicates" in one.traits or starts[0] != starts[1]:
-        if shape.dp == shape.gpus or "communicates" not in one.traits and shape.tp * shape.pp == 1:
-            return noted(f"{detail} They seem to split the model or the sequence; if so, give `tp` or `cp` in the recipe.")
+        if shape.dp == shape.gpus or ("communicates" not in one.traits and shape.tp * shape.pp == 1):
+            return noted(
+                f"{detail} They seem to split the model or the sequence; if so, give `tp` or `cp` in the recipe."
+            )
     same_losses = len(set(one.losses)) > 1 and one.losses == other.losses
     if not same_losses:
         if one.samples_actions:
             return noted(f"{detail} They sample their own actions, as a policy does from shared prompts.")
-        mine, theirs = ([[*map(tuple, each["inputs"])] for each in rank.events["backward"]] for rank in (one, other))
+        mine, theirs = (
+            [[*map(tuple, each["inputs"])] for each in rank.events["backward"]] for rank in (one, other)
+        )
         constant = set.intersection(*map(set, mine)) if mine else set()
         same_input = all(set(a) & set(b) - constant for a, b in zip(mine, theirs, strict=False))
         sizes = {batch["size"] for batch in one.events["batch"]}
@@ -98,15 +111,21 @@ def _by_workers(ranks: list[Process]) -> CheckResult | None:
                 detail = f"Each batch comes {workers} times in a row, once from each of the loader's {workers} workers."
                 if rank.samples_actions and "length" in batches[0]:
                     return noted(f"{detail} A policy may mean to use its prompts again.")
-                return failed("duplicate_data", f"{detail} Does the dataset split itself, or seed itself, by worker?")
+                return failed(
+                    "duplicate_data", f"{detail} Does the dataset split itself, or seed itself, by worker?"
+                )
     return None
 
 
 def _restarted(rank: Process) -> CheckResult | None:
     """Find a loader that is started again for each step, and so gives only its first batch."""
-    for _, found in groupby(sorted(rank.events["batch"], key=lambda each: each["loader"]), lambda each: each["loader"]):
+    for _, found in groupby(
+        sorted(rank.events["batch"], key=lambda each: each["loader"]), lambda each: each["loader"]
+    ):
         batches = list(found)
-        each_step = len({batch["backwards"] for batch in batches}) >= 4 and not any(batch["position"] for batch in batches)
+        each_step = len({batch["backwards"] for batch in batches}) >= 4 and not any(
+            batch["position"] for batch in batches
+        )
         same = len({batch["digest"] for batch in batches}) == 1 and len(set(_fed(rank))) == 1
         if each_step and same and (length := batches[0].get("length", 0)) > 1:
             detail = f"Every step trains on the first of the loader's {length} batches."
@@ -116,7 +135,9 @@ def _restarted(rank: Process) -> CheckResult | None:
 
 def _same_order(rank: Process) -> CheckResult | None:
     for epochs in _loaders(rank):
-        starts = [[batch["digest"] for batch in batches[:2]] for batches in epochs.values() if len(batches) > 1]
+        starts = [
+            [batch["digest"] for batch in batches[:2]] for batches in epochs.values() if len(batches) > 1
+        ]
         if len(starts) > 1 and starts[0] == starts[1]:
             return noted("Each epoch begins with the same batches. Is the sampler's set_epoch() called?")
     return None

@@ -16,7 +16,9 @@ def check_loss(
 ) -> CheckResult:
     """`resolution` is the value of the last digit that the log prints."""
     if len(losses) < _LEAST:
-        return not_measured(f"It needs {_LEAST} logged losses, and the run has {len(losses)}. Raise the floor.")
+        return not_measured(
+            f"It needs {_LEAST} logged losses, and the run has {len(losses)}. Raise the floor."
+        )
     if len(set(losses)) == 1:
         return _static(losses, resolution, grad_norms, rank)
     quarter = max(len(losses) // 4, 1)
@@ -28,7 +30,9 @@ def check_loss(
     trend = statistics.median(changes)
     noise = statistics.median(abs(change - trend) for change in changes)
     # Few steps say little about their own noise.
-    if math.log(end / start) < (5 if len(losses) >= 8 else 10) * noise or (len(losses) < 5 and end < 100 * start):
+    if math.log(end / start) < (5 if len(losses) >= 8 else 10) * noise or (
+        len(losses) < 5 and end < 100 * start
+    ):
         return noted(f"{detail} That is within its own noise.")
     contest = rank and (rank.samples_actions or len(rank.events["stepped"]) > 1)
     if (contest or end < 1) and end < 100 * max(start, 0.01):
@@ -36,7 +40,9 @@ def check_loss(
     return failed("diverged_loss", f"{detail} Is the rate too high, or the sign of the gradient wrong?")
 
 
-def _static(losses: list[float], resolution: float, grad_norms: list[float], rank: Process | None) -> CheckResult:
+def _static(
+    losses: list[float], resolution: float, grad_norms: list[float], rank: Process | None
+) -> CheckResult:
     value, true = losses[0], rank.losses if rank else []
     detail = f"The loss is {value:g} at all {count(len(losses), 'logged step')}."
     norms = [norm for each in rank.events["gradients"] for norm in each["norms"]] if rank else grad_norms
@@ -45,10 +51,16 @@ def _static(losses: list[float], resolution: float, grad_norms: list[float], ran
         hidden = any(abs(each) > 100 * resolution for each in true) and not (rank and rank.samples_actions)
         if (learning and not hidden) or (rank and rank.samples_actions):
             return noted(f"{detail} A policy loss can be zero while its gradient is not.")
-        return failed("static_loss", f"{detail} Is it multiplied by 0, masked out, or not the value that is trained on?")
+        return failed(
+            "static_loss", f"{detail} Is it multiplied by 0, masked out, or not the value that is trained on?"
+        )
     # What the trainer calls backward on may be scaled.
     change = (max(true) - min(true)) / max(map(abs, true)) * abs(value) if any(true) else None
     coarse = resolution >= 0.005 * abs(value) or (resolution > 0.005 and learning)
-    if (learning and change is not None and 0 < change < 4 * resolution) or (coarse and not (len(true) > 2 and change == 0)):
+    if (learning and change is not None and 0 < change < 4 * resolution) or (
+        coarse and not (len(true) > 2 and change == 0)
+    ):
         return noted(f"{detail} The log may print too few digits to show a change.")
-    return failed("static_loss", f"{detail} Is the model learning, and is this the value that it is trained on?")
+    return failed(
+        "static_loss", f"{detail} Is the model learning, and is this the value that it is trained on?"
+    )

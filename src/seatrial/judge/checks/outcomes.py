@@ -15,8 +15,8 @@ def noted(detail: str) -> CheckResult:
     return CheckResult(name="", status="note", detail=detail)
 
 
-def not_measured(detail: str, *, applies: bool = True) -> CheckResult:
-    return CheckResult(name="", status="not_measured", detail=detail, applies=applies)
+def not_measured(detail: str) -> CheckResult:
+    return CheckResult(name="", status="not_measured", detail=detail)
 
 
 def failed(cause: str, detail: str, at: Process | None = None) -> CheckResult:

@@ -26,7 +26,9 @@ class _Rank:
             self.sums = {event["backwards"] - 1: process.by_name(event["sums"]) for event in passes}
         exact = next((event for event in process.events["gradients"] if event["sums"]), {})
         nonzero = {name for name, norm in process.by_name(exact.get("norms")).items() if norm}
-        self.gradient = {name: value for name, value in process.by_name(exact.get("sums")).items() if name in nonzero}
+        self.gradient = {
+            name: value for name, value in process.by_name(exact.get("sums")).items() if name in nonzero
+        }
         self.start = self.sums.get(0, {})
         own = {name for name, each in process.tensors.items() if "root" in each and not each.get("frozen")}
         self.model = hash(tuple(sorted((name, value) for name, value in self.start.items() if name in own)))
@@ -61,7 +63,13 @@ def _copies(name: str, ranks: list[_Rank], may_be_split: bool) -> Iterator[tuple
         return
     # Gradients that are the same to the bit have been reduced over these ranks.
     with_gradient = (rank for rank in holders if name in rank.gradient)
-    yield from ((group, True) for group in _grouped(with_gradient, lambda rank: rank.gradient[name]) if facts["size"] > 1 and "root" in facts and not (may_be_split and len({rank.start[name] for rank in group}) > 1))
+    yield from (
+        (group, True)
+        for group in _grouped(with_gradient, lambda rank: rank.gradient[name])
+        if facts["size"] > 1
+        and "root" in facts
+        and not (may_be_split and len({rank.start[name] for rank in group}) > 1)
+    )
     constant = holders[0].process.starts_constant(name)
     if "root" in facts and not (constant and facts.get("shard")):
         yield from ((group, not may_be_split) for group in _grouped(holders, lambda rank: rank.model))
@@ -81,14 +89,20 @@ def _drift(name: str, group: list[_Rank], certain: bool) -> _Drift | None:
 
 def check_replicas(processes: list[Process], shape: Shape) -> CheckResult:
     if len(processes) < 2:
-        return not_measured("One rank has no replicas.", applies=shape.gpus > 1)
+        return not_measured("One rank has no replicas.")
     ranks, traits = [*map(_Rank, processes)], set().union(*(each.traits for each in processes))
     frozen = {name for rank in processes for name, each in rank.tensors.items() if each.get("frozen")}
-    names = [name for name in dict.fromkeys(name for rank in ranks for name in rank.start) if name not in frozen]
+    names = [
+        name for name in dict.fromkeys(name for rank in ranks for name in rank.start) if name not in frozen
+    ]
     may_be_split = "communicates" in traits or shape.tp * shape.pp > 1
     drifts, in_step = dict[str, _Drift](), set()
     for name in names:
-        groups = [(group, sure) for group, sure in _copies(name, ranks, may_be_split or "expert" in name.lower()) if len(group) > 1]
+        groups = [
+            (group, sure)
+            for group, sure in _copies(name, ranks, may_be_split or "expert" in name.lower())
+            if len(group) > 1
+        ]
         found = [drift for group, sure in groups if (drift := _drift(name, group, sure))]
         if found:
             drifts[name] = max(found, key=lambda drift: drift.certain)
@@ -96,14 +110,18 @@ def check_replicas(processes: list[Process], shape: Shape) -> CheckResult:
             in_step.add(name)
     if drifts:
         return _describe(list(drifts.values()), traits, bool(in_step))
-    if unlike := _unlike_rates(processes) or (not (in_step or may_be_split) and _unrelated(ranks, names, traits, shape)):
+    if unlike := _unlike_rates(processes) or (
+        not (in_step or may_be_split) and _unrelated(ranks, names, traits, shape)
+    ):
         return unlike
     updates = min(max(rank.sums, default=0) for rank in ranks)
     if not in_step:
-        return not_measured("Every tensor is sharded, so no rank holds a copy of another's.", applies=False)
+        return not_measured("Every tensor is sharded, so no rank holds a copy of another's.")
     if not updates:
         return not_measured("The weights were not seen after an update. Raise the floor to 3 or more.")
-    return passed(f"{count(len(in_step), 'tensor')} stayed the same to the bit on all ranks that hold a copy, for {count(updates, 'update')}.")
+    return passed(
+        f"{count(len(in_step), 'tensor')} stayed the same to the bit on all ranks that hold a copy, for {count(updates, 'update')}."
+    )
 
 
 def _describe(drifts: list[_Drift], traits: set[str], others_in_step: bool) -> CheckResult:
@@ -118,7 +136,11 @@ def _describe(drifts: list[_Drift], traits: set[str], others_in_step: bool) -> C
     unreduced = first.odd.gradient.get(first.name) != first.usual.gradient.get(first.name)
     inferred = "copies" not in odd.tensors[first.name]
     # Under torch.compile the model's own collectives are not seen. Peers that share one loss split the model.
-    split = inferred and unreduced and (("profiled" not in traits and others_in_step) or odd.losses[:1] == usual.losses[:1] != [])
+    split = (
+        inferred
+        and unreduced
+        and (("profiled" not in traits and others_in_step) or odd.losses[:1] == usual.losses[:1] != [])
+    )
     if not sure or (split and others_in_step):
         return noted(f"{detail} They started the same, but may be shards of tensor or expert parallelism.")
     if not first.updates:
@@ -144,10 +166,14 @@ def _rate_gap(one: Process, other: Process) -> tuple[int, float, float] | None:
 
 def _unlike_rates(ranks: list[Process]) -> CheckResult | None:
     """Shards never show a drift, but must be trained at one rate."""
-    groups = [[(name, each.get("group")) for name, each in rank.tensors.items() if "root" in each] for rank in ranks]
+    groups = [
+        [(name, each.get("group")) for name, each in rank.tensors.items() if "root" in each] for rank in ranks
+    ]
     for rank, own in zip(ranks[1:], groups[1:], strict=True):
         if own == groups[0] and (gap := _rate_gap(rank, ranks[0])):
-            detail = "At update {} rank {rank} has a learning rate of {:.4g}, and rank 0 of {:.4g}.".format(*gap, rank=rank.rank)
+            detail = "At update {} rank {rank} has a learning rate of {:.4g}, and rank 0 of {:.4g}.".format(
+                *gap, rank=rank.rank
+            )
             return failed("replica_drift", f"{detail} Does only one rank step the scheduler?")
     return None
 

@@ -75,7 +75,11 @@ def _is_rounded(now: Value, saved: Value) -> bool:
 
 
 def _same(now: Value | None, saved: Value) -> bool:
-    return now is not None and now.checksum == saved.checksum and math.isclose(now.norm, saved.norm, rel_tol=1e-3)
+    return (
+        now is not None
+        and now.checksum == saved.checksum
+        and math.isclose(now.norm, saved.norm, rel_tol=1e-3)
+    )
 
 
 def compare_states(unbroken: list[Process], resumed: list[Process], updates: int) -> Differences:
@@ -87,14 +91,24 @@ def compare_states(unbroken: list[Process], resumed: list[Process], updates: int
         # Under DDP one rank saves for all that hold the same tensors.
         saver = before if saved_states(before, updates) else unbroken[0]
         mine, theirs = before.by_name(before.start.get("sums")), saver.by_name(saver.start.get("sums"))
-        shared = {name for name in saver.tensors if saver is before or (mine.get(name, 0) == theirs.get(name, 1) and not (saver.tensors[name].get("shard") or saver.starts_constant(name)))}
+        shared = {
+            name
+            for name in saver.tensors
+            if saver is before
+            or (
+                mine.get(name, 0) == theirs.get(name, 1)
+                and not (saver.tensors[name].get("shard") or saver.starts_constant(name))
+            )
+        }
         _compare_weights(found, rank, restored, saver, saved_states(saver, updates), shared)
         held = {name for name in shared if "optimizer" in rank.tensors.get(name, ())}
         _compare_optimizer(found, rank, restored, saver, saved_states(saver, updates), held)
     return found
 
 
-def _compare_weights(found: Differences, rank: Process, restored: Event, saver: Process, saves: list[Event], names: set[str]) -> None:
+def _compare_weights(
+    found: Differences, rank: Process, restored: Event, saver: Process, saves: list[Event], names: set[str]
+) -> None:
     now, start = values_in(rank, restored), values_in(saver, next(iter(saved_states(saver, 0)), saver.start))
     saved = [values_in(saver, each) for each in saves]
     for name, value in saved[-1].items() if saved else ():
@@ -109,13 +123,17 @@ def _compare_weights(found: Differences, rank: Process, restored: Event, saver: 
         elif _is_rounded(now[name], value):
             found.rounded.add(name)
         # A copy that follows the model, such as a target network, may be made afresh from it.
-        elif saver.tensors[name].get("frozen") or (first and _distance(now[name], value) <= 0.1 * _distance(first, value)):
+        elif saver.tensors[name].get("frozen") or (
+            first and _distance(now[name], value) <= 0.1 * _distance(first, value)
+        ):
             found.doubtful.add(name)
         else:
             found.lost.setdefault(name, rank)
 
 
-def _compare_optimizer(found: Differences, rank: Process, restored: Event, saver: Process, saves: list[Event], names: set[str]) -> None:
+def _compare_optimizer(
+    found: Differences, rank: Process, restored: Event, saver: Process, saves: list[Event], names: set[str]
+) -> None:
     for kind, summary in saves[-1]["state"].items() if saves else ():
         now = values_in(rank, restored["state"].get(kind, {}))
         saved = [values_in(saver, each["state"].get(kind, {})) for each in saves]
@@ -145,7 +163,7 @@ def compare_resharded(unbroken: list[Process], resumed: list[Process], updates: 
             found.state_compared += 1
             if not math.isclose(other, norm, rel_tol=0.01):
                 found.state_lost[f"{kind} of {name}"] = resumed[0]
-        elif abs((change := norm - start.get((kind, name), 0))) > 1e-4 * norm:
+        elif abs(change := norm - start.get((kind, name), 0)) > 1e-4 * norm:
             found.compared += 1
             if abs(other - norm) > 0.5 * abs(change):
                 found.lost[name] = resumed[0]

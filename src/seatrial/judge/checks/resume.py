@@ -17,9 +17,9 @@ from seatrial.judge.checks.restored import (
     which_save,
 )
 from seatrial.judge.job import judge_chain
+from seatrial.plan.checks import STEPS_AFTER_RESUME
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.ending import Ending
-from seatrial.plan.checks import STEPS_AFTER_RESUME
 from seatrial.runs.probe import Event, Process, read_ranks
 from seatrial.runs.trials import Trial, trials_in
 from seatrial.runs.verdict import CheckResult
@@ -43,7 +43,11 @@ class Resumed:
     @cached_property
     def updates(self) -> int | None:
         first = next(iter(self.ranks), None)
-        return which_save(self.unbroken[0], first, self.trial, self.attempt.spec.resumed_from) if self.unbroken else None
+        return (
+            which_save(self.unbroken[0], first, self.trial, self.attempt.spec.resumed_from)
+            if self.unbroken
+            else None
+        )
 
     @cached_property
     def differences(self) -> Differences:
@@ -55,7 +59,11 @@ class Resumed:
         """Tell whether its log begins where the run's did, although the checkpoint is from later."""
         began = self.attempt.record().first_step
         logged = self.trial.first_step
-        return logged is not None and began is not None and logged <= began < max(self.updates or 0, self.trial.step or 0)
+        return (
+            logged is not None
+            and began is not None
+            and logged <= began < max(self.updates or 0, self.trial.step or 0)
+        )
 
     @property
     def ignored_checkpoint(self) -> bool:
@@ -70,7 +78,10 @@ class Resumed:
     @property
     def got_going(self) -> bool:
         """Tell whether the trainer took up the checkpoint and came as far as training."""
-        began = any(rank.backwards or rank.events["weights"] for rank in self.ranks) or self.trial.first_step is not None
+        began = (
+            any(rank.backwards or rank.events["weights"] for rank in self.ranks)
+            or self.trial.first_step is not None
+        )
         return began and not self.ignored_checkpoint
 
     @property
@@ -82,42 +93,67 @@ class Resumed:
 def check_resume(attempt: Attempt, unbroken: list[Process], training: Training) -> CheckResult:
     trials = [Resumed(attempt, unbroken, *each) for each in trials_in(attempt.folder)]
     if not trials:
-        return not_measured(attempt.record().no_trial or "The job ended before the trainer could be started again.")
+        return not_measured(
+            attempt.record().no_trial or "The job ended before the trainer could be started again."
+        )
     plain = [each for each in trials if each.trial.kind != "resharded"]
     chosen = [next((each for each in plain if each.got_going), plain[0]), *trials[len(plain) :]]
     results = [_judge(each, training) for each in chosen]
     worst = min(results, key=lambda result: ("fail", "not_measured", "note", "pass").index(result.status))
-    return worst if worst.status == "fail" else worst.model_copy(update={"detail": " ".join(each.detail for each in results)})
+    return (
+        worst
+        if worst.status == "fail"
+        else worst.model_copy(update={"detail": " ".join(each.detail for each in results)})
+    )
 
 
 def _judge(resumed: Resumed, training: Training) -> CheckResult:
     trial, found, start = resumed.trial, resumed.differences, resumed.start
     if resumed.ignored_checkpoint:
         if not training.resumes:
-            return not_measured("Started again in its output folder, the trainer began afresh. If it can resume, give `launch.resume` in the recipe.")
-        return failed(CAUSE, f"Told to resume from {trial.checkpoint}, the trainer started again from step 0.")
+            return not_measured(
+                "Started again in its output folder, the trainer began afresh. If it can resume, give `launch.resume` in the recipe."
+            )
+        return failed(
+            CAUSE, f"Told to resume from {trial.checkpoint}, the trainer started again from step 0."
+        )
     if found.lost and not any("swaps_weights" in rank.traits for rank in resumed.unbroken):
         hint = "Are they loaded under another prefix, with strict=False, or on one rank only?"
         return _lost(resumed, found.lost, f"{start}, the weights are not those that were saved", hint)
     if found.state_lost:
-        return _lost(resumed, found.state_lost, f"{start}, the optimizer's state is not the one that was saved", "Is it saved, and loaded on every rank?")
+        return _lost(
+            resumed,
+            found.state_lost,
+            f"{start}, the optimizer's state is not the one that was saved",
+            "Is it saved, and loaded on every rank?",
+        )
     if stopped := _stopped_early(resumed, training):
         return stopped
     if not found.compared:
         why = "the probe did not see that save" if resumed.ranks else "the probe saw no training with torch"
         went = f" and went on at step {trial.first_step}" if trial.first_step else ""
-        return not_measured(f"The trainer was started from {trial.checkpoint}{went}, but its state was not compared: {why}.")
+        return not_measured(
+            f"The trainer was started from {trial.checkpoint}{went}, but its state was not compared: {why}."
+        )
     if wrong := _rates(resumed):
         return wrong
     detail = f"{start}: {count(found.compared, 'weight')} and {count(found.state_compared, 'tensor')} of optimizer state are as saved"
-    detail += ", and the next learning rates agree." if _next_rates(resumed) else ". The unbroken run had no later rates to compare."
+    detail += (
+        ", and the next learning rates agree."
+        if _next_rates(resumed)
+        else ". The unbroken run had no later rates to compare."
+    )
     later = _later(resumed)
     if later and training.exact_resume:
         return failed(CAUSE, f"{detail} But the recipe claims an exact resume, and {later}.")
     remarks = [f"Not an exact resume: {later}."] if later else []
     remarks += ["Its step counter starts again."] * resumed.counts_afresh
     remarks += [f"{some(sorted(found.rounded))} came back in lower precision."] if found.rounded else []
-    remarks += [f"{some(sorted(doubtful))} came back with other values."] if (doubtful := found.doubtful | set(found.lost)) else []
+    remarks += (
+        [f"{some(sorted(doubtful))} came back with other values."]
+        if (doubtful := found.doubtful | set(found.lost))
+        else []
+    )
     return noted(" ".join([detail, *remarks])) if remarks else passed(detail)
 
 
@@ -134,13 +170,25 @@ def _stopped_early(resumed: Resumed, training: Training) -> CheckResult | None:
     if trial.ending not in ("crashed", "hung"):
         return None
     logs = Attempt(resumed.folder)
-    judgement, _ = judge_chain([(logs.out, logs.err, Ending())], format=spec.logs, min_iters=0, waive=spec.waive)
+    judgement, _ = judge_chain(
+        [(logs.out, logs.err, Ending())], format=spec.logs, min_iters=0, waive=spec.waive
+    )
     summary = judgement.summary if judgement.cause not in (None, "no_evidence") else trial.detail
     detail = f"Started from {trial.checkpoint}, the trainer {trial.ending}: {summary.rstrip('.')}. See resume/{resumed.folder.name}/job.err."
-    if judgement.blame == "cluster" or judgement.cause in ("disk_full", "host_oom", "cancelled", "rendezvous"):
+    if judgement.blame == "cluster" or judgement.cause in (
+        "disk_full",
+        "host_oom",
+        "cancelled",
+        "rendezvous",
+    ):
         return not_measured(detail)
     # Some trainers refuse a folder that is not empty, and some schedules end at the first stop step.
-    if not training.resumes and not resumed.differences.compared and not any("loaded" in rank.traits for rank in resumed.ranks) and "load" not in " ".join(judgement.err_tail):
+    if (
+        not training.resumes
+        and not resumed.differences.compared
+        and not any("loaded" in rank.traits for rank in resumed.ranks)
+        and "load" not in " ".join(judgement.err_tail)
+    ):
         return not_measured(f"{detail} If it can resume, give `launch.resume` in the recipe.")
     if trial.kind != "unchanged" and resumed.differences.compared and "total steps" in summary:
         return None
@@ -152,12 +200,18 @@ def _next_rates(resumed: Resumed) -> list[tuple[int, list[float | None], list[fl
     if resumed.trial.kind != "unchanged" or resumed.updates is None:
         return []
     mine, theirs, at = resumed.ranks[0].rates, resumed.unbroken[0].rates, resumed.updates
-    return [(at + n + 1, mine[n], theirs[at + n]) for n in range(STEPS_AFTER_RESUME) if n in mine and at + n in theirs]
+    return [
+        (at + n + 1, mine[n], theirs[at + n])
+        for n in range(STEPS_AFTER_RESUME)
+        if n in mine and at + n in theirs
+    ]
 
 
 def _close(mine: list[float | None], theirs: list[float | None], tolerance: float) -> bool:
     pairs = zip(mine, theirs, strict=False)
-    return all(a is None or b is None or math.isclose(a, b, rel_tol=tolerance, abs_tol=1e-15) for a, b in pairs)
+    return all(
+        a is None or b is None or math.isclose(a, b, rel_tol=tolerance, abs_tol=1e-15) for a, b in pairs
+    )
 
 
 def _shown(rates: list[float | None]) -> str:
@@ -165,9 +219,15 @@ def _shown(rates: list[float | None]) -> str:
 
 
 def _rates(resumed: Resumed) -> CheckResult | None:
-    first, unbroken, hint = resumed.ranks[0], resumed.unbroken[0], "Is the scheduler, or the step count, restored?"
+    first, unbroken, hint = (
+        resumed.ranks[0],
+        resumed.unbroken[0],
+        "Is the scheduler, or the step count, restored?",
+    )
     # A loss scale that starts again skips other steps.
-    overflowed = any(not math.isfinite(norm or 0) for each in first.events["gradients"] for norm in each["norms"])
+    overflowed = any(
+        not math.isfinite(norm or 0) for each in first.events["gradients"] for norm in each["norms"]
+    )
     for update, mine, theirs in [] if overflowed else _next_rates(resumed):
         if not _close(mine, theirs, 1e-4):
             detail = f"the learning rate of update {update} is {_shown(mine)}, where the unbroken run had {_shown(theirs)}"
@@ -180,7 +240,15 @@ def _rates(resumed: Resumed) -> CheckResult | None:
         return None
     mine, theirs = first.rates, unbroken.rates
     last = theirs.get(resumed.updates - 1)
-    again = [n for n in range(min(STEPS_AFTER_RESUME, resumed.updates - 2)) if last and n in mine and n in theirs and _close(mine[n], theirs[n], 0.06) and not _close(mine[n], last, 0.15)]
+    again = [
+        n
+        for n in range(min(STEPS_AFTER_RESUME, resumed.updates - 2))
+        if last
+        and n in mine
+        and n in theirs
+        and _close(mine[n], theirs[n], 0.06)
+        and not _close(mine[n], last, 0.15)
+    ]
     if len(again) >= 2 and last:
         detail = f"the learning rate is {_shown(mine[again[0]])}, as at the run's start; it had come to {_shown(last)}"
         return failed(CAUSE, f"{resumed.start}, {detail}. {hint}")
@@ -198,17 +266,34 @@ def _later(resumed: Resumed) -> str | None:
     first, unbroken, at = resumed.ranks[0], resumed.unbroken[0], resumed.updates
     losses = [(a["loss"], b["loss"]) for a, b in zip(_passes(first, 0), _passes(unbroken, at), strict=False)]
     if any(a is not None and b is not None and not math.isclose(a, b, rel_tol=1e-4) for a, b in losses):
-        mine, theirs = ({digest for n in range(start - 1, start + 2) for each in _passes(rank, n) for digest in each["batches"]} for rank, start in ((first, 0), (unbroken, at)))
+        mine, theirs = (
+            {
+                digest
+                for n in range(start - 1, start + 2)
+                for each in _passes(rank, n)
+                for digest in each["batches"]
+            }
+            for rank, start in ((first, 0), (unbroken, at))
+        )
         ours, saved = restored_state(first) or {}, saved_states(unbroken, at)
         if mine and theirs and not mine & theirs:
             return "it reads other batches next"
         drawn = saved and saved[-1].get("random") != ours.get("random")
-        return "its random state differs" if drawn else f"its next loss is {losses[0][0]:.5g}, not {losses[0][1]:.5g}"
+        return (
+            "its random state differs"
+            if drawn
+            else f"its next loss is {losses[0][0]:.5g}, not {losses[0][1]:.5g}"
+        )
     after = STEPS_AFTER_RESUME - 1
-    states = [next((each for each in rank.events["weights"] if each["updates"] == n and "samples" in each), None) for rank, n in ((first, after), (unbroken, at + after), (unbroken, at))]
+    states = [
+        next((each for each in rank.events["weights"] if each["updates"] == n and "samples" in each), None)
+        for rank, n in ((first, after), (unbroken, at + after), (unbroken, at))
+    ]
     if not all(states):
         return None
-    now, wanted, before = (values_in(rank, state or {}) for rank, state in zip((first, unbroken, unbroken), states, strict=True))
+    now, wanted, before = (
+        values_in(rank, state or {}) for rank, state in zip((first, unbroken, unbroken), states, strict=True)
+    )
     names = [name for name in now if name in wanted and name in before]
     points = [[sample for name in names for sample in each[name].samples] for each in (now, wanted, before)]
     # A GPU does not add in the same order twice.

@@ -28,7 +28,11 @@ class SilentBugs(Check):
         smallest = _one_step(shapes[0].run)
         # The smallest shape's run leaves the batch for the others.
         attempts = attempts_in(run_folder(self.plan.settings.results_dir, smallest.name))
-        done = [each for each in attempts if each.spec.identity == shapes[0].identity and each.record().outcome == "trained"]
+        done = [
+            each
+            for each in attempts
+            if each.spec.identity == shapes[0].identity and each.record().outcome == "trained"
+        ]
         other = shapes[1] if state.run == shapes[0].run else state
         return self.plan.model_copy(update={"runs": [smallest, _one_step(other.run)][: 1 + bool(done)]})
 
@@ -37,16 +41,26 @@ class SilentBugs(Check):
             return 0
         results = self.plan.settings.results_dir
         waiting = {state.run.experiment for state in planned if state.pending}
-        unstarted = (state for state in planned if not attempts_in(run_folder(results, f"{state.run.name}-{SAME_BATCH}")))
+        unstarted = (
+            state
+            for state in planned
+            if not attempts_in(run_folder(results, f"{state.run.name}-{SAME_BATCH}"))
+        )
         asked = {run.name for state in planned if (plan := self.runs(state, [])) for run in plan.runs}
-        return sum(self.plan.most_gpu_hours(state.run) for state in unstarted if f"{state.run.name}-{SAME_BATCH}" not in asked and (state.run.experiment in waiting or asked))
+        return sum(
+            self.plan.most_gpu_hours(state.run)
+            for state in unstarted
+            if f"{state.run.name}-{SAME_BATCH}" not in asked and (state.run.experiment in waiting or asked)
+        )
 
     def judge(self, state: RunState, judged: JudgedAttempt, further: list[RunState]) -> list[CheckResult]:
         plan = self.plan
         compared = further if self._with_same_batch else self._shapes(state.run.experiment)
         attempts: list[Attempt] = [each.attempts[-1] for each in compared if each.from_logs]
         training = plan.recipe.training.model_copy(update={"resumes": resumes(plan)})
-        return Measurements(judged, plan.settings.checks, training, attempts, why_no_resume(plan, state.run)).results()
+        return Measurements(
+            judged, plan.settings.checks, training, attempts, why_no_resume(plan, state.run)
+        ).results()
 
 
 def _one_step(run: Run) -> Run:

@@ -45,9 +45,9 @@ class Measurements:
     def _result(self, name: CheckName) -> CheckResult:
         action, attempt = self.checks.action(name), self.judged.attempt
         if action == "off":
-            result = not_measured("It is turned off in the config.", applies=False)
+            result = not_measured("It is turned off in the config.")
         elif self.judged.judgement.verdict != "PASS":
-            result = not_measured("The run failed before this could be judged.", applies=False)
+            result = not_measured("The run failed before this could be judged.")
         else:
             result = getattr(self, f"_{name}")()
         changes: dict[str, Any] = {"name": name}
@@ -57,7 +57,9 @@ class Measurements:
             cause = describe(result.cause or "")
             changes |= {"remedy": cause.remedy, "blame": "release", "evidence": [result.detail]}
             if attempt.spec.checks is None:
-                changes["notes"] = [f"An earlier Seatrial, which had no `{name}` check, let this run pass. Its stored evidence was judged again."]
+                changes["notes"] = [
+                    f"An earlier Seatrial, which had no `{name}` check, let this run pass. Its stored evidence was judged again."
+                ]
         return result.model_copy(update=changes)
 
     @cached_property
@@ -77,7 +79,9 @@ class Measurements:
         if fault := next((event for each in self._processes for event in each.events["fault"]), None):
             return not_measured(f"The probe gave up on this trainer: {fault['message']}.")
         if not self._ranks:
-            return not_measured("The probe saw no backward pass and no optimizer step of torch's in any process.")
+            return not_measured(
+                "The probe saw no backward pass and no optimizer step of torch's in any process."
+            )
         return None
 
     @property
@@ -117,8 +121,13 @@ class Measurements:
         if self._blind and own in (None, self.judged.attempt):
             return self._blind
         if own is None or len(self.shapes) < 2:
-            return not_measured("It needs two shapes of this experiment that have trained. List another under `gpus`.")
-        base, *larger = (FirstSteps(read_ranks(each.probe), each.spec.run.shape) for each in self.shapes[:1] + (self.shapes[1:2] if own == self.shapes[0] else [own]))
+            return not_measured(
+                "It needs two shapes of this experiment that have trained. List another under `gpus`."
+            )
+        base, *larger = (
+            FirstSteps(read_ranks(each.probe), each.spec.run.shape)
+            for each in self.shapes[:1] + (self.shapes[1:2] if own == self.shapes[0] else [own])
+        )
         if not (base.ranks and larger[0].ranks):
             return not_measured("The probe has no records of the other shape.")
         result = compare_gradients(larger[0], base, self.checks.gradients.tolerance)
@@ -134,17 +143,22 @@ class Measurements:
         attempt, judgement = self.judged.attempt, self.judged.judgement
         if judgement.restarted and attempt.spec.resume and not self._kept_weights():
             told = f"Told to resume from {attempt.spec.resume.path.name}"
-            return failed(CAUSE, f"{told}, the trainer started again from step 0. Does the recipe's `launch.resume` reach it?")
+            return failed(
+                CAUSE,
+                f"{told}, the trainer started again from step 0. Does the recipe's `launch.resume` reach it?",
+            )
         if not attempt.spec.trials:
             if self.why_no_resume:
-                return not_measured(self.why_no_resume, applies=self.training.resumes is False)
+                return not_measured(self.why_no_resume)
             return not_measured(f"The run was trained without a resume trial. {self._how_to_measure}")
         return check_resume(attempt, self._ranks, self.training)
 
     def _kept_weights(self) -> bool:
         """Tell whether an extended attempt has taken up trained weights, though it counts its steps afresh."""
         earlier = read_ranks(self.judged.attempt.chain()[-2].probe, first_only=True)
-        saves = [each["sums"] for rank in earlier for each in rank.events["weights"] if each["when"] == "save"]
+        saves = [
+            each["sums"] for rank in earlier for each in rank.events["weights"] if each["when"] == "save"
+        ]
         now = {each for rank in self._ranks[:1] for each in rank.start.get("sums", []) if each is not None}
         return bool(now) and any(now <= set(sums) for sums in saves)
 
@@ -152,8 +166,12 @@ class Measurements:
         from seatrial.judge.checks.loss import check_loss
 
         columns, rank = self.judged.columns, next(iter(self._ranks), None)
-        losses, norms = ([value for value in columns[name] if value is not None] for name in ("loss", "grad_norm"))
-        return check_loss(losses, self.judged.judgement.loss_resolution or 0, norms, rank, self.checks.loss.rise)
+        losses, norms = (
+            [value for value in columns[name] if value is not None] for name in ("loss", "grad_norm")
+        )
+        return check_loss(
+            losses, self.judged.judgement.loss_resolution or 0, norms, rank, self.checks.loss.rise
+        )
 
     def _memory(self) -> CheckResult:
         from seatrial.judge.checks.memory import check_memory

@@ -36,7 +36,12 @@ class _Tensors:
 
     def with_gradient(self, *moments: str) -> set[str]:
         records = ((rank, each) for rank in self.ranks for each in rank.events["gradients"])
-        norms = (pair for rank, each in records if each["when"] in moments for pair in rank.by_name(each["norms"]).items())
+        norms = (
+            pair
+            for rank, each in records
+            if each["when"] in moments
+            for pair in rank.by_name(each["norms"]).items()
+        )
         return {name for name, norm in norms if norm}
 
     def in_order(self, names: set[str]) -> list[str]:
@@ -52,8 +57,14 @@ def check_updates(ranks: list[Process], loss_is_static: bool, resumed: bool) -> 
         return _nothing_moved(tensors, first, seen[-1][0])
     for rank in ranks:
         if rank.backwards > 1 and not (rank.updates or rank.moved) and first.updates:
-            return failed("no_update", f"Rank {rank.rank} never calls optimizer.step(), though others do.", rank)
-    found = _without_gradients(tensors, first, loss_is_static) or _copies_only(tensors) or _left_out(tensors, first)
+            return failed(
+                "no_update", f"Rank {rank.rank} never calls optimizer.step(), though others do.", rank
+            )
+    found = (
+        _without_gradients(tensors, first, loss_is_static)
+        or _copies_only(tensors)
+        or _left_out(tensors, first)
+    )
     found = [each for each in (found, _stopped(first, resumed), _uncleared(ranks)) if each]
     if worst := next((each for each in found if each.status == "fail"), None) or next(iter(found), None):
         return worst
@@ -61,7 +72,9 @@ def check_updates(ranks: list[Process], loss_is_static: bool, resumed: bool) -> 
     detail = f"{len(in_model & tensors.moved)} of {count(len(in_model), 'trainable tensor')} changed"
     detail += f" in {count(first.updates, 'update')}." if first.updates else ", with no optimizer of torch's."
     still = tensors.in_order(in_model - tensors.moved)
-    return passed(f"{detail} Unchanged, as when unused or in low precision: {some(still)}." if still else detail)
+    return passed(
+        f"{detail} Unchanged, as when unused or in low precision: {some(still)}." if still else detail
+    )
 
 
 def _nothing_moved(tensors: _Tensors, first: Process, updates: int) -> CheckResult:
@@ -70,7 +83,11 @@ def _nothing_moved(tensors: _Tensors, first: Process, updates: int) -> CheckResu
         return not_measured("The steps run inside a CUDA graph, where the probe cannot look.")
     if records and all(any(not math.isfinite(norm or 0) for norm in each["norms"]) for each in records):
         detail = f"No weight changed: every gradient in {passes} overflowed."
-        return noted(f"{detail} A loss scale may still be falling.") if first.backwards < _OVERFLOWS else failed("no_update", detail)
+        return (
+            noted(f"{detail} A loss scale may still be falling.")
+            if first.backwards < _OVERFLOWS
+            else failed("no_update", detail)
+        )
     if not first.updates:
         return failed("no_update", f"No weight changed in {passes}: optimizer.step() is never called.")
     unchanged = f"No weight changed in {count(updates, 'update')}"
@@ -80,11 +97,17 @@ def _nothing_moved(tensors: _Tensors, first: Process, updates: int) -> CheckResu
             return not_measured("The only update seen had a learning rate of 0. Raise the floor.")
         return failed("no_update", f"{unchanged}: the learning rate stays 0. Is the scheduler stepped?")
     used, made = tensors.with_gradient("step"), tensors.with_gradient("backward", "clip", "step")
-    used = used or (made if not any(each["when"] == "step" for each in records) and _too_small(tensors, first, rates) else set())
+    used = used or (
+        made
+        if not any(each["when"] == "step" for each in records) and _too_small(tensors, first, rates)
+        else set()
+    )
     if made and not made & tensors.held:
         hint = "the optimizer holds none of the tensors that get gradients. Was the model copied or replaced after it was made?"
     elif used & tensors.held and _too_small(tensors, first, rates):
-        return noted(f"{unchanged}: a rate of {max(filter(None, rates)):.3g} is too small for their precision.")
+        return noted(
+            f"{unchanged}: a rate of {max(filter(None, rates)):.3g} is too small for their precision."
+        )
     elif not made and first.samples_actions:
         return noted(f"{unchanged}: every gradient is zero, as when all of a policy's rewards are equal.")
     elif made:
@@ -128,9 +151,15 @@ def _copies_only(tensors: _Tensors) -> CheckResult | None:
     kind = Counter(in_model[name]["dtype"] for name in trained).most_common(1)[0][0]
     for rank in tensors.ranks:
         before, after = (rank.by_name(each["samples"]) for each in (rank.start, _last_with_values(rank)))
-        pairs = (pair for name in rank.moved & set(before) & set(after) for pair in zip(before[name], after[name], strict=True))
+        pairs = (
+            pair
+            for name in rank.moved & set(before) & set(after)
+            for pair in zip(before[name], after[name], strict=True)
+        )
         if any(rounded(old, kind) != rounded(new, kind) for old, new in pairs):
-            return failed("no_update", f"{detail} Does it hold a stale copy, or is a master copy not copied back?")
+            return failed(
+                "no_update", f"{detail} Does it hold a stale copy, or is a master copy not copied back?"
+            )
     return noted(f"{detail} The changes may be too small for {kind}.")
 
 
@@ -142,9 +171,15 @@ def _left_out(tensors: _Tensors, first: Process) -> CheckResult | None:
     """Find tensors that get gradients and never change, while others do."""
     every = tensors.trainable
     stuck = tensors.with_gradient("backward", "clip", "step") - tensors.moved
-    stuck = {name for name in stuck & set(every) if "root" in every[name] and not every[name].get("evaluating")}
+    stuck = {
+        name for name in stuck & set(every) if "root" in every[name] and not every[name].get("evaluating")
+    }
     stepped = {event["optimizer"] for event in first.events["stepped"]}
-    idle = {name for name in stuck & set(first.tensors) if first.tensors[name].get("optimizer", -1) not in {*stepped, -1}}
+    idle = {
+        name
+        for name in stuck & set(first.tensors)
+        if first.tensors[name].get("optimizer", -1) not in {*stepped, -1}
+    }
     if idle and stepped:
         detail = f"The optimizer of {some(tensors.in_order(idle))} never steps in {count(first.updates, 'update')} of the others."
         return failed("no_update", detail) if first.updates >= 8 else noted(detail)
@@ -154,19 +189,27 @@ def _left_out(tensors: _Tensors, first: Process) -> CheckResult | None:
     in_model = [name for name, each in every.items() if "root" in each]
     if copies := len(every) - len(in_model):
         # With master copies, a weight in low precision can stand still while its copy moves.
-        return failed("no_update", detail) if copies + len(missed) == len(set(in_model) - tensors.held) and copies > 2 else None
+        return (
+            failed("no_update", detail)
+            if copies + len(missed) == len(set(in_model) - tensors.held) and copies > 2
+            else None
+        )
     trained_roots = {every[name]["root"] for name in tensors.moved}
     ours = [name for name in missed if every[name]["root"] in trained_roots or "copies" in every[name]]
     most = len(missed) > 0.75 * len(in_model)
     if not ours or most or not first.updates:
         return noted(f"{detail} If that is meant, requires_grad=False would save the work.")
-    return failed("no_update", f"{detail} Was a layer added after the optimizer was made, or left out of its groups?")
+    return failed(
+        "no_update", f"{detail} Was a layer added after the optimizer was made, or left out of its groups?"
+    )
 
 
 def _stopped(first: Process, resumed: bool) -> CheckResult | None:
     """Find updates that cease, in most of the run."""
     records = first.events["update"]
-    last_live = max((each["updates"] + 1 for each in records if any(rate != 0 for rate in each["rates"])), default=None)
+    last_live = max(
+        (each["updates"] + 1 for each in records if any(rate != 0 for rate in each["rates"])), default=None
+    )
     if last_live is not None and first.updates - last_live >= max(3, 0.6 * first.updates):
         detail = f"The learning rate is 0 from update {last_live + 1} of {first.updates} on."
         # A run that is extended may go past the end of its schedule.
@@ -186,5 +229,9 @@ def _uncleared(ranks: list[Process]) -> CheckResult | None:
         times = Counter(number for each in records for number in each["tensors"])
         if stale := [names[number] for number, seen in times.items() if seen >= min(2, rank.updates - 1)]:
             detail = f"The gradients of {some(stale)} are never cleared, so each update adds to the last. Is zero_grad() called?"
-            return failed("stale_gradient", detail, rank if len(ranks) > 1 and not all(each.events["uncleared"] for each in ranks) else None)
+            return failed(
+                "stale_gradient",
+                detail,
+                rank if len(ranks) > 1 and not all(each.events["uncleared"] for each in ranks) else None,
+            )
     return None

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Iterable
+from decimal import Decimal
 
 _NO_VALUE = r"none|null|nil|n/a|<na>|undefined"
 _NOT_FINITE = r"[qs]?nan[qs]?|inf(?:inity)?|∞|\d\.#\w*"
@@ -28,3 +30,16 @@ def read_number(text: str | None, absent: float | None = None) -> float | None:
 def read_count(text: str | None) -> int | None:
     digits = (text or "").strip().replace(",", "")
     return int(digits) if digits.isdecimal() and len(digits) <= 12 else None
+
+
+def resolution_of(value: float, lines: Iterable[str]) -> float | None:
+    """Return what the last digit is worth with which these lines print a value."""
+    printed = (match[0] for line in lines for match in _NUMBER.finditer(line[:2000]) if not match["word"])
+    return min(
+        (
+            10.0 ** int(Decimal(text).as_tuple().exponent)
+            for text in printed
+            if float(text) == value and len(text) < 30
+        ),
+        default=None,
+    )

@@ -28,12 +28,22 @@ def fields(batch: Any, depth: int = 0) -> Iterator[Any]:
             yield torch.tensor(batch.reshape(len(batch) if batch.ndim else 1, -1)[:, :4096].astype("float64"))
     elif isinstance(batch, (str, bytes)):
         yield [batch]
-    elif isinstance(batch, (list, tuple)) and batch and all(isinstance(each, (str, bytes, int)) for each in batch):
+    elif (
+        isinstance(batch, (list, tuple))
+        and batch
+        and all(isinstance(each, (str, bytes, int)) for each in batch)
+    ):
         yield batch
     elif depth < 4:
         if dataclasses.is_dataclass(batch):
             batch = getattr(batch, "__dict__", ())
-        parts = batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, (list, tuple)) else ()
+        parts = (
+            batch.values()
+            if isinstance(batch, Mapping)
+            else batch
+            if isinstance(batch, (list, tuple))
+            else ()
+        )
         for _, part in zip(range(_MOST_FIELDS), parts):
             yield from fields(part, depth + 1)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import functools
 import os
-import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -115,7 +114,9 @@ class Hooks:
         self._deliver = torch.compiler.disable(self._deliver_now)
         # This is the last Python that runs before a compiled module.
         compiled = torch._dynamo.eval_frame.OptimizedModule
-        call = vars(compiled).get("__call__") or (lambda module, *a, **k: torch.nn.Module.__call__(module, *a, **k))
+        call = vars(compiled).get("__call__") or (
+            lambda module, *a, **k: torch.nn.Module.__call__(module, *a, **k)
+        )
         compiled.__call__ = call
         self.wrap(compiled, "__call__", lambda module, *a, **k: self.tell("on_forward", module, (a, k)))
 
@@ -178,10 +179,19 @@ def install(records: Records, options: dict[str, Any]) -> None:
     for name in ("clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_"):
         if hasattr(torch.nn.utils, name):
             wrap(torch.nn.utils, name, clip)
-    wrap(dataloader.DataLoader, "__iter__", after=lambda given, iterator: tell("on_epoch", iterator, given[0]))
-    wrap(dataloader._BaseDataLoaderIter, "__next__", after=lambda given, batch: tell("on_batch", given[0], batch))
+    wrap(
+        dataloader.DataLoader, "__iter__", after=lambda given, iterator: tell("on_epoch", iterator, given[0])
+    )
+    wrap(
+        dataloader._BaseDataLoaderIter,
+        "__next__",
+        after=lambda given, batch: tell("on_batch", given[0], batch),
+    )
     after_import("safetensors.torch", in_safetensors)
-    after_import("torch.distributed.fsdp", lambda module: wrap(module.FullyShardedDataParallel, "clip_grad_norm_", clip))
+    after_import(
+        "torch.distributed.fsdp",
+        lambda module: wrap(module.FullyShardedDataParallel, "clip_grad_norm_", clip),
+    )
     atexit.register(tell, "on_exit")
     os.register_at_fork(after_in_child=hooks.on_fork)
     with suppress(AttributeError):  # a torch without torch.distributed

@@ -44,7 +44,12 @@ def _layout(tensor: Tensor, data_parallel: Any) -> dict[str, Any]:
         return {"copies": _group(torch.distributed.get_process_group_ranks(data_parallel.process_group))}
     flags = ("_is_flat_param", "_fsdp_flattened", "tensor_model_parallel", "ds_id")
     split_by_expert = not getattr(tensor, "allreduce", True)
-    return {"shard": True} if split_by_expert or any(hasattr(tensor, flag) and getattr(tensor, flag) is not False for flag in flags) else {}
+    return (
+        {"shard": True}
+        if split_by_expert
+        or any(hasattr(tensor, flag) and getattr(tensor, flag) is not False for flag in flags)
+        else {}
+    )
 
 
 class Model:
@@ -177,7 +182,9 @@ class Model:
             or len({each.device for each in self.tensors() if each is not None and each.is_cuda}) > 1,
             "uneven_inputs": any(joins),
             "swaps_weights": any("train_mode" in group for group in groups),
-            "averages_weights": any("PostLocalSGD" in type(each).__name__ for _, each in self.live_optimizers()),
+            "averages_weights": any(
+                "PostLocalSGD" in type(each).__name__ for _, each in self.live_optimizers()
+            ),
         }
         return [name for name, present in found.items() if present]
 

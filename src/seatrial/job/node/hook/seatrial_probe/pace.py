@@ -16,7 +16,10 @@ _PAGE_MB = os.sysconf("SC_PAGE_SIZE") / 1e6
 def rates(optimizers: list[Any], may_wait: bool) -> list[float | None]:
     """Return each group's learning rate. One that is kept on the GPU is read only if we may wait for it."""
     found = [group.get("lr") for optimizer in optimizers for group in optimizer.param_groups][:_MOST_GROUPS]
-    return [None if rate is None or (getattr(rate, "is_cuda", False) and not may_wait) else float(rate) for rate in found]
+    return [
+        None if rate is None or (getattr(rate, "is_cuda", False) and not may_wait) else float(rate)
+        for rate in found
+    ]
 
 
 def memory() -> dict[str, float]:

@@ -92,14 +92,25 @@ class Training:
             facts = {"loader": counts[0], "epoch": counts[1], "position": 0, "workers": loader.num_workers}
             if not isinstance(loader.dataset, torch.utils.data.IterableDataset) and counts[1] == 1:
                 sampler = loader.batch_sampler or loader.sampler
-                facts["length"] = len(sampler) if type(sampler).__module__.startswith("torch.") and hasattr(getattr(sampler, "sampler", sampler), "__len__") else 0
+                facts["length"] = (
+                    len(sampler)
+                    if type(sampler).__module__.startswith("torch.")
+                    and hasattr(getattr(sampler, "sampler", sampler), "__len__")
+                    else 0
+                )
             self._loaders[iterator] = facts
 
     def on_batch(self, iterator: Any, batch: Any) -> None:
         self._own_time.see_batch()
         facts = self._loaders.get(iterator)
-        early = facts is not None and facts["epoch"] <= 6 and facts["position"] < (FIRST_BATCHES if facts["epoch"] == 1 else 2)
-        forward = self.forward if self.forward and len(self.forward.batches) < _MOST_PASSES_IN_AN_UPDATE else None
+        early = (
+            facts is not None
+            and facts["epoch"] <= 6
+            and facts["position"] < (FIRST_BATCHES if facts["epoch"] == 1 else 2)
+        )
+        forward = (
+            self.forward if self.forward and len(self.forward.batches) < _MOST_PASSES_IN_AN_UPDATE else None
+        )
         if (early or forward) and (samples := sample_digests(batch)):
             if forward:
                 forward.see_batch(samples)
@@ -149,7 +160,11 @@ class Training:
 
     def _watch_next_pass(self) -> None:
         first = not self.updates and self.backwards < _MOST_PASSES_IN_AN_UPDATE
-        if first or self.backwards < FIRST_PASSES or (self._follows_a_save() and self._pending < FIRST_PASSES):
+        if (
+            first
+            or self.backwards < FIRST_PASSES
+            or (self._follows_a_save() and self._pending < FIRST_PASSES)
+        ):
             self.forward = Forward(with_samples=first)
 
     def _counts(self) -> dict[str, int]:
@@ -201,7 +216,13 @@ class Training:
     def _begin_update(self) -> None:
         self._look_around()
         counts, number, now = self._counts(), self.updates + 1, time.monotonic()
-        since_save = self.updates - self._saved[0] if self._saved else self.updates if self.options["resumed"] else None
+        since_save = (
+            self.updates - self._saved[0]
+            if self._saved
+            else self.updates
+            if self.options["resumed"]
+            else None
+        )
         watched = self._is_watched(number) or self._follows_a_save()
         if number == 1:
             for trait in self.model.traits():
@@ -242,7 +263,9 @@ class Training:
         of_modules = [(number, each) for number, each in enumerate(self.model.described) if "root" in each]
         own = [number for number, each in of_modules if each.get("optimizer") == optimizer]
         copied = [number for number, each in of_modules if "optimizer" not in each]
-        return {number: tensors[number] for number in own or (copied if len(self.model.optimizers) == 1 else [])}
+        return {
+            number: tensors[number] for number in own or (copied if len(self.model.optimizers) == 1 else [])
+        }
 
     # Saves
 
