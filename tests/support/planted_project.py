@@ -27,7 +27,7 @@ def recipe_for(trainer, cases):
             if "fsdp1" in words or "fsdp2" in words
             else {}
         )
-        experiments[case.replace("+", "-")] = {
+        experiments[case.replace("+", "__")] = {
             "floor": floor_of(case),
             "overrides": [f"case={case}", f"save={save}"],
             "shapes": {1: {}} | shapes,

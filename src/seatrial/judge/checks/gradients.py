@@ -44,7 +44,7 @@ class FirstSteps:
         """Return each tensor's gradient norm over all ranks. Copies have one norm, and are counted once."""
         parts: dict[str, dict[object, float]] = defaultdict(dict)
         for rank, record in zip(self.ranks, records, strict=True):
-            for name, norm in rank.by_name(record and record["norms"]).items():
+            for name, norm in rank.by_name((record or {}).get("norms")).items():
                 parts[name][rank.tensors[name].get("copies", float(f"{norm:.6g}"))] = norm
         in_model = {name for rank in self.ranks for name, each in rank.tensors.items() if "root" in each}
         names = [name for name in parts if name in in_model] or list(parts)
@@ -86,6 +86,17 @@ class FirstSteps:
         ]
         declared = all("copies" in each for each in self.ranks[0].tensors.values() if not each.get("frozen"))
         return self._norms(records) if declared or len(self.ranks) == 1 else {}
+
+    @property
+    def unreduced(self) -> bool:
+        """Tell whether whole copies of a tensor still had gradients of their own when they were seen."""
+        seen = defaultdict(set)
+        for rank, record in zip(self.ranks, self._at_update(0), strict=True):
+            start = rank.by_name(rank.start.get("sums"))
+            for name, checksum in rank.by_name((record or {}).get("sums")).items():
+                if name in start and not rank.starts_constant(name):
+                    seen[name, start[name]].add(checksum)
+        return any(len(checksums) > 1 for checksums in seen.values())
 
     def _first_passes(self, rank: Process) -> list[Event]:
         return rank.events["backward"][: self.passes]
@@ -158,6 +169,8 @@ def compare_gradients(this: FirstSteps, base: FirstSteps, tolerance: float | Non
             else "No first gradient was seen."
         )
         return not_measured(f"{against} {why}")
+    if this.unreduced or base.unreduced:
+        return not_measured(f"{against} The gradients had not been reduced across ranks when they were seen.")
     if not all(map(math.isfinite, [*mine.values(), *theirs.values()])):
         return not_measured(f"{against} The first gradient overflowed.")
     names = [name for name in theirs if name in mine]

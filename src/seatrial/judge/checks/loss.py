@@ -24,7 +24,7 @@ def check_loss(
     quarter = max(len(losses) // 4, 1)
     start, end = statistics.median(losses[: min(quarter, 3)]), statistics.median(losses[-max(quarter, 2) :])
     detail = f"The loss went from {start:.4g} to {end:.4g} over {count(len(losses), 'logged step')}."
-    if min(losses) <= 0 or min(losses[-2:]) < rise * start:
+    if min(losses) <= 0 or end < rise * start or min(losses[-3:][len(losses) < 5 :]) < 1.5 * start:
         return passed(detail)
     changes = [math.log(later / earlier) for earlier, later in pairwise(losses)]
     trend = statistics.median(changes)

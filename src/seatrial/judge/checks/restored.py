@@ -54,10 +54,10 @@ def which_save(unbroken: Process, resumed: Process | None, trial: Trial, resumed
 
 @dataclass
 class Differences:
-    compared: int = 0
+    compared: set[str] = field(default_factory=set)
     lost: dict[str, Process] = field(default_factory=dict)
     """Weights that were not restored, each with a rank on which it was not."""
-    state_compared: int = 0
+    state_compared: set[str] = field(default_factory=set)
     state_lost: dict[str, Process] = field(default_factory=dict)
     rounded: set[str] = field(default_factory=set)
     doubtful: set[str] = field(default_factory=set)
@@ -114,7 +114,7 @@ def _compare_weights(
     for name, value in saved[-1].items() if saved else ():
         if name not in names or name not in now or name not in saver.moved:
             continue
-        found.compared += 1
+        found.compared.add(name)
         if any(name in each and _same(now[name], each[name]) for each in saved):
             continue
         first = start.get(name)
@@ -140,7 +140,7 @@ def _compare_optimizer(
         for name, value in values_in(saver, summary).items():
             if name not in names or not value.norm:
                 continue
-            found.state_compared += 1
+            found.state_compared.add(f"{kind} of {name}")
             if any(name in each and _same(now.get(name), each[name]) for each in saved):
                 continue
             if name in now and _is_rounded(now[name], value):
@@ -160,11 +160,11 @@ def compare_resharded(unbroken: list[Process], resumed: list[Process], updates: 
             continue
         other = now.get((kind, name), 0)
         if kind:
-            found.state_compared += 1
+            found.state_compared.add(f"{kind} of {name}")
             if not math.isclose(other, norm, rel_tol=0.01):
                 found.state_lost[f"{kind} of {name}"] = resumed[0]
         elif abs(change := norm - start.get((kind, name), 0)) > 1e-4 * norm:
-            found.compared += 1
+            found.compared.add(name)
             if abs(other - norm) > 0.5 * abs(change):
                 found.lost[name] = resumed[0]
     return found

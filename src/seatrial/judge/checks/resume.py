@@ -71,9 +71,9 @@ class Resumed:
         if not found.compared:
             return self.counts_afresh
         loaded = any("loaded" in rank.traits for rank in self.ranks)
-        some_state = found.state_compared > len(found.state_lost) and len(found.state_lost) < len(found.lost)
+        some_state = len(found.state_lost) < len(found.state_compared) / 2
         went_on = self.trial.first_step is not None and not self.counts_afresh and (self.updates or 0) > 1
-        return len(found.lost) * len(self.ranks) >= found.compared and not (loaded or some_state or went_on)
+        return len(found.lost) >= len(found.compared) / 2 and not (loaded or some_state or went_on)
 
     @property
     def got_going(self) -> bool:
@@ -137,7 +137,7 @@ def _judge(resumed: Resumed, training: Training) -> CheckResult:
         )
     if wrong := _rates(resumed):
         return wrong
-    detail = f"{start}: {count(found.compared, 'weight')} and {count(found.state_compared, 'tensor')} of optimizer state are as saved"
+    detail = f"{start}: {count(len(found.compared), 'weight')} and {count(len(found.state_compared), 'tensor')} of optimizer state are as saved"
     detail += (
         ", and the next learning rates agree."
         if _next_rates(resumed)
@@ -232,26 +232,25 @@ def _rates(resumed: Resumed) -> CheckResult | None:
         if not _close(mine, theirs, 1e-4):
             detail = f"the learning rate of update {update} is {_shown(mine)}, where the unbroken run had {_shown(theirs)}"
             return failed(CAUSE, f"{resumed.start}, {detail}. {hint}")
-    if _next_rates(resumed) or resumed.attempt.spec.resume or resumed.updates is None:
+    again = None if _next_rates(resumed) or resumed.attempt.spec.resume else _schedule_restarts(resumed)
+    return failed(CAUSE, f"{resumed.start}, {again}. {hint}") if again else None
+
+
+def _schedule_restarts(resumed: Resumed) -> str | None:
+    """With a later stop step the schedule is another one, but it must not begin again."""
+    first, unbroken, at = resumed.ranks[0], resumed.unbroken[0], resumed.updates or 0
+    saved, restored = saved_states(unbroken, at), restored_state(first) or {}
+    counts = saved[-1]["schedulers"] if saved else []
+    if (counts and counts == restored.get("schedulers")) or not (last := unbroken.rates.get(at - 1)):
         return None
-    # With a later stop step the schedule is another, but it must not begin again.
-    saved, restored = saved_states(unbroken, resumed.updates), restored_state(first) or {}
-    if saved and saved[-1]["schedulers"] and saved[-1]["schedulers"] == restored.get("schedulers"):
-        return None
-    mine, theirs = first.rates, unbroken.rates
-    last = theirs.get(resumed.updates - 1)
-    again = [
-        n
-        for n in range(min(STEPS_AFTER_RESUME, resumed.updates - 2))
-        if last
-        and n in mine
-        and n in theirs
-        and _close(mine[n], theirs[n], 0.06)
-        and not _close(mine[n], last, 0.15)
-    ]
-    if len(again) >= 2 and last:
-        detail = f"the learning rate is {_shown(mine[again[0]])}, as at the run's start; it had come to {_shown(last)}"
-        return failed(CAUSE, f"{resumed.start}, {detail}. {hint}")
+    steps = range(min(STEPS_AFTER_RESUME, at - 2))
+    pairs = [(first.rates[n], unbroken.rates[n]) for n in steps if n in first.rates and n in unbroken.rates]
+    alike = [mine for mine, theirs in pairs if _close(mine, theirs, 0.3)]
+    changing = len(pairs) > 1 and pairs[0][1] != pairs[1][1] and (pairs[0][0] < pairs[1][0]) == (pairs[0][1] < pairs[1][1])
+    # A scheduler that has lost its count is evidence too. Without it, the rates must rise or fall as they did.
+    back = [mine for mine in alike if not _close(mine, last, 0.35)]
+    if back and (counts or (changing and len(alike) == len(pairs))):
+        return f"the learning rate is {_shown(back[0])}, as at the run's start, although it had come to {_shown(last)}"
     return None
 
 

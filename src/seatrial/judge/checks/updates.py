@@ -131,12 +131,12 @@ def _too_small(tensors: _Tensors, first: Process, rates: list[float | None]) -> 
 
 def _without_gradients(tensors: _Tensors, first: Process, loss_is_static: bool) -> CheckResult | None:
     """Find weights that only their decay has changed."""
-    at_steps = [each for each in first.events["gradients"] if each["when"] != "backward"]
+    at_steps = [each for each in first.events["gradients"] if each["when"] == "step"]
     readable = any(norm is not None for each in at_steps for norm in each["norms"])
-    if len(at_steps) < 2 or not readable or tensors.with_gradient("clip", "step"):
+    if len(at_steps) < 2 or not readable or tensors.with_gradient("step"):
         return None
     detail = "Every gradient is zero when the optimizer steps, so only weight decay changes the weights."
-    if tensors.with_gradient("backward"):
+    if tensors.with_gradient("backward", "clip"):
         return failed("no_update", f"{detail} Are they cleared before optimizer.step()?")
     return noted(detail) if loss_is_static or first.samples_actions else failed("no_update", detail)
 

@@ -167,7 +167,7 @@ class Training:
         ):
             self.forward = Forward(with_samples=first)
 
-    def _counts(self) -> dict[str, int]:
+    def _counts(self) -> dict[str, Any]:
         return {"updates": self.updates, "backwards": self.backwards}
 
     # Updates
@@ -177,8 +177,8 @@ class Training:
             self._write_gradients(self.updates + (not self._in_closure), "clip")
 
     def _write_gradients(self, update: int, when: str) -> None:
-        self._unclipped = update
-        self.snapshots.gradients(when=when, exact=update == 1, updates=update - 1, backwards=self.backwards)
+        is_first, self._unclipped = self._unclipped < update, update
+        self.snapshots.gradients(when=when, exact=update == 1 and is_first, updates=update - 1, backwards=self.backwards)
         self.records.publish()
 
     def before_step(self, optimizer: Any, closure: Any) -> None:
@@ -244,8 +244,8 @@ class Training:
             self.records.publish()
 
     def _use_gradients(self, optimizer: Any) -> None:
-        self._pending = 0
-        if self._unclipped < self.updates and self._is_watched(self.updates):
+        first, self._pending = self._pending or self._unclipped < self.updates, 0
+        if first and self._is_watched(self.updates):
             self._write_gradients(self.updates, "step")
         number = next((number for number, each in self.model.live_optimizers() if each is optimizer), -1)
         self.model.steps[number] += 1
