@@ -34,8 +34,17 @@ def warm_torch(tmp_path_factory):
     """SEATRIAL_TEST_PYTHON names an interpreter with another torch to try the probe on."""
     root = tmp_path_factory.mktemp("torch")
     python = os.environ.get("SEATRIAL_TEST_PYTHON") or build_environment(root / "venv")
-    variables = {"PYTHONPATH": str(HOOK), "PYTHONPYCACHEPREFIX": str(root / "bytecode"), "OMP_NUM_THREADS": "1"}
-    variables |= {"PATH": os.environ["PATH"], "HOME": str(root), "TMPDIR": str(root), "CUDA_VISIBLE_DEVICES": ""}
+    variables = {
+        "PYTHONPATH": str(HOOK),
+        "PYTHONPYCACHEPREFIX": str(root / "bytecode"),
+        "OMP_NUM_THREADS": "1",
+    }
+    variables |= {
+        "PATH": os.environ["PATH"],
+        "HOME": str(root),
+        "TMPDIR": str(root),
+        "CUDA_VISIBLE_DEVICES": "",
+    }
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with subprocess.Popen([python, "forked.py"], cwd=PLANTED, env=variables, **pipes) as server:
         yield server
@@ -59,7 +68,11 @@ class Bench:
     def train(self, case, gpus):
         recipe = Recipe.model_validate(recipe_for("plain", [case]) | {"embedded": str(PLANTED)})
         plan = make_plan(resolve(Settings(gpus=[gpus], device="cpu"), recipe), recipe)
-        (run,), attempt, output = plan.runs, Attempt(self.folder / f"{gpus}/001"), self.folder / f"output-{gpus}"
+        (run,), attempt, output = (
+            plan.runs,
+            Attempt(self.folder / f"{gpus}/001"),
+            self.folder / f"output-{gpus}",
+        )
         spec = make_spec(plan, run, Derived(output_dir=str(output), stop_step=run.floor))
         launch = TrialLaunch(command=spec.command, variables={}, log_variables={}, files={}, shape=run.shape)
         changes = {"checks": Checks(), "token": str(gpus), "trials": {"unchanged": launch}}
@@ -67,7 +80,9 @@ class Bench:
         output.mkdir()
         attempt.err.write_bytes(marker_line(Start(world=gpus, gpus_per_node=gpus, floor=run.floor)))
         options = ProbeOptions(training=True, stop=run.floor, saves=True)
-        assert self.run(attempt.folder, gpus, spec.command.arguments, options) == [0] * gpus, attempt.err.read_text()
+        assert self.run(attempt.folder, gpus, spec.command.arguments, options) == [0] * gpus, (
+            attempt.err.read_text()
+        )
         with attempt.err.open("ab") as err:
             err.write(marker_line(Checkpoint(path="", size=1)) + marker_line(End(exit_code=0)))
         saved = complete_checkpoints(output, spec.checkpoints)
@@ -80,7 +95,10 @@ class Bench:
         spec, saved = attempt.spec, attempt.record().checkpoints
         early = newest([each for each in saved if each.step and each.step + 3 <= spec.stop_step])
         kind, chosen = ("unchanged", early[0]) if early else ("extended", newest(saved)[0])
-        folder, copy = attempt.folder / "resume" / kind, shutil.copytree(spec.output_dir, f"{spec.output_dir}.copy")
+        folder, copy = (
+            attempt.folder / "resume" / kind,
+            shutil.copytree(spec.output_dir, f"{spec.output_dir}.copy"),
+        )
         words = [*spec.command.arguments, f"out={copy}", f"resume={copy}/{chosen.path}"]
         words += [] if early else [f"steps={spec.stop_step + 3}"]
         codes = self.run(folder, spec.tasks, words, ProbeOptions(training=True, resumed=True))

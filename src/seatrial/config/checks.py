@@ -33,7 +33,7 @@ class GradientSettings(CheckSettings):
     tolerance: PositiveFloat | None = None
     """How far a tensor's gradient norm may differ between shapes: 0.02 in float32, and otherwise 0.1."""
     same_batch: bool = False
-    """Train one more step at each shape, with one batch on all ranks, where the batch grows with the shape."""
+    """Train one more step at each shape with one batch on all ranks, for a batch that grows with DP."""
 
 
 class ResumeSettings(CheckSettings):

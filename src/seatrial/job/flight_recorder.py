@@ -33,7 +33,10 @@ def _mismatch(calls: dict[int, Calls], group: str) -> Suspect | None:
                 next(rank for rank in kinds if (kinds[rank] == usual) == same) for same in (False, True)
             )
             tie = ", so one of the two is wrong" * (others[0][1] == most)
-            why = f"rank {odd} called {_words(made[odd])} as collective {number}{group}, where rank {peer} called {_words(made[peer])}{tie}"
+            why = (
+                f"rank {odd} called {_words(made[odd])} as collective {number}{group}, "
+                f"where rank {peer} called {_words(made[peer])}{tie}"
+            )
             return Suspect(rank=odd, why=why)
     return None
 
@@ -68,7 +71,10 @@ def find_suspect(folder: Path) -> Suspect | None:
                 rank,
                 Suspect(
                     rank=rank,
-                    why=f"rank {rank} never joined collective {number}{where}{call}, in which rank {ahead} waits",
+                    why=(
+                        f"rank {rank} never joined collective {number}{where}{call}, "
+                        f"in which rank {ahead} waits"
+                    ),
                 ),
             )
     # A rank that waits in one group misses the collectives of its others.

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from itertools import pairwise
 
 from seatrial.job.stopping import Watch
 from seatrial.runs.markers import Problem
@@ -83,7 +84,7 @@ def _lifetime(processes: list[Process]) -> tuple[float, float]:
 def _left_early(
     candidates: dict[int, list[Process]], every: dict[int, list[Process]], watch: Watch, untrained: bool
 ) -> Problem | None:
-    """Find a rank that exited with much of the run to come. Ranks that are not in step may differ a little."""
+    """Find a rank that exited with much of the run to come. Ranks that are not in step differ a little."""
     longest = max((_lifetime(each)[1] for each in every.values()), default=0)
     for rank, processes in sorted(candidates.items()):
         ended, lasted = _lifetime(processes)
@@ -135,7 +136,7 @@ def straggler(processes: list[Process]) -> str | None:
     ):
         return None
     stamps = [each["time"] for each in ranks[0].events["update"][:200]]
-    step = statistics.median(later - earlier for earlier, later in zip(stamps[1:], stamps[2:], strict=False))
+    step = statistics.median(later - earlier for earlier, later in pairwise(stamps[1:]))
     for kind, verb in _OWN_TIMES.items():
         times = [
             {each["updates"]: each[kind] for each in rank.events["update"][2:] if kind in each}
@@ -151,7 +152,9 @@ def straggler(processes: list[Process]) -> str | None:
         if sum(lead > max(_STRAGGLER * step, 0.02) for lead in leads) >= 0.8 * len(leads):
             rank = ranks[slow]
             return (
-                f"Straggler: rank {rank.rank} on {rank.node} {verb} {statistics.median(leads):.2g} s longer than its peers "
-                f"in a step of {step:.2g} s. Unless that rank has more work, the cluster is to blame: check that node."
+                f"Straggler: rank {rank.rank} on {rank.node} {verb} {statistics.median(leads):.2g} s "
+                "longer than its peers "
+                f"in a step of {step:.2g} s. Unless that rank has more work, the cluster is to blame: "
+                "check that node."
             )
     return None

@@ -101,7 +101,7 @@ class Saves:
 
     @property
     def parts_to_come(self) -> bool:
-        """Tell whether to wait for another rank's part of a checkpoint, or for one that is being saved over."""
+        """Tell whether to wait for another rank's part of a checkpoint, or for a file being saved over."""
         return any(seconds < ABANDONED_SECONDS for seconds in self._unfinished_parts().values())
 
     def damage(self, trainer_finished: bool) -> str | None:

@@ -250,7 +250,7 @@ class Supervisor:
             watch.checkpoints += 1
             self.mark(Checkpoint(path=saved.path, size=saved.size))
             self.save(checkpoints=[*self.record.checkpoints[-1:], saved])
-            if not (last or watch.at_floor):
+            if not last:
                 self.trials.keep_early(saved)
         watch.saving = self.saves.saving
         if watch.at_floor and watch.checkpoints:
@@ -274,7 +274,10 @@ class Supervisor:
             # With an earlier checkpoint on disk, a long silence after the last step may be an evaluation.
             if watch.at_floor and watch.checkpoints and not (watch.saving or stuck.is_saving(stacks)):
                 decision = Decision("evidence", f"{watch.step} iterations and a complete checkpoint")
-                note = f"The trainer neither saved nor exited in the {silent:.0f} s after its last step; see stacks.txt."
+                note = (
+                    f"The trainer neither saved nor exited in the {silent:.0f} s after its last step; "
+                    "see stacks.txt."
+                )
                 self.save(notes=[*self.record.notes, note])
             else:
                 self.mark(stuck.explain_hang(decision.detail, self.attempt, stacks))

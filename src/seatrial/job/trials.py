@@ -1,7 +1,7 @@
 """Resume trials: once the evidence is complete, the trainer is started again from a copy of a checkpoint.
 
-The first trial is from a checkpoint that the run went past, if there is one. A trainer that does not get going
-from it has a second chance from its newest, as `retry --extend` would start it.
+The first trial is from a checkpoint that the run went past, if there is one. A trainer that does not get
+going from it has a second chance from its newest, as `retry --extend` would start it.
 """
 
 import copy
@@ -100,7 +100,9 @@ class Trials:
                 and unbroken[0].events["save"][-1]["updates"] < unbroken[0].updates
             )
             goes_on = last_step > (self.spec.stop_step or last_step) or steps_left
-            first, _ = self._trial("unchanged" if goes_on else "extended", newest, [], unbroken)
+            first, _ = self._trial(
+                "unchanged" if goes_on else "extended", newest, [], unbroken, copied=newest == [kept]
+            )
             # Some trainers refuse to resume with another stop step.
             if not goes_on and first.trial.ending == "crashed" and not first.got_going:
                 self._trial("unchanged", newest, [], unbroken)
@@ -189,7 +191,7 @@ class Trials:
                 reason = {"crashed": "crash", "hung": "hang"}.get(ending, "evidence")
                 logs.mark(
                     Stop(reason=reason, stamp=datetime.now().isoformat(timespec="seconds"), detail=detail)
-                )  # type: ignore[arg-type]
+                )
             finally:
                 agents.stop()
             logs.mark(End(exit_code=watch.failed_task.code if watch.failed_task else 0))

@@ -24,7 +24,10 @@ def why_no_resume(plan: Plan, run: Run) -> str | None:
     smallest = min(plan.settings.gpus)
     if rules.shapes == "all" or run.shape.gpus == smallest or resharded(plan, run):
         return None
-    return f"It is tried at the smallest shape, in {run.experiment}-{smallest}gpu. `checks.resume.shapes: all` tries each."
+    return (
+        f"It is tried at the smallest shape, in {run.experiment}-{smallest}gpu. `checks.resume.shapes: "
+        "all` tries each."
+    )
 
 
 def resharded(plan: Plan, run: Run) -> Shape | None:

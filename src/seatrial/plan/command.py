@@ -34,7 +34,7 @@ class Derived:
     resume_path: str = ""
     stop_step: int | None = None
     early_save: int | None = None
-    """A step shortly before the stop, if a resume trial is to start from a checkpoint that the run went past."""
+    """Set if a resume trial follows: a step for a save that the run then goes past."""
     wandb: bool = False
     assets: dict[str, str] = field(default_factory=dict)
 

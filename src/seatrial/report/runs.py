@@ -34,7 +34,7 @@ def run_result(state: RunState) -> RunResult:
         facts |= {name: value for check in state.checks for name, value in check.report_fields.items()}
         facts["checks"] = [check.model_dump(include=set(CheckOutcome.model_fields)) for check in state.checks]
         stop_step = latest.spec.stop_step
-        if facts["cause"] == "too_few_iterations" and stop_step and stop_step <= facts["iters"]:
+        if facts["cause"] == "too_few_iterations" and stop_step and stop_step <= facts["iters"] < run.floor:
             facts["summary"] = (
                 f"It was stopped at {facts['iters']} iterations, short of the raised floor of {run.floor}."
             )

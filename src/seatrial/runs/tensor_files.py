@@ -126,7 +126,7 @@ class _Part(RawIOBase):
 
 
 def _in_zip(path: Path, part: _Part, label: str = "") -> list[StoredTensor] | None:
-    archive, found = zipfile.ZipFile(part), {}
+    archive, found = zipfile.ZipFile(part), dict[str, StoredTensor]()
     entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
     if "data.pkl" not in entries or entries["data.pkl"].file_size > LARGEST_INDEX:
         return None

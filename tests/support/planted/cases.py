@@ -1,17 +1,18 @@
 """Each planted bug with the cause that it should get, and the healthy variants, by trainer."""
 
 PLAIN = {
-    "no_update": """never_steps stale_copy missed_layer rate_zero rate_collapses cleared_early not_copied_back
-        idle_optimizer stops_stepping fsdp2+never_steps compile+missed_layer""",
+    "no_update": """never_steps stale_copy missed_layer rate_zero rate_collapses cleared_early
+        not_copied_back idle_optimizer stops_stepping fsdp2+never_steps compile+missed_layer""",
     "stale_gradient": "never_cleared fsdp2+never_cleared",
     "replica_drift": """never_syncs no_ddp one_rank_clips one_rank_schedules by_hand+bias_not_reduced
         by_hand+no_broadcast never_joined fsdp2+one_rank_schedules""",
-    "duplicate_data": """no_sampler no_sampler+dropout no_sampler+noise same_seed same_seed+compile workers_repeat
-        first_batch_only fsdp2+no_sampler""",
+    "duplicate_data": """no_sampler no_sampler+dropout no_sampler+noise same_seed same_seed+compile
+        workers_repeat first_batch_only fsdp2+no_sampler""",
     "gradient_mismatch": """by_hand+sum_not_mean by_hand+head_summed summed_loss accumulate+not_divided
         by_hand+sum_not_mean+dropout summed_loss+own_clip""",
-    "resume_mismatch": """drops_optimizer drops_schedule other_prefix first_rank_loads average+drops_average
-        ignores_checkpoint one_file+drops_optimizer at_the_end+drops_schedule fsdp2+drops_optimizer""",
+    "resume_mismatch": """drops_optimizer drops_schedule other_prefix first_rank_loads
+        average+drops_average ignores_checkpoint one_file+drops_schedule at_the_end+drops_schedule
+        fsdp2+drops_optimizer""",
     "checkpoint_corrupt": "nan_weights no_tensors truncated garbage empty_shard",
     "no_checkpoint": "saves_first+never_again saves_stale_copy",
     "static_loss": "zero_loss constant_log",
@@ -19,10 +20,11 @@ PLAIN = {
     "memory_leak": "leak",
     "rank_exited": "no_ddp+rank_leaves",
     "too_few_iterations": "counter_jumps",
-    None: """plain frozen unused_head average two_optimizers alternating master_copy bf16+two_decimals scaler fused
-        autocast accumulate zeroed by_hand manual_sgd zero fsdp1 fsdp1+original fsdp2 dtensor tensor_parallel compile
-        batch_norm dropout noise negatives own_clip shared_prompts policy own_slice validation one_batch same_order
-        no_loader stream grows data_restarts one_file at_the_end saves_first mask cache local_sgd""",
+    None: """plain frozen unused_head average two_optimizers alternating master_copy bf16+two_decimals
+        scaler fused autocast accumulate zeroed by_hand manual_sgd zero fsdp1 fsdp1+original fsdp2
+        dtensor tensor_parallel compile batch_norm dropout noise negatives own_clip shared_prompts policy
+        own_slice validation one_batch same_order no_loader stream grows data_restarts one_file
+        at_the_end saves_first mask cache local_sgd""",
 }
 HUGGINGFACE = {
     "no_update": "rate_zero missed_layer cleared_early",

@@ -323,7 +323,11 @@ def main():
         if has("leak") or (has("cache") and step < 9):
             kept.append(torch.ones(6_000_000))
         if run.rank == 0:
-            log(step, 0.5 if has("constant_log") else total, 2 if has("two_decimals") else 20 if has("all_digits") else 4)
+            log(
+                step,
+                0.5 if has("constant_log") else total,
+                2 if has("two_decimals") else 20 if has("all_digits") else 4,
+            )
         if (
             (step % run.save == 0 or step == run.steps)
             and not (has("saves_first") and has("never_again"))

@@ -36,7 +36,8 @@ def check_checkpoint(record: RunRecord, contents: Contents | None, ranks: list[P
         else f", from a sample of {contents.bytes_read / 1e6:,.0f} MB"
     )
     return passed(
-        f"{name} holds {count(contents.tensors, 'tensor')} ({contents.bytes_stored / 1e6:,.1f} MB), with no NaN{share}."
+        f"{name} holds {count(contents.tensors, 'tensor')} ({contents.bytes_stored / 1e6:,.1f} MB), "
+        f"with no NaN{share}."
     )
 
 

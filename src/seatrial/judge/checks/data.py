@@ -49,8 +49,8 @@ def check_data(ranks: list[Process], shape: Shape, shared_batches: bool) -> Chec
     groups = defaultdict(list)
     for rank, stream in zip(ranks, streams, strict=True):
         groups[tuple(stream[:length])].append(rank)
-    stream, alike = max(groups.items(), key=lambda pair: len(pair[1]))
-    if len(set(stream)) == 1:
+    commonest, alike = max(groups.items(), key=lambda pair: len(pair[1]))
+    if len(set(commonest)) == 1:
         return noted(
             "Every step has the same batch, as with a dataset of one batch or a benchmark's made-up data."
         )
@@ -77,11 +77,11 @@ def _shared(alike: list[Process], length: int, shape: Shape) -> CheckResult:
         {name: value for name, value in rank.by_name(rank.start.get("sums")).items() if name in plain}
         for rank in (one, other)
     ]
-    if "communicates" in one.traits or starts[0] != starts[1]:
-        if shape.dp == shape.gpus or ("communicates" not in one.traits and shape.tp * shape.pp == 1):
-            return noted(
-                f"{detail} They seem to split the model or the sequence; if so, give `tp` or `cp` in the recipe."
-            )
+    talks, declared = "communicates" in one.traits, shape.dp < shape.gpus
+    if (talks and not declared) or (starts[0] != starts[1] and shape.tp * shape.pp == 1):
+        return noted(
+            f"{detail} They seem to split the model or the sequence; if so, give `tp` or `cp` in the recipe."
+        )
     same_losses = len(set(one.losses)) > 1 and one.losses == other.losses
     if not same_losses:
         if one.samples_actions:
@@ -95,7 +95,7 @@ def _shared(alike: list[Process], length: int, shape: Shape) -> CheckResult:
         whole = all(inputs and inputs[0][1] in sizes for inputs in mine)
         seen = "profiled" in one.traits
         # With dropout or diffusion noise, the same data gives different losses.
-        if not (shape.dp < shape.gpus or ("random" in one.traits and (same_input or (whole and seen)))):
+        if not (declared or ("random" in one.traits and (same_input or (whole and seen)))):
             return noted(f"{detail} Their losses differ, so each may take its own part of a batch.")
     hint = "Does the sampler know the rank, or the seed differ by rank?"
     return failed("duplicate_data", f"{detail} {hint}", other)
@@ -108,7 +108,10 @@ def _by_workers(ranks: list[Process]) -> CheckResult | None:
             workers = batches[0]["workers"]
             runs = [len(list(same)) for _, same in groupby(batch["digest"] for batch in batches)]
             if workers > 1 and len(runs) > 1 and set(runs[:-1]) == {workers} and runs[-1] <= workers:
-                detail = f"Each batch comes {workers} times in a row, once from each of the loader's {workers} workers."
+                detail = (
+                    f"Each batch comes {workers} times in a row, "
+                    f"once from each of the loader's {workers} workers."
+                )
                 if rank.samples_actions and "length" in batches[0]:
                     return noted(f"{detail} A policy may mean to use its prompts again.")
                 return failed(

@@ -73,7 +73,7 @@ class FirstSteps:
         )
 
     def gradient(self, unclipped: bool = False) -> dict[str, float]:
-        """With `unclipped`, return it as it was after the last backward pass, if it had been reduced by then."""
+        """With `unclipped`, return it as it was after the backward pass, if it was reduced by then."""
         if not unclipped:
             return self._norms(self._at_update(0))
         wanted = ("backward", self.passes)
@@ -200,7 +200,8 @@ def compare_gradients(this: FirstSteps, base: FirstSteps, tolerance: float | Non
     if not apart:
         most = max(abs(ratio - 1) for ratio in ratios.values())
         return passed(
-            f"The first gradients of {count(len(ratios), 'tensor')} agree with those at {base.title}, within {most:.2%}."
+            f"The first gradients of {count(len(ratios), 'tensor')} agree with those at {base.title}, "
+            f"within {most:.2%}."
         )
     detail = f"The first gradient of {apart[0]} is {ratios[apart[0]]:.2f} times that at {base.title}"
     detail += f", and {len(apart) - 1} more of {len(ratios)} tensors differ" * (len(apart) > 1)
@@ -230,5 +231,6 @@ def compare_gradients(this: FirstSteps, base: FirstSteps, tolerance: float | Non
     if noisy and steady and _same_loss(this, base, 0.15):
         return finding
     return noted(
-        f"{detail}. The losses differ too, as with dropout, noise, batch statistics or negatives drawn within a rank."
+        f"{detail}. The losses differ too, as with dropout, noise, "
+        "batch statistics or negatives drawn within a rank."
     )

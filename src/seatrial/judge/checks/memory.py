@@ -44,7 +44,10 @@ def check_memory(ranks: list[Process], limit: float) -> CheckResult:
             f"It needs 7 updates for a note, and {LEAST_STEPS} to fail a run. Raise the floor."
         )
     growth, rank, words, points = max(found, key=lambda each: (each[0], each[3][-1][1] - each[3][0][1]))
-    span = f"from {points[0][1]:,.0f} MB to {points[-1][1]:,.0f} MB in {count(points[-1][0] - points[0][0], 'update')}"
+    span = (
+        f"from {points[0][1]:,.0f} MB to {points[-1][1]:,.0f} MB in "
+        f"{count(points[-1][0] - points[0][0], 'update')}"
+    )
     if growth <= limit:
         return passed(
             f"No rank's memory grows steadily by over {limit:g} MB a step. At most, {words} went {span}."

@@ -21,7 +21,7 @@ def not_measured(detail: str) -> CheckResult:
 
 def failed(cause: str, detail: str, at: Process | None = None) -> CheckResult:
     place = {"rank": at.rank, "node": at.node} if at else {}
-    return CheckResult(name="", status="fail", detail=detail, cause=cause, **place)  # type: ignore[arg-type]
+    return CheckResult(name="", status="fail", detail=detail, cause=cause, **place)
 
 
 def some(names: Iterable[str]) -> str:

@@ -44,6 +44,10 @@ class _Drift(NamedTuple):
     certain: bool
     lasts: bool
 
+    @property
+    def unreduced(self) -> bool:
+        return self.odd.gradient.get(self.name) != self.usual.gradient.get(self.name)
+
 
 def _grouped(ranks: Iterable[_Rank], key: Callable[[_Rank], Hashable]) -> list[list[_Rank]]:
     """Return the ranks in groups, the largest first."""
@@ -120,20 +124,22 @@ def check_replicas(processes: list[Process], shape: Shape) -> CheckResult:
     if not updates:
         return not_measured("The weights were not seen after an update. Raise the floor to 3 or more.")
     return passed(
-        f"{count(len(in_step), 'tensor')} stayed the same to the bit on all ranks that hold a copy, for {count(updates, 'update')}."
+        f"{count(len(in_step), 'tensor')} stayed the same to the bit on all ranks that hold a copy, "
+        f"for {count(updates, 'update')}."
     )
 
 
 def _describe(drifts: list[_Drift], traits: set[str], others_in_step: bool) -> CheckResult:
     sure = [drift for drift in drifts if drift.certain and drift.lasts]
-    first = min(sure or drifts, key=lambda drift: drift.updates)
+    # Clipping by the total norm spreads one tensor's fault to all, so one whose gradient differs comes first.
+    first = min(sure or drifts, key=lambda drift: (drift.updates, not drift.unreduced))
     names = [first.name, *(drift.name for drift in sure or drifts if drift is not first)]
     odd, usual = first.odd.process, first.usual.process
     when = f"after update {first.updates}" if first.updates else "from the start"
     detail = f"Rank {odd.rank} differs from rank {usual.rank} {when}, in {some(names)}."
     if "averages_weights" in traits or not all(drift.lasts for drift in drifts if drift.certain):
         return noted(f"{detail} They agree again later, as when weights are averaged now and then.")
-    unreduced = first.odd.gradient.get(first.name) != first.usual.gradient.get(first.name)
+    unreduced = first.unreduced
     inferred = "copies" not in odd.tensors[first.name]
     # Under torch.compile the model's own collectives are not seen. Peers that share one loss split the model.
     split = (

@@ -33,7 +33,7 @@ def saved_states(rank: Process, updates: int) -> list[Event]:
 
 
 def which_save(unbroken: Process, resumed: Process | None, trial: Trial, resumed_from: int) -> int | None:
-    """Return after how many updates the trial's checkpoint was saved, or None if the probe missed that save."""
+    """Return after how many updates the trial's checkpoint was saved, or None if the probe missed it."""
     seen = sorted({each["updates"] for each in unbroken.events["weights"] if "state" in each} - {0})
     saves = [each for each in unbroken.events["save"] if each["updates"]]
     before = [each["updates"] for each in saves if each["time"] <= trial.written_ns / 1e9 + 0.02]
@@ -48,7 +48,7 @@ def which_save(unbroken: Process, resumed: Process | None, trial: Trial, resumed
             for theirs in (unbroken.by_name(each["sums"]) for each in saved_states(unbroken, updates)):
                 trained = [name for name in unbroken.moved if "optimizer" in unbroken.tensors[name]]
                 if trained and all(mine.get(name) == theirs.get(name) for name in trained):
-                    return updates
+                    return int(updates)
     return expected if expected in seen else None
 
 

@@ -112,7 +112,8 @@ def _judge(resumed: Resumed, training: Training) -> CheckResult:
     if resumed.ignored_checkpoint:
         if not training.resumes:
             return not_measured(
-                "Started again in its output folder, the trainer began afresh. If it can resume, give `launch.resume` in the recipe."
+                "Started again in its output folder, the trainer began afresh. If it can resume, "
+                "give `launch.resume` in the recipe."
             )
         return failed(
             CAUSE, f"Told to resume from {trial.checkpoint}, the trainer started again from step 0."
@@ -137,7 +138,10 @@ def _judge(resumed: Resumed, training: Training) -> CheckResult:
         )
     if wrong := _rates(resumed):
         return wrong
-    detail = f"{start}: {count(len(found.compared), 'weight')} and {count(len(found.state_compared), 'tensor')} of optimizer state are as saved"
+    detail = (
+        f"{start}: {count(len(found.compared), 'weight')} and {count(len(found.state_compared), 'tensor')} "
+        "of optimizer state are as saved"
+    )
     detail += (
         ", and the next learning rates agree."
         if _next_rates(resumed)
@@ -174,7 +178,10 @@ def _stopped_early(resumed: Resumed, training: Training) -> CheckResult | None:
         [(logs.out, logs.err, Ending())], format=spec.logs, min_iters=0, waive=spec.waive
     )
     summary = judgement.summary if judgement.cause not in (None, "no_evidence") else trial.detail
-    detail = f"Started from {trial.checkpoint}, the trainer {trial.ending}: {summary.rstrip('.')}. See resume/{resumed.folder.name}/job.err."
+    detail = (
+        f"Started from {trial.checkpoint}, the trainer {trial.ending}: {summary.rstrip('.')}. "
+        f"See resume/{resumed.folder.name}/job.err."
+    )
     if judgement.blame == "cluster" or judgement.cause in (
         "disk_full",
         "host_oom",
@@ -219,18 +226,17 @@ def _shown(rates: list[float | None]) -> str:
 
 
 def _rates(resumed: Resumed) -> CheckResult | None:
-    first, unbroken, hint = (
-        resumed.ranks[0],
-        resumed.unbroken[0],
-        "Is the scheduler, or the step count, restored?",
-    )
+    first, hint = resumed.ranks[0], "Is the scheduler, or the step count, restored?"
     # A loss scale that starts again skips other steps.
     overflowed = any(
         not math.isfinite(norm or 0) for each in first.events["gradients"] for norm in each["norms"]
     )
     for update, mine, theirs in [] if overflowed else _next_rates(resumed):
         if not _close(mine, theirs, 1e-4):
-            detail = f"the learning rate of update {update} is {_shown(mine)}, where the unbroken run had {_shown(theirs)}"
+            detail = (
+                f"the learning rate of update {update} is {_shown(mine)}, "
+                f"where the unbroken run had {_shown(theirs)}"
+            )
             return failed(CAUSE, f"{resumed.start}, {detail}. {hint}")
     again = None if _next_rates(resumed) or resumed.attempt.spec.resume else _schedule_restarts(resumed)
     return failed(CAUSE, f"{resumed.start}, {again}. {hint}") if again else None
@@ -246,11 +252,15 @@ def _schedule_restarts(resumed: Resumed) -> str | None:
     steps = range(min(STEPS_AFTER_RESUME, at - 2))
     pairs = [(first.rates[n], unbroken.rates[n]) for n in steps if n in first.rates and n in unbroken.rates]
     alike = [mine for mine, theirs in pairs if _close(mine, theirs, 0.3)]
-    changing = len(pairs) > 1 and pairs[0][1] != pairs[1][1] and (pairs[0][0] < pairs[1][0]) == (pairs[0][1] < pairs[1][1])
-    # A scheduler that has lost its count is evidence too. Without it, the rates must rise or fall as they did.
+    rises = [(pairs[1][side][0] or 0) - (pairs[0][side][0] or 0) for side in (0, 1) if len(pairs) > 1]
+    changing = bool(rises) and rises[0] * rises[1] > 0
+    # A scheduler that has lost its count is evidence too. Without one, the rates must move as they did.
     back = [mine for mine in alike if not _close(mine, last, 0.35)]
     if back and (counts or (changing and len(alike) == len(pairs))):
-        return f"the learning rate is {_shown(back[0])}, as at the run's start, although it had come to {_shown(last)}"
+        return (
+            f"the learning rate is {_shown(back[0])}, as at the run's start, "
+            f"although it had come to {_shown(last)}"
+        )
     return None
 
 

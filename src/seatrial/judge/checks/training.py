@@ -49,7 +49,7 @@ class Measurements:
         elif self.judged.judgement.verdict != "PASS":
             result = not_measured("The run failed before this could be judged.")
         else:
-            result = getattr(self, f"_{name}")()
+            result = self._measure(name)
         changes: dict[str, Any] = {"name": name}
         if result.status == "fail" and action == "warn":
             changes |= {"status": "note", "notes": [f"Warning: {result.detail}"]}
@@ -58,9 +58,18 @@ class Measurements:
             changes |= {"remedy": cause.remedy, "blame": "release", "evidence": [result.detail]}
             if attempt.spec.checks is None:
                 changes["notes"] = [
-                    f"An earlier Seatrial, which had no `{name}` check, let this run pass. Its stored evidence was judged again."
+                    f"An earlier Seatrial, which had no `{name}` check, let this run pass. "
+                    "Its stored evidence was judged again."
                 ]
         return result.model_copy(update=changes)
+
+    def _measure(self, name: CheckName) -> CheckResult:
+        try:
+            result: CheckResult = getattr(self, f"_{name}")()
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            # Records of a kind that we have never met must not cost the user the other checks.
+            return not_measured(f"Seatrial could not make sense of this trainer's records ({error!r}).")
+        return result
 
     @cached_property
     def _processes(self) -> list[Process]:
@@ -154,7 +163,7 @@ class Measurements:
         return check_resume(attempt, self._ranks, self.training)
 
     def _kept_weights(self) -> bool:
-        """Tell whether an extended attempt has taken up trained weights, though it counts its steps afresh."""
+        """Tell whether an extended attempt has taken up trained weights, though it counts afresh."""
         earlier = read_ranks(self.judged.attempt.chain()[-2].probe, first_only=True)
         saves = [
             each["sums"] for rank in earlier for each in rank.events["weights"] if each["when"] == "save"

@@ -60,14 +60,13 @@ def check_updates(ranks: list[Process], loss_is_static: bool, resumed: bool) -> 
             return failed(
                 "no_update", f"Rank {rank.rank} never calls optimizer.step(), though others do.", rank
             )
-    found = (
+    stuck = (
         _without_gradients(tensors, first, loss_is_static)
         or _copies_only(tensors)
         or _left_out(tensors, first)
     )
-    found = [each for each in (found, _stopped(first, resumed), _uncleared(ranks)) if each]
-    if worst := next((each for each in found if each.status == "fail"), None) or next(iter(found), None):
-        return worst
+    if found := [each for each in (stuck, _stopped(first, resumed), _uncleared(ranks)) if each]:
+        return max(found, key=lambda each: each.status == "fail")
     in_model = {name for name, each in tensors.trainable.items() if "root" in each} or set(tensors.trainable)
     detail = f"{len(in_model & tensors.moved)} of {count(len(in_model), 'trainable tensor')} changed"
     detail += f" in {count(first.updates, 'update')}." if first.updates else ", with no optimizer of torch's."
@@ -103,7 +102,10 @@ def _nothing_moved(tensors: _Tensors, first: Process, updates: int) -> CheckResu
         else set()
     )
     if made and not made & tensors.held:
-        hint = "the optimizer holds none of the tensors that get gradients. Was the model copied or replaced after it was made?"
+        hint = (
+            "the optimizer holds none of the tensors that get gradients. "
+            "Was the model copied or replaced after it was made?"
+        )
     elif used & tensors.held and _too_small(tensors, first, rates):
         return noted(
             f"{unchanged}: a rate of {max(filter(None, rates)):.3g} is too small for their precision."
@@ -181,11 +183,17 @@ def _left_out(tensors: _Tensors, first: Process) -> CheckResult | None:
         if first.tensors[name].get("optimizer", -1) not in {*stepped, -1}
     }
     if idle and stepped:
-        detail = f"The optimizer of {some(tensors.in_order(idle))} never steps in {count(first.updates, 'update')} of the others."
+        detail = (
+            f"The optimizer of {some(tensors.in_order(idle))} never steps in "
+            f"{count(first.updates, 'update')} of the others."
+        )
         return failed("no_update", detail) if first.updates >= 8 else noted(detail)
     if not (missed := tensors.in_order(stuck - tensors.held)):
         return None
-    detail = f"{some(missed)} get{'s' * (len(missed) == 1)} gradients, but no optimizer changes {'it' if len(missed) == 1 else 'them'}."
+    detail = (
+        f"{some(missed)} get{'s' * (len(missed) == 1)} gradients, "
+        f"but no optimizer changes {'it' if len(missed) == 1 else 'them'}."
+    )
     in_model = [name for name, each in every.items() if "root" in each]
     if copies := len(every) - len(in_model):
         # With master copies, a weight in low precision can stand still while its copy moves.
@@ -228,7 +236,10 @@ def _uncleared(ranks: list[Process]) -> CheckResult | None:
         names, records = list(rank.tensors), rank.events["uncleared"]
         times = Counter(number for each in records for number in each["tensors"])
         if stale := [names[number] for number, seen in times.items() if seen >= min(2, rank.updates - 1)]:
-            detail = f"The gradients of {some(stale)} are never cleared, so each update adds to the last. Is zero_grad() called?"
+            detail = (
+                f"The gradients of {some(stale)} are never cleared, so each update adds to the last. "
+                "Is zero_grad() called?"
+            )
             return failed(
                 "stale_gradient",
                 detail,

@@ -1,4 +1,4 @@
-"""Keeping the Flight Recorder's last entries when a rank stalls or exits, to tell whom the others wait for."""
+"""Keeping the Flight Recorder's last entries when a rank stalls or fails, to tell whom it waits for."""
 
 from __future__ import annotations
 

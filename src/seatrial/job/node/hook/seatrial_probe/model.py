@@ -22,10 +22,11 @@ _MOST_OPTIMIZERS = 4096
 
 
 def _subclasses(base: type) -> set[type]:
-    found, waiting = set(), [base]
+    found: set[type] = set()
+    waiting = [base]
     while waiting:
         found.add(kind := waiting.pop())
-        waiting += [each for each in type.__subclasses__(kind) if each not in found]
+        waiting += set(type.__subclasses__(kind)) - found
     return found
 
 

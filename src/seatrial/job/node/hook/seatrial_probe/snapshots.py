@@ -30,8 +30,8 @@ class Snapshots:
         return tensors
 
     def weights(self, *, values: bool = False, state: bool = False, **facts: Any) -> None:
-        """Write checksums; with `values` also norms and samples; with `state` also frozen and optimizer state."""
-        tensors, views = self.tensors(), list()
+        """Write checksums. `values` adds norms and samples; `state` also frozen and optimizer tensors."""
+        tensors, views = self.tensors(), []
         for tensor, described in zip(tensors, self.model.described):
             view = local_values(tensor) if state or not described.get("frozen") else None
             # Inside some of FSDP's contexts a shard is swapped for the whole.

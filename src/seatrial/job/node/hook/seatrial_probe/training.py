@@ -1,8 +1,8 @@
 """Following a training by its batches, backward passes, updates and saves.
 
-An update is all the optimizer steps that follow one or more backward passes, so that nested optimizers, a step
-for each group and the dummy step of torch.distributed.checkpoint do not count. Reading a value waits for the
-GPU, so values are read at a few updates only.
+An update is all the optimizer steps that follow one or more backward passes, so that nested optimizers,
+a step for each group and the dummy step of torch.distributed.checkpoint do not count. Reading a value waits
+for the GPU, so values are read at a few updates only.
 """
 
 from __future__ import annotations
@@ -140,7 +140,7 @@ class Training:
         for uncleared in self._uncleared.values():
             uncleared.before_backward()
         if passed:
-            loss = losses[0] if isinstance(losses, (list, tuple)) and losses else losses
+            loss: Any = losses[0] if isinstance(losses, (list, tuple)) and losses else losses
             loss = getattr(loss, "_local_tensor", loss)
             value = float(loss.detach()) if type(loss) is torch.Tensor and loss.numel() == 1 else None
             self.records.write("backward", number=self.backwards, updates=self.updates, loss=value, **passed)
@@ -178,7 +178,9 @@ class Training:
 
     def _write_gradients(self, update: int, when: str) -> None:
         is_first, self._unclipped = self._unclipped < update, update
-        self.snapshots.gradients(when=when, exact=update == 1 and is_first, updates=update - 1, backwards=self.backwards)
+        self.snapshots.gradients(
+            when=when, exact=update == 1 and is_first, updates=update - 1, backwards=self.backwards
+        )
         self.records.publish()
 
     def before_step(self, optimizer: Any, closure: Any) -> None:
@@ -258,7 +260,7 @@ class Training:
             self._uncleared[number] = Uncleared(self._accumulating_for(number))
 
     def _accumulating_for(self, optimizer: int) -> dict[int, Any]:
-        """Return the parameters whose gradients an optimizer uses: its own, or those of which it has copies."""
+        """Return the parameters whose gradients an optimizer uses: its own, or those that it has copied."""
         tensors = self.snapshots.tensors()
         of_modules = [(number, each) for number, each in enumerate(self.model.described) if "root" in each]
         own = [number for number, each in of_modules if each.get("optimizer") == optimizer]
