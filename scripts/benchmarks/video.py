@@ -21,10 +21,10 @@ from scripts.benchmarks.turns import seconds_in_turns
 from seatrial.config.dataset import DatasetLayout, DatasetSettings, GeneratorSettings
 from seatrial.config.encoding import Encoding
 from seatrial.inputs.dataset import state
-from seatrial.inputs.dataset.manifest import Manifest, scan
+from seatrial.inputs.dataset.generate.scenes import Scene, write_av1
 from seatrial.inputs.dataset.record import DatasetRecord
 from seatrial.inputs.dataset.request import DatasetRequest
-from seatrial.inputs.dataset.scenes import Scene, write_av1
+from seatrial.inputs.dataset.source.manifest import Manifest, scan
 from seatrial.inputs.dataset.workers import available_cores
 from seatrial.inputs.video.writer import x264_options
 

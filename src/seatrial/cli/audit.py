@@ -16,7 +16,7 @@ from seatrial.inputs.dataset.text import counted
 from seatrial.plan.shapes import shapes_of
 
 if TYPE_CHECKING:
-    from seatrial.inputs.dataset.audit import Audit
+    from seatrial.inputs.dataset.audit.examine import Audit
 
 FINDINGS_PRINTED = 50
 DEFAULT_GPUS = "8"
@@ -33,10 +33,10 @@ def audit(
     cores: Annotated[int | None, typer.Option(min=1, help="Default: all.")] = None,
 ) -> None:
     """Decode every clip of a dataset and say what is wrong. Exits 1 if anything is."""
-    from seatrial.inputs.dataset.audit import Epoch, examine, inspect
-    from seatrial.inputs.dataset.audit_page import write_page
-    from seatrial.inputs.dataset.selection import detect_layout, list_clips
-    from seatrial.inputs.dataset.source import folder_of, source_stamps
+    from seatrial.inputs.dataset.audit.examine import Epoch, examine, inspect
+    from seatrial.inputs.dataset.audit.page import write_page
+    from seatrial.inputs.dataset.source.files import folder_of, source_stamps
+    from seatrial.inputs.dataset.source.selection import detect_layout, list_clips
     from seatrial.inputs.dataset.workers import available_cores
 
     source = Path(os.path.abspath(directory))  # noqa: PTH100 (keeps links)

@@ -20,7 +20,7 @@ def drop_episodes(
     episodes: Annotated[list[str], typer.Option(help="Those to drop, as 1,4 or 1,4-7.")],
 ) -> None:
     """Write a LeRobot dataset without some episodes, and re-index the rest."""
-    from seatrial.inputs.dataset.dropping import drop
+    from seatrial.inputs.dataset.lerobot.dropping import drop
 
     unwanted: set[int] = set()
     for word in re.sub(r"[,;\[\]]", " ", " ".join(episodes)).split() or [""]:

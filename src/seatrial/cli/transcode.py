@@ -24,7 +24,7 @@ def transcode(
     cores: Annotated[int | None, typer.Option(min=1, help="By default, all.")] = None,
 ) -> None:
     """Mirror a folder, with its videos as H.264 that is quick to seek. Exits 1 if a video is corrupt."""
-    from seatrial.inputs.dataset.mirror import mirror
+    from seatrial.inputs.dataset.output.mirror import mirror
     from seatrial.inputs.dataset.workers import available_cores
 
     if preset.lower() not in get_args(Preset):

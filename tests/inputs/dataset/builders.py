@@ -7,7 +7,7 @@ from pathlib import Path
 from seatrial.config.dataset import DatasetLayout, DatasetSettings, GeneratorSettings
 from seatrial.files import file_digest
 from seatrial.inputs.dataset import staging
-from seatrial.inputs.dataset.generator import generate
+from seatrial.inputs.dataset.generate.generator import generate
 from seatrial.inputs.dataset.request import DatasetRequest
 from tests.inputs.video.clips import make_clip
 

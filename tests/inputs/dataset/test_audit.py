@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from seatrial.inputs.dataset.motion import joint_names
+from seatrial.inputs.dataset.lerobot.motion import joint_names
 from tests.inputs.dataset.builders import contents, make_tree, request_for, seatrial, stage, write
 from tests.inputs.video.clips import cut_short, make_clip, picture
 

@@ -9,8 +9,8 @@ import pytest
 
 from seatrial.errors import InputError
 from seatrial.inputs.dataset import state
-from seatrial.inputs.dataset.dropping import drop
-from seatrial.inputs.dataset.lerobot import read_lines
+from seatrial.inputs.dataset.lerobot.dropping import drop
+from seatrial.inputs.dataset.lerobot.metadata import read_lines
 from tests.inputs.dataset.builders import contents, request_for, seatrial, stage, write
 from tests.inputs.video.clips import cut_short
 

@@ -6,7 +6,7 @@ import pytest
 
 from seatrial.config.encoding import Encoding
 from seatrial.errors import InputError
-from seatrial.inputs.dataset.mirror import mirror
+from seatrial.inputs.dataset.output.mirror import mirror
 from tests.inputs.dataset.builders import contents, seatrial, write
 from tests.inputs.video.clips import cut_short, make_clip, numbers
 

@@ -10,7 +10,7 @@ import pytest
 from seatrial.config.dataset import GeneratorSettings
 from seatrial.errors import InputError
 from seatrial.inputs.dataset import staging, state
-from seatrial.inputs.dataset.scenes import Scene, write_av1
+from seatrial.inputs.dataset.generate.scenes import Scene, write_av1
 from tests.inputs.dataset.builders import contents, make_tree, request_for, stage, write
 from tests.inputs.video.clips import cut_short, decoded, make_clip, numbers
 

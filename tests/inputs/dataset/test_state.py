@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from seatrial.errors import InputError
-from seatrial.inputs.dataset import manifest, staging, state
+from seatrial.inputs.dataset import staging, state
+from seatrial.inputs.dataset.source import manifest
 from tests.inputs.dataset.builders import contents, make_tree, request_for, stage, write
 from tests.inputs.video.clips import cut_short, make_clip
 

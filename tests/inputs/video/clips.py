@@ -6,7 +6,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from seatrial.inputs.dataset.scenes import open_politely
+from seatrial.inputs.dataset.generate.scenes import open_politely
 
 QUIET = {"libx265": {"x265-params": "log-level=none"}, "libsvtav1": {"preset": "11"}}
 os.environ.setdefault("SVT_LOG", "1")

@@ -5,7 +5,7 @@ from pathlib import Path
 from seatrial.config.dataset import DatasetLayout, DatasetSettings, GeneratorSettings
 from seatrial.config.encoding import Encoding
 from seatrial.files import value_digest
-from seatrial.inputs.dataset.listing import Video
+from seatrial.inputs.dataset.source.clips import Video
 from seatrial.records import Frozen
 
 DEFAULT_CAMERA = "camera_front_wide_120fov"

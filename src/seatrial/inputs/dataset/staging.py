@@ -9,19 +9,20 @@ from filelock import FileLock
 
 from seatrial.errors import InputError
 from seatrial.files import value_digest, write_atomic
-from seatrial.inputs.dataset import state, tree
-from seatrial.inputs.dataset.audit import examine
-from seatrial.inputs.dataset.audit_page import write_page
-from seatrial.inputs.dataset.disk import explaining, refuse_overlap
-from seatrial.inputs.dataset.generator import generate
-from seatrial.inputs.dataset.listing import Video, clips_per_camera, distinct
-from seatrial.inputs.dataset.manifest import Manifest
+from seatrial.inputs.dataset import state
+from seatrial.inputs.dataset.audit.examine import examine
+from seatrial.inputs.dataset.audit.page import write_page
+from seatrial.inputs.dataset.generate.generator import generate
+from seatrial.inputs.dataset.output import tree
+from seatrial.inputs.dataset.output.disk import explaining, refuse_overlap
+from seatrial.inputs.dataset.output.store import Job, Receipt, Store, largest_first, tally, threads_for
 from seatrial.inputs.dataset.record import LEFT_OUT_FILE, LEFT_OUT_KEPT, DatasetRecord, LeftOut
 from seatrial.inputs.dataset.request import DatasetRequest
-from seatrial.inputs.dataset.selection import Selection, select
-from seatrial.inputs.dataset.source import folder_of, locate
-from seatrial.inputs.dataset.store import Job, Receipt, Store, largest_first, tally, threads_for
-from seatrial.inputs.dataset.survey import Survey, accept_links, identity, take_survey
+from seatrial.inputs.dataset.source.clips import Video, clips_per_camera, distinct
+from seatrial.inputs.dataset.source.files import folder_of, locate
+from seatrial.inputs.dataset.source.manifest import Manifest
+from seatrial.inputs.dataset.source.selection import Selection, select
+from seatrial.inputs.dataset.source.survey import Survey, accept_links, identity, take_survey
 from seatrial.inputs.dataset.text import as_cell, counted
 from seatrial.records import Record
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from seatrial.config.encoding import is_video
 from seatrial.errors import InputError
 from seatrial.inputs.dataset.listfile import TRAINER_LIST, write_trainer_list
-from seatrial.inputs.dataset.manifest import Manifest, Stamps, read_header, scan, signature
 from seatrial.inputs.dataset.record import DatasetRecord
 from seatrial.inputs.dataset.request import DatasetRequest
-from seatrial.inputs.dataset.source import TRAINER_STATISTICS, folder_of, locate, source_stamps
+from seatrial.inputs.dataset.source.files import TRAINER_STATISTICS, folder_of, locate, source_stamps
+from seatrial.inputs.dataset.source.manifest import Manifest, Stamps, read_header, scan, signature
 
 # Detailed footage at the default settings; plain scenes take a fifth of it.
 BYTES_PER_PIXEL = 0.3

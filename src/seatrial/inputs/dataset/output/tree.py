@@ -6,13 +6,14 @@ from pathlib import Path
 from seatrial.config.dataset import Layout
 from seatrial.errors import InputError
 from seatrial.files import file_digest
-from seatrial.inputs.dataset import camera_tree, lerobot
-from seatrial.inputs.dataset.disk import scratch
-from seatrial.inputs.dataset.entries import Entry, Linked, place
+from seatrial.inputs.dataset.layouts import camera_tree
+from seatrial.inputs.dataset.lerobot import metadata as lerobot
 from seatrial.inputs.dataset.listfile import RELATIVE_LIST
-from seatrial.inputs.dataset.listing import Video
-from seatrial.inputs.dataset.manifest import Manifest
-from seatrial.inputs.dataset.selection import Selection
+from seatrial.inputs.dataset.output.disk import scratch
+from seatrial.inputs.dataset.output.entries import Entry, Linked, place
+from seatrial.inputs.dataset.source.clips import Video
+from seatrial.inputs.dataset.source.manifest import Manifest
+from seatrial.inputs.dataset.source.selection import Selection
 from seatrial.inputs.dataset.state import faults, seal_of, tree_stamps
 
 
@@ -21,7 +22,7 @@ def contents(
 ) -> dict[str, Entry]:
     clips = selection.clips
     if layout == "lerobot":
-        from seatrial.inputs.dataset import episodes  # pyarrow is slow to import
+        from seatrial.inputs.dataset.lerobot import writing as episodes  # pyarrow is slow to import
 
         by_source = {video.source: entry for video, entry in videos.items()}
         cameras = {video.role: selection.facts[video] for video in clips[0].videos}

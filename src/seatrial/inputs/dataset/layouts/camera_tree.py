@@ -9,8 +9,8 @@ from typing import NamedTuple
 from seatrial.config.dataset import DatasetLayout
 from seatrial.config.encoding import is_video
 from seatrial.errors import InputError
-from seatrial.inputs.dataset.listing import Clip, Finding, Listing, Video, unique_name
 from seatrial.inputs.dataset.request import DEFAULT_CAMERA
+from seatrial.inputs.dataset.source.clips import Clip, Finding, Listing, Video, unique_name
 from seatrial.inputs.dataset.text import counted, read_text, stem, tidy
 
 ROLES = ("video", "hdmap", "caption")

@@ -10,12 +10,12 @@ from filelock import FileLock
 from seatrial.config.encoding import Encoding, is_video
 from seatrial.errors import InputError
 from seatrial.files import file_digest
-from seatrial.inputs.dataset import lerobot
-from seatrial.inputs.dataset.disk import explaining, refuse_overlap, scratch
-from seatrial.inputs.dataset.entries import Copied, Entry, place
-from seatrial.inputs.dataset.listing import unique_name
-from seatrial.inputs.dataset.manifest import Manifest, scan
-from seatrial.inputs.dataset.store import Job, Receipt, Store, largest_first, tally, threads_for
+from seatrial.inputs.dataset.lerobot import metadata as lerobot
+from seatrial.inputs.dataset.output.disk import explaining, refuse_overlap, scratch
+from seatrial.inputs.dataset.output.entries import Copied, Entry, place
+from seatrial.inputs.dataset.output.store import Job, Receipt, Store, largest_first, tally, threads_for
+from seatrial.inputs.dataset.source.clips import unique_name
+from seatrial.inputs.dataset.source.manifest import Manifest, scan
 from seatrial.inputs.dataset.text import stem, tidy
 
 STATE = ".seatrial"

@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 
 from seatrial.config.encoding import BadVideoError, Facts
 from seatrial.errors import InputError
-from seatrial.inputs.dataset import lerobot
-from seatrial.inputs.dataset.entries import Copied, Entry
-from seatrial.inputs.dataset.lerobot import EPISODE_STATS, EPISODES, INFO, Json, Metadata
-from seatrial.inputs.dataset.source import TRAINER_STATISTICS
+from seatrial.inputs.dataset.lerobot import metadata as lerobot
+from seatrial.inputs.dataset.lerobot.metadata import EPISODE_STATS, EPISODES, INFO, Json, Metadata
+from seatrial.inputs.dataset.output.entries import Copied, Entry
+from seatrial.inputs.dataset.source.files import TRAINER_STATISTICS
 
 
 def read_table(file: Path) -> pa.Table:

@@ -9,10 +9,10 @@ import jinja2
 
 from seatrial.drawing import draw
 from seatrial.files import write_atomic
-from seatrial.inputs.dataset import lerobot
-from seatrial.inputs.dataset.audit import Audit
-from seatrial.inputs.dataset.listing import Clip, Video
-from seatrial.inputs.dataset.selection import Selection
+from seatrial.inputs.dataset.audit.examine import Audit
+from seatrial.inputs.dataset.lerobot import metadata as lerobot
+from seatrial.inputs.dataset.source.clips import Clip, Video
+from seatrial.inputs.dataset.source.selection import Selection
 from seatrial.inputs.dataset.workers import each
 from seatrial.inputs.video.sheet import contact_sheet
 
@@ -38,7 +38,7 @@ def write_page(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    html = templates.get_template("audit.html.j2").render(
+    html = templates.get_template("page.html.j2").render(
         audit=audit,
         findings=audit.findings[:FINDINGS_SHOWN],
         clips=shown,
@@ -57,7 +57,7 @@ def _spread(clips: list[Clip], count: int) -> list[Clip]:
 
 def _plots(folder: Path, clips: list[Clip]) -> dict[str, str] | None:
     """SVGs in base64, or None if they cannot be drawn here."""
-    from seatrial.inputs.dataset.state_plot import state_plot  # slow to import
+    from seatrial.inputs.dataset.audit.state_plot import state_plot  # slow to import
 
     info = lerobot.read_metadata(folder).info
     specs = {c.title: spec for c in clips if c.table and (spec := state_plot(folder, info, c.table))}

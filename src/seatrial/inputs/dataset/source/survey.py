@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seatrial.files import value_digest
-from seatrial.inputs.dataset.listing import Clip, Listing, Video
-from seatrial.inputs.dataset.manifest import Manifest
+from seatrial.inputs.dataset.output.store import Job
 from seatrial.inputs.dataset.request import DatasetRequest
-from seatrial.inputs.dataset.selection import list_clips
-from seatrial.inputs.dataset.source import folder_of, locate, source_stamps
-from seatrial.inputs.dataset.store import Job
+from seatrial.inputs.dataset.source.clips import Clip, Listing, Video
+from seatrial.inputs.dataset.source.files import folder_of, locate, source_stamps
+from seatrial.inputs.dataset.source.manifest import Manifest
+from seatrial.inputs.dataset.source.selection import list_clips
 
 
 class Survey(NamedTuple):

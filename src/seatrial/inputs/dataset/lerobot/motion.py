@@ -9,9 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from seatrial.errors import InputError
-from seatrial.inputs.dataset import lerobot
-from seatrial.inputs.dataset.episodes import read_table
-from seatrial.inputs.dataset.listing import Clip, Finding
+from seatrial.inputs.dataset.lerobot import metadata as lerobot
+from seatrial.inputs.dataset.lerobot.writing import read_table
+from seatrial.inputs.dataset.source.clips import Clip, Finding
 from seatrial.inputs.dataset.text import parse_json, read_text
 
 STATE, ACTION = "observation.state", "action"

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from seatrial.inputs.dataset import lerobot
-from seatrial.inputs.dataset.episodes import read_table
-from seatrial.inputs.dataset.motion import ACTION, STATE, joint_names, values_of
+from seatrial.inputs.dataset.lerobot import metadata as lerobot
+from seatrial.inputs.dataset.lerobot.motion import ACTION, STATE, joint_names, values_of
+from seatrial.inputs.dataset.lerobot.writing import read_table
 
 POINTS = 600
 MOST_JOINTS = 20

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from seatrial.config.dataset import DatasetLayout, Layout
 from seatrial.config.encoding import BadVideoError, Facts
-from seatrial.inputs.dataset import camera_tree, lerobot, video_list
-from seatrial.inputs.dataset.listing import Clip, Finding, Listing, Video
-from seatrial.inputs.dataset.manifest import scan
-from seatrial.inputs.dataset.source import folder_of
+from seatrial.inputs.dataset.layouts import camera_tree, video_list
+from seatrial.inputs.dataset.lerobot import metadata as lerobot
+from seatrial.inputs.dataset.source.clips import Clip, Finding, Listing, Video
+from seatrial.inputs.dataset.source.files import folder_of
+from seatrial.inputs.dataset.source.manifest import scan
 from seatrial.inputs.dataset.text import tidy
 
 CORRUPT = "undecodable"
@@ -70,7 +71,7 @@ def select(folder: Path, listing: Listing, outcomes: Outcomes, layout: DatasetLa
 
 def _table_fault(folder: Path, clip: Clip) -> dict[str, Facts | str]:
     if clip.table:
-        from seatrial.inputs.dataset.episodes import read_table  # pyarrow is slow to import
+        from seatrial.inputs.dataset.lerobot.writing import read_table  # pyarrow is slow to import
 
         try:
             read_table(folder / clip.table)

@@ -9,7 +9,7 @@ from pathlib import Path
 from seatrial.config.encoding import is_video
 from seatrial.errors import InputError
 from seatrial.inputs.dataset.listfile import choose_list, read_list
-from seatrial.inputs.dataset.listing import Clip, Finding, Listing, Video, unique_name
+from seatrial.inputs.dataset.source.clips import Clip, Finding, Listing, Video, unique_name
 from seatrial.inputs.dataset.text import parse_json, read_text, stem, tidy
 
 MAX_NAME = 200

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from seatrial.inputs.dataset.disk import link, move
+from seatrial.inputs.dataset.output.disk import link, move
 
 
 class Linked(NamedTuple):

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from seatrial.config.dataset import GeneratorSettings
-from seatrial.inputs.dataset import lerobot
-from seatrial.inputs.dataset.entries import Entry
-from seatrial.inputs.dataset.lerobot import Json, Metadata
-from seatrial.inputs.dataset.scenes import Scene
+from seatrial.inputs.dataset.generate.scenes import Scene
+from seatrial.inputs.dataset.lerobot import metadata as lerobot
+from seatrial.inputs.dataset.lerobot.metadata import Json, Metadata
+from seatrial.inputs.dataset.output.entries import Entry
 
 JOINTS = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"]
 CAMERA_PREFIX = "observation.images."

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from seatrial.config.encoding import Facts
 from seatrial.errors import InputError
-from seatrial.inputs.dataset.listing import Clip, Finding, Listing, Video
+from seatrial.inputs.dataset.source.clips import Clip, Finding, Listing, Video
 from seatrial.inputs.dataset.text import parse_json, read_text
 
 INFO = "meta/info.json"

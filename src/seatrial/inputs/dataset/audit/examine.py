@@ -7,11 +7,11 @@ from pathlib import Path
 
 from seatrial.config.dataset import DatasetLayout, Layout
 from seatrial.config.encoding import BadVideoError, Encoding, Facts
-from seatrial.inputs.dataset import lerobot
-from seatrial.inputs.dataset.listing import Clip, Finding, Listing, Video, clips_per_camera, distinct
+from seatrial.inputs.dataset.lerobot import metadata as lerobot
+from seatrial.inputs.dataset.output.store import threads_for
 from seatrial.inputs.dataset.record import AuditSummary
-from seatrial.inputs.dataset.selection import Selection, select
-from seatrial.inputs.dataset.store import threads_for
+from seatrial.inputs.dataset.source.clips import Clip, Finding, Listing, Video, clips_per_camera, distinct
+from seatrial.inputs.dataset.source.selection import Selection, select
 from seatrial.inputs.dataset.text import counted
 from seatrial.inputs.dataset.workers import each
 from seatrial.inputs.video.transcode import process
@@ -91,7 +91,7 @@ def examine(folder: Path, layout: Layout, selection: Selection, notes: list[str]
     findings = [finding for clip in clips for finding in _clip_findings(clip, facts)]
     notes = list(notes)
     if layout == "lerobot" and clips:
-        from seatrial.inputs.dataset import motion  # pyarrow is slow to import
+        from seatrial.inputs.dataset.lerobot import motion  # pyarrow is slow to import
 
         review, episodes = motion.review(folder, clips), lerobot.read_metadata(folder).episodes
         findings += review.findings

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seatrial.config.dataset import DatasetLayout, GeneratorSettings
-from seatrial.inputs.dataset.disk import move, scratch
-from seatrial.inputs.dataset.entries import Entry, place
-from seatrial.inputs.dataset.manifest import Manifest
+from seatrial.inputs.dataset.generate.scenes import Scene, write_av1
+from seatrial.inputs.dataset.output.disk import move, scratch
+from seatrial.inputs.dataset.output.entries import Entry, place
 from seatrial.inputs.dataset.request import DEFAULT_CAMERA
-from seatrial.inputs.dataset.scenes import Scene, write_av1
+from seatrial.inputs.dataset.source.manifest import Manifest
 from seatrial.inputs.dataset.state import faults, seal_of, tree_stamps
 from seatrial.inputs.dataset.workers import each
 
@@ -49,7 +49,7 @@ def _shoot(folder: Path, work: Path, film: Film) -> None:
 def _contents(settings: GeneratorSettings, layout: DatasetLayout) -> tuple[list[Film], dict[str, Entry]]:
     clips = range(settings.clips)
     if layout.layout == "lerobot":
-        from seatrial.inputs.dataset import generated_lerobot  # pyarrow is slow to import
+        from seatrial.inputs.dataset.generate import robot as generated_lerobot  # pyarrow is slow to import
 
         described = generated_lerobot.metadata(settings, layout.cameras)
         films = [

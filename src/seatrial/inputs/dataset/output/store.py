@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from seatrial.config.encoding import BadVideoError, Encoding, Facts
 from seatrial.files import file_digest, value_digest
-from seatrial.inputs.dataset.disk import move, scratch
-from seatrial.inputs.dataset.entries import Linked
-from seatrial.inputs.dataset.manifest import Manifest
+from seatrial.inputs.dataset.output.disk import move, scratch
+from seatrial.inputs.dataset.output.entries import Linked
+from seatrial.inputs.dataset.source.manifest import Manifest
 from seatrial.inputs.dataset.text import counted
 from seatrial.inputs.dataset.workers import each, spare_core
 from seatrial.inputs.video.transcode import process

@@ -10,8 +10,8 @@ from seatrial.config.dataset import DatasetSettings, Layout
 from seatrial.config.encoding import VIDEO_SUFFIXES
 from seatrial.errors import InputError
 from seatrial.inputs.dataset.listfile import LIST_SUFFIXES, choose_list, read_list
-from seatrial.inputs.dataset.manifest import Stamps, scan, stamp
 from seatrial.inputs.dataset.request import DatasetRequest
+from seatrial.inputs.dataset.source.manifest import Stamps, scan, stamp
 
 SUFFIXES = {
     "camera_tree": (*VIDEO_SUFFIXES, ".txt"),

@@ -4,10 +4,11 @@ from collections.abc import Collection
 from pathlib import Path
 
 from seatrial.errors import InputError
-from seatrial.inputs.dataset import episodes, lerobot
-from seatrial.inputs.dataset.disk import explaining, refuse_overlap, scratch
-from seatrial.inputs.dataset.entries import Copied, place
-from seatrial.inputs.dataset.manifest import scan
+from seatrial.inputs.dataset.lerobot import metadata as lerobot
+from seatrial.inputs.dataset.lerobot import writing as episodes
+from seatrial.inputs.dataset.output.disk import explaining, refuse_overlap, scratch
+from seatrial.inputs.dataset.output.entries import Copied, place
+from seatrial.inputs.dataset.source.manifest import scan
 
 
 def drop(source: Path, destination: Path, unwanted: Collection[int]) -> int:

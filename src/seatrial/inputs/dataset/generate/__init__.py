@@ -1,0 +1,1 @@
+"""Generated datasets, for those who have none."""

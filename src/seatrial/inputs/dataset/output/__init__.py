@@ -1,0 +1,1 @@
+"""Writing datasets: the store of finished videos, staged trees and mirrors."""

@@ -1,0 +1,1 @@
+"""A source as it is: its files, their digests, and the clips that can be used."""
