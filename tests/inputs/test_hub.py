@@ -1,5 +1,15 @@
 """The real hub client against the local hub."""
 
+import logging
+import os
+import random
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+
 import pytest
 from huggingface_hub import constants, hf_hub_download, snapshot_download
 
@@ -9,10 +19,15 @@ from seatrial.config.recipes import load_recipe
 from seatrial.config.settings import Settings
 from seatrial.errors import InputError
 from seatrial.inputs.caches import hub_cache, token_file
+from seatrial.inputs.hub import assets, client, download, partial
+from seatrial.inputs.hub.ratelimit import pause_asked_for
 from seatrial.inputs.inventory import Inputs
 from seatrial.plan.matrix import make_plan
 from seatrial.workflow.stage import early_findings, stage_assets
-from tests.support.project import WEIGHTS
+from tests.support.hub import sha256
+from tests.support.project import WEIGHTS, until
+
+BIG = random.Random(1).randbytes(1_000_000)
 
 
 @pytest.fixture(autouse=True)
@@ -25,6 +40,15 @@ def local_hub(hub, monkeypatch, tmp_path):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(client, "wait_exponential", lambda *_, **__: lambda state: 0)
+
+
+@pytest.fixture
+def in_pieces(hub, monkeypatch):
+    """A repo whose one file comes in ten pieces."""
+    monkeypatch.setattr(download, "SMALLEST_PIECE", len(BIG) // 10)
+    hub.put("o/m", {"w": BIG})
+    return plan_for({"repo": "o/m"})
 
 
 def plan_for(*assets):
@@ -128,3 +152,131 @@ def test_the_usual_login_replaces_a_stale_token_in_the_cache(hub, tmp_path):
         path.write_text(text)
     stage(plan)
     assert token_file(tmp_path / "cache").read_text() == "fresh-token"
+
+
+@pytest.mark.parametrize("access", [{"gated": True, "accepted": {"narrow", "good"}}, {"private": True}])
+def test_a_fine_grained_token_in_the_cache_does_not_hide_a_good_one(hub, monkeypatch, caplog, access):
+    caplog.set_level(logging.INFO, "seatrial")
+    hub.tokens |= {"narrow", "good"}
+    hub.narrow_tokens.add("narrow")
+    hub.put("o/m", WEIGHTS, **access)
+    plan = plan_for({"repo": "o/m"})
+    cached = token_file(plan.settings.cache_dir)
+    cached.parent.mkdir(parents=True)
+    cached.write_text("narrow")
+    assert [f"the token from {cached}" in text for text in problems(plan)] == [True]
+    monkeypatch.setenv("HF_TOKEN", "good")
+    stage(plan)
+    assert (cached.read_text(), "using the token from HF_TOKEN" in caplog.text) == ("good", True)
+
+
+def staged_bytes(plan):
+    [file] = stage(plan).glob("*/snapshots/*/w")
+    assert [path.name for path in file.resolve().parent.iterdir()] == [file.resolve().name]
+    return file.read_bytes()
+
+
+def test_a_file_too_large_for_one_request_comes_in_ranges_and_is_hashed_once(hub, in_pieces, monkeypatch):
+    hub.tokens.add("secret")
+    monkeypatch.setenv("HF_TOKEN", "secret")
+    hub.most_without_range, hub.quota = len(BIG) // 2, (100, 300)
+    monkeypatch.delattr(assets, "has_hash")
+    assert staged_bytes(in_pieces) == BIG and Inputs(in_pieces).assets_lack == {}
+    assert {start for _, start in hub.downloads} == set(range(0, len(BIG), len(BIG) // 10))
+    assert (hub.asked, hub.storage_saw_tokens) == (3, set())
+
+
+@pytest.mark.parametrize("faults", [[None, "cut", 503, "cut"], ["expire"], [None, "corrupt"]])
+def test_pieces_survive_cuts_an_expired_address_and_wrong_bytes(hub, in_pieces, faults):
+    hub.faults += faults
+    assert staged_bytes(in_pieces) == BIG
+
+
+def test_a_mirror_without_ranges_sends_the_whole_file(hub, in_pieces):
+    hub.serves_ranges = False
+    hub.faults += [None, "cut"]
+    assert staged_bytes(in_pieces) == BIG
+
+
+def blobs_of(plan):
+    folder = hub_cache(plan.settings.cache_dir) / "models--o--m/blobs"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+KILLED = """
+import sys
+from pathlib import Path
+from seatrial.inputs.hub import download
+from seatrial.plan.matrix import Plan
+from seatrial.workflow.stage import stage_assets
+download.SMALLEST_PIECE, download._WRITTEN_AT_ONCE = 100_000, 1
+stage_assets(Plan.load(Path(sys.argv[1])))
+"""
+
+
+def test_after_a_kill_each_piece_goes_on_where_it_stopped(hub, in_pieces, tmp_path):
+    hub.faults += [None, *["slow"] * 10]
+    in_pieces.save(tmp_path / "plan.json")
+    command = [sys.executable, "-c", KILLED, tmp_path / "plan.json"]
+    with subprocess.Popen(command, env=os.environ | {"HF_ENDPOINT": hub.url}) as process:
+        try:
+            halves = (50_000).to_bytes(8, "little") * 10
+            until(lambda: any(path.read_bytes().endswith(halves) for path in blobs_of(in_pieces).iterdir()))
+        finally:
+            process.kill()
+    hub.downloads.clear()
+    assert staged_bytes(in_pieces) == BIG
+    assert sorted(start for _, start in hub.downloads[1:]) == list(range(50_000, len(BIG), 100_000))
+
+
+def test_another_machines_file_is_taken_over_only_once_nobody_touches_it(hub, in_pieces, monkeypatch):
+    theirs = blobs_of(in_pieces) / f"{sha256(BIG)}.7@not-{socket.gethostname()}.incomplete"
+    theirs.write_bytes(BIG[:950_000])
+    own = theirs.with_name("own")
+    with monkeypatch.context() as patch:
+        patch.setattr(partial.time, "sleep", lambda _: os.utime(theirs, (1, 1)))
+        partial.adopt([theirs], own)
+    assert not own.exists()
+    monkeypatch.setattr(partial, "HEARTBEAT_SECONDS", 0.01)
+    assert staged_bytes(in_pieces) == BIG and hub.downloads[1:] == [("w", 950_000)]
+
+
+def test_where_locks_do_nothing_one_pipelines_bad_bytes_cannot_reach_the_other(hub, in_pieces, monkeypatch):
+    assert problems(in_pieces) == []
+    both = threading.Barrier(2, timeout=60)
+
+    def own_name(blob):
+        return blob.with_name(f"{blob.name}.{threading.get_ident()}@elsewhere.incomplete")
+
+    def lock_for_all(path):
+        both.wait()
+        return nullcontext()
+
+    monkeypatch.setattr(partial, "own_name", own_name)
+    monkeypatch.setattr(partial, "_is_abandoned", lambda path: False)
+    monkeypatch.setattr(download, "FileLock", lock_for_all)
+    hub.faults += [None, None, "corrupt"]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(stage_assets, [in_pieces] * 2))
+    assert staged_bytes(in_pieces) == BIG
+
+
+def test_requests_wait_for_the_rate_limits_next_window(hub):
+    hub.put("o/m", {f"{index}.txt": b"%d" % index for index in range(30)})
+    hub.quota = (20, 1)
+    assert len(list(stage(plan_for({"repo": "o/m"})).glob("*/snapshots/*/*"))) == 30
+    assert hub.refused == 0
+
+
+@pytest.mark.parametrize(
+    ("headers", "pause"),
+    [
+        ({"RateLimit": '"api";r=0;t=290'}, 291),
+        ({"RateLimit": '"api";r=0;t=5', "Retry-After": "60"}, 60),
+        ({"RateLimit": '"api";r=7;t=290'}, None),
+        ({"Retry-After": "86400"}, 330),
+    ],
+)
+def test_a_refusal_is_followed_by_the_pause_that_it_asks_for(headers, pause):
+    assert pause_asked_for(headers) == pause

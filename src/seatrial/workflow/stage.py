@@ -43,6 +43,8 @@ def early_findings(inputs: Inputs, to_train: list[Run], keep: bool) -> list[Find
 
         access = check_access(inputs)
         records, token = access.records, access.hub.token
+        if not access.errors:
+            log.info("hub: using %s", f"the token from {access.hub.origin}" if token else "no token")
         return [Finding(text) for error in access.errors for text in error.problems]
 
     findings = gather(hub) + before_staging(inputs, records, to_train)

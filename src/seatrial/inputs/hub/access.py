@@ -18,15 +18,19 @@ class Access:
 
 
 def check_access(inputs: Inputs) -> Access:
-    """Try the user's tokens in turn, so that a stale one in the cache does not hide a good one."""
+    """Try the user's tokens in turn, so that a stale or narrow one in the cache does not hide a good one."""
     tried = []
     for token, origin in find_tokens(inputs.cache).items() or [(None, "")]:
         tried.append(_check(Hub(token, origin), inputs))
         if not any(isinstance(error, BadTokenError) for error in tried[-1].errors):
             return tried[-1]
     # An expired login need not stand in the way of public repos.
-    anonymous = _check(Hub(None), inputs)
-    return min(reversed(tried), key=lambda access: len(access.errors)) if anonymous.errors else anonymous
+    if not (anonymous := _check(Hub(None), inputs)).errors:
+        return anonymous
+    best = min(reversed(tried), key=lambda access: len(access.errors))
+    if others := ", ".join(access.hub.origin for access in tried if access is not best):
+        best.errors.append(InputError(f"These hold other tokens, which did no better: {others}."))
+    return best
 
 
 def _check(hub: Hub, inputs: Inputs) -> Access:

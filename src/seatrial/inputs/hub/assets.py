@@ -5,7 +5,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from seatrial.files import file_digest, stamp_of, value_digest, write_atomic
+from seatrial.files import stamp_of, value_digest, write_atomic
 from seatrial.inputs.caches import hub_cache
 from seatrial.plan.identity import assets_for
 from seatrial.plan.matrix import Plan
@@ -60,7 +60,7 @@ class AssetRecord(Record):
 
 
 def asset_requests(plan: Plan) -> dict[str, AssetRequest]:
-    """Those that the plan's experiments need, by name."""
+    """Return the assets that the plan's experiments need, by name."""
     wanted = {name for experiment in plan.settings.experiments for name in assets_for(plan, experiment)}
     context = {"options": plan.settings.options}
     requests = {}
@@ -79,29 +79,47 @@ def asset_requests(plan: Plan) -> dict[str, AssetRequest]:
     return requests
 
 
+def hasher_for(expected: str, size: int) -> "hashlib._Hash":
+    """Return a new hash of the kind that `expected` is: SHA-256, or git's blob id."""
+    return hashlib.sha256() if len(expected) == 64 else hashlib.sha1(b"blob %d\0" % size)
+
+
 def has_hash(path: Path, expected: str) -> bool:
-    if len(expected) == 64:
-        return file_digest(path) == expected
-    header = b"blob %d\0" % path.stat().st_size
     with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.sha1(header)).hexdigest() == expected
+        hasher = hasher_for(expected, path.stat().st_size)
+        return hashlib.file_digest(file, lambda: hasher).hexdigest() == expected
+
+
+def verified_stamps(record: AssetRecord, cache: Path) -> dict[str, list[int]]:
+    """Return the size and times that each file had when its hash was last found right."""
+    try:
+        return dict(json.loads(record.stamps_file(cache).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def mark_verified(record: AssetRecord, cache: Path, stamps: dict[str, list[int]]) -> None:
+    if stamps:
+        with suppress(OSError):  # the files are then hashed again
+            write_atomic(record.stamps_file(cache), json.dumps(verified_stamps(record, cache) | stamps))
+
+
+def accept_links(record: AssetRecord, cache: Path) -> None:
+    """Accept the new ctimes that hard links to the files have caused, so that they are not hashed again."""
+    snapshot, verified = record.snapshot(cache), verified_stamps(record, cache)
+    now = {name: stamp_of(f"{snapshot}/{name}") for name in verified}
+    mark_verified(record, cache, {name: new for name, new in now.items() if new[:2] == verified[name][:2]})
 
 
 def unstaged_files(record: AssetRecord, cache: Path) -> list[str]:
-    """Files that are missing or wrong. One is hashed only if it was touched since it was last verified."""
-    try:
-        verified = json.loads(record.stamps_file(cache).read_bytes())
-    except (OSError, ValueError):
-        verified = {}
-    snapshot, stamps = record.snapshot(cache), {}
+    """Return the files that are missing or wrong. Only those touched since their last check are hashed."""
+    snapshot, verified, stamps = record.snapshot(cache), verified_stamps(record, cache), {}
     for name, (size, expected) in record.files.items():
         with suppress(OSError):
             stamp = stamp_of(f"{snapshot}/{name}")
             if stamp[0] == size and (verified.get(name) == stamp or has_hash(snapshot / name, expected)):
                 stamps[name] = stamp
-    if stamps and stamps != verified:
-        with suppress(OSError):
-            write_atomic(record.stamps_file(cache), json.dumps(stamps))
+    mark_verified(record, cache, {name: new for name, new in stamps.items() if verified.get(name) != new})
     return [name for name in record.files if name not in stamps]
 
 

@@ -2,8 +2,14 @@
 
 import fnmatch
 import logging
-from collections.abc import Callable
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 from huggingface_hub import HfApi, RepoFile, constants, get_session, hf_hub_url
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RevisionNotFoundError
@@ -12,16 +18,17 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponent
 
 from seatrial.errors import InputError
 from seatrial.inputs.hub.assets import AssetRecord, AssetRequest
+from seatrial.inputs.hub.ratelimit import Quota, Response, pause_asked_for
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _BUSY_TRIES, _NETWORK_TRIES = 9, 4
-_LONGEST_PAUSE = 330
+_READ_TIMEOUT = 120
 
 
 class BadTokenError(InputError):
-    pass
+    """The hub refuses this token something that it may grant another."""
 
 
 def is_network_error(error: BaseException) -> bool:
@@ -40,14 +47,16 @@ def _error(state: RetryCallState) -> BaseException | None:
 
 def _pause(state: RetryCallState) -> float:
     error = _error(state)
-    asked = error.response.headers.get("Retry-After", "") if isinstance(error, HfHubHTTPError) else ""
+    asked = pause_asked_for(error.response.headers) if isinstance(error, HfHubHTTPError) else None
     backoff = wait_exponential(1 if _is_busy(error) else 0.5, max=60)
-    pause = min(int(asked), _LONGEST_PAUSE) if asked.isdecimal() else backoff(state)
+    pause = backoff(state) if asked is None else asked
     log.info("hub: %s; the next try would be in %g s", type(error).__name__, pause)
     return pause
 
 
-def with_backoff(call: Callable[[], Result], progress: Callable[[], int] = int) -> Result:
+def with_backoff(
+    call: Callable[[], Result], progress: Callable[[], int] = int, sleep: Callable[[float], None] = time.sleep
+) -> Result:
     """Repeat a call after 429, 5xx or a broken connection. Tries that made progress start the count anew."""
     retrying = Retrying(
         retry=retry_if_exception(lambda error: _is_busy(error) or is_network_error(error)),
@@ -55,6 +64,7 @@ def with_backoff(call: Callable[[], Result], progress: Callable[[], int] = int) 
             state.attempt_number >= (_BUSY_TRIES if _is_busy(_error(state)) else _NETWORK_TRIES)
         ),
         wait=_pause,
+        sleep=sleep,
         reraise=True,
     )
     while True:
@@ -71,6 +81,31 @@ class Hub:
         self.token, self.origin = token, origin
         self.api = HfApi(token=token or False)
         self.headers = build_hf_headers(token=token or False) | {"Accept-Encoding": "identity"}
+        self._quota, self._cancelled = Quota(self.pause), threading.Event()
+
+    def cancel(self) -> None:
+        """Make every thread's next `pause` raise, so that Ctrl-C need not wait for a rate limit's window."""
+        self._cancelled.set()
+
+    def pause(self, seconds: float) -> None:
+        if self._cancelled.wait(seconds):
+            raise CancelledError
+
+    @contextmanager
+    def get(self, url: str, span: str | None = None) -> Iterator[Response]:
+        """Yield the response for a file, or for a span of its bytes such as `0-99`, with its body unread."""
+        at_the_hub = urlsplit(url)[:2] == urlsplit(constants.ENDPOINT)[:2]
+        # The token is for the hub alone, not for the storage that it sends readers to.
+        headers = {k: v for k, v in self.headers.items() if at_the_hub or k.lower() != "authorization"}
+        headers |= {"Range": f"bytes={span}"} if span else {}
+        request = get_session().stream(
+            "GET", url, headers=headers, timeout=_READ_TIMEOUT, follow_redirects=True
+        )
+        with ExitStack() as stack:
+            send = partial(stack.enter_context, request)
+            response = self._quota.send(send) if at_the_hub else send()
+            hf_raise_for_status(response)
+            yield response
 
     def url(self, record: AssetRecord, name: str) -> str:
         return hf_hub_url(record.request.repo, name, repo_type=record.request.type, revision=record.commit)
@@ -113,7 +148,8 @@ class Hub:
         name = max(record.files, key=lambda name: record.files[name][0])
 
         def head() -> None:
-            hf_raise_for_status(get_session().head(self.url(record, name), headers=self.headers, timeout=30))
+            send = partial(get_session().head, self.url(record, name), headers=self.headers, timeout=30)
+            hf_raise_for_status(self._quota.send(send))
 
         self.ask(record.request, head)
 
@@ -121,7 +157,7 @@ class Hub:
         self, request: AssetRequest, call: Callable[[], Result], progress: Callable[[], int] = int
     ) -> Result:
         try:
-            return with_backoff(call, progress)
+            return with_backoff(call, progress, self.pause)
         except HfHubHTTPError as error:
             raise self._refusal(request, error) from None
         except ValueError as error:
@@ -155,14 +191,21 @@ class Hub:
             return InputError(
                 f"{repo}: revision {request.revision!r} not found. Choose one that {page} lists."
             )
+        # A fine-grained token gets 404 for a private repo outside its scope, and 403 for a gated one.
+        refused = BadTokenError if self.token else InputError
         if status in (401, 404):
-            private = "give its owner's token" if self.token else "you have no token. " + login
-            return InputError(
-                f"{repo}: repo or folder not found. Check the name at {page}. If it is private, {private}."
+            private = (
+                f"the token from {self.origin} cannot read it. " if self.token else "you have no token. "
+            )
+            return refused(
+                f"{repo}: repo or folder not found. Check the name at {page}. "
+                f"If it is private, {private}{login}."
             )
         if status == 403:
-            return InputError(
-                f"{repo}: the hub refuses it (403). Check that the token may read gated repos: {page}"
+            whom = f"the token from {self.origin}" if self.token else "a request without a token"
+            return refused(
+                f"{repo}: the hub refuses {whom} (403). A fine-grained token needs leave to read {page}; "
+                f"see {constants.ENDPOINT}/settings/tokens. {login}."
             )
         return InputError(
             f"{repo}: the hub keeps answering {status}. Try again later; what is fetched is kept."

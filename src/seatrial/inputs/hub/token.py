@@ -14,7 +14,7 @@ _SHORTEST_TOKEN = 8
 
 
 def find_tokens(cache: Path) -> dict[str, str]:
-    """Each token that the user has, with where it is from, in the order in which they are tried."""
+    """Return each token that the user has, with where it is from, in the order in which they are tried."""
     home = Path("~/.cache").expanduser()
     logins = [
         os.environ.get("HF_TOKEN_PATH"),
