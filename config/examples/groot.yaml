@@ -7,7 +7,7 @@ gpus: 1
 
 dataset:
   # Without a path, generated episodes of an SO100 arm are used.
-  # path: ~/my-lerobot-v2.1-dataset
+  # path: ~/my-lerobot-dataset   (v2.0, v2.1 or v3.0, with meta/modality.json)
   node_local: /dev/shm
 
 # options: {modality_config: /home/me/my_arm_config.py}

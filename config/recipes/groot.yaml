@@ -28,6 +28,28 @@ assets:
 
 dataset:
   layout: lerobot
+  version: v2.1
+  loader: groot
+  # Only the first rank writes the statistics. Staging writes stats.json, but those of relative actions
+  # depend on the modality config, so the release computes them.
+  prepare:
+    - "{{ python }}"
+    - -c
+    - |
+      import runpy, sys, tyro
+      from gr00t.configs.finetune_config import FinetuneConfig
+      try:
+          from gr00t.data.embodiment_tags import EmbodimentTag
+          from gr00t.data.stats import generate_rel_stats, generate_stats
+          tag_of = EmbodimentTag.resolve
+      except (ImportError, AttributeError) as error:
+          print(error, file=sys.stderr)
+          sys.exit(77)
+      config = tyro.cli(FinetuneConfig)
+      if config.modality_config_path:
+          runpy.run_path(config.modality_config_path)
+      generate_stats(config.dataset_path)
+      generate_rel_stats(config.dataset_path, tag_of(config.embodiment_tag))
   # Shorter episodes do not hold the 16 actions that one sample predicts.
   min_frames: 16
   source:

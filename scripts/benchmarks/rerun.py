@@ -6,7 +6,7 @@ from pathlib import Path
 
 from scripts.benchmarks.toy import best_seconds, toy_project
 
-TARGETS = {10_000: 2, 100_000: 4}
+TARGETS = {10_000: 1.5, 100_000: 1.5}
 LINKS_TO_A_FILE = 10_000
 
 

@@ -17,7 +17,7 @@ TURN_SECONDS = 0.25
 
 
 def seconds_in_turns(commands: Mapping[str, list[str | Path]], env: Mapping[str, str]) -> dict[str, float]:
-    """Each command's elapsed time, counted over its own turns."""
+    """Return each command's elapsed time, counted over its own turns."""
     took = dict.fromkeys(commands, 0.0)
     started: dict[str, subprocess.Popen[bytes]] = {}
     try:

@@ -11,7 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import av
@@ -38,7 +39,7 @@ SEATRIAL = Path(sys.executable).with_name("seatrial")
 
 
 def make_clips(folder: Path, size: tuple[int, int], frames: int, plays: list[int]) -> Path:
-    """A clip for each of `plays`, which repeats the same frames that often.
+    """Make a clip for each of `plays`, which repeats the same frames that often.
 
     They are AV1 with a key frame every 160 frames: real footage if it is installed, else generated scenes.
     """
@@ -64,37 +65,49 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def x264_arguments() -> list[str]:
+    options = [word for key, value in x264_options(Encoding()).items() for word in (f"-{key}", value)]
+    return ["-an", "-c:v", "libx264", *options, "-vsync", "passthrough"]
+
+
 def ffmpeg_loop(source: Path, output: Path, processes: int, threads: int) -> list[str | Path]:
     output.mkdir()
     names = output.with_suffix(".txt")
     names.write_text("\n".join(sorted(path.name for path in source.iterdir())))
-    options = [word for key, value in x264_options(Encoding()).items() for word in (f"-{key}", value)]
     limit = ["-threads", str(threads)]
-    reading = ["ffmpeg", "-nostdin", "-v", "error", *limit, "-i", f"{source}/{{}}", "-an"]
-    writing = ["-c:v", "libx264", *options, *limit, "-vsync", "passthrough", f"{output}/{{}}"]
+    reading = ["ffmpeg", "-nostdin", "-v", "error", *limit, "-i", f"{source}/{{}}"]
+    writing = [*x264_arguments(), *limit, f"{output}/{{}}"]
     return ["xargs", "-a", names, "-P", str(processes), "-I", "{}", *reading, *writing]
 
 
-def race(title: str, source: Path, target: float) -> None:
+def race(
+    title: str,
+    source: Path,
+    target: float,
+    loop: Callable[[Path, int, int], list[str | Path]] | None = None,
+    options: Sequence[str] = (),
+    rounds: int = ROUNDS,
+) -> None:
     """A heat picks the best two of four loops. Seatrial then races those; the better one's total counts."""
+    loop = loop or partial(ffmpeg_loop, source)
     loops = {f"-P {p} -threads {t}": (p, t) for p, t in [(CORES, 1), (CORES, 0), (2 * CORES, 1), (1, 0)]}
     # With bytecode cached from the heat on, as in an ordinary installation.
     env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(source.parent / "bytecode")}
 
     def one_round(names: list[str]) -> dict[str, float]:
         with tempfile.TemporaryDirectory(dir=source.parent) as out:
-            commands = {name: ffmpeg_loop(source, Path(out, name), *loops[name]) for name in names}
-            commands["ours"] = [SEATRIAL, "transcode", source, Path(out, "ours")]
+            commands = {name: loop(Path(out, name), *loops[name]) for name in names}
+            commands["ours"] = [SEATRIAL, "transcode", source, Path(out, "ours"), *options]
             return seconds_in_turns(commands, env)
 
     finalists = sorted(loops, key=one_round(list(loops)).__getitem__)[:2]
-    rounds = [one_round(finalists) for _ in range(ROUNDS)]
-    total = {name: sum(took[name] for took in rounds) for name in rounds[0]}
+    times = [one_round(finalists) for _ in range(rounds)]
+    total = {name: sum(took[name] for took in times) for name in times[0]}
     best = min(finalists, key=total.__getitem__)
-    ratios = [took[best] / took["ours"] for took in rounds]
+    ratios = [took[best] / took["ours"] for took in times]
     print(
         f"{title}: {total[best] / total['ours']:.3f}x ffmpeg ({min(ratios):.2f} to {max(ratios):.2f}; "
-        f"{total['ours'] / ROUNDS:.1f} s; the best loop is {best}); target {target}x",
+        f"{total['ours'] / rounds:.1f} s; the best loop is {best}); target {target}x",
         flush=True,
     )
 
@@ -146,17 +159,21 @@ def reads(work: Path) -> None:
     print(f"size: {files[1].stat().st_size / files[0].stat().st_size:.1f}x the AV1 source; no target")
 
 
-def memory(work: Path) -> None:
-    peaks = []
+def peak_megabytes(*arguments: str | Path) -> float:
+    """Run a command of Seatrial, and return the peak memory of the largest of its processes."""
     # A child's peak includes that of the process that forked it, so a small one starts the command.
     measure = (
-        "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
+        "import resource as r, subprocess as s, sys\ns.run(sys.argv[1:], check=True, stdout=s.DEVNULL)\n"
     )
     measure += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    return int(subprocess.check_output([sys.executable, "-c", measure, SEATRIAL, *arguments])) / 1024
+
+
+def memory(work: Path) -> None:
+    peaks = []
     for loops in (1, 30):
         source = make_clips(work / f"in{loops}", HD, 140, [loops])
-        command = [sys.executable, "-c", measure, SEATRIAL, "transcode", source, work / f"out{loops}"]
-        peaks.append(int(subprocess.check_output(command)) / 1024)
+        peaks.append(peak_megabytes("transcode", source, work / f"out{loops}"))
     print(f"peak memory, 4,200 frames over 140: {peaks[1] / peaks[0]:.2f}x ({peaks[1]:.0f} MB); target 1x")
 
 

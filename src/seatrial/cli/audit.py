@@ -12,6 +12,7 @@ import typer
 from seatrial.config.dataset import DatasetLayout, DatasetSettings
 from seatrial.config.recipes import load_recipe
 from seatrial.errors import InputError
+from seatrial.inputs.dataset.findings import UnreadableError
 from seatrial.inputs.dataset.text import counted
 from seatrial.plan.shapes import shapes_of
 
@@ -29,18 +30,21 @@ def audit(
     gpus: Annotated[
         str | None, typer.Option(help="Totals for iterations per epoch, as 8,16. Default 8.")
     ] = None,
-    page: Annotated[Path | None, typer.Option(help="Where to write the page. Default ./audit.html.")] = None,
+    page: Annotated[
+        Path | None, typer.Option(help="Where to write the page. Default ./audit.html; with --json, nowhere.")
+    ] = None,
     cores: Annotated[int | None, typer.Option(min=1, help="Default: all.")] = None,
 ) -> None:
     """Decode every clip of a dataset and say what is wrong. Exits 1 if anything is."""
-    from seatrial.inputs.dataset.audit.examine import Epoch, examine, inspect
-    from seatrial.inputs.dataset.audit.page import write_page
+    from seatrial.inputs.dataset.audit.examine import Epoch, examine, inspect, unreadable
     from seatrial.inputs.dataset.source.files import folder_of, source_stamps
-    from seatrial.inputs.dataset.source.selection import detect_layout, list_clips
+    from seatrial.inputs.dataset.source.manifest import scan
+    from seatrial.inputs.dataset.source.selection import Selection, detect_layout, list_clips
     from seatrial.inputs.dataset.workers import available_cores
 
     source = Path(os.path.abspath(directory))  # noqa: PTH100 (keeps links)
-    page, cores, totals = _page(source, page), cores or available_cores(), _totals(gpus or DEFAULT_GPUS)
+    page = None if as_json and page is None else _page(source, page)
+    cores, totals = cores or available_cores(), _totals(gpus or DEFAULT_GPUS)
     if recipe:
         chosen = load_recipe(recipe)
         layout, shapes = chosen.dataset, [(name, s.gpus, s.dp) for name, s in shapes_of(chosen, totals)]
@@ -49,11 +53,16 @@ def audit(
     else:
         layout, shapes = DatasetLayout(layout=detect_layout(source)), [("any", n, n) for n in totals if gpus]
     folder = folder_of(source)
-    listing = list_clips(source, source_stamps(source, layout.layout, DatasetSettings()), layout)
-    if not (listing.clips or listing.left_out):
-        raise InputError(f"{source} holds no clips. Give the folder that holds the videos.")
-    selection = inspect(folder, listing, layout, cores)
-    result = examine(folder, layout.layout, selection, listing.notes)
+    stamps = scan(source) if source.is_dir() else {}
+    try:
+        usable = source_stamps(source, layout.layout, DatasetSettings(), stamps)
+        listing = list_clips(source, usable, layout)
+        if not (listing.clips or listing.left_out or (listing.robot and listing.robot.findings)):
+            raise InputError(f"{source} holds no clips. Give the folder that holds the videos.")
+        selection = inspect(folder, usable, listing, layout, cores)
+        result = examine(folder, stamps, layout.layout, selection, listing.notes)
+    except UnreadableError as error:
+        selection, result = Selection([], [], {}), unreadable(folder, stamps, layout.layout, error)
     epochs = tuple(
         Epoch(
             experiment=name,
@@ -63,12 +72,16 @@ def audit(
             iterations_per_epoch=layout.iterations_per_epoch(result.clips, dp, world),
         )
         for name, world, dp in shapes
+        if layout.layout != "files"
     )
     result = result.model_copy(update={"shapes": epochs})
     print(result.model_dump_json(indent=1) if as_json else _as_text(result))
-    files = {video: folder / video.source for video in selection.facts if not video.edges}
-    write_page(page, result, folder, selection, files, cores)
-    print(f"Contact sheets: {page}", file=sys.stderr if as_json else sys.stdout)
+    if page:
+        from seatrial.inputs.dataset.audit.page import write_page
+
+        files = {video: (folder / video.source, video.span) for video in selection.facts if not video.edges}
+        write_page(page, result, selection, files, cores)
+        print(f"Contact sheets: {page}", file=sys.stderr if as_json else sys.stdout)
     if result.findings or not all(epoch.iterations_per_epoch for epoch in epochs):
         raise typer.Exit(1)
 
@@ -99,7 +112,8 @@ def _as_text(result: "Audit") -> str:
         verdict = verdict if shape.iterations_per_epoch else f"too few clips; it needs {shape.clips_needed:,}"
         lines.append(f"{shape.experiment} on {counted(shape.gpus, 'GPU')} (DP {shape.dp}): {verdict}")
     for problem in result.findings[:FINDINGS_PRINTED]:
-        lines.append(f"{problem.clip}: {problem.reason}{' (left out)' * problem.left_out}")
+        staging = " (left out)" if problem.left_out else " (staging repairs its copy)" * problem.repaired
+        lines.append(f"{problem.clip}: {problem.reason}{staging}. {problem.remedy}")
     if len(result.findings) > FINDINGS_PRINTED:
         lines.append(f"and {len(result.findings) - FINDINGS_PRINTED:,} more; --json lists them all")
     return "\n".join(lines)

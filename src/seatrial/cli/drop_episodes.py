@@ -1,26 +1,27 @@
 """`seatrial drop-episodes`."""
 
 import re
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from seatrial.errors import InputError
+from seatrial.inputs.dataset.findings import repairs
 from seatrial.inputs.dataset.text import counted
 
 EPISODES = re.compile(r"(?:episode_)?(\d{1,7})(?:-(\d{1,7}))?")
 
 
 def drop_episodes(
-    source: Annotated[
-        Path, typer.Argument(metavar="SRC", help="A LeRobot v2.1 dataset; it is not modified.")
-    ],
+    source: Annotated[Path, typer.Argument(metavar="SRC", help="A LeRobot dataset; it is not modified.")],
     destination: Annotated[Path, typer.Argument(metavar="DST", help="A new folder.")],
     episodes: Annotated[list[str], typer.Option(help="Those to drop, as 1,4 or 1,4-7.")],
 ) -> None:
     """Write a LeRobot dataset without some episodes, and re-index the rest."""
     from seatrial.inputs.dataset.lerobot.dropping import drop
+    from seatrial.inputs.dataset.workers import available_cores
 
     unwanted: set[int] = set()
     for word in re.sub(r"[,;\[\]]", " ", " ".join(episodes)).split() or [""]:
@@ -29,5 +30,13 @@ def drop_episodes(
         if not span:
             raise InputError(f"--episodes: {word!r} is no episode number or range. Write them as 1,4-7.")
         unwanted.update(span)
-    kept = drop(source, destination, unwanted)
-    print(f"dropped {counted(len(unwanted), 'episode')}, wrote {kept:,} to {destination}")
+    result = drop(source, destination, unwanted, available_cores())
+    print(f"dropped {counted(len(unwanted), 'episode')}, wrote {result.kept:,} to {destination}")
+    for line in repairs(result.findings):
+        print(line, file=sys.stderr)
+    if result.shared_videos:
+        print(
+            f"note: the dropped frames stay, unread, in {counted(result.shared_videos, 'video')} that other "
+            "episodes share, so that those are not encoded again.",
+            file=sys.stderr,
+        )

@@ -6,7 +6,15 @@ from typing import Annotated, get_args
 
 import typer
 
-from seatrial.config.encoding import DEFAULT, MAX_CRF, MAX_GOP, Encoding, Preset
+from seatrial.config.encoding import (
+    DEFAULT,
+    MAX_CRF,
+    MAX_GOP,
+    Encoding,
+    Preset,
+    RobotVersion,
+    spelled_version,
+)
 from seatrial.errors import InputError
 
 LOSSLESS_HELP = "Encode without loss where the path holds one of these words, as hdmap,mask."
@@ -21,19 +29,30 @@ def transcode(
     ] = DEFAULT.crf,
     preset: Annotated[str, typer.Option(help="x264's preset.")] = DEFAULT.preset,
     lossless: Annotated[str, typer.Option(help=LOSSLESS_HELP)] = "",
+    lerobot_version: Annotated[
+        str | None, typer.Option(help="Convert a LeRobot dataset to v2.1 or v3.0.")
+    ] = None,
     cores: Annotated[int | None, typer.Option(min=1, help="By default, all.")] = None,
 ) -> None:
-    """Mirror a folder, with its videos as H.264 that is quick to seek. Exits 1 if a video is corrupt."""
+    """Mirror a folder, with its videos as H.264 that is quick to seek. Exits 1 if a file is corrupt."""
     from seatrial.inputs.dataset.output.mirror import mirror
     from seatrial.inputs.dataset.workers import available_cores
 
     if preset.lower() not in get_args(Preset):
         raise InputError(f"--preset: x264 has no {preset!r}. Choose from: {', '.join(get_args(Preset))}.")
     encoding, words = Encoding("transcode", gop, crf, preset.lower()), lossless.replace(",", " ").split()
+    version = lerobot_version and spelled_version(lerobot_version)
+    if version and version not in get_args(RobotVersion):
+        raise InputError(f"--lerobot-version: choose from {', '.join(get_args(RobotVersion))}.")
     result = mirror(
-        source, destination, lambda path: encoding.for_path(path, words), cores or available_cores()
+        source, destination, lambda path: encoding.for_path(path, words), cores or available_cores(), version
     )
     print(result.summary)
+    for remark in result.remarks:
+        print(remark, file=sys.stderr)
     if result.corrupt:
-        print("These files are corrupt, and were left out:", *result.corrupt, sep="\n  ", file=sys.stderr)
+        print("These are corrupt, and were left out:", *result.corrupt, sep="\n  ", file=sys.stderr)
+    if not result.loads:
+        print("Like its source, the copy will not load until those warnings are dealt with.", file=sys.stderr)
+    if result.corrupt or not result.loads:
         raise typer.Exit(1)

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, Self, cast
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from seatrial.config.base import AnyCase, Strict, UserPath, Words
-from seatrial.config.encoding import DEFAULT, MAX_CRF, MAX_GOP, Preset
+from seatrial.config.encoding import DEFAULT, MAX_CRF, MAX_GOP, Preset, RobotVersion, spelled_version
 
 HUB_ADDRESS = re.compile(r"hf://datasets/(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?(/(?P<subpath>.+)?)?")
 
-Layout = Literal["none", "camera_tree", "lerobot", "video_list"]
+Layout = Literal["none", "camera_tree", "lerobot", "video_list", "files"]
 Globs = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
@@ -44,7 +44,7 @@ class DatasetSettings(Strict):
     """Where the clips come from and how they are staged. A bare string is a folder or `hf://datasets/org/name`."""
 
     path: UserPath | None = None
-    """A local folder, or a list file for the video_list layout. It is never modified."""
+    """A local folder, or one file for the video_list and files layouts. It is never modified."""
     repo: str | None = None
     """A hub dataset, as `org/name`."""
     revision: str = "main"
@@ -111,6 +111,15 @@ class DatasetLayout(Strict):
     """What a trainer reads, and how many clips it needs."""
 
     layout: Annotated[Layout, AnyCase] = "none"
+    version: Annotated[RobotVersion, BeforeValidator(spelled_version)] = "v2.1"
+    """The LeRobot version that the trainer reads. A source of another version is converted."""
+    loader: Annotated[Literal["groot", "lerobot"] | None, AnyCase] = None
+    """Whose code reads a LeRobot dataset. Staging refuses what that loader is certain to fail on."""
+    prepare: tuple[str, ...] = ()
+    """The trainer's command that writes into the dataset what its first rank would write at the start.
+
+    It gets the trainer's arguments, and runs before the queue if several nodes will have a copy each.
+    """
     cameras: Annotated[tuple[str, ...], Words] = ()
     """The cameras that the trainer reads; empty means all that are there."""
     min_frames: int = Field(1, ge=1)
@@ -128,8 +137,18 @@ class DatasetLayout(Strict):
     source: DatasetSettings | None = None
     """The source when the user names none; without it, the generator."""
 
+    @property
+    def reader(self) -> str | None:
+        """The loader, if it is named or follows from the version."""
+        return self.loader or ("lerobot" if self.version == "v3.0" else None)
+
+    @property
+    def item(self) -> str:
+        """What the dataset is counted in."""
+        return "file" if self.layout == "files" else "clip"
+
     def clips_needed(self, dp: int, world: int) -> int:
-        """The fewest clips, the held-out ones included, that give every rank one batch."""
+        """Return the fewest clips, the held-out ones included, that give every rank one batch."""
         clips = max(1, int((self._batch(dp, world) - 1) / (1 - self.held_out)))
         while not self.iterations_per_epoch(clips, dp, world):
             clips += 1

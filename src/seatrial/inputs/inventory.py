@@ -1,10 +1,11 @@
 """A plan's inputs: what they are, told from the results alone, and what the cache lacks of them."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from seatrial.config.dataset import DatasetSettings
+from seatrial.config.dataset import DatasetLayout, DatasetSettings
 from seatrial.errors import InputError
 from seatrial.files import file_digest, stamp_of
 from seatrial.inputs.dataset import state
@@ -66,9 +67,35 @@ class Inputs:
     def origin(self) -> DatasetSettings:
         return self._dataset_request(None, None).origin
 
+    @cached_property
+    def layout(self) -> DatasetLayout:
+        """The recipe's layout; or plain files, if it states none yet hands the config's dataset on.
+
+        Runs that were trained without that dataset would count no longer, so results or a lock file that
+        have such runs go on without it, and preflight warns.
+        """
+        stated, named = self.plan.recipe.dataset, self.plan.settings.dataset
+        if stated.layout != "none" or not (named.path or named.repo) or not self.passes_data_root:
+            return stated
+        trained = (
+            any(self.results.glob("runs/*/*/spec.json")) and not (self._records / "dataset.json").exists()
+        )
+        if trained or (self.lock and self.lock.dataset is None):
+            return stated
+        return stated.model_copy(update={"layout": "files"})
+
+    @property
+    def passes_data_root(self) -> bool:
+        """Whether any of the recipe's templates uses the dataset's place."""
+        return re.search(r"\{[{%][^}]*\bdata_root\b", self.plan.recipe.model_dump_json()) is not None
+
     @property
     def has_dataset(self) -> bool:
-        return self.plan.recipe.dataset.layout != "none"
+        return self.layout.layout != "none"
+
+    @property
+    def _records(self) -> Path:
+        return self.results / "inputs" / "dataset"
 
     @cached_property
     def requests(self) -> dict[str, AssetRequest]:
@@ -112,11 +139,11 @@ class Inputs:
     def _dataset_request(self, source: Path | None, source_id: str | None) -> DatasetRequest:
         return DatasetRequest(
             settings=self.plan.settings.dataset,
-            layout=self.plan.recipe.dataset,
+            layout=self.layout,
             source=source,
             source_id=source_id,
             cache=self.cache / "datasets",
-            records=self.results / "inputs" / "dataset",
+            records=self._records,
         )
 
     @cached_property
@@ -179,7 +206,9 @@ class Inputs:
     @cached_property
     def dataset_lacks(self) -> list[str]:
         if self.dataset_request and self.dataset:
-            return state.damage(self.dataset_request, self.dataset)
+            unchecked = self.dataset.checks != self.dataset_request.checks
+            damage = state.damage(self.dataset_request, self.dataset)
+            return damage + ["the dataset has not been checked for this version and loader"] * unchecked
         return ["the dataset is new or has changed"] if self.has_dataset else []
 
     @property

@@ -8,11 +8,16 @@ from seatrial.backends import backend_for
 from seatrial.errors import InputError
 from seatrial.findings import Finding, gather
 from seatrial.inputs.caches import create_caches
+from seatrial.inputs.dataset.request import DatasetRequest
+from seatrial.inputs.dataset.source.files import folder_of, locate
+from seatrial.inputs.dataset.source.manifest import Manifest
 from seatrial.inputs.environment.building import stage_environment
+from seatrial.inputs.hub.assets import AssetRecord, accept_links, verified_stamps
 from seatrial.inputs.hub.token import find_tokens, write_token
-from seatrial.inputs.inventory import Inputs
+from seatrial.inputs.inventory import DATASET_SOURCE, Inputs
 from seatrial.plan.matrix import Plan, Run
 from seatrial.preflight.checks import before_staging
+from seatrial.preflight.trainer import dataset_key
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +52,7 @@ def early_findings(inputs: Inputs, to_train: list[Run], keep: bool) -> list[Find
             log.info("hub: using %s", f"the token from {access.hub.origin}" if token else "no token")
         return [Finding(text) for error in access.errors for text in error.problems]
 
-    findings = gather(hub) + before_staging(inputs, records, to_train)
+    findings = gather(hub, lambda: dataset_key(inputs)) + before_staging(inputs, records, to_train)
     if keep and not any(finding.blocks for finding in findings):
         create_caches(inputs.cache)
         if token:
@@ -75,21 +80,41 @@ def stage_dataset(plan: Plan, cores: int, interrupted: Callable[[], bool]) -> Pa
     from seatrial.inputs.dataset.workers import available_cores
     from seatrial.workflow.shards import transcode_as_jobs
 
-    request = Inputs(plan).dataset_request
+    inputs = Inputs(plan)
+    request, fetched = inputs.dataset_request, inputs.assets.get(DATASET_SOURCE)
     if request is None:
         return None
     backend = backend_for(plan.backend, plan.settings)
     as_job = backend.transcoding_resources()
     cores = min(cores, available_cores(), _LOGIN_CORES if as_job else cores)
-    shards = staging.prepare(request, cores)
+    hashed = _hashed_on_arrival(fetched, request, inputs.cache) if fetched else None
+    shards = staging.prepare(request, cores, hashed)
     if shards > 1 and as_job:
         transcode_as_jobs(backend, as_job, request, shards, interrupted)
     else:
         for index in range(shards):
             staging.transcode_shard(request, index, cores)
     record = staging.finish(request, cores)
-    log.info("dataset: %d clips are staged, and %d left out", record.clips, record.left_out_count)
+    if fetched:
+        accept_links(fetched, inputs.cache)
+    log.info(
+        "dataset: %d %ss are staged, and %d left out",
+        record.clips,
+        request.layout.item,
+        record.left_out_count,
+    )
     return state.root(request, record)
+
+
+def _hashed_on_arrival(fetched: AssetRecord, request: DatasetRequest, cache: Path) -> Manifest:
+    """Return the source's files whose SHA-256 the download has already verified."""
+    inside = f"{folder_of(locate(request)).relative_to(fetched.snapshot(cache))}/".removeprefix("./")
+    known = Manifest({}, {})
+    for name, (size, modified, changed) in verified_stamps(fetched, cache).items():
+        if name.startswith(inside) and len(digest := fetched.files[name][1]) == 64:
+            known.stamps[name.removeprefix(inside)] = (size, modified, changed)
+            known.digests[name.removeprefix(inside)] = digest
+    return known
 
 
 def stage_everything(

@@ -1,15 +1,22 @@
 """Sources, requests and whole stagings for the dataset tests."""
 
+import io
+import json
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
+from seatrial.cli.main import build
 from seatrial.config.dataset import DatasetLayout, DatasetSettings, GeneratorSettings
+from seatrial.errors import InputError
 from seatrial.files import file_digest
 from seatrial.inputs.dataset import staging
 from seatrial.inputs.dataset.generate.generator import generate
 from seatrial.inputs.dataset.request import DatasetRequest
 from tests.inputs.video.clips import make_clip
+
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 4096\n"
 
 
 def make_tree(folder, names="abc", camera="front"):
@@ -60,3 +67,22 @@ def seatrial(*arguments, cwd=None, prefix=()):
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=cwd)
     assert "Traceback" not in result.stderr, result.stderr
     return result
+
+
+def in_process(*arguments):
+    """Run a command without the start-up of a process."""
+    words = list(map(str, arguments))
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+        try:
+            code = build(words)(words, standalone_mode=False) or 0
+        except InputError as error:
+            code = 2
+            err.write(str(error))
+    return subprocess.CompletedProcess(words, code, out.getvalue(), err.getvalue())
+
+
+def audit_of(folder, *options):
+    result = in_process("audit", folder, "--json", "--cores", 1, *options)
+    audit = json.loads(result.stdout)
+    assert result.returncode == bool(audit["findings"])
+    return audit

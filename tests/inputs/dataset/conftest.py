@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from tests.inputs.dataset.builders import make_lerobot, make_tree
+from tests.inputs.dataset.robots import make_v2, make_v3
 
 
 @pytest.fixture
@@ -20,3 +21,22 @@ def robot_original(tmp_path_factory):
 def robot(tmp_path, robot_original):
     """Five LeRobot episodes of 16 frames, with two cameras."""
     return shutil.copytree(robot_original, tmp_path / "robot")
+
+
+@pytest.fixture(scope="session")
+def originals(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("versions")
+    make_v2(folder / "v2"), make_v3(folder / "v3")
+    return folder
+
+
+@pytest.fixture
+def v2(tmp_path, originals):
+    """Three episodes of 5, 7 and 4 frames, each of which shows its row's number."""
+    return shutil.copytree(originals / "v2", tmp_path / "v2")
+
+
+@pytest.fixture
+def v3(tmp_path, originals):
+    """The same episodes, in one table and one video."""
+    return shutil.copytree(originals / "v3", tmp_path / "v3")

@@ -6,13 +6,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from seatrial.inputs.dataset.lerobot.metadata import Dataset
 from seatrial.inputs.dataset.lerobot.motion import joint_names
-from tests.inputs.dataset.builders import contents, make_tree, request_for, seatrial, stage, write
+from tests.inputs.dataset.builders import (
+    POINTER,
+    audit_of,
+    contents,
+    in_process,
+    make_tree,
+    request_for,
+    seatrial,
+    stage,
+    write,
+)
 from tests.inputs.video.clips import cut_short, make_clip, picture
 
 
 def audited(folder, *options):
-    result = seatrial("audit", folder, "--json", *options, cwd=folder.parent)
+    result = in_process("audit", folder, "--json", "--page", folder.with_name("audit.html"), *options)
     return result.returncode, json.loads(result.stdout)
 
 
@@ -67,7 +78,7 @@ def edit_episode(robot, episode, change):
 
 
 def test_dead_never_grasping_jumping_and_short_episodes_are_found(tmp_path, robot):
-    assert audited(robot)[1]["findings"] == []
+    assert audit_of(robot)["findings"] == []
     noise = np.random.RandomState(0).normal(0, 0.02, (16, 6)).astype(np.float32)
     flip = np.outer(np.arange(16) >= 9, [0, 0, 170, 0, 0, 0]).astype(np.float32)
     edit_episode(robot, 0, lambda values: values[:1] + noise)
@@ -96,11 +107,36 @@ def test_a_limit_on_virtual_memory_may_cost_the_plots_but_not_the_audit(tmp_path
 
 
 def test_the_gripper_is_found_in_modality_json_when_joints_have_no_names(tmp_path):
-    write(tmp_path / "meta/modality.json", json.dumps({"action": {"gripper": {"start": 1, "end": 2}}}))
-    assert joint_names(tmp_path, {"features": {}}, "action", 2) == ["joint 0", "joint 1 (gripper)"]
+    dataset = Dataset(tmp_path, {"features": {}}, [], {"action": {"gripper": {"start": 1, "end": 2}}})
+    assert joint_names(dataset, "action", 2) == ["joint 0", "joint 1 (gripper)"]
 
 
 def test_a_folder_without_clips_is_bad_input(tmp_path):
-    results = [seatrial("audit", folder) for folder in (tmp_path, tmp_path / "absent")]
+    results = [in_process("audit", folder) for folder in (tmp_path, tmp_path / "absent")]
     assert [result.returncode for result in results] == [2, 2]
     assert "holds no clips" in results[0].stderr and "not a folder" in results[1].stderr
+
+
+def test_paired_videos_must_agree_and_json_writes_no_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = make_tree(tmp_path / "source", "abcde")
+    make_clip(source / "hdmap/front/a.mp4", rate=10)
+    make_clip(source / "hdmap/front/b.mp4", size=(96, 64))
+    make_clip(source / "hdmap/front/c.mp4", rotation=90)
+    write(source / "caption/front/d.txt", POINTER), write(source / "poses.npz", POINTER)
+    (source / "hdmap/front/e.mp4").unlink()
+    make_clip(source / "hdmap/front/e.mkv")
+    before = contents(tmp_path)
+    assert kinds(audit_of(source)) == {
+        ("front/a", "rate_mismatch"),
+        ("front/b", "size_mismatch"),
+        ("front/c", "size_mismatch"),
+        ("front/d", "undecodable"),
+        ("poses.npz", "lfs_pointer"),
+    }
+    assert contents(tmp_path) == before
+
+
+def test_a_pointer_in_place_of_the_labels_is_not_taken_for_a_set_without_labels(tmp_path):
+    make_clip(tmp_path / "a/a.avi"), write(tmp_path / "train.csv", POINTER)
+    assert kinds(audit_of(tmp_path)) == {("train.csv", "lfs_pointer")}

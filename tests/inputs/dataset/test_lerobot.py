@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 
 import pyarrow.parquet as pq
 import pytest
@@ -10,33 +9,12 @@ import pytest
 from seatrial.errors import InputError
 from seatrial.inputs.dataset import state
 from seatrial.inputs.dataset.lerobot.dropping import drop
-from seatrial.inputs.dataset.lerobot.metadata import read_lines
-from tests.inputs.dataset.builders import contents, request_for, seatrial, stage, write
+from tests.inputs.dataset.builders import contents, in_process, request_for, stage, write
+from tests.inputs.dataset.robots import edit_info, read_lines
 from tests.inputs.video.clips import cut_short
 
 FRONT = "videos/chunk-{:03d}/observation.images.front/episode_{:06d}.mp4"
 TABLE = "data/chunk-{:03d}/episode_{:06d}.parquet"
-
-LOAD = """
-import json, sys, torch
-from lerobot.datasets.lerobot_dataset import LeRobotDataset
-
-old, new = (LeRobotDataset("local/robot", root=root, video_backend="torchcodec") for root in sys.argv[1:])
-kept = [index for index in range(len(old)) if old.hf_dataset[index]["episode_index"] not in (1, 4)]
-assert len(kept) == len(new)
-for index, before in enumerate(kept):
-    was, now = old[before], new[index]
-    assert now["index"] == index and now["episode_index"] == index // 16 and now["task"] == was["task"]
-    assert all(torch.equal(was[key], now[key]) for key in ("action", "timestamp", "frame_index"))
-    assert all((was[key] - now[key]).abs().mean() < 0.01 for key in new.meta.video_keys)
-action = torch.stack(list(new.hf_dataset["action"]))
-assert torch.allclose(action.mean(0), torch.tensor(new.meta.stats["action"]["mean"]).float(), atol=1e-3)
-print(json.dumps([new.num_episodes, new.num_frames, new.meta.stats["index"]["max"].tolist()]))
-"""
-
-
-def edit_info(robot, **changes):
-    write(robot / "meta/info.json", json.dumps(json.loads((robot / "meta/info.json").read_text()) | changes))
 
 
 def test_dropping_renumbers_files_rows_statistics_and_totals(tmp_path, robot):
@@ -45,7 +23,7 @@ def test_dropping_renumbers_files_rows_statistics_and_totals(tmp_path, robot):
         os.renames(file, str(file).replace("chunk-000", f"chunk-{int(file.stem[-6:]) // 2:03d}"))
     write(robot / "meta/stats.json", "{}")
     before, new = contents(robot), tmp_path / "new"
-    assert seatrial("drop-episodes", robot, new, "--episodes", "1,4").returncode == 0
+    assert in_process("drop-episodes", robot, new, "--episodes", "1,4").returncode == 0
     info = json.loads((new / "meta/info.json").read_text())
     totals = {key: info[f"total_{key}"] for key in ("episodes", "frames", "videos", "chunks")}
     assert (totals, info["splits"]) == (
@@ -73,8 +51,12 @@ def test_dropping_renumbers_files_rows_statistics_and_totals(tmp_path, robot):
         ([7], lambda robot: None, "no episode 7"),
         (range(5), lambda robot: None, "every episode"),
         ([0], lambda robot: (robot / FRONT.format(0, 2)).unlink(), "episode_000002.*drop it too"),
-        ([0], lambda robot: cut_short(robot / TABLE.format(0, 2)), "episode_000002.parquet is not readable"),
-        ([0], lambda robot: edit_info(robot, codebase_version="v3.0"), "LeRobot v3.0"),
+        (
+            [0],
+            lambda robot: cut_short(robot / TABLE.format(0, 2)),
+            "episode_000002.parquet: it is not readable",
+        ),
+        ([0], lambda robot: edit_info(robot, codebase_version="v1.6"), "the version 'v1.6'"),
         ([0], lambda robot: edit_info(robot, data_path="../{episode_index}"), "leads out"),
         ([0], lambda robot: write(robot / "meta/episodes.jsonl", "\n{oops"), "line 2"),
     ],
@@ -92,7 +74,7 @@ def test_staged_metadata_is_a_copy_that_names_the_codec_and_may_be_added_to(tmp_
     root = state.root(request, record)
     assert record.clips_per_camera == {"observation.images.front": 5, "observation.images.wrist": 5}
     assert '"av1"' not in (root / "meta/info.json").read_text()
-    assert contents(root).keys() == contents(robot).keys()
+    assert contents(root).keys() == {*contents(robot), "meta/stats.json"}
     assert not (root / "meta/modality.json").samefile(robot / "meta/modality.json")
     write(root / "meta/stats.json", "{}")
     assert state.damage(request, record) == []
@@ -104,16 +86,3 @@ def test_a_corrupt_episode_that_is_left_out_leaves_no_gap(tmp_path, robot):
     request = request_for(tmp_path, robot, "lerobot", skip_bad_clips=True, audit=False)
     root = state.root(request, stage(request))
     assert pq.read_table(root / "data/chunk-000")["index"].to_pylist() == list(range(48))
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(
-    "LEROBOT_PYTHON" not in os.environ, reason="set LEROBOT_PYTHON to a Python with lerobot 0.3"
-)
-def test_the_lerobot_package_loads_a_dropped_and_transcoded_dataset(tmp_path, robot):
-    assert seatrial("drop-episodes", robot, tmp_path / "dropped", "--episodes", "1,4").returncode == 0
-    assert seatrial("transcode", tmp_path / "dropped", tmp_path / "new").returncode == 0
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
-    for result in ("dropped", "new"):
-        command = [os.environ["LEROBOT_PYTHON"], "-c", LOAD, robot, tmp_path / result]
-        assert json.loads(subprocess.check_output(command, env=offline)) == [3, 48, [47]]

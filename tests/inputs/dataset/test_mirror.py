@@ -7,8 +7,8 @@ import pytest
 from seatrial.config.encoding import Encoding
 from seatrial.errors import InputError
 from seatrial.inputs.dataset.output.mirror import mirror
-from tests.inputs.dataset.builders import contents, seatrial, write
-from tests.inputs.video.clips import cut_short, make_clip, numbers
+from tests.inputs.dataset.builders import POINTER, contents, in_process, seatrial, write
+from tests.inputs.video.clips import cut_short, make_clip, make_depth, numbers
 
 
 def run(source, destination):
@@ -58,11 +58,26 @@ def test_nothing_of_the_users_is_overwritten(tmp_path, source):
         assert contents(tmp_path) == before
 
 
-def test_lerobot_metadata_follows_the_codec_and_v3_is_refused(tmp_path, robot):
+def test_lerobot_metadata_follows_the_codec_and_an_unknown_version_is_refused(tmp_path, robot):
     run(robot, tmp_path / "out")
     info = json.loads((tmp_path / "out/meta/info.json").read_text())
     assert info["features"]["observation.images.wrist"]["info"]["video.codec"] == "h264"
-    write(robot / "meta/info.json", json.dumps(info | {"codebase_version": "v3.0"}))
-    result = seatrial("transcode", robot, tmp_path / "new")
-    assert result.returncode == 2 and "LeRobot v3.0" in result.stderr
+    write(robot / "meta/info.json", json.dumps(info | {"codebase_version": "v9.0"}))
+    result = in_process("transcode", robot, tmp_path / "new")
+    assert result.returncode == 2 and "v9.0" in result.stderr
     assert not (tmp_path / "new").exists()
+
+
+def test_lists_follow_new_names_depth_keeps_its_own_and_broken_files_are_named(tmp_path):
+    source, output = tmp_path / "in", tmp_path / "out"
+    make_clip(source / "v/a.avi"), make_depth(source / "v/depth.mkv")
+    write(source / "train.csv", "v/a.avi 3\nv/depth.mkv 4\n")
+    write(source / "labels.parquet", "PAR1 and no more"), write(source / "poses.npz", POINTER)
+    result = in_process("transcode", source, output)
+    assert sorted(contents(output)) == ["train.csv", "v/a.mp4", "v/depth.mkv"]
+    assert (output / "train.csv").read_text() == "v/a.mp4 3\nv/depth.mkv 4\n"
+    assert result.returncode == 1
+    assert (
+        "labels.parquet: it is not readable" in result.stderr
+        and "poses.npz: it is a git-LFS" in result.stderr
+    )

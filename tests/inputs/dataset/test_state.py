@@ -9,7 +9,8 @@ import pytest
 
 from seatrial.errors import InputError
 from seatrial.inputs.dataset import staging, state
-from seatrial.inputs.dataset.source import manifest
+from seatrial.inputs.dataset.source import manifest, snapshot
+from seatrial.inputs.dataset.source.survey import identity
 from tests.inputs.dataset.builders import contents, make_tree, request_for, stage, write
 from tests.inputs.video.clips import cut_short, make_clip
 
@@ -157,3 +158,35 @@ def test_the_state_checks_import_nothing_heavy():
     code = "import sys, seatrial.inputs.dataset.state; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"av", "numpy", "pandas", "pyarrow", "rich", "PIL"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *(lambda source, name=name: flip_a_byte(source / f"video/front/{name}.mp4") for name in "ac"),
+        lambda source: make_tree(source, "d"),
+        lambda source: make_tree(source, "a", camera="rear"),
+        lambda source: (source / "hdmap/front/b.mp4").unlink(),
+    ],
+)
+def test_the_quick_look_at_a_large_source_sees_every_change(source, staged, monkeypatch, change):
+    request, record = staged
+    monkeypatch.setattr(snapshot, "FILES_AT_ONCE", 2)
+    assert state.known(request) == record
+    with monkeypatch.context() as patch:
+        patch.setattr(state, "scan", None)
+        assert state.known(request) == record
+    change(source)
+    assert state.known(request) is None
+
+
+def test_a_lerobot_dataset_has_the_digests_that_format_1_gave_it(tmp_path, v2, monkeypatch):
+    """Each file's path stands in for its hash, which would depend on the encoder's version."""
+
+    def by_paths(request, survey, selection):
+        paths = manifest.Manifest({}, {path: path for path in survey.manifest.digests})
+        return identity(request, survey._replace(manifest=paths), selection)
+
+    monkeypatch.setattr(staging, "identity", by_paths)
+    record = stage(request_for(tmp_path, v2, "lerobot", {"version": "v2.1", "loader": "groot"}))
+    assert (record.settings_digest[:16], record.digest[:16]) == ("383c7bccc980d1d7", "c2304442f4f85a90")

@@ -7,6 +7,8 @@ import av
 import numpy as np
 
 from seatrial.inputs.dataset.generate.scenes import open_politely
+from seatrial.inputs.video.batches import never
+from seatrial.inputs.video.transcode import Processor
 
 QUIET = {"libx265": {"x265-params": "log-level=none"}, "libsvtav1": {"preset": "11"}}
 os.environ.setdefault("SVT_LOG", "1")
@@ -48,14 +50,35 @@ def make_clip(path, codec="mpeg4", *, frames=12, seed=0, size=(64, 64), pix_fmt=
     return path
 
 
+def process(source, output, encoding, threads=1, spare_core=never, span=None):
+    with Processor(source, threads, spare_core) as processor:
+        return processor.process(output, encoding, span)
+
+
 def decoded(path):
     with av.open(str(path)) as container:
         return list(container.decode(video=0))
 
 
+def number_of(frame):
+    return round((frame.to_ndarray(format="rgb24")[4:24, 4:24].mean() - 20) / 14)
+
+
 def numbers(path):
-    corners = [frame.to_ndarray(format="rgb24")[4:24, 4:24].mean() for frame in decoded(path)]
-    return [round((corner - 20) / 14) for corner in corners]
+    return list(map(number_of, decoded(path)))
+
+
+def make_depth(path, codec="ffv1", pix_fmt="gray16le", frames=12):
+    """Millimetres from 500 to about 2,000, which is a sliver of what 16 bits hold."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, 30, QUIET.get(codec, {}))
+        stream.width, stream.height, stream.pix_fmt = 64, 64, pix_fmt
+        for index in range(frames):
+            values = np.arange(64 * 64, dtype=np.uint16).reshape(64, 64) // 4 + 500 + 40 * index
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(values, format=pix_fmt)))
+        container.mux(stream.encode(None))
+    return path
 
 
 def cut_short(path):

@@ -5,8 +5,7 @@ import pytest
 
 from seatrial.config.encoding import BadVideoError, Encoding
 from seatrial.inputs.video.batches import batch_size, in_batches
-from seatrial.inputs.video.transcode import process
-from tests.inputs.video.clips import make_clip, numbers, picture, punch_hole
+from tests.inputs.video.clips import make_clip, numbers, picture, process, punch_hole
 
 
 def spare_after(looks):

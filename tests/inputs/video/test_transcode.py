@@ -5,8 +5,16 @@ import numpy as np
 import pytest
 
 from seatrial.config.encoding import BadVideoError, Encoding
-from seatrial.inputs.video.transcode import process
-from tests.inputs.video.clips import cut_short, decoded, make_clip, numbers, picture, punch_hole
+from tests.inputs.video.clips import (
+    cut_short,
+    decoded,
+    make_clip,
+    make_depth,
+    numbers,
+    picture,
+    process,
+    punch_hole,
+)
 
 SOURCES = {
     "av1.mp4": {"codec": "libsvtav1"},
@@ -150,3 +158,16 @@ def test_black_and_frozen_clips_are_told_from_one_that_starts_black(tmp_path):
         (False, True),
         (False, False),
     ]
+
+
+def test_frames_that_an_edit_list_hides_are_not_counted_by_the_copys_header(tmp_path):
+    source = make_clip(tmp_path / "a.mp4", "libx264", options={"g": "1"}, times=range(-3, 9))
+    assert process(source, tmp_path / "output", Encoding("check"))[0].hidden == 3
+    with av.open(str(output := transcoded(source))) as container:
+        assert (container.streams.video[0].frames, numbers(output)) == (9, list(range(3, 12)))
+
+
+@pytest.mark.parametrize("crf", [12, 0])
+def test_depth_is_left_as_it_is_and_is_not_black(tmp_path, crf):
+    facts, written = process(make_depth(tmp_path / "a.mkv"), tmp_path / "output", Encoding(crf=crf))
+    assert (written, facts.exact, facts.black, facts.frozen) == (False, True, False, False)

@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from seatrial.config.encoding import VIDEO_SUFFIXES
 from seatrial.errors import InputError
 from seatrial.files import write_atomic
+from seatrial.inputs.dataset.findings import POINTER, UnreadableError, is_pointer
 from seatrial.inputs.dataset.text import read_text
 
 TRAINER_LIST = "clips.csv"
@@ -20,9 +21,12 @@ _NAMES_VIDEO = re.compile(rf"(?:{_VIDEO})\b", re.IGNORECASE)
 
 
 def choose_list(folder: Path, paths: Iterable[str]) -> str | None:
-    """The list file at the top of a folder; among several, the one for training."""
+    """Return the list file at the top of a folder; among several, the one for training."""
     texts = [path for path in paths if "/" not in path and path.lower().endswith(LIST_SUFFIXES)]
-    lists = [path for path in texts if _is_list(folder / path)]
+    lists = [path for path in texts if is_list(folder / path)]
+    for path in texts:
+        if (not lists or "train" in path.lower()) and is_pointer(folder / path):
+            raise UnreadableError(folder / path, f"{POINTER}, and may stand for the labels", "lfs_pointer")
     chosen = lists if len(lists) < 2 else [path for path in lists if "train" in path.lower()]
     if lists and len(chosen) != 1:
         raise InputError(
@@ -31,7 +35,7 @@ def choose_list(folder: Path, paths: Iterable[str]) -> str | None:
     return chosen[0] if chosen else None
 
 
-def _is_list(file: Path) -> bool:
+def is_list(file: Path) -> bool:
     with file.open("rb") as stream:
         start = stream.read(4096).replace(b"\0", b"").decode(errors="replace")
     if file.suffix.lower() == ".txt":
@@ -40,7 +44,7 @@ def _is_list(file: Path) -> bool:
 
 
 def read_list(file: Path) -> list[tuple[str, int]]:
-    """Each row's path, relative to the list's folder if it lies inside, and its label (0 if none has one)."""
+    """Return each row's path, relative to the list's folder if it lies inside, and its label or else 0."""
     inside = f"{file.parent}/"
     rows: list[tuple[str, int]] = []
     labelled = None
@@ -59,6 +63,20 @@ def read_list(file: Path) -> list[tuple[str, int]]:
         path = os.path.normpath(row[1] if row[1][0] == "/" else inside + row[1])
         rows.append((path.removeprefix(inside), int(row[2] or 0)))
     return rows
+
+
+def with_new_names(file: Path, renamed: Mapping[str, str]) -> bytes | None:
+    """Return the list with the new file names of the videos that it names by relative paths, if it names any.
+
+    `renamed` has the videos' old paths, normalised and starting as that of `file` does.
+    """
+    lines, changed = read_text(file).split("\n"), False
+    for number, line in enumerate(lines):
+        row = _ROW.fullmatch(line.strip())
+        if row and row[1][0] != "/" and (name := renamed.get(os.path.normpath(file.parent / row[1]))):
+            folder, slash, _ = row[1].rpartition("/")
+            lines[number], changed = line.replace(row[1], folder + slash + name, 1), True
+    return "\n".join(lines).encode(errors="surrogateescape") if changed else None
 
 
 def write_trainer_list(root: Path, seen_at: Path | None = None) -> None:

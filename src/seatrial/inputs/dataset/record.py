@@ -18,6 +18,8 @@ class AuditSummary(Frozen):
     """A sentence or two for the report."""
     counts: dict[str, int] = Field(default_factory=dict)
     """Findings of each kind."""
+    unrepaired: int = 0
+    """Findings that hold for the staged copy too."""
     page: str = "audit.html"
     """The page's name in the records folder."""
 
@@ -40,3 +42,5 @@ class DatasetRecord(Record):
     settings_digest: str = ""
     source_digest: str = ""
     """With settings_digest, tells whether the record still holds."""
+    checks: str = ""
+    """The checks that the tree has passed; empty if it was staged before there were any."""

@@ -9,6 +9,9 @@ from seatrial.inputs.dataset.source.clips import Video
 from seatrial.records import Frozen
 
 DEFAULT_CAMERA = "camera_front_wide_120fov"
+NO_FILES = "The recipe reads plain files. Name their folder, or a hub dataset, in `dataset`."
+CHECKS = 1
+"""Raise this when staging learns to check or repair more. Staged trees are then gone over before use."""
 
 
 class DatasetRequest(Frozen):
@@ -32,6 +35,8 @@ class DatasetRequest(Frozen):
 
     @property
     def transcodes(self) -> bool:
+        if self.layout.layout == "files":
+            return False
         return self.layout.transcode if self.settings.transcode is None else self.settings.transcode
 
     @property
@@ -43,11 +48,16 @@ class DatasetRequest(Frozen):
             "layout": self.layout.layout,
             "transcode": self.transcodes,
             "encoding": encodes and [settings.gop, settings.crf, settings.preset, sorted(settings.lossless)],
-        }
+        } | ({"version": self.layout.version} if self.layout.version != "v2.1" else {})
+
+    @property
+    def checks(self) -> str:
+        """What a staged tree must have been checked by. Unlike the digests, this retrains nothing."""
+        return f"{CHECKS} {self.layout.reader or ''}".strip()
 
     @property
     def settings_digest(self) -> str:
-        """Covers every setting on which the record depends."""
+        """A digest of every setting on which the record depends."""
         return value_digest(
             [
                 self.content_settings,
@@ -71,7 +81,7 @@ class DatasetRequest(Frozen):
 
     def encoding_for(self, video: Video) -> Encoding:
         if not (self.transcodes or video.edges):
-            return Encoding("check")
+            return Encoding("cut" if video.span and self.layout.version != "v3.0" else "check")
         settings = self.settings
         encoding = Encoding(
             "edges" if video.edges else "transcode", settings.gop, settings.crf, settings.preset

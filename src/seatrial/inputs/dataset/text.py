@@ -2,29 +2,42 @@
 
 import json
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from seatrial.errors import InputError
+from seatrial.files import GIT_LFS_POINTER
+from seatrial.inputs.dataset.findings import POINTER, UnreadableError
 
 
 def read_text(path: Path) -> str:
     """Return the text of a UTF-8, UTF-16 or Windows-1252 file, with plain line ends."""
     from bs4 import UnicodeDammit  # slow to import, and a rerun with nothing to do reads no text
 
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if (content := path.read_bytes()).startswith(GIT_LFS_POINTER):
+        raise UnreadableError(path, POINTER, "lfs_pointer")
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def parse_json(text: str, where: str) -> Any:
+def read_json(path: Path) -> Any:
+    return _parsed(read_text(path), path, "it")
+
+
+def read_json_lines(path: Path) -> Iterator[Any]:
+    lines = enumerate(read_text(path).split("\n"), 1)
+    return (_parsed(line, path, f"line {number}") for number, line in lines if line.strip())
+
+
+def _parsed(text: str, path: Path, what: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{where} is not valid JSON ({error}). Correct it or fetch it again.") from None
+        raise UnreadableError(path, f"{what} is not valid JSON ({error})") from None
 
 
 def tidy(name: str) -> str:
-    """One spelling for accents, which macOS stores decomposed, and no bytes that are not text."""
+    """Return the name with composed accents, which macOS stores apart, and no bytes that are not text."""
     if name.isascii():
         return name
     return unicodedata.normalize(
@@ -41,5 +54,5 @@ def counted(count: int, noun: str) -> str:
 
 
 def as_cell(text: str) -> str:
-    """Keeps a spreadsheet from taking a name for a formula."""
+    """Keep a spreadsheet from taking a name for a formula."""
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t")) else text

@@ -33,12 +33,12 @@ def available_cores() -> int:
 
 
 def spare_core() -> bool:
-    """In a worker of `each`: whether so few items are left that each can have a second core."""
+    """In a worker of `each`, return whether so few items are left that each can have a second core."""
     return _spare.value
 
 
 def workers_for(items: int, cores: int) -> int:
-    """One for each core, or up to twice as many where the last of a few rounds would leave cores idle.
+    """Return one for each core, or up to twice that where the last of a few rounds would leave cores idle.
 
     More workers than `cores` would take more cores than were given, unless there are no more to take.
     """
@@ -49,7 +49,7 @@ def workers_for(items: int, cores: int) -> int:
 
 
 def each(work: Callable[[Item], Result], items: Sequence[Item], cores: int, title: str) -> list[Result]:
-    """The results in the items' order. The first exception stops every worker.
+    """Return the results in the items' order. The first exception stops every worker.
 
     Workers are forked, and threads do not survive a fork. So `work` converts frames with a VideoReformatter
     of its own: the one behind `frame.reformat` is inherited, and would wait for its threads for ever.
@@ -116,7 +116,7 @@ def _end_with_parent(lifeline: Connection, held: Connection) -> None:
 
 @contextmanager
 def _progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal; a line now and then in a log."""
+    """Show a bar on a terminal, or a line now and then in a log."""
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress
@@ -132,6 +132,6 @@ def _progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
         nonlocal shown
         if time.monotonic() - shown >= LOG_EVERY_SECONDS:
             shown = time.monotonic()
-            print(f"{title}: {done:,} of {total:,} files", file=sys.stderr, flush=True)
+            print(f"{title}: {done:,} of {total:,} done", file=sys.stderr, flush=True)
 
     yield log

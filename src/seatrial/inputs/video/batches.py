@@ -22,7 +22,7 @@ def never() -> bool:
 def in_batches(
     items: Iterator[Item], size: int, spare_core: Callable[[], bool] = never
 ) -> Generator[Item, None, None]:
-    """The same items, fetched `size` at a time. Once a core is spare, a thread fetches one batch ahead.
+    """Yield the same items, fetched `size` at a time. Once a core is spare, a thread fetches a batch ahead.
 
     Closing the result waits for that thread, so close it before whatever `items` reads.
     """

@@ -1,5 +1,6 @@
 """What the frames show: whether a clip is black or frozen, and edge maps."""
 
+import zlib
 from typing import cast
 
 import av
@@ -15,6 +16,17 @@ SHARE_THAT_COUNTS = 0.001
 EDGE_FROM = 24
 
 
+def is_deep_grey(pixels: av.VideoFormat) -> bool:
+    """Return whether there is one channel of more than 8 bits: a measurement such as depth."""
+    return len(pixels.components) == 1 and pixels.components[0].bits > 8
+
+
+def stretched(frame: av.VideoFrame) -> Image.Image:
+    """Return measurements as a picture, with the frame's largest value as white."""
+    grey = VideoReformatter().reformat(frame, format="gray16le", threads=1).to_ndarray()
+    return Image.fromarray((grey * (255 / max(1, grey.max()))).astype("uint8"))
+
+
 def luma(frame: av.VideoFrame) -> Image.Image:
     if frame.format.name not in EIGHT_BIT_LUMA:
         frame = VideoReformatter().reformat(frame, format="gray", threads=1)
@@ -27,13 +39,18 @@ def luma(frame: av.VideoFrame) -> Image.Image:
 class Liveness:
     """Looks at frames until it has seen both light and movement, which for a sound clip is at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, measurements: bool) -> None:
+        self.measurements = measurements
         self.lit = False
         self.moved = False
         self._first: Image.Image | None = None
+        self._checksums: set[int] = set()
 
     def see(self, frame: av.VideoFrame) -> None:
         if self.lit and self.moved:
+            return
+        if self.measurements or is_deep_grey(frame.format):
+            self._see_measurements(frame)
             return
         samples = luma(frame).reduce(max(1, frame.width // SAMPLES_ACROSS))
         self.lit |= _exceeds(samples, BLACK_UP_TO)
@@ -42,13 +59,20 @@ class Liveness:
         else:
             self.moved |= _exceeds(ImageChops.difference(samples, self._first), NOISE_UP_TO)
 
+    def _see_measurements(self, frame: av.VideoFrame) -> None:
+        """Any value above zero counts, and any change: depth in millimetres uses little of its range."""
+        values = VideoReformatter().reformat(frame, format="rgb48le", threads=1).to_ndarray()
+        self.lit |= bool(values.any())
+        self._checksums.add(zlib.crc32(values.tobytes()))
+        self.moved = len(self._checksums) > 1
+
 
 def _exceeds(image: Image.Image, level: int) -> bool:
     return sum(image.histogram()[level + 1 :]) > image.width * image.height * SHARE_THAT_COUNTS
 
 
 def edge_map(frame: av.VideoFrame) -> av.VideoFrame:
-    """White outlines on black: a stand-in for an hdmap, which likewise draws a scene's structure."""
+    """Return white outlines on black: like an hdmap, they draw a scene's structure."""
     import numpy as np  # would add a third to the start-up of `seatrial transcode`
 
     values = np.asarray(luma(frame), np.int16)

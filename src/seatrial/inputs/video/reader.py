@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from itertools import chain, islice
 from pathlib import Path
 
 import av
@@ -11,7 +12,7 @@ import av.logging
 from av.container import InputContainer
 from av.stream import Disposition
 
-from seatrial.config.encoding import BadVideoError
+from seatrial.config.encoding import BadVideoError, Span
 from seatrial.files import GIT_LFS_POINTER
 from seatrial.inputs.video.batches import batch_size, in_batches
 from seatrial.inputs.video.truncation import missing_bytes
@@ -22,10 +23,17 @@ OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts", "protocol_wh
 # In these codecs a packet is a frame. VP8 and MPEG-4 have packets that show nothing.
 FRAME_PER_PACKET = ("h264", "hevc", "av1", "vp9")
 REORDERED = ("h264", "hevc")
+DECODED_THROUGH_SECONDS = 0.5
+"""A gap between two spans that is no longer than this is not worth a seek."""
 
 
 def open_input(path: Path) -> InputContainer:
     return av.open(f"file:{path}", "r", container_options=OPEN_OPTIONS, metadata_errors="ignore")
+
+
+def container_name(container: InputContainer) -> str:
+    """Return `mp4` for MP4 and MOV, `matroska` for MKV and WebM, and else FFmpeg's name."""
+    return container.format.name.partition(",")[0].replace("mov", "mp4")
 
 
 def video_stream(container: InputContainer) -> av.VideoStream:
@@ -50,14 +58,19 @@ class Reader:
         # The HEVC decoder passes over damage unless told to stop. Others mark the frame, and
         # would stop at harmless faults in the headers that some cameras write.
         decoder.options = {"err_detect": "crccheck+explode" if self.codec == "hevc" else "crccheck"}
+        self.start = 0.0
+        """The time of the file's first frame, once `frames` has given it."""
+        self._cursor: Iterator[av.VideoFrame] = iter(())
+        self._reached: float | None = None
 
     def frames(self) -> Iterator[av.VideoFrame]:
-        """Frames in display order; the first has timestamp 0."""
+        """Yield all frames in display order; the first has timestamp 0."""
         step = max(1, round(1 / (self.rate * self.time_base)))
         start, previous = None, -step
         for frame, time in self._decoded():
             if start is None and time is not None:
                 start = time - (previous + step)
+                self.start = float(start * self.time_base)
             if time is None or start is None or time - start <= previous:
                 previous += step if time is None else 1
             else:
@@ -65,6 +78,36 @@ class Reader:
             frame.pts, frame.time_base = previous, self.time_base
             frame.duration = frame.duration or step
             yield frame
+
+    def span(self, span: Span) -> Iterator[av.VideoFrame]:
+        """Yield the span's frames with the file's own times; fewer if the file ends first."""
+        earliest, reached = span.start - 0.5 / span.fps, self._reached
+        if reached is None or not reached < earliest < reached + DECODED_THROUGH_SECONDS:
+            self._cursor = self._seek(earliest, span.start + 0.5 / span.fps)
+        self._reached, count = None, 0
+        wanted = islice((frame for frame in self._cursor if frame.time >= earliest), span.frames)
+        for frame in in_batches(wanted, batch_size(self.stream.width, self.stream.height)):
+            if frame.is_corrupt:
+                raise BadVideoError(f"its frame at {frame.time:.3f} s is damaged")
+            count, reached = count + 1, frame.time
+            yield frame
+        if not count:
+            raise BadVideoError(f"it has no frame from {span.start:.3f} s on")
+        self._reached = reached if count == span.frames else None
+
+    def _seek(self, earliest: float, latest: float) -> Iterator[av.VideoFrame]:
+        """Return the frames from a key frame that is shown before `latest`, or from the file's start."""
+        back = 0.0
+        while True:
+            try:
+                self.container.seek(int(max(0, latest - back) / self.time_base), stream=self.stream)
+            except av.FFmpegError as error:
+                raise BadVideoError(f"seeking to {earliest:.3f} s fails: {error.strerror}") from None
+            frames = (frame for _, decoded in self._packets() for frame in decoded if frame.pts is not None)
+            first = next(frames, None)
+            if (first and first.time < latest) or back >= latest:
+                return chain(filter(None, [first]), frames)
+            back = 2 * back + 1
 
     def _decoded(self) -> Iterator[tuple[av.VideoFrame, int | None]]:
         packets = frames = 0
@@ -91,7 +134,7 @@ class Reader:
             raise BadVideoError(f"only {frames} of its {packets} frames decode")
 
     def _packets(self) -> Iterator[tuple["av.Packet[av.VideoStream]", list[av.VideoFrame]]]:
-        """Each with the frames that it brings out. What runs between two decodes finds the caches cold."""
+        """Yield each packet with the frames that it brings out."""
         frames, decode = 0, self.stream.decode
         try:
             for packet in self.container.demux(self.stream):
@@ -104,23 +147,26 @@ class Reader:
             raise BadVideoError(f"decoding fails after frame {frames}: {error.strerror}") from None
 
 
-@contextmanager
-def reading(path: Path, threads: int = 1) -> Iterator[Reader]:
+def opened(path: Path) -> InputContainer:
     """A file that the system cannot read raises OSError; one whose content is wrong, BadVideoError."""
     if missing := missing_bytes(path):
         raise BadVideoError(f"it is truncated: {missing:,} bytes are missing")
     try:
-        container = open_input(path)
+        return open_input(path)
     except av.FFmpegError as error:
         raise BadVideoError(_why_unopened(path, error)) from None
-    with container:
-        if "matroska" in container.format.name:
+
+
+@contextmanager
+def reading(path: Path, threads: int = 1) -> Iterator[Reader]:
+    with opened(path) as container:
+        if container_name(container) == "matroska":
             _check_clusters(path)
         yield Reader(container, threads)
 
 
 def declared_pixels(path: Path) -> int:
-    """Width x height x frames by the header alone; 0 for a file that does not open."""
+    """Return width x height x frames by the header alone, or 0 for a file that does not open."""
     try:
         with open_input(path) as container:
             stream = video_stream(container)

@@ -7,17 +7,18 @@ import av
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from seatrial.config.encoding import BadVideoError
+from seatrial.config.encoding import BadVideoError, Span
+from seatrial.inputs.video.picture import is_deep_grey, stretched
 from seatrial.inputs.video.reader import open_input, video_stream
 
 TILES = 6
 TILE = (192, 144)
 
 
-def contact_sheet(path: Path) -> bytes:
-    """A JPEG; empty if the video gives no frame."""
+def contact_sheet(video: tuple[Path, Span | None]) -> bytes:
+    """Return a JPEG of a file or of a span of it, or nothing if it gives no frame."""
     try:
-        tiles = _tiles(path)
+        tiles = _tiles(*video)
     except (av.FFmpegError, BadVideoError):
         tiles = []
     if not tiles:
@@ -31,22 +32,30 @@ def contact_sheet(path: Path) -> bytes:
     return jpeg.getvalue()
 
 
-def _tiles(path: Path) -> list[Image.Image]:
+def _tiles(path: Path, span: Span | None) -> list[Image.Image]:
     tiles = []
     with open_input(path) as container:
         stream = video_stream(container)
         stream.codec_context.thread_count = 1
-        length = stream.duration or int((container.duration or 0) / av.time_base / (stream.time_base or 1))
+        tick = stream.time_base or 1
+        start, length = (
+            stream.start_time or 0,
+            stream.duration or int((container.duration or 0) / av.time_base / tick),
+        )
+        if span:
+            start, length = round(span.start / tick), int((span.frames - 1) / span.fps / tick)
         for index in range(TILES):
-            wanted = (stream.start_time or 0) + length * index // TILES
-            if index:
+            wanted = start + length * index // TILES
+            if index or span:
                 container.seek(wanted, stream=stream)
             frame = next((frame for frame in container.decode(stream) if (frame.pts or 0) >= wanted), None)
             if frame is not None:
-                tile = Image.fromarray(
-                    VideoReformatter().reformat(frame, format="rgb24", threads=1).to_ndarray()
-                )
+                tile = stretched(frame) if is_deep_grey(frame.format) else _coloured(frame)
                 tile = tile.rotate(frame.rotation, expand=True)
                 tile.thumbnail(TILE)
                 tiles.append(tile)
     return tiles
+
+
+def _coloured(frame: av.VideoFrame) -> Image.Image:
+    return Image.fromarray(VideoReformatter().reformat(frame, format="rgb24", threads=1).to_ndarray())

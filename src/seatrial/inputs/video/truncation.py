@@ -11,7 +11,7 @@ RIFF_UNKNOWN_SIZE = 0xFFFFFFFF
 
 
 def missing_bytes(path: Path) -> int:
-    """How many bytes an MP4, MOV, Matroska, WebM or AVI file declares beyond its end."""
+    """Return how many bytes an MP4, MOV, Matroska, WebM or AVI file declares beyond its end."""
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         start = file.read(8)
@@ -59,7 +59,7 @@ def _matroska_end(file: BinaryIO) -> int:
 
 
 def _ebml_size(file: BinaryIO) -> int:
-    """A variable-length size; 0 for the "unknown" that live recordings write."""
+    """Read a variable-length size, or 0 for the "unknown" that live recordings write."""
     first = file.read(1)
     width = 9 - int.from_bytes(first).bit_length()
     mask = (1 << 7 * width) - 1

@@ -1,4 +1,7 @@
-"""H.264 in MP4 that keeps its source's size, timing, colour description and orientation."""
+"""MP4 files that keep their source's size, timing, colour description and orientation.
+
+They hold H.264, unless values must stay exact that H.264 cannot hold.
+"""
 
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -14,11 +17,14 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from seatrial.config.encoding import BadVideoError, Encoding
 from seatrial.inputs.video.batches import batch_size, in_batches
+from seatrial.inputs.video.picture import is_deep_grey
 
 # FFmpeg's AVColorSpace values.
 MATRIX_RGB, MATRIX_BT601 = 0, 6
 MAX_SIDE = 16384
 MAX_TIMESCALE = 2**31 - 1
+HEVC_DEPTH = ("gray10le", "gray12le")
+"""What lerobot stores depth as."""
 
 
 def x264_options(encoding: Encoding) -> dict[str, str]:
@@ -33,13 +39,39 @@ def x264_options(encoding: Encoding) -> dict[str, str]:
     }
 
 
-def pixel_format(frame: av.VideoFrame, lossless: bool) -> str:
-    """The source's chroma resolution, or more along an odd side; 8 bits unless lossless."""
+def h264_holds(pixels: av.VideoFormat) -> bool:
+    """Return whether lossless H.264 gives these values back."""
+    most = 8 if pixels.is_rgb or pixels.has_palette else 10
+    return max(component.bits for component in pixels.components) <= most and not is_deep_grey(pixels)
+
+
+def codec_for(frame: av.VideoFrame, lossless: bool) -> tuple[str, str]:
+    """Return the codec and the pixel format that frames like this one are written in."""
+    if lossless and not h264_holds(frame.format):
+        return "hevc" if frame.format.name in HEVC_DEPTH else "ffv1", frame.format.name
+    return "h264", _h264_format(frame, lossless)
+
+
+def _encoder(codec: str, pixels: str, encoding: Encoding, threads: int) -> tuple[str, dict[str, str]]:
+    if codec == "hevc":
+        tuning = f"lossless=1:keyint={encoding.gop}:bframes=0:pools={threads}:log-level=none"
+        return "libx265", {"preset": encoding.preset, "x265-params": tuning}
+    if codec == "ffv1":
+        return "ffv1", {"g": str(encoding.gop)}
+    return "libx264rgb" if pixels == "rgb24" else "libx264", x264_options(encoding)
+
+
+def open_mp4(path: Path, time_base: Fraction) -> OutputContainer:
+    timescale = str(min(time_base.denominator, MAX_TIMESCALE))
+    muxing = {"video_track_timescale": timescale, "movie_timescale": timescale, "fflags": "+bitexact"}
+    return av.open(f"file:{path}", "w", format="mp4", container_options=muxing)
+
+
+def _h264_format(frame: av.VideoFrame, lossless: bool) -> str:
+    """Return the source's chroma resolution, or more along an odd side, in 8 bits unless lossless."""
     source = frame.format
     coloured = source.is_rgb or source.has_palette
     bits = max(component.bits for component in source.components)
-    if lossless and bits > (8 if coloured else 10):
-        raise BadVideoError(f"H.264 cannot hold {source.name} without loss; take it out of `lossless`")
     if coloured:
         return "rgb24" if lossless else "yuv444p"
     grey = len(source.components) < 3
@@ -70,12 +102,10 @@ def write(
     if max(first.width, first.height) > MAX_SIDE:
         raise BadVideoError(f"it is {first.width}x{first.height}; H.264 holds up to {MAX_SIDE} a side")
     assert first.time_base is not None
-    target = pixel_format(first, lossless=not encoding.crf)
-    timescale = str(min(first.time_base.denominator, MAX_TIMESCALE))
-    muxing = {"video_track_timescale": timescale, "movie_timescale": timescale, "fflags": "+bitexact"}
-    with av.open(f"file:{path}", "w", format="mp4", container_options=muxing) as container:
-        codec = "libx264rgb" if target == "rgb24" else "libx264"
-        stream = container.add_stream(codec, rate, x264_options(encoding))
+    codec, target = codec_for(first, lossless=not encoding.crf)
+    with open_mp4(path, first.time_base) as container:
+        name, options = _encoder(codec, target, encoding, threads)
+        stream = container.add_stream(name, rate, options)
         assert isinstance(stream, av.VideoStream)
         encoder = stream.codec_context
         encoder.width, encoder.height, encoder.pix_fmt = first.width, first.height, target
@@ -97,7 +127,7 @@ def _encode(
 ) -> None:
     first, encoder = next(frames), stream.codec_context
     encoder.colorspace, encoder.color_range = first.colorspace, first.color_range
-    if first.color_range == ColorRange.MPEG:
+    if first.color_range == ColorRange.MPEG and encoder.name.startswith("libx264"):
         # x264 states limited range only if it has something else to state with it.
         encoder.options["x264-params"] = "videoformat=component"
     size = batch_size(first.width, first.height)

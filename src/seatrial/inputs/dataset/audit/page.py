@@ -7,10 +7,11 @@ from pathlib import Path
 
 import jinja2
 
+from seatrial.config.encoding import Span
 from seatrial.drawing import draw
 from seatrial.files import write_atomic
 from seatrial.inputs.dataset.audit.examine import Audit
-from seatrial.inputs.dataset.lerobot import metadata as lerobot
+from seatrial.inputs.dataset.lerobot.metadata import Dataset
 from seatrial.inputs.dataset.source.clips import Clip, Video
 from seatrial.inputs.dataset.source.selection import Selection
 from seatrial.inputs.dataset.workers import each
@@ -22,14 +23,18 @@ FINDINGS_SHOWN = 1000
 
 
 def write_page(
-    page: Path, audit: Audit, folder: Path, selection: Selection, files: Mapping[Video, Path], cores: int
+    page: Path,
+    audit: Audit,
+    selection: Selection,
+    files: Mapping[Video, tuple[Path, Span | None]],
+    cores: int,
 ) -> None:
     """`files` says where to read each video that is to be pictured."""
     reasons = defaultdict(list)
     for problem in audit.findings:
         reasons[problem.clip].append(problem.reason)
     flagged = [clip for clip in selection.clips if clip.title in reasons]
-    sound = [clip for clip in selection.clips if clip.title not in reasons]
+    sound = [clip for clip in selection.clips if clip.title not in reasons and not clip.file]
     shown = _spread(flagged, FLAGGED_SHOWN) + _spread(sound, SOUND_SHOWN)
     videos = [video for clip in shown for video in clip.videos if video in files]
     sheets = each(contact_sheet, [files[video] for video in videos], cores, "picturing")
@@ -46,7 +51,7 @@ def write_page(
         reasons=reasons,
         facts=selection.facts,
         sheets={video: base64.b64encode(sheet).decode() for video, sheet in zip(videos, sheets, strict=True)},
-        plots=_plots(folder, shown) if audit.layout == "lerobot" else {},
+        plots=_plots(selection.review.dataset, shown) if selection.review else {},
     )
     write_atomic(page, html)
 
@@ -55,12 +60,11 @@ def _spread(clips: list[Clip], count: int) -> list[Clip]:
     return clips if len(clips) <= count else [clips[index * len(clips) // count] for index in range(count)]
 
 
-def _plots(folder: Path, clips: list[Clip]) -> dict[str, str] | None:
-    """SVGs in base64, or None if they cannot be drawn here."""
+def _plots(dataset: Dataset, clips: list[Clip]) -> dict[str, str] | None:
+    """Return SVGs in base64, or None if they cannot be drawn here."""
     from seatrial.inputs.dataset.audit.state_plot import state_plot  # slow to import
 
-    info = lerobot.read_metadata(folder).info
-    specs = {c.title: spec for c in clips if c.table and (spec := state_plot(folder, info, c.table))}
+    specs = {c.title: spec for c in clips if c.episode and (spec := state_plot(dataset, c.episode))}
     if (drawn := draw(list(specs.values()))) is None:
         return None
     return {title: base64.b64encode(svg.encode()).decode() for title, svg in zip(specs, drawn, strict=True)}

@@ -1,24 +1,23 @@
 """An episode's joints over time."""
 
-from pathlib import Path
 from typing import Any
 
-from seatrial.inputs.dataset.lerobot import metadata as lerobot
-from seatrial.inputs.dataset.lerobot.motion import ACTION, STATE, joint_names, values_of
-from seatrial.inputs.dataset.lerobot.writing import read_table
+from seatrial.inputs.dataset.lerobot.metadata import ACTION, STATE, Dataset, Episode
+from seatrial.inputs.dataset.lerobot.motion import joint_names
+from seatrial.inputs.dataset.lerobot.tables import tables_of, values_of
 
 POINTS = 600
 MOST_JOINTS = 20
 
 
-def state_plot(folder: Path, info: lerobot.Json, table_path: str) -> dict[str, Any] | None:
-    """A Vega-Lite specification; None if the episode has no joint values."""
-    table = read_table(folder / table_path)
+def state_plot(dataset: Dataset, episode: Episode) -> dict[str, Any] | None:
+    """Return a Vega-Lite specification, or None if the episode has no joint values."""
+    table = next(tables_of(dataset.folder / episode.table, [episode]))
     column = STATE if STATE in table.column_names else ACTION
     values = values_of(table, column)
     if values is None:
         return None
-    names = joint_names(folder, info, column, values.shape[1])[:MOST_JOINTS]
+    names = joint_names(dataset, column, values.shape[1])[:MOST_JOINTS]
     stride = -(-len(values) // POINTS)
     rows = []
     for joint, name in enumerate(names):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from seatrial.config.dataset import DatasetLayout, GeneratorSettings
 from seatrial.inputs.dataset.generate.scenes import Scene, write_av1
+from seatrial.inputs.dataset.lerobot.metadata import path_in, video_features
 from seatrial.inputs.dataset.output.disk import move, scratch
 from seatrial.inputs.dataset.output.entries import Entry, place
 from seatrial.inputs.dataset.request import DEFAULT_CAMERA
@@ -22,21 +23,21 @@ class Film(NamedTuple):
 
 
 def generate(folder: Path, settings: GeneratorSettings, layout: DatasetLayout, cores: int = 1) -> int:
-    """Write what is missing or damaged in `folder`. Returns the number of videos made."""
-    damaged = faults(folder)
+    """Write what is missing or damaged in `folder`. Return the number of videos made."""
+    damaged = faults(folder, layout.layout)
     if damaged == {}:
         return 0
     for path in damaged or ():
         (folder / path).unlink(missing_ok=True)
     films, others = _contents(settings, layout)
-    present = tree_stamps(folder)
+    present = tree_stamps(folder, layout.layout)
     films = [film for film in films if film.path not in present]
     with scratch(folder.parent / "partial") as work:
         each(partial(_shoot, folder, work), films, cores, "generating")
         for path, entry in others.items():
             if path not in present:
                 place(entry, folder / path, work)
-    Manifest.load(seal_of(folder)).refreshed(folder, tree_stamps(folder)).save(seal_of(folder))
+    Manifest.load(seal_of(folder)).refreshed(folder, tree_stamps(folder, layout.layout)).save(seal_of(folder))
     return len(films)
 
 
@@ -49,15 +50,15 @@ def _shoot(folder: Path, work: Path, film: Film) -> None:
 def _contents(settings: GeneratorSettings, layout: DatasetLayout) -> tuple[list[Film], dict[str, Entry]]:
     clips = range(settings.clips)
     if layout.layout == "lerobot":
-        from seatrial.inputs.dataset.generate import robot as generated_lerobot  # pyarrow is slow to import
+        from seatrial.inputs.dataset.generate import robot  # pyarrow is slow to import
 
-        described = generated_lerobot.metadata(settings, layout.cameras)
+        info = robot.info_for(settings, layout.cameras)
         films = [
-            Film(described.video(clip, camera), Scene(settings, clip, number))
+            Film(path_in(info, "video_path", clip, camera), Scene(settings, clip, number))
             for clip in clips
-            for number, camera in enumerate(described.cameras)
+            for number, camera in enumerate(video_features(info))
         ]
-        return films, generated_lerobot.tables_and_meta(settings, described)
+        return films, robot.tables_and_meta(settings, info)
     if layout.layout == "video_list":
         films = [Film(f"videos/clip_{clip:06d}.mp4", Scene(settings, clip)) for clip in clips]
         return films, {"train.csv": "".join(f"{film.path} {film.scene.label}\n" for film in films).encode()}

@@ -6,25 +6,24 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from seatrial.config.dataset import GeneratorSettings
 from seatrial.inputs.dataset.generate.scenes import Scene
 from seatrial.inputs.dataset.lerobot import metadata as lerobot
-from seatrial.inputs.dataset.lerobot.metadata import Json, Metadata
+from seatrial.inputs.dataset.lerobot.metadata import CHUNK, Json
 from seatrial.inputs.dataset.output.entries import Entry
+from seatrial.inputs.dataset.parquet import as_bytes
 
 JOINTS = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"]
 CAMERA_PREFIX = "observation.images."
-CHUNK = 1000
 TASK = "Pick up the first shape."
 SCALARS = {"timestamp": "float32"} | dict.fromkeys(
     ("frame_index", "episode_index", "index", "task_index"), "int64"
 )
 
 
-def metadata(settings: GeneratorSettings, cameras: tuple[str, ...]) -> Metadata:
+def info_for(settings: GeneratorSettings, cameras: tuple[str, ...]) -> Json:
     width, height = settings.size
     video = {"height": height, "width": width, "codec": "av1", "pix_fmt": "yuv420p", "fps": settings.fps}
     camera = {
@@ -37,8 +36,8 @@ def metadata(settings: GeneratorSettings, cameras: tuple[str, ...]) -> Metadata:
     }
     keys = [name if "." in name else CAMERA_PREFIX + name for name in cameras or ("front", "wrist")]
     joints = {"dtype": "float32", "shape": [len(JOINTS)], "names": JOINTS}
-    info = {
-        "codebase_version": lerobot.VERSION,
+    return {
+        "codebase_version": lerobot.V2_1,
         "robot_type": "generated",
         "total_episodes": settings.clips,
         "total_frames": settings.clips * settings.frames,
@@ -48,35 +47,35 @@ def metadata(settings: GeneratorSettings, cameras: tuple[str, ...]) -> Metadata:
         "chunks_size": CHUNK,
         "fps": settings.fps,
         "splits": {"train": f"0:{settings.clips}"},
-        "data_path": "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet",
-        "video_path": "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4",
+        **lerobot.V2_PATHS,
         "features": {"action": joints, "observation.state": joints}
         | dict.fromkeys(keys, camera)
         | {name: {"dtype": dtype, "shape": [1], "names": None} for name, dtype in SCALARS.items()},
     }
+
+
+def tables_and_meta(settings: GeneratorSettings, info: Json) -> dict[str, Entry]:
+    cameras, episodes = lerobot.video_features(info), range(settings.clips)
     row = {"tasks": [TASK], "length": settings.frames}
-    return Metadata(info, {episode: {"episode_index": episode} | row for episode in range(settings.clips)})
-
-
-def tables_and_meta(settings: GeneratorSettings, described: Metadata) -> dict[str, Entry]:
     groups = {"single_arm": {"start": 0, "end": 5}, "gripper": {"start": 5, "end": 6}}
     modality = {
         "state": groups,
         "action": groups,
-        "video": {key.rpartition(".")[2]: {"original_key": key} for key in described.cameras},
+        "video": {key.rpartition(".")[2]: {"original_key": key} for key in cameras},
         "annotation": {"human.task_description": {"original_key": "task_index"}},
     }
     files: dict[str, Entry] = {
-        lerobot.INFO: lerobot.as_json(described.info),
-        lerobot.EPISODES: lerobot.as_lines(described.episodes.values()),
+        lerobot.INFO: lerobot.as_json(info),
+        lerobot.EPISODES: lerobot.as_lines({"episode_index": episode} | row for episode in episodes),
         lerobot.EPISODE_STATS: lambda: lerobot.as_lines(
-            _statistics(settings, episode, described.cameras) for episode in described.episodes
+            _statistics(settings, episode, cameras) for episode in episodes
         ),
-        "meta/tasks.jsonl": lerobot.as_lines([{"task_index": 0, "task": TASK}]),
-        "meta/modality.json": lerobot.as_json(modality),
+        lerobot.TASKS: lerobot.as_lines([{"task_index": 0, "task": TASK}]),
+        lerobot.MODALITY: lerobot.as_json(modality),
     }
     return files | {
-        described.table(episode): partial(_table, settings, episode) for episode in described.episodes
+        lerobot.path_in(info, "data_path", episode): partial(_table, settings, episode)
+        for episode in episodes
     }
 
 
@@ -99,9 +98,7 @@ def _columns(settings: GeneratorSettings, episode: int) -> dict[str, NDArray[Any
 
 def _table(settings: GeneratorSettings, episode: int) -> bytes:
     columns = _columns(settings, episode)
-    sink = pa.BufferOutputStream()
-    pq.write_table(pa.table({name: list(v) if v.ndim > 1 else v for name, v in columns.items()}), sink)
-    return bytes(sink.getvalue())
+    return as_bytes(pa.table({name: list(v) if v.ndim > 1 else v for name, v in columns.items()}))
 
 
 def _statistics(settings: GeneratorSettings, episode: int, cameras: list[str]) -> Json:

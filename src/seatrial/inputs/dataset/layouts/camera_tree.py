@@ -9,8 +9,9 @@ from typing import NamedTuple
 from seatrial.config.dataset import DatasetLayout
 from seatrial.config.encoding import is_video
 from seatrial.errors import InputError
+from seatrial.inputs.dataset.findings import CORRUPT, Finding, UnreadableError
 from seatrial.inputs.dataset.request import DEFAULT_CAMERA
-from seatrial.inputs.dataset.source.clips import Clip, Finding, Listing, Video, unique_name
+from seatrial.inputs.dataset.source.clips import Clip, Listing, Video, unique_name
 from seatrial.inputs.dataset.text import counted, read_text, stem, tidy
 
 ROLES = ("video", "hdmap", "caption")
@@ -78,7 +79,7 @@ def _scene_parts(paths: Collection[str]) -> Iterator[Part]:
 
 
 def _scene_prompt(video: str, paths: Collection[str]) -> list[str]:
-    """The caption for all of a scene's cameras, in the scene's folder or beside it."""
+    """Return the caption for all of a scene's cameras, in the scene's folder or beside it."""
     scene = video.rpartition("/")[0]
     places = (f"{scene}/{scene.rpartition('/')[2]}{SCENE_PROMPT}", f"{scene}{SCENE_PROMPT}")
     return [place for place in places if place in paths][:1]
@@ -109,28 +110,40 @@ def _matched(folder: Path, paths: Collection[str], parts: list[Part], cameras: t
             listing.left_out.append(Finding(f"{camera}/{name}", reason, "ambiguous"))
         else:
             videos = [Video(files[role][0], f"{role}/{camera}/{name}.mp4", role) for role in ROLES[:2]]
-            listing.clips.append(Clip(name, camera, tuple(videos), read_text(folder / files["caption"][0])))
+            if (caption := _caption(folder, files["caption"][0], f"{camera}/{name}", listing)) is not None:
+                listing.clips.append(Clip(name, camera, tuple(videos), caption))
     return listing
+
+
+def _caption(folder: Path, path: str, title: str, listing: Listing) -> str | None:
+    """Return the caption's text, or else leave the clip out."""
+    try:
+        return read_text(folder / path)
+    except UnreadableError as error:
+        reason = f"{tidy(path)}: {error.finding.reason}; run `git lfs pull`"
+        listing.left_out.append(Finding(title, reason, CORRUPT))
+        return None
 
 
 def _footage(folder: Path, paths: Collection[str], cameras: tuple[str, ...]) -> Listing:
     texts = {tidy(stem(path)): path for path in paths if _fits("caption", path)}
-    clips = []
+    listing = Listing(
+        [], [], ["The source is plain footage: each hdmap is an edge map derived from its video."]
+    )
     taken: set[str] = set()
     named = 0
     for path in sorted(filter(is_video, paths), key=tidy):
         short = _flat(stem(path)).encode()[-MAX_NAME_BYTES:].decode(errors="ignore").lstrip(".")
         name = unique_name(short, taken)
         if beside := texts.get(tidy(stem(path))):
-            caption = read_text(folder / beside)
+            caption = _caption(folder, beside, name, listing)
         else:
             caption = " ".join(re.split(r"[\s_-]+", tidy(stem(path)).rpartition("/")[2])).strip() + "\n"
             named += 1
-        for camera in cameras:
+        for camera in cameras if caption is not None else ():
             video = Video(path, f"video/{camera}/{name}.mp4")
             hdmap = Video(path, f"hdmap/{camera}/{name}.mp4", "hdmap", edges=True)
-            clips.append(Clip(name, camera, (video, hdmap), caption))
-    notes = ["The source is plain footage: each hdmap is an edge map derived from its video."]
+            listing.clips.append(Clip(name, camera, (video, hdmap), caption))
     if named:
-        notes.append(f"The file name is the caption of {counted(named, 'clip')}.")
-    return Listing(clips, [], notes)
+        listing.notes.append(f"The file name is the caption of {counted(named, 'clip')}.")
+    return listing

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from seatrial.config.encoding import is_video
 from seatrial.errors import InputError
+from seatrial.inputs.dataset.findings import Finding
 from seatrial.inputs.dataset.listfile import choose_list, read_list
-from seatrial.inputs.dataset.source.clips import Clip, Finding, Listing, Video, unique_name
-from seatrial.inputs.dataset.text import parse_json, read_text, stem, tidy
+from seatrial.inputs.dataset.source.clips import Clip, Listing, Video, unique_name
+from seatrial.inputs.dataset.text import read_json, stem, tidy
 
 MAX_NAME = 200
 SSV2_FILE = re.compile(
@@ -38,10 +39,7 @@ def list_clips(folder: Path, paths: Collection[str], list_file: str | None = Non
 
 
 def _something_something(folder: Path, splits: dict[str, str], videos: list[str], listing: Listing) -> Rows:
-    labels, train = (
-        parse_json(read_text(folder / splits[name]), str(folder / splits[name]))
-        for name in ("labels", "train")
-    )
+    labels, train = (read_json(folder / splits[name]) for name in ("labels", "train"))
     by_id = {stem(path).rpartition("/")[2]: path for path in videos}
     rows = []
     try:

@@ -1,144 +1,121 @@
 """Robot episodes that teach nothing, or the wrong thing: no motion, no grasp, or a joint that jumps."""
 
-from collections.abc import Iterator
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from seatrial.errors import InputError
-from seatrial.inputs.dataset.lerobot import metadata as lerobot
-from seatrial.inputs.dataset.lerobot.writing import read_table
-from seatrial.inputs.dataset.source.clips import Clip, Finding
-from seatrial.inputs.dataset.text import parse_json, read_text
+from seatrial.inputs.dataset.findings import Finding, some
+from seatrial.inputs.dataset.lerobot.metadata import ACTION, STATE, Dataset, episode_name
+from seatrial.inputs.dataset.lerobot.modality import gripper_joints
+from seatrial.inputs.dataset.lerobot.tables import Values
 
-STATE, ACTION = "observation.state", "action"
-MODALITY = "meta/modality.json"
 # Units differ between robots, so limits are shares of how far a joint travels in the dataset's episodes.
 STILL_SHARE = 0.03
 JUMP_SHARE = 0.25
 JUMP_OVER_USUAL_STEP = 8
 LEAST_TRAVEL = 1e-3
+FIGURES = 5
 
-Values = NDArray[np.float64]
 
+class Traces(NamedTuple):
+    """One column, reduced to figures for each episode (rows) and joint (columns)."""
 
-class Trace(NamedTuple):
-    """One episode's column, reduced to a figure for each joint."""
-
-    travel: Values
+    episodes: list[int]
+    joints: list[str]
+    least: Values
+    most: Values
     largest_step: Values
-    largest_step_at: NDArray[np.intp]
+    largest_step_at: Values
     usual_step: Values
 
+    @property
+    def travel(self) -> Values:
+        return self.most - self.least
 
-class Review(NamedTuple):
-    rows: dict[str, int]
-    findings: list[Finding]
-    notes: list[str]
-
-
-def values_of(table: pa.Table, column: str) -> Values | None:
-    """Frames by joints; None if the column is absent, empty or not numbers."""
-    try:
-        return np.array(table[column].to_pylist(), np.float64).reshape(table.num_rows, -1)
-    except (KeyError, TypeError, ValueError):
-        return None
+    @property
+    def grippers(self) -> NDArray[np.bool_]:
+        return np.array(["grip" in name.lower() for name in self.joints])
 
 
-def joint_names(folder: Path, info: lerobot.Json, column: str, count: int) -> list[str]:
-    names: Any = info["features"].get(column, {}).get("names")
+def trace(values: Values | None) -> bytes:
+    """Return one episode's figures, packed in the order of `Traces`; nothing if its values are unusable."""
+    if values is None or not np.isfinite(values).all():
+        return b""
+    steps = abs(np.diff(values, axis=0, prepend=values[:1]))
+    usual = np.sort(steps, axis=0)[int(0.8 * (len(steps) - 1))]
+    figures = [values.min(axis=0), values.max(axis=0), steps.max(axis=0), steps.argmax(axis=0), usual]
+    return np.array(figures, np.float32).tobytes()
+
+
+def joint_names(dataset: Dataset, column: str, count: int) -> list[str]:
+    names: Any = dataset.features.get(column, {}).get("names")
     if isinstance(names, dict):  # as in {"motors": [...]}
         names = next(iter(names.values()), None)
-    named = isinstance(names, list) and len(names) == count
-    result = [str(name) for name in names] if named else [f"joint {index}" for index in range(count)]
-    if not any("grip" in name.lower() for name in result) and (folder / MODALITY).is_file():
-        for index in _gripper_span(folder / MODALITY, column, count):
-            result[index] += " (gripper)"
-    return result
-
-
-def _gripper_span(file: Path, column: str, count: int) -> list[int]:
-    try:
-        groups = parse_json(read_text(file), str(file)).get("state" if column == STATE else "action", {})
-        return [
-            index
-            for group, span in groups.items()
-            if "grip" in group.lower() and span.get("original_key", column) == column
-            for index in range(count)[span["start"] : span["end"]]
-        ]
-    except (AttributeError, KeyError, TypeError):
-        raise InputError(f"{file} must give each group a `start` and an `end`. Correct it.") from None
-
-
-def review(folder: Path, clips: list[Clip]) -> Review:
-    result = Review({}, [], [])
-    traces: dict[str, dict[str, Trace]] = {STATE: {}, ACTION: {}}
-    for clip in clips:
-        table = read_table(folder / (clip.table or ""))
-        result.rows[clip.name] = table.num_rows
-        for column, found in traces.items():
-            values = values_of(table, column)
-            if values is None:
-                if column in table.column_names:
-                    result.findings.append(Finding(clip.name, f"{column} is empty or uneven", "bad_values"))
-            elif not np.isfinite(values).all():
-                result.findings.append(Finding(clip.name, f"{column} holds NaN or infinity", "bad_values"))
-            elif found and len(next(iter(found.values())).travel) != values.shape[1]:
-                result.findings.append(Finding(clip.name, f"{column} has another width", "bad_values"))
-            else:
-                found[clip.name] = _trace(values)
-    info = lerobot.read_metadata(folder).info
-    names = {
-        column: joint_names(folder, info, column, len(next(iter(found.values())).travel))
-        for column, found in traces.items()
-        if found
-    }
-    arm = STATE if STATE in names else ACTION
-    if arm in names:
-        result.findings.extend(_arm_findings(traces[arm], names[arm]))
+    if isinstance(names, list) and len(names) == count:
+        result = [str(name) for name in names]
     else:
-        result.notes.append(f"Motion was not checked: there is neither {STATE} nor {ACTION}.")
-    if hands := [column for column in (ACTION, STATE) if column in names and _grippers(names[column]).any()]:
-        result.findings.extend(_gripper_findings(traces[hands[0]], names[hands[0]]))
-    else:
-        result.notes.append("Gripper action was not checked: no joint is named as a gripper.")
-    return result
+        result = [f"joint {index}" for index in range(count)]
+    grippers = () if any("grip" in name.lower() for name in result) else gripper_joints(dataset, column)
+    return [name + " (gripper)" * (index in grippers) for index, name in enumerate(result)]
 
 
-def _trace(values: Values) -> Trace:
-    steps = abs(np.diff(values, axis=0, prepend=values[:1]))
-    usual = np.quantile(steps, 0.8, axis=0, method="lower")
-    return Trace(np.ptp(values, axis=0), steps.max(axis=0), steps.argmax(axis=0), usual)
+def review(dataset: Dataset, traced: Mapping[int, tuple[bytes, ...]]) -> tuple[list[Finding], list[str]]:
+    """Return findings and notes, given each episode's traces of the state and of the action."""
+    columns = {}
+    for place, column in enumerate((STATE, ACTION)):
+        sizes = Counter(len(traces[place]) for traces in traced.values() if traces[place])
+        for size, _ in sizes.most_common(1):
+            numbers = [number for number, traces in traced.items() if len(traces[place]) == size]
+            packed = np.frombuffer(b"".join(traced[number][place] for number in numbers), np.float32)
+            figures = packed.reshape(len(numbers), FIGURES, -1).swapaxes(0, 1)
+            columns[column] = Traces(numbers, joint_names(dataset, column, figures.shape[2]), *figures)
+    findings, notes = list[Finding](), [note for item in columns.items() for note in _constant(*item)]
+    if arm := columns.get(STATE) or columns.get(ACTION):
+        findings.extend(_arm_findings(arm))
+    elif traced:
+        notes.append(f"Motion was not checked: there is neither {STATE} nor {ACTION}.")
+    if hands := [traces for traces in reversed(columns.values()) if traces.grippers.any()]:
+        findings.extend(_gripper_findings(hands[0]))
+    elif traced:
+        notes.append("Gripper action was not checked: no joint is named as a gripper.")
+    return findings, notes
 
 
-def _grippers(names: list[str]) -> NDArray[np.bool_]:
-    return np.array(["grip" in name.lower() for name in names])
+def _constant(column: str, traces: Traces) -> Iterator[str]:
+    still = np.flatnonzero(traces.least.min(axis=0) == traces.most.max(axis=0))
+    if names := [f"{traces.joints[joint]} at {traces.least[0, joint]:g}" for joint in still]:
+        yield (
+            f"In {column}, these joints are constant in all episodes: {some(names, 12)}. Their std is 0 and "
+            "their min equals their max, so check that the trainer does not divide by it, or leave them out."
+        )
 
 
-def _arm_findings(traces: dict[str, Trace], names: list[str]) -> Iterator[Finding]:
-    travel = np.array([trace.travel for trace in traces.values()])
-    reach = np.quantile(travel, 0.9, axis=0, method="higher") * ~_grippers(names)
+def _arm_findings(traces: Traces) -> Iterator[Finding]:
+    travel = traces.travel
+    reach = np.quantile(travel, 0.9, axis=0, method="higher") * ~traces.grippers
     # A joint that no episode uses shows only sensor noise, which must not count as motion or as a jump.
     used = reach > max(LEAST_TRAVEL, 0.01 * reach.max())
     typical = np.maximum(np.median(travel, axis=0), reach / 4)
-    for name, trace in traces.items():
-        if not (used & (trace.travel > STILL_SHARE * reach)).any():
-            yield Finding(name, "no joint moves", "no_motion")
-        limit = np.maximum(JUMP_SHARE * typical, JUMP_OVER_USUAL_STEP * trace.usual_step)
-        jumps = [
-            f"{names[joint]} jumps by {trace.largest_step[joint]:.3g} at frame {trace.largest_step_at[joint]}"
-            for joint in np.flatnonzero(used & (trace.largest_step > limit))
-        ]
-        if jumps:
-            yield Finding(name, "; ".join(jumps), "joint_jump")
+    moves = (used & (travel > STILL_SHARE * reach)).any(axis=1)
+    limit = np.maximum(JUMP_SHARE * typical, JUMP_OVER_USUAL_STEP * traces.usual_step)
+    jumps = used & (traces.largest_step > limit)
+    for row in np.flatnonzero(~moves):
+        yield Finding(episode_name(traces.episodes[row]), "no joint moves", "no_motion")
+    for row in np.flatnonzero(jumps.any(axis=1)):
+        steps, frames = traces.largest_step[row], traces.largest_step_at[row]
+        reasons = (
+            f"{traces.joints[joint]} jumps by {steps[joint]:.3g} at frame {frames[joint]:.0f}"
+            for joint in np.flatnonzero(jumps[row])
+        )
+        yield Finding(episode_name(traces.episodes[row]), "; ".join(reasons), "joint_jump")
 
 
-def _gripper_findings(traces: dict[str, Trace], names: list[str]) -> Iterator[Finding]:
-    travel = np.array([trace.travel[_grippers(names)].max() for trace in traces.values()])
-    least = max(LEAST_TRAVEL, STILL_SHARE * travel.max())
-    for name, distance in zip(traces, travel, strict=True):
-        if distance <= least:
-            yield Finding(name, "the gripper never opens or closes", "no_gripper_action")
+def _gripper_findings(traces: Traces) -> Iterator[Finding]:
+    travel = traces.travel[:, traces.grippers].max(axis=1)
+    for row in np.flatnonzero(travel <= max(LEAST_TRAVEL, STILL_SHARE * travel.max())):
+        yield Finding(
+            episode_name(traces.episodes[row]), "the gripper never opens or closes", "no_gripper_action"
+        )

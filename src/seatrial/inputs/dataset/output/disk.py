@@ -18,7 +18,7 @@ ABANDONED_AFTER_SECONDS = 2 * 24 * 3600
 
 @contextmanager
 def scratch(parent: Path, *, keep: bool = True) -> Iterator[Path]:
-    """A folder for half-written files in `parent`, which is first cleared of those of dead processes."""
+    """Yield a folder for half-written files in `parent`, after clearing those of dead processes."""
     parent.mkdir(parents=True, exist_ok=True)
     host = socket.gethostname()
     with FileLock(parent / "sweep.lock"):
@@ -46,7 +46,7 @@ def _sweep(folder: Path, host: str) -> None:
 
 
 def link(source: Path, target: Path) -> None:
-    """A hard link, which survives moves and container mounts; else a symbolic one; else a copy."""
+    """Make a hard link, which survives moves and container mounts; else a symbolic one; else a copy."""
     real = source.resolve(strict=True) if source.is_symlink() else source
     try:
         os.link(real, target)

@@ -6,18 +6,19 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
-from seatrial.config.encoding import BadVideoError, Encoding, Facts
+from seatrial.config.encoding import BadVideoError, Encoding, Facts, Span
 from seatrial.files import file_digest, value_digest
 from seatrial.inputs.dataset.output.disk import move, scratch
-from seatrial.inputs.dataset.output.entries import Linked
-from seatrial.inputs.dataset.source.manifest import Manifest
+from seatrial.inputs.dataset.output.entries import Footage, Linked
+from seatrial.inputs.dataset.source.manifest import Manifest, stamp
 from seatrial.inputs.dataset.text import counted
 from seatrial.inputs.dataset.workers import each, spare_core
-from seatrial.inputs.video.transcode import process
+from seatrial.inputs.video.transcode import Processor
 
-FORMAT = 1
+FORMAT = 2
+BATCHES_A_CORE = 16
 
 
 class Job(NamedTuple):
@@ -26,14 +27,17 @@ class Job(NamedTuple):
     size: int
     mtime: int
     encoding: Encoding
+    span: Span | None = None
 
     @classmethod
-    def of(cls, source: str, manifest: Manifest, encoding: Encoding) -> "Job":
-        return cls(source, manifest.digests[source], *manifest.stamps[source][:2], encoding)
+    def of(cls, source: str, manifest: Manifest, encoding: Encoding, span: Span | None = None) -> "Job":
+        return cls(source, manifest.digests[source], *manifest.stamps[source][:2], encoding, span)
 
     @property
     def key(self) -> str:
-        return value_digest([self.digest, self.encoding])[:32]
+        # A shard's file gives 0 back as 0.0.
+        numbers = [float(number) for number in (self.encoding.fps, *(self.span or ()))]
+        return value_digest([self.digest, self.encoding._replace(fps=0), numbers])[:32]
 
 
 class Receipt(NamedTuple):
@@ -61,7 +65,7 @@ class Store(NamedTuple):
             return None
 
     def outstanding(self, jobs: Iterable[Job], suspects: Collection[str] = ()) -> list[Job]:
-        """Those not done. A bad video is tried again, since the fault may have been a lack of memory."""
+        """Return the jobs not done. A bad video is tried again: the fault may have been a lack of memory."""
         todo = []
         for job in jobs:
             receipt = self.receipt(job)
@@ -83,11 +87,14 @@ class Store(NamedTuple):
         except FileNotFoundError:
             return False
 
-    def usable(self, folder: Path, job: Job, receipt: Receipt) -> Linked:
-        """The encoded video, or the source in `folder` if that suits as it is."""
-        if receipt.digest:
-            return Linked(self.video(receipt), receipt.digest, receipt.mtime)
-        return Linked(folder / job.source, job.digest, job.mtime)
+    def footage(self, folder: Path, job: Job, receipt: Receipt, span: Span | None) -> Footage:
+        """Return the encoded video, or the source in `folder` if that suits, and where `span` starts."""
+        start = span.start if span else 0
+        if not (receipt.digest and receipt.facts):
+            return Footage(Linked(folder / job.source, job.digest, job.mtime), receipt.facts, start=start)
+        start = max(0, start - receipt.facts.start) if span and not job.span else 0
+        video = Linked(self.video(receipt), receipt.digest, receipt.mtime)
+        return Footage(video, receipt.facts, written=True, start=start, cut=job.span is not None)
 
     def keep_only(self, receipts: Iterable[Receipt]) -> None:
         wanted = {self.video(receipt) for receipt in receipts}
@@ -95,19 +102,27 @@ class Store(NamedTuple):
             video.unlink()
 
     def fill(self, folder: Path, jobs: Sequence[Job], cores: int, threads: int = 1) -> list[Receipt | None]:
-        """Do the jobs, whose sources lie in `folder`; None for a source that changed since it was hashed."""
+        """Do the jobs, whose sources lie in `folder`. One that changed since it was hashed gives None."""
         with scratch(self.folder / "partial") as work:
-            return each(partial(self._do, folder, work, threads), jobs, cores, "transcoding")
+            done = each(
+                partial(self._do_all, folder, work, threads), batched(jobs, cores), cores, "transcoding"
+            )
+        return [receipt for batch in done for receipt in batch]
 
-    def _do(self, folder: Path, work: Path, threads: int, job: Job) -> Receipt | None:
-        source, output = folder / job.source, work / str(os.getpid())
+    def _do_all(self, folder: Path, work: Path, threads: int, jobs: list[Job]) -> list[Receipt | None]:
+        with Processor(folder / jobs[0].source, threads, spare_core) as processor:
+            return [self._do(processor, work / str(os.getpid()), job) for job in jobs]
+
+    def _do(self, processor: Processor, output: Path, job: Job) -> Receipt | None:
         try:
-            facts, encoded = process(source, output, job.encoding, threads, spare_core)
+            facts, encoded = processor.process(output, job.encoding, job.span)
             receipt = Receipt(facts)
         except BadVideoError as error:
             encoded, receipt = False, Receipt(fault=str(error))
-        # Also proves that the file could be read: a failing disk is not a bad video.
-        if file_digest(source) != job.digest:
+        # Hashing also proves that the file could be read: a failing disk is not a bad video. But a file
+        # that holds hundreds of episodes is not hashed for each sound one.
+        vouched = job.span and not receipt.fault and stamp(processor.source)[:2] == (job.size, job.mtime)
+        if not vouched and file_digest(processor.source) != job.digest:
             return None
         if encoded:
             written = output.stat()
@@ -123,12 +138,41 @@ class Store(NamedTuple):
 
 
 def largest_first(jobs: Iterable[Job]) -> list[Job]:
-    """Each job once, ordered so that no core is left alone with a long clip at the end."""
-    return sorted({(job.digest, job.encoding): job for job in jobs}.values(), key=lambda job: -job.size)
+    """Return each job once, ordered so that no core is left alone with a long clip at the end."""
+    distinct = {(job.digest, job.encoding, job.span): job for job in jobs}
+    return sorted(distinct.values(), key=lambda job: -job.size)
+
+
+class Part(Protocol):
+    @property
+    def source(self) -> str: ...
+    @property
+    def span(self) -> Span | None: ...
+
+
+Item = TypeVar("Item", bound=Part)
+
+
+def batched(items: Sequence[Item], cores: int) -> list[list[Item]]:
+    """Group the spans that follow each other in a file, so that it is opened once for them and read on.
+
+    Batches shrink towards the end, so that the cores finish together. A whole file is a batch of its own.
+    """
+    batches = [[item] for item in items if item.span is None]
+    spans = sorted(((item.source, item.span, place) for place, item in enumerate(items) if item.span))
+    left = sum(span.frames for _, span, _ in spans)
+    most, room, current = left // (BATCHES_A_CORE * cores), 0, None
+    for source, span, place in spans:
+        if source != current or span.frames > room:
+            batches.append([])
+            current, room = source, min(most, left // (2 * cores))
+        batches[-1].append(items[place])
+        room, left = room - span.frames, left - span.frames
+    return batches
 
 
 def threads_for(videos: int, cores: int) -> int:
-    """From all of a set's videos, not those still to do: x264 writes its thread count into each file."""
+    """Count all of a set's videos, not those still to do: x264 writes its thread count into each file."""
     return max(1, -(-cores // max(1, videos)))
 
 

@@ -1,64 +1,75 @@
 """The tree that a trainer reads: what goes into it, and writing or repairing it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from seatrial.config.dataset import Layout
+from seatrial.config.dataset import DatasetLayout, Layout
 from seatrial.errors import InputError
 from seatrial.files import file_digest
 from seatrial.inputs.dataset.layouts import camera_tree
-from seatrial.inputs.dataset.lerobot import metadata as lerobot
 from seatrial.inputs.dataset.listfile import RELATIVE_LIST
 from seatrial.inputs.dataset.output.disk import scratch
-from seatrial.inputs.dataset.output.entries import Entry, Linked, place
+from seatrial.inputs.dataset.output.entries import Copied, Entry, Footage, Linked, place
 from seatrial.inputs.dataset.source.clips import Video
 from seatrial.inputs.dataset.source.manifest import Manifest
 from seatrial.inputs.dataset.source.selection import Selection
-from seatrial.inputs.dataset.state import faults, seal_of, tree_stamps
+from seatrial.inputs.dataset.state import UNSEALED, faults, seal_of, tree_stamps
 
 
 def contents(
-    layout: Layout, folder: Path, paths: Collection[str], selection: Selection, videos: Mapping[Video, Linked]
+    layout: DatasetLayout,
+    folder: Path,
+    source: Manifest,
+    selection: Selection,
+    footage: Mapping[Video, Footage],
 ) -> dict[str, Entry]:
     clips = selection.clips
-    if layout == "lerobot":
-        from seatrial.inputs.dataset.lerobot import writing as episodes  # pyarrow is slow to import
+    if selection.review:
+        from seatrial.inputs.dataset.lerobot.writing import entries  # pyarrow is slow to import
 
-        by_source = {video.source: entry for video, entry in videos.items()}
-        cameras = {video.role: selection.facts[video] for video in clips[0].videos}
-        keep = [lerobot.episode_of(clip) for clip in clips]
-        return episodes.entries(folder, paths, keep, by_source.__getitem__, cameras)
-    files: dict[str, Entry] = {video.target: videos[video] for clip in clips for video in clip.videos}
-    if layout == "video_list":
+        return entries(selection.review, source.digests, clips, footage, layout.version, for_training=True)
+    if layout.layout == "files":
+        paths = [clip.file for clip in clips if clip.file]
+        return {path: Linked(folder / path, source.digests[path], source.stamps[path][1]) for path in paths}
+    files: dict[str, Entry] = {video.target: footage[video].file for clip in clips for video in clip.videos}
+    if layout.layout == "video_list":
         rows = "".join(f"{clip.videos[0].target} {clip.label}\n" for clip in clips)
         return files | {RELATIVE_LIST: rows.encode()}
     return files | {camera_tree.caption_target(clip): (clip.caption or "").encode() for clip in clips}
 
 
-def assemble(tree: Path, files: Mapping[str, Entry], store: Path) -> int:
-    """Write the files that are not intact, then the seal. Returns how many were written."""
-    damaged = faults(tree)
-    if damaged == {}:
-        return 0
-    digests = {} if damaged is None else Manifest.load(seal_of(tree)).digests
-    wanted = [path for path in files if damaged is None or path in damaged or path not in digests]
-    for stray in tree_stamps(tree).keys() - files.keys():
-        (tree / stray).unlink()
+def assemble(
+    tree: Path, layout: Layout, files: Mapping[str, Entry], store: Path, verify: Callable[[], None]
+) -> int:
+    """Write the files that are not as they should be, verify the whole, and then seal it.
+
+    Return how many files were written.
+    """
+    damaged, unsealed = faults(tree, layout), UNSEALED.get(layout, ())
+    sealed = {} if damaged is None else Manifest.load(seal_of(tree)).digests
+    intact = {path: digest for path, digest in sealed.items() if path not in (damaged or ())}
+    for stray in tree_stamps(tree, layout).keys() - files.keys():
+        if damaged is None or stray in damaged or stray in sealed:
+            (tree / stray).unlink()
     with scratch(tree.parent / "partial") as work:
-        for path in wanted:
-            digests[path] = place(files[path], tree / path, work) or file_digest(tree / path)
-    stamps = tree_stamps(tree)
-    if lost := sorted(files.keys() ^ stamps.keys()):
+        digests = {path: place(entry, tree / path, work, intact.get(path)) for path, entry in files.items()}
+    digests = {path: digest for path, digest in digests.items() if path not in unsealed}
+    written = [path for path, digest in digests.items() if digest != intact.get(path)]
+    stamps = {path: stamp for path, stamp in tree_stamps(tree, layout).items() if path in digests}
+    if lost := sorted(digests.keys() - stamps.keys()):
         raise InputError(f"{tree / lost[0]} changed while it was being staged. Run the staging again.")
-    for path in wanted:
+    for path in written:
         entry = files[path]
-        if isinstance(entry, Linked) and (damaged or stamps[path][1] != entry.mtime):
+        if isinstance(entry, Copied) or (
+            isinstance(entry, Linked) and (damaged or stamps[path][1] != entry.mtime)
+        ):
             _confirm(tree / path, entry, store)
+    verify()
     Manifest(stamps, {path: digests[path] for path in stamps}).save(seal_of(tree))
-    return len(wanted)
+    return len(written)
 
 
-def _confirm(staged: Path, entry: Linked, store: Path) -> None:
+def _confirm(staged: Path, entry: Linked | Copied, store: Path) -> None:
     """A link shares its content with the store or the source, so harm to one is harm to both."""
     if file_digest(staged) != entry.digest:
         staged.unlink()

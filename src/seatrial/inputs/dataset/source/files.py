@@ -22,7 +22,7 @@ TRAINER_STATISTICS = ("meta/stats.json", "meta/relative_stats.json")
 
 
 def locate(request: DatasetRequest) -> Path:
-    """The folder, or list file, that holds the clips."""
+    """Return the folder or the file that holds the clips."""
     if request.source is None:
         return request.cache / "generated" / request.generator_digest[:16]
     inner = request.source / request.origin.subpath
@@ -34,13 +34,18 @@ def folder_of(source: Path) -> Path:
     return source.parent if source.is_file() else source
 
 
-def source_stamps(source: Path, layout: Layout, settings: DatasetSettings) -> Stamps:
-    """The files that the layout can use. Those that a list names outside its folder have absolute paths."""
+def source_stamps(
+    source: Path, layout: Layout, settings: DatasetSettings, scanned: Stamps | None = None
+) -> Stamps:
+    """Return the files that the layout can use. Those listed outside the folder have absolute paths."""
     if source.is_dir():
-        stamps = scan(source, _selector(layout, settings))
+        wanted = _selector(layout, settings)
+        stamps = {path: value for path, value in (scanned or scan(source)).items() if wanted(path)}
         listed = choose_list(source, stamps) if layout == "video_list" else None
     elif layout == "video_list" and source.is_file():
         stamps, listed = {source.name: stamp(source)}, source.name
+    elif layout == "files" and source.is_file():
+        stamps, listed = {source.name: stamp(source)}, None
     else:
         raise InputError(f"The dataset {source} is not a folder. Correct its path.")
     if listed:
@@ -53,16 +58,16 @@ def source_stamps(source: Path, layout: Layout, settings: DatasetSettings) -> St
 
 
 def _selector(layout: Layout, settings: DatasetSettings) -> Callable[[str], bool]:
-    suffixes = SUFFIXES.get(layout, ("",))
+    suffixes, rewritten = SUFFIXES.get(layout, ("",)), () if layout == "files" else TRAINER_STATISTICS
     if not (settings.include or settings.ignore):
-        return lambda path: path.lower().endswith(suffixes) and path not in TRAINER_STATISTICS
+        return lambda path: path.lower().endswith(suffixes) and path not in rewritten
     include, ignore = _matcher(settings.include or ("*",)), _matcher(settings.ignore)
 
     def selected(path: str) -> bool:
         spellings = (path, f"{settings.subpath}/{path}")
         return (
             path.lower().endswith(suffixes)
-            and path not in TRAINER_STATISTICS
+            and path not in rewritten
             and any(map(include.match, spellings))
             and not any(map(ignore.match, spellings))
         )

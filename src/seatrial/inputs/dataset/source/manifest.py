@@ -16,10 +16,14 @@ from seatrial.files import file_digest, stamp_of, value_digest, write_atomic
 FORMAT = 1
 MAX_DEPTH = 32
 HASHED_IN_THREADS = 1 << 18
+ZARR_FILES = (".zarray", ".zattrs", ".zgroup", ".zmetadata")
+"""The only hidden files that are data."""
 
 Stamp = tuple[int, int, int]
 """Size, mtime and ctime. The ctime shows an edit whose mtime was put back."""
 Stamps = dict[str, Stamp]
+Listings = dict[str, list[str]]
+"""Every name in each folder, in the order in which the system gave them."""
 
 
 def stamp(path: Path) -> Stamp:
@@ -27,9 +31,14 @@ def stamp(path: Path) -> Stamp:
     return size, modified, changed
 
 
-def scan(folder: Path, wanted: Callable[[str], bool] | None = None) -> Stamps:
-    """Every visible file under `folder`, by relative path. Links are followed; dangling ones are absent."""
+def scan(folder: Path, wanted: Callable[[str], bool] | None = None, seen: Listings | None = None) -> Stamps:
+    """Return every visible file under `folder` by its relative path. Links are followed, unless dangling.
+
+    `seen` receives the listing of each folder, unless there is a dangling link, which might come to life.
+    """
     stamps: Stamps = {}
+    listings: Listings = {}
+    dangling = []
 
     def visit(prefix: str, above: tuple[tuple[int, int], ...]) -> None:
         if len(above) > MAX_DEPTH:
@@ -38,12 +47,14 @@ def scan(folder: Path, wanted: Callable[[str], bool] | None = None) -> Stamps:
         # A descriptor spares the kernel a walk down the whole path for each file.
         descriptor = os.open(folder / prefix, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            for name in sorted(os.listdir(descriptor)):  # noqa: PTH208
-                if name[0] == ".":
+            listings[prefix] = os.listdir(descriptor)  # noqa: PTH208
+            for name in sorted(listings[prefix]):
+                if name[0] == "." and name not in ZARR_FILES:
                     continue
                 try:
                     found = os.stat(name, dir_fd=descriptor)
                 except FileNotFoundError:
+                    dangling.append(name)
                     continue
                 if S_ISREG(found.st_mode):
                     stamps[prefix + name] = (found.st_size, found.st_mtime_ns, found.st_ctime_ns)
@@ -57,6 +68,8 @@ def scan(folder: Path, wanted: Callable[[str], bool] | None = None) -> Stamps:
 
     top = folder.stat()
     visit("", ((top.st_dev, top.st_ino),))
+    if seen is not None and not dangling:
+        seen.update(listings)
     return stamps if wanted is None else {path: value for path, value in stamps.items() if wanted(path)}
 
 
@@ -107,7 +120,7 @@ class Manifest(NamedTuple):
         return [path for path, value in stamps.items() if self.stamps.get(path) != value]
 
     def refreshed(self, folder: Path, stamps: Stamps, threads: int = 4) -> "Manifest":
-        """The manifest of the files as they are now."""
+        """Return the manifest of the files as they are now."""
         fresh = _digests(folder, self.touched(stamps), stamps, threads)
         return Manifest(stamps, {path: fresh.get(path) or self.digests[path] for path in stamps})
 

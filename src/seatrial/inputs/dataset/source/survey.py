@@ -6,10 +6,10 @@ from typing import NamedTuple
 from seatrial.files import value_digest
 from seatrial.inputs.dataset.output.store import Job
 from seatrial.inputs.dataset.request import DatasetRequest
-from seatrial.inputs.dataset.source.clips import Clip, Listing, Video
+from seatrial.inputs.dataset.source.clips import Listing, Video, for_robot
 from seatrial.inputs.dataset.source.files import folder_of, locate, source_stamps
 from seatrial.inputs.dataset.source.manifest import Manifest
-from seatrial.inputs.dataset.source.selection import list_clips
+from seatrial.inputs.dataset.source.selection import Selection, list_clips
 
 
 class Survey(NamedTuple):
@@ -19,15 +19,22 @@ class Survey(NamedTuple):
     jobs: dict[Video, Job]
 
 
-def take_survey(request: DatasetRequest, cores: int) -> Survey:
+def take_survey(request: DatasetRequest, cores: int, vouched: Manifest | None = None) -> Survey:
+    """`vouched` has files whose digests are known from elsewhere, which need not be hashed again."""
     source = locate(request)
     folder, before = folder_of(source), Manifest.load(request.source_manifest)
-    manifest = before.refreshed(folder, source_stamps(source, request.layout.layout, request.origin), cores)
+    known = Manifest(before.stamps | vouched.stamps, before.digests | vouched.digests) if vouched else before
+    manifest = known.refreshed(folder, source_stamps(source, request.layout.layout, request.origin), cores)
     if manifest != before:
         manifest.save(request.source_manifest)
     listing = list_clips(source, manifest.digests, request.layout)
     videos = [video for clip in listing.clips for video in clip.videos]
-    jobs = {video: Job.of(video.source, manifest, request.encoding_for(video)) for video in videos}
+    jobs = {
+        video: Job.of(
+            video.source, manifest, for_robot(request.encoding_for(video), video, listing), video.span
+        )
+        for video in videos
+    }
     return Survey(folder, manifest, listing, jobs)
 
 
@@ -37,11 +44,19 @@ def accept_links(request: DatasetRequest, survey: Survey) -> None:
     survey.manifest.after_linking(stamps).save(request.source_manifest)
 
 
-def identity(request: DatasetRequest, survey: Survey, clips: list[Clip]) -> str:
-    """A digest of the usable clips alone: a stray file in the source changes no run."""
+def identity(request: DatasetRequest, survey: Survey, selection: Selection) -> str:
+    """Return a digest of the usable clips alone: a stray file in the source changes no run.
+
+    Stored runs are known by it. So repairs of indices, times and headers stay out of it, and anything
+    new is added only for datasets that earlier releases refused or staged with other values.
+    """
+    clips, digests = selection.clips, survey.manifest.digests
     if request.source is None:
         return value_digest([request.content_settings, request.generator_digest, len(clips)])
-    digests = survey.manifest.digests
+    if request.layout.layout == "files":
+        return value_digest(
+            [request.content_settings, {clip.file: digests[clip.file] for clip in clips if clip.file}]
+        )
     staged = [
         (
             clip.caption,
@@ -50,8 +65,17 @@ def identity(request: DatasetRequest, survey: Survey, clips: list[Clip]) -> str:
         )
         for clip in clips
     ]
-    tables = {clip.table for clip in clips}
+    tables = {clip.episode.table for clip in clips if clip.episode}
     described = request.layout.layout == "lerobot" and {
         path: digest for path, digest in digests.items() if path in tables or path.startswith("meta/")
     }
-    return value_digest([request.content_settings, staged, described])
+    later = {
+        "exact": [
+            video.target
+            for clip in clips
+            for video in clip.videos
+            if selection.facts[video].exact and survey.jobs[video].encoding.is_lossy
+        ],
+        "episodes": [clip.name for clip in clips if clip.episode and clip.episode.rows is not None],
+    }
+    return value_digest([request.content_settings, staged, described, *[later] * any(later.values())])

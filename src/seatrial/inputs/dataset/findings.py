@@ -1,0 +1,111 @@
+"""What can be wrong with a dataset, what it does to a loader, and what to do about it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from seatrial.errors import InputError
+from seatrial.files import GIT_LFS_POINTER
+
+CORRUPT = "undecodable"
+POINTER = "it is a git-LFS pointer"
+LARGEST_POINTER = 1024
+
+GROOT, LEROBOT, ANOTHER = "groot", "lerobot", "another"
+EVERY = (GROOT, LEROBOT, ANOTHER)
+"""The loaders of LeRobot datasets. Of one that the recipe does not name, only the obvious is assumed."""
+
+
+class Kind(NamedTuple):
+    words: str
+    """How the summary counts it."""
+    remedy: str
+
+
+_DROP = "Drop it with `seatrial drop-episodes`"
+KINDS = {
+    CORRUPT: Kind("undecodable", "Fetch or record the file again, or leave the clip out."),
+    "lfs_pointer": Kind("left as a git-LFS pointer", "Run `git lfs pull` in the dataset's repository."),
+    "missing_partner": Kind("missing a partner", "Restore what is missing, or leave the clip out."),
+    "ambiguous": Kind("named twice", "Keep one of them."),
+    "too_short": Kind("too short", "Use longer clips."),
+    "unlisted": Kind("not listed", "List it or remove it."),
+    "frame_mismatch": Kind("with frame counts that differ", "Export it again, or leave it out."),
+    "rate_mismatch": Kind("with frame rates that differ", "Encode the video again at the right rate."),
+    "size_mismatch": Kind("with sizes that differ", "Encode the video again at the right size."),
+    "timestamps": Kind("with timestamps off the frames", f"{_DROP}, or export it again."),
+    "bad_index": Kind("with wrong indices", "Number its rows again."),
+    "numbering": Kind("numbered out of turn", "Number the episodes from 0, without gaps."),
+    "bad_task": Kind("with a wrong task", "Make the list of tasks and the episode's indices agree."),
+    "bad_columns": Kind("with columns unlike the metadata", "Make the table and `features` agree."),
+    "totals": Kind("with wrong totals", "Correct the totals."),
+    "modality": Kind("at odds with the features", "Correct modality.json."),
+    "strict_json": Kind(
+        "with lines that a trainer cannot parse", "Save it as plain UTF-8, with no blank line."
+    ),
+    "bad_metadata": Kind("with faulty metadata", "Correct the file, or fetch it again."),
+    "black": Kind("black", "Check the camera, and leave the clip out."),
+    "frozen": Kind("frozen", "Check the camera, and leave the clip out."),
+    "empty_caption": Kind("with an empty caption", "Write one, or leave the clip out."),
+    "bad_values": Kind("with bad joint values", f"{_DROP}."),
+    "no_motion": Kind("with no motion", f"{_DROP}."),
+    "no_gripper_action": Kind("with no gripper action", f"{_DROP}, if the task needs a grasp."),
+    "joint_jump": Kind("with a joint jump", f"Look at its plot. {_DROP}, if the jump is a fault."),
+}
+
+
+class Finding(NamedTuple):
+    clip: str
+    """The clip's title, or the path of a file that concerns them all."""
+    reason: str
+    kind: str = "missing_partner"
+    stops: tuple[str, ...] = ()
+    """The loaders that would fail on it, or pair rows with the wrong frames."""
+    repaired: bool = False
+    """Whether a copy that Seatrial writes is free of it."""
+    advice: str = ""
+    """A remedy in place of that of its kind."""
+
+    @property
+    def remedy(self) -> str:
+        if POINTER in self.reason:
+            return KINDS["lfs_pointer"].remedy
+        return self.advice or KINDS[self.kind].remedy
+
+    @property
+    def is_grave(self) -> bool:
+        return bool(self.stops) or self.kind == CORRUPT
+
+    def blocks(self, loader: str) -> bool:
+        return loader in self.stops and not self.repaired
+
+    def __str__(self) -> str:
+        return f"{self.clip}: {self.reason}. {self.remedy}"
+
+
+class UnreadableError(InputError):
+    """A file without which the clips cannot be told. The audit gives it as a finding."""
+
+    def __init__(self, file: Path, reason: str, kind: str = "bad_metadata") -> None:
+        self.file, self.finding = file, Finding(str(file), reason, kind, EVERY)
+        super().__init__(str(self.finding))
+
+
+def is_pointer(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(len(GIT_LFS_POINTER)) == GIT_LFS_POINTER
+
+
+def some(names: Sequence[object], most: int = 5) -> str:
+    """Return the first few names, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
+
+
+def repairs(findings: Sequence[Finding], most: int = 20) -> list[str]:
+    """Return lines that say what was repaired in a copy, and what is still wrong that stops some loader."""
+    lines = [f"warning: {finding}" for finding in findings if finding.is_grave and not finding.repaired]
+    lines += [f"repaired in the copy: {f.clip}: {f.reason}" for f in findings if f.repaired]
+    return lines[:most] + [f"and {len(lines) - most:,} more; `seatrial audit` lists them"] * (
+        len(lines) > most
+    )
