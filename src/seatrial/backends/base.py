@@ -27,7 +27,7 @@ class NotSubmittedError(InputError):
 
 
 class QueueFullError(InputError):
-    """The scheduler takes no more of this user's jobs until some have ended."""
+    """The scheduler, or a pool of hosts, takes no more jobs until some have ended."""
 
 
 class Resources(NamedTuple):
@@ -59,12 +59,13 @@ class Request:
     @classmethod
     def for_attempt(cls, attempt: Attempt) -> Self:
         spec, shape = attempt.spec, attempt.spec.run.shape
-        return cls(
-            token=f"{spec.run.name}-{spec.token}",
-            folder=attempt.folder,
-            command=[sys.executable, "-m", "seatrial.job.supervisor", str(attempt.folder)],
-            resources=Resources(shape.nodes, spec.gpus_per_node, spec.cpus_per_node, spec.minutes),
-        )
+        resources = Resources(shape.nodes, spec.gpus_per_node, spec.cpus_per_node, spec.minutes)
+        return cls.supervising(attempt.folder, f"{spec.run.name}-{spec.token}", resources)
+
+    @classmethod
+    def supervising(cls, folder: Path, token: str, resources: Resources) -> Self:
+        """Return the request for the job of the attempt in this folder."""
+        return cls(token, folder, [sys.executable, "-m", "seatrial.job.supervisor", str(folder)], resources)
 
 
 class JobState(NamedTuple):
@@ -104,7 +105,7 @@ class Backend(ABC):
         return []
 
     def check(self, plan: Plan, runs: list[Run]) -> Iterable[Finding]:
-        """Find what would keep these runs' jobs from starting, without submitting any."""
+        """Find what would keep these runs' jobs from starting, without taking any GPU."""
         return []
 
     def adopt(self, request: Request) -> None:  # noqa: B027 (most back ends have nothing to do)
@@ -124,15 +125,24 @@ class Backend(ABC):
 
     @abstractmethod
     def find(self, request: Request) -> Job | None:
-        """Return the job with this token, if it is queued or running. Raises NoAnswerError."""
+        """Return the job with this token, if it is queued or running. Raises NoAnswerError.
+
+        A back end that must clear up after its jobs also returns one that has yet to be collected.
+        """
 
     @abstractmethod
     def poll(self, jobs: list[Job]) -> dict[str, JobState]:
-        """Return by id the jobs that have not ended, in one question for all. Raises NoAnswerError."""
+        """Return by id the jobs that have not ended, in one question for all. Raises NoAnswerError.
+
+        A back end with no queue of its own may also move on the jobs that it has submitted or adopted.
+        """
 
     @abstractmethod
     def cancel(self, job: Job) -> None:
-        """Signal this job to end, and no other. It may have ended already. Raises NoAnswerError."""
+        """Signal this job to end, and no other, from any process. It may have ended already.
+
+        Raises NoAnswerError.
+        """
 
     @abstractmethod
     def collect(self, jobs: dict[Job, Request]) -> dict[str, Ending]:

@@ -1,4 +1,4 @@
-"""`seatrial doctor`: every preflight check, with no download, and no job unless asked."""
+"""`seatrial doctor`: every preflight check, with no download, and no GPU unless asked."""
 
 from typing import Annotated
 
@@ -31,7 +31,7 @@ def doctor(
         lambda: early_findings(inputs, plan.runs, keep=False), lambda: after_staging(inputs, plan.runs)
     )
     wanted = plan.gpus_held(plan.runs[-1])
-    there = backend_for(plan.backend, plan.settings).capacity(plan, cores=wanted)
+    there = backend_for("local", plan.settings).capacity(plan, wanted) if plan.backend == "local" else None
     if there is not None and there < wanted:
         remedy = "Use a machine that has them, or a cluster's `--profile`"
         findings.append(

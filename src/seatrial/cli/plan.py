@@ -8,12 +8,17 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from seatrial.cli.options import ConfigFiles, ConfigValues, sources_from
+from seatrial.backends import backend_for
+from seatrial.backends.base import Request
+from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_from, with_intended_backend
 from seatrial.config.load import Sources
 from seatrial.errors import InputError
 from seatrial.plan.command import Derived, command_for
 from seatrial.plan.matrix import Plan, Run, load_plan
 from seatrial.preflight.trainer import overrides
+from seatrial.runs.attempt import run_folder
+
+MANIFESTS_HELP = "Print what each run's job would send to the back end, such as its Kubernetes objects."
 
 
 def plan(
@@ -27,7 +32,9 @@ def plan(
     allow_unsupported: Annotated[bool, typer.Option("--allow-unsupported")] = False,
     configfile: ConfigFiles = None,
     config: ConfigValues = None,
+    profile: Profile = None,
     commands: Annotated[bool, typer.Option("--commands", help="Print each run's command.")] = False,
+    manifests: Annotated[bool, typer.Option("--manifests", help=MANIFESTS_HELP)] = False,
     json: Annotated[bool, typer.Option("--json")] = False,
 ) -> None:
     """Show each experiment at each shape. With --recipe, config/config.yaml is left out."""
@@ -41,13 +48,20 @@ def plan(
         "cp": cp,
         "allow_unsupported": allow_unsupported or None,
     }
-    base = sources_from(configfile, config) if configfile or config or not recipe else Sources()
+    base = (
+        sources_from(configfile, config, profile)
+        if configfile or config or profile or not recipe
+        else Sources()
+    )
     values = base.values | {key: value for key, value in flags.items() if value is not None}
-    planned = load_plan(base.model_copy(update={"values": values, "with_default_file": recipe is None}))
+    sources = base.model_copy(update={"values": values, "with_default_file": recipe is None})
+    planned = load_plan(with_intended_backend(sources) if manifests else sources)
     if problems := [finding.text for finding in overrides(planned)]:
         raise InputError(*problems)
     rows = [plan_row(planned, run) for run in planned.runs]
-    if json:
+    if manifests:
+        print(_manifests(planned))
+    elif json:
         print(jsonlib.dumps(rows, indent=1))
     elif commands:
         print(
@@ -68,6 +82,18 @@ def plan_row(planned: Plan, run: Run) -> dict[str, Any]:
         "overrides": command.overrides,
         "command": command.words,
     }
+
+
+def _manifests(planned: Plan) -> str:
+    """Render each run's job. An attempt's number and its random token are not known yet."""
+    backend, texts = backend_for(planned.backend, planned.settings), []
+    if refusals := backend.refusals(planned, planned.runs):
+        raise InputError(*refusals)
+    for run in planned.runs:
+        folder = run_folder(planned.settings.results_dir, run.name) / "001"
+        request = Request.supervising(folder, f"{run.name}-token", backend.resources(planned, run))
+        texts.append(f"# {run.title}\n{backend.render(request)}")
+    return "\n".join(texts)
 
 
 def _show(planned: Plan) -> None:

@@ -1,7 +1,7 @@
 """The config: what to validate, at which shapes, and where."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -16,16 +16,18 @@ from pydantic import (
 from seatrial.config.base import AnyCase, Strict, UserPath, Words
 from seatrial.config.checks import Checks
 from seatrial.config.dataset import DatasetSettings
+from seatrial.config.kubernetes import Kubernetes
 from seatrial.config.outputs import Baseline, Publish, Wandb
 from seatrial.config.site import Site, Slurm, Supervisor
+from seatrial.config.ssh import Ssh
 from seatrial.config.values import Minutes, is_secret
 
 ALL = "all"
 MAX_GPUS = 65_536
-BACKEND_KEYS = ("backend", "slurm")
+BACKEND_KEYS = ("backend", "slurm", "kubernetes", "ssh")
 """The keys that say where jobs run."""
 
-BackendName = Literal["local", "slurm"]
+BackendName = Literal["local", "slurm", "kubernetes", "ssh"]
 Tier = Literal["dryrun", "fastrun", "fullrun", "fullrun_noeval"]
 Shortfall = Literal[
     "dryrun", "cpu", "unsupported_shape", "subset", "lowered_floor", "waiver", "shared_gpu", "unmeasured"
@@ -144,13 +146,16 @@ class Settings(Strict):
     backend: Annotated[BackendName | None, AnyCase] = None
     """Where jobs run if the command names no profile; by default this machine."""
     slurm: Slurm | None = None
+    kubernetes: Kubernetes | None = None
+    ssh: Ssh | None = None
     site: Site = Field(default_factory=Site)
     supervisor: Supervisor = Field(default_factory=Supervisor)
 
     @property
     def intended_backend(self) -> BackendName:
-        """The back end that the config names, or else the one for which it has a section."""
-        return self.backend or ("slurm" if self.slurm else "local")
+        """The back end that the config names, or else the first for which it has a section."""
+        sections: list[BackendName] = [name for name in get_args(BackendName) if getattr(self, name, None)]
+        return self.backend or next(iter(sections), "local")
 
     @property
     def written_folders(self) -> dict[str, Path]:

@@ -40,7 +40,9 @@ def outside_end(found: Evidence, row: Exit | None, steps: Sequence[Exit]) -> tup
         return found.stop_position, Reason(_BY_STOP[stop.reason], detail, [detail])
     position = LAST if found.killed_at is None else found.killed_at
     out_of_memory = [step for step in steps if step.kind == "out_of_memory"]
-    cause = _BY_KIND.get(row.kind) if row else None
+    cause = (row.cause or _BY_KIND.get(row.kind)) if row else None
+    if row and row.detail and cause:
+        return position, Reason(cause, row.detail, [row.detail, row.line], node=row.node)
     # A requeued or preempted job can be on record as CANCELLED, PENDING or FAILED; the notice says why.
     if not (row and row.is_clean) and cause != "host_oom":
         cause = next((kind for kind in ("node_failure", "preempted") if kind in notices), cause)

@@ -44,6 +44,12 @@ class JobRow(Frozen):
 
 class Exit(JobRow):
     kind: Kind
+    cause: str | None = None
+    """A cause of the judge's table, where the back end saw a fault that kept the job from its work."""
+    detail: str = ""
+    """What happened, for a back end that can say more than the state does."""
+    node: str | None = None
+    """The node where it happened."""
 
     @property
     def is_clean(self) -> bool:

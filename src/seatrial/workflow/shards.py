@@ -46,8 +46,9 @@ def transcode_as_jobs(
             if ended.refusal:
                 problems.append(ended.refusal)
             elif (row := ended.ending.job) and row.kind != "completed":
+                why = f" ({row.detail})" if row.detail else ""
                 problems.append(
-                    f"Transcoding job {row.job_id} ended {row.state}; see {ended.request.log}. "
+                    f"Transcoding job {row.job_id} ended {row.state}{why}; see {ended.request.log}. "
                     "Run again to resume it, after raising `transcode_time` if it timed out."
                 )
         time.sleep(0.1)

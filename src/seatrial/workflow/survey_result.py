@@ -8,6 +8,7 @@ from typing import Any
 from seatrial.backends.tracker import Ended
 from seatrial.findings import Finding
 from seatrial.job.node.all_reduce import MARK
+from seatrial.judge.table import describe
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.markers import Problem, parse_marker
 from seatrial.runs.telemetry import NodeReport, read_node
@@ -85,6 +86,8 @@ class Survey:
 
     def _job_failure(self) -> str | None:
         record, row = self.attempt.record(), self.ended.ending.job
+        if row and row.cause:
+            return f"The job ended without a result: {row.detail}. {describe(row.cause).remedy}"
         if record.start_failure:
             return f"The nodes did not get ready: {record.start_failure.message}"
         if record.ended_at:

@@ -1,0 +1,85 @@
+"""How a job ended, by its keepers' records and what its back end knows besides."""
+
+import signal
+import time
+from typing import NamedTuple
+
+from seatrial.backends.gang.records import STOP_SECONDS, Fault, GivenUp, JobFolder, Member, Progress
+from seatrial.runs.ending import Ending, Exit, Kind
+
+# The words of the table that `seatrial judge --sacct` reads.
+_STATES = {"time_limit": "TIMEOUT", "node_failure": "NODE_FAIL"}
+
+
+class Explanation(NamedTuple):
+    kind: Kind
+    detail: str = ""
+    cause: str | None = None
+    node: str | None = None
+
+
+def is_quiet(folder: JobFolder, progress: Progress) -> bool:
+    """Tell whether no keeper of a job that has ended can still be at work."""
+    if 0 in progress.ends or not progress.started:
+        return True
+    patience = folder.order.lost_seconds + STOP_SECONDS
+    others_ended = len(progress.ends) == folder.order.nodes - 1
+    return (others_ended and not progress.has_pulse) or time.time() - (progress.pulse or 0) > patience
+
+
+def first_fault(folder: JobFolder, progress: Progress) -> Fault | None:
+    if 0 in progress.ends:
+        return progress.ends[0].fault
+    if fault := Fault.find(folder.fault_file):
+        return fault
+    if folder.cancel_file.exists():
+        return Fault(reason="cancelled", index=0)
+    faults = [end.fault for end in progress.ends.values() if end.fault]
+    return faults[0] if faults else Fault(reason="lost" if progress.started else "absent", index=0)
+
+
+def explain(folder: JobFolder, progress: Progress) -> Explanation:
+    """Say what the job's own folder shows."""
+    if given_up := GivenUp.find(folder.given_up_file):
+        return Explanation("failed", given_up.detail, given_up.cause, given_up.node)
+    fault = first_fault(folder, progress)
+    if fault is None:
+        code = progress.ends[0].exit_code or 0
+        if code < 0:
+            return Explanation("cancelled", f"the job's first process was killed ({signal.strsignal(-code)})")
+        return Explanation("failed" if code else "completed")
+    member = Member.find(folder.member_file(fault.index))
+    member = progress.started.members[fault.index] if progress.started else member
+    node = member.node if member else None
+    which = node or f"node {fault.index + 1} of {folder.order.nodes}"
+    # Cancelling a job on Kubernetes signals its keepers, perhaps before they have seen the file.
+    match "cancelled" if fault.reason == "signal" and folder.cancel_file.exists() else fault.reason:
+        case "deadline":
+            return Explanation("time_limit")
+        case "cancelled":
+            return Explanation("cancelled", "it was cancelled with Seatrial")
+        case "signal":
+            return Explanation("cancelled", f"the job's keeper on {which} was signalled", node=node)
+        case "lost":
+            return Explanation("node_failure", f"{which} stopped answering", "node_failure", node)
+        case "absent":
+            return Explanation("failed", f"{which} never started, so the rest were freed", "partly_scheduled")
+        case _:
+            where = f" at {member.address}:{member.port}" if member else ""
+            detail = f"the first node cannot reach {which}{where}; the nodes need all TCP ports of each other"
+            return Explanation("failed", detail, "rendezvous", node)
+
+
+def ending_of(folder: JobFolder, progress: Progress, why: Explanation) -> Ending:
+    started, first = progress.started, progress.ends.get(0)
+    seconds = max(0, round((first.time if first else progress.last_sign) - started.time)) if started else 0
+    code = first.exit_code or 0 if first and why.kind != "time_limit" else 0
+    row = Exit(
+        job_id=folder.path.name,
+        state=_STATES.get(why.kind, why.kind.upper()),
+        exit_code=f"{max(code, 0)}:{max(-code, 0)}",
+        elapsed=f"{seconds // 3600:02d}:{seconds // 60 % 60:02d}:{seconds % 60:02d}",
+        nodes=",".join(member.node for member in started.members) if started else "",
+        **why._asdict(),
+    )
+    return Ending(job=row)

@@ -1,0 +1,1 @@
+"""Jobs as the pods of an Indexed Job or a PyTorchJob."""

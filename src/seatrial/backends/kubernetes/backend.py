@@ -1,0 +1,221 @@
+"""Submitting, following and removing jobs on Kubernetes."""
+
+import json
+import shlex
+import shutil
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import yaml
+
+from seatrial.backends.base import JobState, NoAnswerError, NotSubmittedError, QueueFullError, Request
+from seatrial.backends.gang.backend import GangBackend, job_name, job_of, open_folders
+from seatrial.backends.gang.ending import Explanation, explain, first_fault
+from seatrial.backends.gang.records import JobFolder, Progress
+from seatrial.backends.gang.wire import SECRET_VARIABLE
+from seatrial.backends.kubernetes import faults, site
+from seatrial.backends.kubernetes.api import Api, RefusedError
+from seatrial.backends.kubernetes.manifests import CONTAINER, Manifests, join_seconds, keeper_command
+from seatrial.backends.kubernetes.sighting import Sighting, sight
+from seatrial.backends.kubernetes.starting import Starter
+from seatrial.config.kubernetes import Kubernetes
+from seatrial.config.settings import Settings
+from seatrial.files import write_atomic
+from seatrial.findings import Finding
+from seatrial.plan.matrix import Plan, Run
+from seatrial.runs.attempt import Job
+
+_STATUS_SECONDS = 15
+"""How long after its keepers' end a job's pods may take to show their last status."""
+
+
+class KubernetesBackend(GangBackend):
+    def __init__(self, settings: Settings) -> None:
+        self.section = settings.kubernetes or Kubernetes()
+        super().__init__(settings, self.section)
+        self.api = Api(self.section.context or "", self.section.namespace or "")
+        self._apis: dict[tuple[str, str], Api] = {}
+        self._starters: dict[JobFolder, Starter] = {}
+        self._lock = threading.RLock()
+
+    def _api(self, folder: JobFolder) -> Api:
+        place = folder.order.place["context"], folder.order.place["namespace"]
+        return self._apis.setdefault(place, Api(*place))
+
+    def _manifests(self, request: Request, name: str) -> Manifests:
+        return Manifests(self.section, name, request.resources, keeper_command(request.folder / name))
+
+    def _sight(self, folders: Iterable[JobFolder]) -> dict[JobFolder, Sighting]:
+        groups: dict[tuple[Api, str], list[JobFolder]] = {}
+        for folder in dict.fromkeys(folders):
+            groups.setdefault((self._api(folder), folder.order.place["resource"]), []).append(folder)
+        sightings: dict[JobFolder, Sighting] = {}
+        for place, group in groups.items():
+            by_name = sight(*place, [folder.path.name for folder in group])
+            sightings |= {folder: by_name[folder.path.name] for folder in group}
+        return sightings
+
+    def refusals(self, plan: Plan, runs: list[Run]) -> list[str]:
+        missing = ["Kubernetes needs an image. Set `kubernetes.image` in the config."] * (
+            not self.section.image
+        )
+        return super().refusals(plan, runs) + missing
+
+    def check(self, plan: Plan, runs: list[Run]) -> Iterator[Finding]:
+        refusals = self.refusals(plan, runs)
+        yield from map(Finding, refusals)
+        shapes = list(dict.fromkeys(self.resources(plan, run) for run in runs))
+        yield from site.inspect_cluster(self.api, self.section, plan, shapes)
+
+    def render(self, request: Request) -> str:
+        manifests = self._manifests(request, job_name(request.token, "0000"))
+        hidden = dict.fromkeys([SECRET_VARIABLE, *sorted(self.job_variables())], "(hidden)")
+        objects = [manifests.workload(), *manifests.companions(hidden)]
+        for each in objects if self.section.namespace else []:
+            each["metadata"] = each["metadata"] | {"namespace": self.section.namespace}
+        command = " ".join(shlex.join(request.command).splitlines())
+        # Through JSON, so that no part is written as an alias of another.
+        text = yaml.safe_dump_all(
+            json.loads(json.dumps(objects)), sort_keys=False, explicit_start=True, width=200
+        )
+        return f"# Once all pods are there, the first runs: {command}\n{text.rstrip()}"
+
+    def submit(self, request: Request) -> Job:
+        with self._lock:
+            job = self.find(request) or self._create(request)
+            self.adopt(request)
+            with suppress(NoAnswerError):  # the next poll lets it in
+                self.poll([job])
+            return job
+
+    def _create(self, request: Request) -> Job:
+        place = {
+            "context": self.api.context,
+            "namespace": self.api.namespace,
+            "resource": f"{self.section.kind}s",
+        }
+        folder = self.new_folder(request, place, join_seconds(self.section))
+        try:
+            self._api(folder).create(self._manifests(request, folder.path.name).workload())
+        except RefusedError as error:
+            shutil.rmtree(folder.path)
+            if "exceeded quota" in error.message:
+                raise QueueFullError(error.message) from None
+            raise NotSubmittedError(f"Kubernetes did not take the job: {error.message}") from None
+        return job_of(folder)
+
+    def adopt(self, request: Request) -> None:
+        with self._lock:
+            if (folder := self.open_folder(request)) and folder not in self._starters:
+                kind = folder.order.place["resource"].removesuffix("s")
+                manifests = self._manifests(request, folder.path.name)
+                manifests = replace(manifests, settings=self.section.model_copy(update={"kind": kind}))
+                self._starters[folder] = Starter(self._api(folder), folder, manifests, self.job_variables)
+
+    def find(self, request: Request) -> Job | None:
+        if (folder := self.open_folder(request)) is None:
+            return None
+        if self._sight([folder])[folder].workload or folder.member_file(0).exists():
+            return job_of(folder)
+        shutil.rmtree(folder.path)  # the request to make it never arrived
+        return None
+
+    def poll(self, jobs: list[Job]) -> dict[str, JobState]:
+        with self._lock:
+            asked = open_folders(jobs)
+            # In this order: a keeper writes its last record before its pod ends.
+            sightings = self._sight([*self._starters, *asked])
+            looks = {folder: folder.progress() for folder in sightings}
+            live = {f: s for f, s in sightings.items() if not _has_ended(f, looks[f], s)}
+            self._start(live, frozenset(f.path.name for f in live if looks[f].started))
+            return {f.path.name: _state(f, looks[f], live[f]) for f in asked if f in live}
+
+    def _start(self, live: dict[JobFolder, Sighting], running: frozenset[str]) -> None:
+        waiting = [
+            starter
+            for folder, starter in self._starters.items()
+            if folder in live and live[folder].workload and folder.path.name not in running
+        ]
+        is_free = not any(starter.is_placing(live[starter.folder]) for starter in waiting)
+        for starter in waiting:
+            is_free &= not starter.advance(live[starter.folder], running, is_free)
+
+    def cancel(self, job: Job) -> None:
+        for folder, sighting in self._sight(open_folders([job])).items():
+            # What Kubernetes knows of a job that has ended is still to be read.
+            if not _has_ended(folder, folder.progress(), sighting):
+                folder.cancel_file.touch()
+                self._remove(folder, sighting)
+
+    def _remove(self, folder: JobFolder, sighting: Sighting) -> None:
+        if sighting.workload:
+            self._api(folder).delete(folder.order.place["resource"], sighting.workload)
+
+    def conclude(self, jobs: dict[JobFolder, Progress]) -> Iterator[tuple[JobFolder, Explanation]]:
+        for folder, sighting in self._sight(jobs).items():
+            progress, was_given_up = jobs[folder], folder.given_up_file.exists()
+            if not (was_given_up or sighting.is_final or time.time() - progress.last_sign > _STATUS_SECONDS):
+                continue
+            why, fault = explain(folder, progress), first_fault(folder, progress)
+            why = why if was_given_up else faults.explain(sighting, fault, progress.started is not None, why)
+            self._keep_evidence(folder, sighting, with_logs=why.kind != "completed")
+            for pod in sighting.pods:
+                if why.kind == "node_failure" and fault and pod.index == fault.index:
+                    # No kubelet will confirm its end. If its keeper lives, it sees that it was collected.
+                    self._api(folder).delete("pods", pod.found, gracePeriodSeconds=0)
+            self._remove(folder, sighting)
+            with self._lock:
+                self._starters.pop(folder, None)
+            yield folder, why
+
+    def _keep_evidence(self, folder: JobFolder, sighting: Sighting, with_logs: bool) -> None:
+        """Store the statuses and the events, and none of the specs, into which a webhook may put secrets."""
+        evidence = {
+            "format": 1,
+            "job": sighting.workload and sighting.workload.get("status"),
+            "pods": {pod.name: {"node": pod.node, "status": pod.status} for pod in sighting.pods},
+            "events": [
+                {"of": event["involvedObject"]["name"]}
+                | {key: event.get(key) for key in ("lastTimestamp", "reason", "message")}
+                for event in sighting.events
+            ],
+        }
+        write_atomic(folder.path / "kubernetes.json", json.dumps(evidence, indent=1))
+        for pod in (pod for pod in sighting.pods if with_logs and any(pod.states("terminated"))):
+            with suppress(NoAnswerError):
+                path = f"pods/{pod.name}/log"
+                if text := self._api(folder).call("GET", path, container=CONTAINER, tailLines=1000):
+                    write_atomic(folder.path / f"keeper-{pod.index}.log", text)
+
+    def cancel_command(self, job: Job) -> str:
+        for folder in open_folders([job]):
+            place = folder.order.place
+            options = [f"--{key}={place[key]}" for key in ("context", "namespace") if place[key]]
+            return shlex.join(["kubectl", *options, "delete", place["resource"], job.id])
+        return f"kubectl delete {self.section.kind} {job.id}"
+
+
+def _has_ended(folder: JobFolder, progress: Progress, sighting: Sighting) -> bool:
+    """A first keeper with a pulse is at work, even if its kubelet has lost touch with the API server."""
+    if 0 in progress.ends or folder.given_up_file.exists():
+        return True
+    if progress.has_pulse:
+        return False
+    if progress.started:
+        return bool(progress.ends) or not any(pod.index == 0 and pod.is_live for pod in sighting.pods)
+    return sighting.workload is None or sighting.outcome is not None
+
+
+def _state(folder: JobFolder, progress: Progress, sighting: Sighting) -> JobState:
+    if progress.started:
+        return JobState(True, "RUNNING")
+    if sighting.is_suspended:
+        where = f"in the queue {sighting.queue}" if sighting.queue else "behind another of these jobs"
+        return JobState(False, f"PENDING ({where})")
+    return JobState(False, f"PENDING ({faults.why_waiting(sighting, folder.order.nodes).text[:120]})")
+
+
+BACKEND = KubernetesBackend

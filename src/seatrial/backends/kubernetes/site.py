@@ -1,0 +1,153 @@
+"""Whether a cluster will take our jobs, and whether their pods will see the shared folders."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from decimal import Decimal
+from pathlib import Path
+
+import yaml
+
+from seatrial.backends.base import Resources
+from seatrial.backends.gang.backend import job_name
+from seatrial.backends.gang.sharing import needed_folders
+from seatrial.backends.kubernetes.api import GROUPS, Api, Object, RefusedError
+from seatrial.backends.kubernetes.manifests import Manifests
+from seatrial.backends.kubernetes.trial import SHARE, try_a_pod
+from seatrial.config.kubernetes import Kubernetes
+from seatrial.findings import Finding, gather
+from seatrial.plan.matrix import Plan
+from seatrial.shipped import SHIPPED
+
+ROLE = "config/kubernetes-role.yaml"
+
+
+def inspect_cluster(api: Api, settings: Kubernetes, plan: Plan, shapes: list[Resources]) -> Iterator[Finding]:
+    name = job_name("preflight", os.urandom(4).hex())
+    jobs = [Manifests(settings, name, shape, ["true"]) for shape in shapes]
+    findings = gather(lambda: unmounted(plan, jobs[0]), lambda: missing_rights(api, settings))
+    findings += (refusals := gather(lambda: refused_objects(api, jobs) if settings.image else []))
+    if settings.image and not refusals:  # only a manifest that the server takes is fit to count with
+        findings += gather(lambda: over_quota(api, jobs), lambda: too_few_nodes(api, jobs))
+    yield from findings
+    if settings.image and not any(finding.blocks for finding in findings):
+        yield from try_a_pod(api, plan, jobs[0])
+
+
+def unmounted(plan: Plan, job: Manifests) -> Iterator[Finding]:
+    mounts = job.template()["spec"]["containers"][0].get("volumeMounts", [])
+    mounts = [mount for mount in mounts if isinstance(mount, dict) and mount.get("name") != "shm"]
+    shared = [Path(str(mount.get("mountPath"))) for mount in mounts]
+    for key, folder in needed_folders(plan).items():
+        if not any(folder.is_relative_to(mount) for mount in shared):
+            yield Finding(f"`{key}` ({folder}) is on none of the pods' volumes. {SHARE}")
+
+
+def needed_rights(settings: Kubernetes) -> list[tuple[str, str]]:
+    """Return each verb and resource of the shipped Role that this kind of job uses."""
+    role = next(yaml.safe_load_all((SHIPPED / ROLE).read_bytes()))
+    unused = {"pytorchjobs"} if settings.kind == "job" else {"jobs", "services"}
+    rights = [(verb, name) for rule in role["rules"] for name in rule["resources"] for verb in rule["verbs"]]
+    return [(verb, name) for verb, name in rights if name not in unused]
+
+
+def missing_rights(api: Api, settings: Kubernetes) -> Iterator[Finding]:
+    missing = []
+    for verb, name in needed_rights(settings):
+        resource, _, part = name.partition("/")
+        what = {"verb": verb, "group": GROUPS.get(resource, ""), "resource": resource, "subresource": part}
+        review = {
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SelfSubjectAccessReview",
+            "spec": {"resourceAttributes": what | {"namespace": api.namespace}},
+        }
+        missing += [] if api.create(review)["status"]["allowed"] else [f"{verb} {name}"]
+    if missing:
+        yield Finding(
+            f"In the namespace {api.namespace} you may not: {', '.join(missing)}. "
+            f"Ask for the Role in {SHIPPED / ROLE}, or change `kubernetes.namespace`."
+        )
+
+
+def refused_objects(api: Api, jobs: list[Manifests]) -> Iterator[Finding]:
+    """Send each object as a dry run, which goes through all of the server's admission."""
+    for manifest in [*(job.workload() for job in jobs), *jobs[0].companions({})]:
+        try:
+            api.create(manifest, dryRun="All")
+        except RefusedError as error:
+            kind, words = manifest["kind"], error.message.replace(jobs[0].name, "NAME").rstrip(".")
+            if error.status == 404 and "namespaces" in words:
+                yield Finding(f"There is no namespace {api.namespace}. Correct `kubernetes.namespace`.")
+            elif error.status == 404:
+                yield Finding(
+                    f"The cluster has no {kind}. Install Kubeflow's training operator, or use `kind: job`."
+                )
+            elif "cannot create resource" not in words:  # the access review has said that
+                yield Finding(
+                    f"Kubernetes would refuse the {kind}: {words}. Correct the `kubernetes` section."
+                )
+
+
+def _amount(text: object) -> Decimal:
+    from kubernetes.utils import parse_quantity
+
+    return Decimal(parse_quantity(text))
+
+
+def _per_pod(job: Manifests) -> dict[str, Decimal]:
+    """Return what a pod's trainer takes, by the names that quotas use."""
+    resources = job.template()["spec"]["containers"][0].get("resources", {})
+    taken = {
+        f"{side}.{name}": _amount(text)
+        for side in ("requests", "limits")
+        for name, text in resources.get(side, {}).items()
+    }
+    plain = {
+        name.removeprefix("requests."): amount
+        for name, amount in taken.items()
+        if name.startswith("requests.")
+    }
+    return taken | plain | {"pods": Decimal(1), "count/pods": Decimal(1)}
+
+
+def over_quota(api: Api, jobs: list[Manifests]) -> Iterator[Finding]:
+    """A quota that is only used up for now is waited for."""
+    with suppress(RefusedError):
+        for quota in api.items("resourcequotas"):
+            if quota["spec"].get("scopes") or quota["spec"].get("scopeSelector"):
+                continue
+            for name, hard in quota["spec"].get("hard", {}).items():
+                most = max(_per_pod(job).get(name, 0) * job.wanted.nodes for job in jobs)
+                if most > _amount(hard):
+                    yield Finding(
+                        f"A run needs {Decimal(most).normalize():f} of {name}, and the quota "
+                        f"{quota['metadata']['name']} allows {hard}. Have it raised, or ask for less."
+                    )
+
+
+def too_few_nodes(api: Api, jobs: list[Manifests]) -> Iterator[Finding]:
+    """Only a warning, since an autoscaler may add nodes. The Role does not let its holder list them."""
+    with suppress(RefusedError):
+        nodes = api.items("nodes")
+        for job in jobs:
+            room = sum(_room(node, job) for node in nodes)
+            if room < job.wanted.nodes:
+                asked = job.template()["spec"]["containers"][0].get("resources", {}).get("requests", {})
+                each = ", ".join(f"{name}: {amount}" for name, amount in asked.items())
+                yield Finding(
+                    f"A run needs {job.wanted.nodes} pod(s) with {each}, and the nodes that it may use "
+                    f"hold {room} such even when empty. Unless an autoscaler adds some, it will not start.",
+                    blocks=False,
+                )
+
+
+def _room(node: Object, job: Manifests) -> int:
+    spec = job.template()["spec"]
+    if not spec.get("nodeSelector", {}).items() <= node["metadata"].get("labels", {}).items():
+        return 0
+    asked = spec["containers"][0].get("resources", {}).get("requests", {})
+    has = node["status"].get("allocatable", {})
+    return min(
+        (int(_amount(has.get(name, 0)) / _amount(text)) for name, text in asked.items() if _amount(text)),
+        default=job.wanted.nodes,
+    )

@@ -1,0 +1,92 @@
+"""Preflight's one small pod, which proves that the image starts and that the folders are shared."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from seatrial.backends.base import NoAnswerError, Resources
+from seatrial.backends.gang.sharing import SCRIPT, SharingTest, sharing_test
+from seatrial.backends.kubernetes.api import Api, Object
+from seatrial.backends.kubernetes.faults import why_waiting
+from seatrial.backends.kubernetes.manifests import CONTAINER, Manifests, as_text, patched
+from seatrial.backends.kubernetes.sighting import Pod, sight
+from seatrial.config.kubernetes import Kubernetes
+from seatrial.findings import Finding
+from seatrial.plan.matrix import Plan
+
+SHARE = "Put it on a volume that `kubernetes.claims` names, with the folder at which this machine has it."
+_SECONDS, _SHORT_SECONDS = 120, 30
+_SMALL = {"requests": {"cpu": "10m", "memory": "256Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}}
+_REMEDIES = {
+    "image_pull": "Correct `kubernetes.image`, or give the pods a pull secret.",
+    "no_node_fits": "Correct `kubernetes.node_selector`, `tolerations` or `claims`.",
+}
+
+
+def _small_job(job: Manifests, test: SharingTest) -> Object:
+    """Return the workload of a real run, with one pod and no GPU. It removes itself if we are killed."""
+    command = list(map(as_text, ["sh", "-c", SCRIPT, "sh", *test.arguments]))
+    workload = replace(job, wanted=Resources(1, 0, 1, 5), command=command).workload()
+    spec = workload["spec"]
+    template = (
+        spec["template"] if job.settings.kind == "job" else spec["pytorchReplicaSpecs"]["Worker"]["template"]
+    )
+    container = template["spec"]["containers"][0]
+    container["resources"], container["envFrom"] = _SMALL, container["envFrom"][:-1]
+    policy = {
+        "suspend": bool(job.settings.queue),
+        "activeDeadlineSeconds": 5 * _SECONDS,
+        "ttlSecondsAfterFinished": _SECONDS,
+    }
+    changed: Object = patched(
+        workload, {"spec": policy if job.settings.kind == "job" else {"runPolicy": policy}}
+    )
+    return changed
+
+
+def try_a_pod(api: Api, plan: Plan, job: Manifests) -> Iterator[Finding]:
+    with sharing_test(plan) as test:
+        workload = api.create(_small_job(job, test))
+        try:
+            pod = _wait(api, job.name, job.settings)
+            output = "" if isinstance(pod, Finding) else _output(api, pod)
+        finally:
+            with suppress(NoAnswerError):
+                api.delete(job.resource, workload)
+    if isinstance(pod, Finding):
+        yield pod
+    else:
+        yield from test.findings({f"a pod of {pod.node}": output}, SHARE)
+
+
+def _output(api: Api, pod: Pod) -> str:
+    with suppress(NoAnswerError):
+        if text := api.call("GET", f"pods/{pod.name}/log", container=CONTAINER):
+            return text.decode(errors="replace")
+    return " ".join(str(each.get("message", "")) for each in (*pod.states("terminated"), pod.status))
+
+
+def _wait(api: Api, name: str, settings: Kubernetes) -> Pod | Finding:
+    """Return the pod once it has ended, or else what kept it."""
+    began = changed = time.monotonic()
+    cause, longest = "", min(_SECONDS, max(_SHORT_SECONDS, settings.start_seconds))
+    while True:
+        sighting, now = sight(api, f"{settings.kind}s", [name])[name], time.monotonic()
+        for pod in (pod for pod in sighting.pods if not pod.is_live):
+            return pod
+        wait = why_waiting(sighting, 1)
+        changed, cause = changed if wait.cause == cause else now, wait.cause
+        if wait.limit == "now" or (
+            wait.limit == "short" and now - changed > min(_SHORT_SECONDS, settings.start_seconds)
+        ):
+            remedy = _REMEDIES.get(cause, "Correct the `kubernetes` section.")
+            return Finding(f"A trial pod did not start: {wait.text}. {remedy}")
+        if now - began > longest:
+            why = f"it waits in the queue {sighting.queue}" if sighting.is_suspended else wait.text
+            return Finding(
+                f"It is not proven that the pods see the shared folders: a trial pod did not run within "
+                f"{longest:.0f} s ({why}). `seatrial doctor --on-nodes` waits for one.",
+                blocks=False,
+            )
+        time.sleep(min(2, 0.3 + (now - began) / 20))

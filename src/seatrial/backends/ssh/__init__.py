@@ -1,0 +1,1 @@
+"""Jobs on a pool of hosts that are reached with OpenSSH."""

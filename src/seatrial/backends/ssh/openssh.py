@@ -1,0 +1,134 @@
+"""Running commands on hosts with the user's own OpenSSH, over one connection for each host."""
+
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from seatrial.backends.base import NoAnswerError
+from seatrial.errors import InputError
+from seatrial.files import value_digest
+from seatrial.inputs.caches import without_token
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_SSH_FAILED = 255
+_SECONDS = 60
+_HOSTS_AT_ONCE = 32
+# Nothing here loosens the check of host keys, and nothing may prompt.
+_OPTIONS = (
+    *("BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=5", "ServerAliveCountMax=3"),
+    *("ControlMaster=auto", "ControlPersist=60", "RequestTTY=no", "RemoteCommand=none"),
+    *("ClearAllForwardings=yes", "ForwardX11=no"),
+)
+_REFUSALS = {
+    "REMOTE HOST IDENTIFICATION HAS CHANGED": (
+        "its host key has changed. If you expect that, run `ssh-keygen -R {name}` and log in once by hand"
+    ),
+    "Host key verification failed": (
+        "its host key is unknown. Log in once by hand, with `ssh {host}`, and check the fingerprint"
+    ),
+    "Permission denied|Too many authentication failures": (
+        "it takes none of your keys, and ssh would have to ask for a password or a passphrase. "
+        "Run `ssh-copy-id {host}`, or add your key to an agent with `ssh-add`"
+    ),
+    "[Bb]ad configuration|unknown option|Can't open user config|^usage: ssh": (
+        "ssh refuses its options ({words}). Correct ~/.ssh/config or `ssh.options`"
+    ),
+}
+
+
+class HostRefusedError(NoAnswerError):
+    """The host cannot be used until the user has done something."""
+
+
+def on_each(function: Callable[[Item], Result], items: Iterable[Item]) -> dict[Item, Result | NoAnswerError]:
+    """Call the function for all items at once, and return what each call returned or raised."""
+
+    def call(item: Item) -> tuple[Item, Result | NoAnswerError]:
+        try:
+            return item, function(item)
+        except NoAnswerError as error:
+            return item, error
+
+    with ThreadPoolExecutor(_HOSTS_AT_ONCE) as pool:
+        return dict(pool.map(call, items))
+
+
+class OpenSsh:
+    def __init__(self, options: list[str]) -> None:
+        self._options = options
+        self._locks: dict[str, threading.Lock] = {}
+        self._own_socket: dict[str, list[str]] = {}
+
+    def words(self, host: str, *more: str) -> list[str]:
+        """Return an ssh command up to the host. The first value of an option counts, so the user's win."""
+        return ["ssh", *self._options, *more, *(f"-o{option}" for option in _OPTIONS), "--", host]
+
+    def run(self, host: str, argv: list[str], text: str = "") -> str:
+        """Return the output of a command that gets `text` as its input. Raises NoAnswerError."""
+        with self._locks.setdefault(host, threading.Lock()):  # two first calls would each connect
+            if host not in self._own_socket:
+                # A connection that the user's config shares may have needed a second factor to open.
+                is_shared = "\ncontrolpath " in _call(["ssh", *self._options, "-G", "--", host])[1]
+                self._own_socket[host] = [] if is_shared else ["-S", self._socket_path()]
+            try:
+                code, output, errors = _call(
+                    [*self.words(host, *self._own_socket[host]), shlex.join(argv)], text
+                )
+            except subprocess.TimeoutExpired:
+                raise NoAnswerError(f"{host} gave no answer in {_SECONDS} s") from None
+        if code == 0:
+            return output
+        words = " ".join(errors.split())[-300:]
+        if code != _SSH_FAILED:
+            raise HostRefusedError(f"{host}: {Path(argv[0]).name} exited with code {code}: {words}")
+        for pattern, advice in _REFUSALS.items():
+            if re.search(pattern, errors, re.MULTILINE):
+                name = host.rpartition("@")[2]
+                raise HostRefusedError(f"{host}: {advice.format(host=host, name=name, words=words)}")
+        raise NoAnswerError(f"{host} cannot be reached ({words or 'the connection was closed'})")
+
+    def close(self) -> None:
+        """Have our own connections end once no command uses them."""
+        for host, socket in list(self._own_socket.items()):
+            if socket:
+                _call(self.words(host, *socket, "-O", "stop"))
+
+    def _socket_path(self) -> str:
+        # Under /tmp, since a socket's path must be short and a shared home folder may take no sockets.
+        folder = Path(f"/tmp/seatrial-ssh-{os.getuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if (status := folder.lstat()).st_uid != os.getuid() or status.st_mode & 0o077:
+            raise InputError(
+                f"{folder} is open to other users, so ssh cannot keep its sockets there. Remove it."
+            )
+        return f"{folder}/{value_digest(self._options)[:8]}-%C"
+
+
+def _call(words: list[str], text: str = "") -> tuple[int, str, str]:
+    # The process that keeps the connection open could hold a pipe open too, so the errors go to a file.
+    with tempfile.TemporaryFile("w+", errors="replace") as errors:
+        try:
+            done = subprocess.run(
+                words,
+                input=text,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+                errors="replace",
+                env=without_token(dict(os.environ)) | {"SSH_ASKPASS_REQUIRE": "never"},
+                timeout=_SECONDS,
+                start_new_session=True,
+            )
+        except FileNotFoundError:
+            raise HostRefusedError("`ssh` is not on PATH. Install OpenSSH's client") from None
+        errors.seek(0)
+        return done.returncode, done.stdout, errors.read()

@@ -1,0 +1,117 @@
+"""The first keeper: it joins the others, runs the job's command, and stops it if a node is taken away."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import threading
+import time
+from contextlib import suppress
+
+from seatrial.backends.gang import wire
+from seatrial.backends.gang.records import STOP_SECONDS, End, Fault, Member, Started
+from seatrial.job.keeper.link import Link
+from seatrial.job.keeper.node import TICK, Node, wait_until
+
+_PR_SET_PDEATHSIG = 1
+_LOOK_SECONDS = 1
+
+
+class FirstKeeper:
+    def __init__(self, node: Node) -> None:
+        self.node, self.folder, self.order = node, node.folder, node.folder.order
+        self.links: dict[int, Link] = {}
+        self._members: dict[int, Member] = {0: Member.load(self.folder.member_file(0))}
+        self._unwanted = self.folder.is_unwanted()
+        threading.Thread(target=self._mind_the_folder, daemon=True).start()
+
+    def run(self) -> End | None:
+        """Return None if the keeper was sent away before the job began, which another may then do."""
+        fault, code = self._gather(), None
+        if fault and fault.reason == "signal":
+            return None
+        if fault is None:
+            code, fault = self._run_command()
+        for link in self.links.values():
+            link.say(wire.END)
+        self.node.clear()
+        wait_until(lambda: all(link.is_lost for link in self.links.values()), STOP_SECONDS)
+        return End(time=time.time(), exit_code=code, fault=fault)
+
+    def _mind_the_folder(self) -> None:
+        """Show that this keeper lives, and notice when the job is cancelled."""
+        while True:
+            with suppress(OSError):
+                self.folder.pulse_file.touch()
+            time.sleep(_LOOK_SECONDS)
+            self._unwanted = self._unwanted or self.folder.is_unwanted()
+
+    def _own_fault(self) -> Fault | None:
+        if self._unwanted or self.node.signalled:
+            return Fault(reason="cancelled" if self._unwanted else "signal", index=0)
+        return None
+
+    def _gather(self) -> Fault | None:
+        deadline = time.monotonic() + self.order.join_seconds
+        while not (fault := self._own_fault()):
+            self.links = {index: link for index, link in self.links.items() if not link.is_lost}
+            missing = [index for index in range(1, self.order.nodes) if index not in self.links]
+            if not missing:
+                break
+            if not self._join(missing[0]):
+                if time.monotonic() > deadline:
+                    began = self.folder.member_file(missing[0]).exists()
+                    return Fault(reason="unreachable" if began else "absent", index=missing[0])
+                time.sleep(2 * TICK)
+        return fault
+
+    def _join(self, index: int) -> bool:
+        with suppress(*wire.BROKEN):
+            if member := Member.cached(self.folder.member_file(index)):
+                connection = wire.connect(member.address, member.port, self.node.secret)
+                connection.send_bytes(wire.JOIN)
+                self.links[index], self._members[index] = Link(connection, self.order.lost_seconds), member
+        return index in self.links
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        members = list[Member]()
+        for index, member in sorted(self._members.items()):
+            # Pods may share a machine, and each needs a name of its own.
+            is_taken = any(other.node == member.node for other in members)
+            members.append(member.model_copy(update={"node": member.node + f"_{index}" * is_taken}))
+        Started(time=time.time(), members=members).save(self.folder.started_file)
+        for link in self.links.values():
+            link.say(wire.START)
+        ours = {wire.FOLDER_VARIABLE: str(self.folder.path), wire.SECRET_VARIABLE: self.node.secret}
+        prctl = ctypes.CDLL(None).prctl
+        with self.folder.log.open("ab") as log:
+            return subprocess.Popen(
+                self.order.command,
+                env=os.environ | ours,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                # The job counts as ended once this keeper has gone, so nothing may write its record then.
+                preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0),
+            )
+
+    def _run_command(self) -> tuple[int, Fault | None]:
+        command, deadline = self._start(), time.monotonic() + self.order.minutes * 60
+        while not (fault := self._fault(deadline)) and command.poll() is None:
+            time.sleep(TICK)
+        if fault:
+            command.terminate()
+            with suppress(OSError):
+                fault.save(self.folder.fault_file)
+            wait_until(lambda: command.poll() is not None, STOP_SECONDS)
+            command.kill()
+        return command.wait(), fault
+
+    def _fault(self, deadline: float) -> Fault | None:
+        if fault := self._own_fault():
+            return fault
+        for index, link in self.links.items():
+            if link.is_lost or wire.SIGNALLED in link.heard:
+                return Fault(reason="signal" if wire.SIGNALLED in link.heard else "lost", index=index)
+        return Fault(reason="deadline", index=0) if time.monotonic() > deadline else None
