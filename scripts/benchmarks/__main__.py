@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-NAMES = ("rerun", "matrix", "report", "judge", "video", "supervisor", "queue")
+NAMES = ("rerun", "matrix", "report", "judge", "video", "supervisor", "queue", "remote")
 
 if unknown := [name for name in sys.argv[1:] if name not in NAMES]:
     sys.exit(f"There is no benchmark named {unknown[0]}. Choose from: {', '.join(NAMES)}.")

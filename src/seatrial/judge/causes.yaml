@@ -93,17 +93,45 @@ wandb_auth:
   blame: setup
   remedy: Run `wandb login`, set WANDB_API_KEY, or set WANDB_MODE=disabled.
 node_failure:
-  meaning: Slurm lost a node
+  meaning: A node was lost
   blame: cluster
   remedy: Resubmit, excluding that node.
 preempted:
-  meaning: Slurm took the nodes for another job
+  meaning: The scheduler took the nodes back
   blame: cluster
-  remedy: Retry, unless Slurm has already requeued the job.
+  remedy: Retry, unless the scheduler has already requeued the job.
+image_pull:
+  meaning: The pods' image could not be pulled
+  blame: setup
+  remedy: Correct `kubernetes.image`, or give the pods a pull secret.
+pod_failed:
+  meaning: A pod was refused, or could not run Seatrial
+  blame: setup
+  remedy: Correct the `kubernetes` section; `seatrial doctor` tries a pod.
+no_node_fits:
+  meaning: No node can take a pod of the job, even when it is empty
+  blame: setup
+  remedy: Check the pods' resources, node selector, tolerations and claims against the nodes.
+quota_exceeded:
+  meaning: The namespace's quota left no room for the job
+  blame: setup
+  remedy: Have the quota raised, or wait until it is free. `kubernetes.queue_seconds` is how long a job waits.
+cluster_busy:
+  meaning: No node became free in time
+  blame: cluster
+  remedy: Run again later, or raise `kubernetes.queue_seconds`.
+partly_scheduled:
+  meaning: Only some of the job's nodes were there, so they were given back
+  blame: cluster
+  remedy: Run again when more nodes are free, or use a queue that admits a job as a whole, such as Kueue's.
+slow_start:
+  meaning: The job's pods did not start in time
+  blame: cluster
+  remedy: Read their events in the attempt's kubernetes.json. For a large image, raise `kubernetes.start_seconds`.
 cancelled:
   meaning: The job was cancelled
   blame: setup
-  remedy: Ask whoever cancelled it (sacct gives the uid after CANCELLED by), then retry.
+  remedy: Ask whoever cancelled it (on Slurm, sacct gives the uid after CANCELLED by), then retry.
 nonfinite_loss:
   meaning: A loss or gradient norm was NaN or infinite
   blame: release

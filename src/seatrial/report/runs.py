@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from seatrial.judge.attempt import JudgedAttempt, last_checks, last_rules
+from seatrial.judge.table import describe
 from seatrial.plan.command import Derived, run_context
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.templates import render_number
 from seatrial.runs.attempt import Attempt, RunRecord, attempts_in
+from seatrial.runs.ending import Ending
 from seatrial.runs.report import CheckOutcome, EarlierAttempt, RunResult
 from seatrial.runs.state import RunState
 
@@ -27,6 +29,9 @@ def run_result(state: RunState) -> RunResult:
     if latest and (problem := latest.record().start_failure) and not state.judgement:
         facts |= {"blame": "cluster", "node": problem.node, "evidence": problem.message.splitlines()}
         facts["cause"] = problem.cause if problem.cause == "node_unfit" else None
+        if (ending := Ending.find(latest.ending_file)) and ending.job and ending.job.cause:
+            known = describe(ending.job.cause)
+            facts |= {"cause": ending.job.cause, "blame": known.blame, "remedy": known.remedy}
     if latest and state.judgement:
         facts |= state.judgement.model_dump(include=_FROM_JUDGEMENT) | _recipe_figures(plan, run)
         facts["sacct"] = state.judgement.sacct and state.judgement.sacct.line

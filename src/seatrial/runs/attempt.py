@@ -27,6 +27,8 @@ class Job(Record):
     pid: int | None = None
     born: float | None = None
     """With host and pid, for a local run: when its supervisor was created, since pids are reused."""
+    folder: Path | None = None
+    """Where the job's keepers have their records, on a back end that starts keepers."""
 
 
 class RunRecord(Record):

@@ -11,6 +11,7 @@ from seatrial.inputs.hub.token import find_tokens, scrub
 from seatrial.runs import checkpoints
 from seatrial.runs.attempt import Attempt, Job, Outcome, RunRecord
 from seatrial.runs.ending import Ending, Exit
+from seatrial.runs.markers import Problem
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,9 @@ def settle(attempt: Attempt, job: Job | None, ending: Ending, settings: Settings
         scrub(path, list(find_tokens(settings.cache_dir)))
     row = ending.job
     trained = started and (record.trainer_started or record.refusal)
+    if row and row.cause and not trained:
+        problem = Problem(cause=row.cause, message=row.detail, node=row.node)
+        record = record.model_copy(update={"start_failure": problem})
     outcome, reason = (
         _outcome(attempt, record, row) if trained else _not_started(attempt, record, row, refusal)
     )

@@ -68,7 +68,8 @@ def _present(**fields: Any) -> Object:
 def _with_patch(fixed: Object, defaults: Object, patch: Object, key: str) -> Object:
     result = patched(patched(fixed, defaults), patch)
     if changed := _first_change(fixed, result, key):
-        raise InputError(f"`{changed}`: Seatrial sets this itself, and depends on it. Remove it.")
+        remedy = f"Patch it with `name: {CONTAINER}`" if changed.endswith(CONTAINER) else "Remove it"
+        raise InputError(f"`{changed}`: Seatrial sets this itself, and depends on it. {remedy}.")
     assert isinstance(result, dict)
     return result
 

@@ -31,8 +31,9 @@ class LocalBackend(Backend):
                 f"node. Run `snakemake --profile {intended} report`, or remove `{intended}` from the config."
             ]
         return [
-            f"{shape.gpus} GPUs are {shape.nodes} nodes of {shape.gpus_per_node}, and that needs Slurm. "
-            f"Run `snakemake --profile slurm report`, or set `gpus_per_node: {shape.gpus}` for one machine."
+            f"{shape.gpus} GPUs are {shape.nodes} nodes of {shape.gpus_per_node}, and that needs Slurm, "
+            f"Kubernetes or ssh. Run `snakemake --profile slurm report` or the like, "
+            f"or set `gpus_per_node: {shape.gpus}` for one machine."
             for shape in {run.shape.gpus: run.shape for run in runs if run.shape.nodes > 1}.values()
         ]
 

@@ -20,7 +20,7 @@ _COLUMNS = {
     **{"jobid": "job_id", "jobidraw": "job_id", "state": "state", "exitcode": "exit_code"},
     **{"elapsed": "elapsed", "nodelist": "nodes"},
 }
-_JOB_ID = re.compile(r"(?:\d|local)[\w.+\[\],%-]*")
+_JOB_ID = re.compile(r"(?:\d|local|seatrial-)[\w.+\[\],%-]*")
 _EXIT_CODE = re.compile(r"-?\d{1,3}:\d{1,3}")
 _CLOCK = re.compile(r"[\d:-]*\d\d:\d\d[\d.]*")
 _STEP_ROW = re.compile(r"^ *\d[\d_+]*\.\w", re.MULTILINE)

@@ -1,0 +1,207 @@
+"""What Kubernetes and ssh must both do beyond the contract, and the means to try it."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+import psutil
+import pytest
+
+from seatrial.backends.gang import wire
+from seatrial.backends.gang.records import KEEPER, JobFolder
+from seatrial.backends.tracker import Tracker
+from seatrial.runs.attempt import Job
+from tests.backends.contract import Contract, ending_of, request_for
+from tests.recipes.checkouts import check_out
+from tests.support.project import ROOT, Project, until
+
+CANCEL = """
+import sys
+from pathlib import Path
+from seatrial.backends import backend_for
+from seatrial.config.settings import Settings
+from seatrial.runs.attempt import Job
+
+backend_for(sys.argv[1], Settings()).cancel(Job.load(Path(sys.argv[2])))
+"""
+
+
+def on_hosts(project, hosts, **section):
+    """Make the project's runs span both hosts."""
+    (project.folder / hosts.kind).symlink_to(ROOT / hosts.kind)
+    config = hosts.config(export=["TOY_JOURNAL"], **section)
+    del config["backend"]
+    return project.configure(device="cpu", gpus=2, gpus_per_node=1, **config)
+
+
+def report(project, hosts):
+    return project.start("snakemake", "--profile", hosts.kind, "report")
+
+
+def held_runs(project, *names):
+    """Give the toy an experiment of each name, which waits after its first step until its file is removed."""
+    for name in names:
+        (project.folder / f"hold-{name}").touch()
+    overrides = {name: [f"hold='{project.folder}/hold-{name}'"] for name in names}
+    return project.change_recipe(experiments={name: {"floor": 3} for name in names}).configure(
+        overrides=overrides
+    )
+
+
+def folder_of(project, name):
+    return JobFolder(project.attempt(f"{name}-2gpu") / project.job_id(f"{name}-2gpu"))
+
+
+def keeper(hosts, folder, index):
+    (found,) = [
+        each
+        for each in hosts.processes(folder.path)
+        if each.cmdline()[2:5] == [KEEPER, str(folder.path), str(index)]
+    ]
+    return found
+
+
+def signal_tree(process, number):
+    """Signal a keeper and all below it, as if its host had died or frozen."""
+    tree = [process, *process.children(recursive=True)]
+    for sent in dict.fromkeys([signal.SIGSTOP, number]):
+        for each in tree:
+            with suppress(psutil.NoSuchProcess):
+                each.send_signal(sent)
+    return tree
+
+
+def cancel_from_elsewhere(project, hosts, name):
+    """Cancel with nothing but the attempt's job.json: not even the config."""
+    job_file = project.attempt(f"{name}-2gpu") / "job.json"
+    subprocess.run([sys.executable, "-c", CANCEL, hosts.kind, job_file], check=True)
+
+
+def blames(project):
+    return {
+        run["experiment"]: (run["verdict"], run["cause"], run["blame"]) for run in project.report()["runs"]
+    }
+
+
+def endings(*pairs):
+    """Submit each request to its back end, all at once, and return the rows of their endings."""
+    trackers, rows = [Tracker(backend) for backend, _ in pairs], {}
+    for tracker, (_, request) in zip(trackers, pairs, strict=True):
+        tracker.submit(request, lambda: False, lambda job: None)
+
+    def advance():
+        rows.update({each.request.token: each.ending.job for t in trackers for each in t.advance()})
+        return len(rows) == len(pairs)
+
+    until(advance)
+    return [rows[request.token] for _, request in pairs]
+
+
+def running(backend, request):
+    job = backend.submit(request)
+    until(lambda: backend.poll([job])[job.id].running)
+    return job, JobFolder(job.folder)
+
+
+class GangContract(Contract):
+    """A subclass's module also supplies `hosts`, and `inside`, for which the test is on their network."""
+
+    def test_a_keeper_obeys_only_who_has_the_secret_and_the_secret_is_on_no_disk(
+        self, backend, inside, tmp_path
+    ):
+        request = request_for(tmp_path, "sleep", "600", nodes=2)
+        job, folder = running(backend, request)
+        member, proof = folder.progress().started.members[1], tmp_path / "obeyed"
+        order = (
+            wire.RUN
+            + json.dumps({"argv": ["touch", str(proof)], "node": "n", "first": 0, "count": 1}).encode()
+        )
+
+        with pytest.raises(ConnectionError, match="secret"):
+            wire.connect(member.address, member.port, "a guess")
+        with Connection(socket.create_connection((member.address, member.port)).detach()) as stranger:
+            stranger.send_bytes(order)
+            with pytest.raises(wire.BROKEN):
+                while True:
+                    assert not stranger.recv_bytes().startswith(wire.EXIT)
+        assert not proof.exists()
+
+        (command,) = until(keeper(inside, folder, 0).children)
+        secret = command.environ()[wire.SECRET_VARIABLE]
+        with wire.connect(member.address, member.port, secret) as owner:
+            owner.send_bytes(order)
+            assert (owner.recv_bytes(), proof.exists()) == (wire.EXIT + b"0", True)
+        assert inside.processes(secret) == []
+        backend.cancel(job)
+        assert ending_of(backend, job, request).job.kind == "cancelled"
+        assert [path for path in tmp_path.rglob("*") if path.is_file() and secret in path.read_text()] == []
+
+    def test_doctor_surveys_both_nodes(self, toy, inside):
+        ran = on_hosts(toy, inside).seatrial("doctor", "--on-nodes")
+        assert sorted(re.findall(r"^Node (\S+)", ran.output, re.MULTILINE)) == ["node-1", "node-2"]
+        assert ran.output.count("results_dir ok") == 2
+        assert "No problem found" in ran.output
+
+    def test_shards_are_transcoded_as_jobs(self, toy, inside):
+        shutil.rmtree(toy.cache / "datasets")
+        on_hosts(toy, inside, transcode_cpus=1).configure(backend=inside.kind)
+        toy.configure(dataset={"shard_size": 4, "audit": False})
+        ran = toy.validate("stage")
+        assert len(set(re.findall(r"shard \d of 2 is job (seatrial-transcode\S+)", ran.output))) == 2
+        assert len(list(toy.cache.glob("datasets/trees/*/*/*/*.mp4"))) == 8
+
+    @pytest.mark.skipif("SEATRIAL_TEST_RAY" not in os.environ, reason="takes a minute; set SEATRIAL_TEST_RAY")
+    def test_ray_spans_both_nodes_and_ends_with_the_job(self, tmp_path, hub, hosts):
+        folders = ("scheduler", "text_encoder", "tokenizer", "transformer", "vae")
+        model = {f"{folder}/config.json": b"{}" for folder in folders} | {"model_index.json": b"{}"}
+        hub.put("stabilityai/stable-diffusion-3.5-medium", model)
+        hub.put("yuvalkirstain/PickScore_v1", {"config.json": b"{}", "model.safetensors": b"x"})
+        hub.put("laion/CLIP-ViT-H-14-laion2B-s32B-b79K", {"vocab.json": b"{}", "merges.txt": b"x"})
+        project = check_out(Project.with_torch(tmp_path / "work", HF_ENDPOINT=hub.url), "unirl")
+        on_hosts(project, hosts).configure(options={"python": "{}.{}".format(*sys.version_info)}).validate(
+            "stage"
+        )
+        with hosts.entered():
+            project.finish(report(project, hosts))
+        (run,) = project.report()["runs"]
+        assert (run["verdict"], run["iters"]) == ("PASS", 10), run["summary"]
+        assert "workers on ['node-1', 'node-2']" in (project.attempt("grpo-2gpu") / "job.out").read_text()
+        assert hosts.processes("ray") == []
+
+
+def survive_a_lost_pipeline(project, hosts, names):
+    """Start the held runs, kill the pipeline once all are training, and check what `status` then says."""
+    first = report(project, hosts)
+    until(
+        lambda: (
+            first.poll() is not None or all(project.logged(f"{name}-2gpu", "Iteration 1") for name in names)
+        )
+    )
+    assert first.poll() is None, first.log.read_text()
+    os.killpg(first.pid, signal.SIGKILL)
+    first.wait()
+    rows = json.loads(project.seatrial("status", "--json").output)["runs"]
+    assert [(row["state"], row["job_id"]) for row in rows] == [
+        ("RUNNING", Job.load(project.attempt(f"{name}-2gpu") / "job.json").id) for name in names
+    ]
+
+
+def check_the_results(project, hosts, failed):
+    """No run had a twin, nothing is left, `judge` agrees with the report, and another back end trains nothing."""
+    runs = project.runs()
+    assert sorted(project.journal.read_text().split()) == sorted(runs)
+    assert {(run["backend"], run["nodes"], run["attempt"]) for run in runs.values()} == {(hosts.kind, 2, 1)}
+    until(lambda: hosts.processes(project.folder) == [], 30)
+
+    attempt = project.attempt(f"{failed}-2gpu")
+    files = ["--out", attempt / "job.out", "--err", attempt / "job.err", "--sacct", attempt / "sacct.txt"]
+    judged = json.loads(project.seatrial("judge", *files, "--json", code=1).output)
+    assert judged["summary"] == runs[f"{failed}-2gpu"]["summary"]
+    assert "Nothing to train" in project.seatrial("status", "--profile", "slurm").output

@@ -1,0 +1,347 @@
+"""The Kubernetes back end, on a real cluster of two nodes, with no more rights than the shipped Role gives."""
+
+import json
+import signal
+from dataclasses import replace
+
+import pytest
+
+from seatrial.backends.base import NoAnswerError, Resources
+from seatrial.backends.kubernetes.api import Api
+from seatrial.config.load import Sources
+from seatrial.plan.matrix import load_plan
+from tests.backends import gang
+from tests.backends.contract import ending_of, request_for
+from tests.support.hosts import running_hosts
+from tests.support.project import ROOT, Project, until
+
+pytestmark = pytest.mark.slow
+
+OURS = "--selector=app.kubernetes.io/managed-by=seatrial"
+EVERY_KIND = "jobs,pods,services,secrets"
+HUNGRY = 'if config["experiment"] == "oom" and rank == 1:\n    hoard = b"x" * (2 << 30)'
+
+
+def named(kind, name, namespace=None, api="v1", **fields):
+    metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
+    return {"apiVersion": api, "kind": kind, "metadata": metadata, **fields}
+
+
+@pytest.fixture(scope="module")
+def hosts(tmp_path_factory):
+    with running_hosts("kubernetes", tmp_path_factory.getbasetemp()) as started:
+        kubectl = started.kubectl
+        kubectl("create", "--validate=false", "--filename", ROOT / "config/kubernetes-role.yaml")
+        kubectl("create", "rolebinding", "user", "--role=seatrial", "--serviceaccount=default:user")
+        started.apply(
+            named("ServiceAccount", "user"),
+            named("Namespace", "small"),
+            named("ResourceQuota", "none", "small", spec={"hard": {"pods": "0"}}),
+            named("PriorityClass", "urgent", api="scheduling.k8s.io/v1", value=1000),
+        )
+        kubectl("config", "set-credentials", "user", f"--token={kubectl('create', 'token', 'user')}")
+        kubectl("config", "set-context", "user", "--cluster=test", "--user=user")
+        with (started.folder / "config.yaml").open("a") as config:
+            config.write("  context: user\n")
+        # Resources that only the scheduler believes in.
+        for node, amounts in {
+            "node-1": {"rare": "1", "card": "2"},
+            "node-2": {"card": "1", "seat": "1"},
+        }.items():
+            status = {"capacity": {f"example.com/{name}": count for name, count in amounts.items()}}
+            kubectl("patch", "node", node, "--subresource=status", "--patch", json.dumps({"status": status}))
+        until(
+            lambda: all(
+                "example.com/card" in node["status"]["allocatable"] for node in started.objects("nodes")
+            )
+        )
+        yield started
+
+
+@pytest.fixture
+def inside(hosts):
+    with hosts.entered():
+        yield hosts
+
+
+@pytest.fixture
+def backend(inside):
+    made = inside.backend()
+    made.name, made.nodes = "kubernetes", 2
+    return made
+
+
+class TestContract(gang.GangContract):
+    pass
+
+
+def pods_of(hosts, job_id):
+    """Return the job's pods in the order of their indices."""
+    pods = hosts.objects("pods", f"--selector=seatrial/job={job_id}")
+    return sorted(pods, key=lambda pod: pod["metadata"]["name"])
+
+
+def assert_nothing_is_left(hosts):
+    until(lambda: not hosts.objects(EVERY_KIND, OURS, "--all-namespaces"), 60)
+
+
+def test_runs_outlive_the_pipeline_and_faults_get_their_causes(toy, inside):
+    names = ["healthy", "crash", "oom", "cancelled", "evicted", "deleted", "suspended", "cable"]
+    gang.held_runs(gang.on_hosts(toy, inside, lost_seconds=8, memory="1Mi", memory_limit="700Mi"), *names)
+    toy.config["overrides"]["crash"] += ["fault=crash", "fault_rank=1"]
+    toy.config["overrides"]["oom"] += ["save=100"]
+    toy.add_to_trainer(HUNGRY).add_to_trainer('assert os.environ["WANDB_API_KEY"][::-1] == "terces-a"')
+    toy.configure()
+    toy.variables["WANDB_API_KEY"] = "a-secret"
+    inside.apply(named("Secret", "of-someone-else"))
+    gang.survive_a_lost_pipeline(toy, inside, names)
+    assert "a-secret" not in json.dumps(inside.objects("jobs,pods"))
+
+    ids = {name: toy.job_id(f"{name}-2gpu") for name in names}
+    first_pod, second_pod = (
+        pods_of(inside, ids[name])[index] for index, name in enumerate(("evicted", "deleted"))
+    )
+    for name in ("healthy", "crash", "oom"):
+        (toy.folder / f"hold-{name}").unlink()
+    gang.cancel_from_elsewhere(toy, inside, "cancelled")
+    eviction = named("Eviction", first_pod["metadata"]["name"], api="policy/v1")
+    path = f"/api/v1/namespaces/default/pods/{first_pod['metadata']['name']}/eviction"
+    inside.kubectl("create", "--raw", path, "--filename=-", text=json.dumps(eviction))
+    inside.kubectl("delete", "pod", second_pod["metadata"]["name"], "--wait=false")
+    inside.kubectl("patch", "job", ids["suspended"], "--patch", '{"spec": {"suspend": true}}')
+    # With no pipeline to help, only the run that is still well keeps any node.
+    running = ["--field-selector=status.phase=Running", OURS]
+    until(
+        lambda: (
+            {pod["metadata"]["labels"]["seatrial/job"] for pod in inside.objects("pods", *running)}
+            == {ids["cable"]}
+        )
+    )
+    # Kueue would let the job in again, and that must not train a second time.
+    inside.kubectl("patch", "job", ids["suspended"], "--patch", '{"spec": {"suspend": false}}')
+
+    cut_off = pods_of(inside, ids["cable"])[1]["spec"]["nodeName"]
+    until(lambda: "Failed" in [pod["status"]["phase"] for pod in pods_of(inside, ids["suspended"])])
+    with inside.cable_cut(cut_off):
+        ran = toy.finish(gang.report(toy, inside))
+    assert ran.output.count("picking up") == len(names)
+    assert gang.blames(toy) == {
+        "healthy": ("PASS", None, None),
+        "crash": ("FAIL", "exception", "release"),
+        "oom": ("FAIL", "host_oom", "setup"),
+        "cancelled": ("FAIL", "cancelled", "setup"),
+        "evicted": ("FAIL", "preempted", "cluster"),
+        "deleted": ("FAIL", "cancelled", "setup"),
+        "suspended": ("FAIL", "preempted", "cluster"),
+        "cable": ("FAIL", "node_failure", "cluster"),
+    }
+    nodes = [toy.runs()[f"{name}-2gpu"]["node"] for name in ("evicted", "deleted", "cable")]
+    assert nodes == [first_pod["spec"]["nodeName"], second_pod["spec"]["nodeName"], cut_off]
+    assert "OOMKilled" in (gang.folder_of(toy, "oom").path / "kubernetes.json").read_text()
+    assert [
+        path for path in toy.results.rglob("*") if path.is_file() and b"a-secret" in path.read_bytes()
+    ] == []
+    gang.check_the_results(toy, inside, failed="evicted")
+    assert_nothing_is_left(inside)
+    assert [secret["metadata"]["name"] for secret in inside.objects("secrets")] == ["of-someone-else"]
+
+
+def test_a_job_that_cannot_start_is_given_up_with_its_cause(inside, tmp_path):
+    quick = {"start_seconds": 4, "queue_seconds": 4}
+    cases = [
+        ("image_pull", "cannot be pulled", 1, quick | {"image": "localhost/absent:1"}),
+        ("no_node_fits", "didn't match", 2, quick | {"node_selector": {"pool": "absent"}}),
+        ("quota_exceeded", "exceeded quota: none", 2, quick | {"context": "admin", "namespace": "small"}),
+        ("pod_failed", 'serviceaccount "absent" not found', 1, quick | {"service_account": "absent"}),
+        ("pod_failed", "could not run Seatrial", 1, {"claims": {}}),
+    ]
+    pairs = [
+        (inside.backend(**section), request_for(tmp_path / str(number), "true", nodes=nodes))
+        for number, (_, _, nodes, section) in enumerate(cases)
+    ]
+    for row, (cause, words, _, _) in zip(gang.endings(*pairs), cases, strict=True):
+        assert (row.cause, words in row.detail) == (cause, True), row
+    assert_nothing_is_left(inside)
+
+
+def test_half_a_job_frees_its_node_with_no_pipeline_and_is_not_run(toy, inside):
+    gang.on_hosts(toy, inside, resources={"example.com/rare": 1}, start_seconds=4).configure(experiments="E1")
+    first = toy.configure(backend="kubernetes").begin()
+    folder = gang.folder_of(toy, "E1")
+    first.kill()
+    until(lambda: folder.end_file(0).exists() or folder.end_file(1).exists())
+    until(lambda: not inside.objects("pods", OURS, "--field-selector=status.phase=Running"))
+
+    # The next command collects that attempt, and gives up its own in the same way.
+    toy.validate()
+    (run,) = toy.report()["runs"]
+    assert gang.blames(toy) == {"E1": ("NOT_RUN", "partly_scheduled", "cluster")}
+    assert "only 1 of its 2 pods have a node" in run["summary"]
+    assert "never started, so the rest were freed" in run["earlier"][0]["summary"]
+    assert_nothing_is_left(inside)
+
+
+def test_jobs_that_do_not_fit_together_take_turns_and_one_poll_serves_all(inside, tmp_path, monkeypatch):
+    backend = inside.backend(resources={"example.com/card": 1}, start_seconds=600)
+    requests = [request_for(tmp_path / name, "sleep", "600", nodes=2) for name in "abc"]
+    jobs = [backend.submit(request) for request in requests]
+
+    def texts():
+        return [state.text for state in backend.poll(jobs).values()]
+
+    until(lambda: texts()[0] == "RUNNING" and "only 1 of its 2 pods" in texts()[1])
+    assert texts()[2] == "PENDING (behind another of these jobs)"
+    for starter in backend._starters.values():
+        starter.waiting = starter.waiting[0], -1e9  # its time is up
+    until(lambda: "behind another" in texts()[1] and not pods_of(inside, jobs[1].id))
+
+    calls, call = [], Api.call
+    monkeypatch.setattr(Api, "call", lambda *words, **query: calls.append(words[2]) or call(*words, **query))
+    inside.backend().poll(jobs)
+    assert [path for path in calls if path != "events"] == ["jobs", "pods"]
+
+    for index in (2, 0):
+        backend.cancel(jobs[index])
+    until(lambda: texts() == ["RUNNING"])
+    backend.cancel(jobs[1])
+    assert [ending_of(backend, *pair).job.kind for pair in zip(jobs, requests, strict=True)] == [
+        "cancelled"
+    ] * 3
+
+
+def test_deadlines_preemption_and_a_queue(inside, tmp_path):
+    def request(name, minutes=5):
+        return replace(request_for(tmp_path / name, "sleep", "600"), resources=Resources(1, 0, 1, minutes))
+
+    queued, waiting = inside.backend(queue="team"), replace(request("queued"), command=["true"])
+    job = queued.submit(waiting)
+    seated, victim = inside.backend(resources={"example.com/seat": 1}), request("victim")
+    preempted, _ = gang.running(seated, victim)
+    urgent = inside.backend(resources={"example.com/seat": 1}, priority_class="urgent")
+    rows = gang.endings(
+        (inside.backend(), request("ours", minutes=0)),
+        (inside.backend(job_patch={"spec": {"activeDeadlineSeconds": "6"}}), request("of the job")),
+        (inside.backend(patch={"spec": {"activeDeadlineSeconds": "6"}}), request("of the pod")),
+        (urgent, replace(request("urgent"), command=["true"])),
+    )
+    assert [(row.kind, row.is_clean) for row in rows] == [("time_limit", True)] * 3 + [("completed", True)]
+    assert ending_of(seated, preempted, victim).job.cause == "preempted"
+
+    # It is Kueue's to let the job in.
+    assert queued.poll([job])[job.id] == (False, "PENDING (in the queue team)")
+    inside.kubectl("patch", "job", job.id, "--patch", '{"spec": {"suspend": false}}')
+    assert ending_of(queued, job, waiting).job.kind == "completed"
+
+
+def test_a_silent_api_server_ends_no_job_and_a_changed_config_loses_none(
+    backend, inside, tmp_path, monkeypatch
+):
+    request = request_for(
+        tmp_path, "sh", "-c", "until [ -e done ]; do sleep 0.1; done; getent hosts $(hostname -f)", nodes=2
+    )
+    job, folder = gang.running(backend, request)
+    assert inside.backend(namespace="small", context="admin").poll([job])[job.id].running
+    monkeypatch.setattr("seatrial.backends.kubernetes.api._READ_SECONDS", 1)
+    (server,) = inside.processes("--etcd-servers")
+    server.send_signal(signal.SIGSTOP)
+    try:
+        with pytest.raises(NoAnswerError, match="does not answer"):
+            backend.poll([job])
+        (tmp_path / "done").touch()
+        until(folder.end_file(0).exists)
+    finally:
+        server.resume()
+    monkeypatch.undo()
+    assert ending_of(backend, job, request).job.is_clean
+    assert f"{job.id}-0.{job.id}.default.svc.cluster.local" in request.log.read_text()
+
+
+def findings_for(project, hosts, monkeypatch, **section):
+    monkeypatch.chdir(project.folder)
+    values = hosts.config(**section) | {"device": "cpu", "gpus": 2, "gpus_per_node": 1}
+    plan = load_plan(Sources(values=values))
+    return "\n".join(finding.text for finding in hosts.backend(**section).check(plan, plan.runs))
+
+
+def test_preflight_finds_what_would_keep_a_job_from_starting(toy, inside, tmp_path_factory, monkeypatch):
+    def found(**section):
+        return findings_for(toy, inside, monkeypatch, **section)
+
+    text = found(namespace="small", claims={})
+    assert "In the namespace small you may not: create jobs, list jobs" in text
+    assert f"`results_dir` ({toy.results}) is on none of the pods' volumes" in text
+    text = found(context="admin", namespace="small", resources={"example.com/rare": 1})
+    assert "A run needs 2 of pods, and the quota none allows 0" in text
+    assert "example.com/rare: 1, and the nodes that it may use hold 1 such" in text
+    assert "There is no namespace absent" in found(context="admin", namespace="absent")
+    assert 'unknown field "spec.template.spec.hostNetwrk"' in found(patch={"spec": {"hostNetwrk": "true"}})
+    assert "The cluster has no PyTorchJob" in found(kind="pytorchjob")
+    assert "no context 'absent'. It has: admin, user" in found(context="absent")
+    assert "the image cannot be pulled" in found(image="localhost/absent:1", start_seconds=2)
+
+    # The claim is mounted at the right path, and is another volume.
+    own = {"volumes": [{"name": "own", "emptyDir": {}}]}
+    own["containers"] = [
+        {"name": "pytorch", "volumeMounts": [{"name": "own", "mountPath": str(toy.results)}]}
+    ]
+    assert f"`results_dir` ({toy.results}) is not shared with this machine" in found(patch={"spec": own})
+    assert_nothing_is_left(inside)
+
+
+def test_a_pytorchjob_runs_when_its_pods_are_made_as_the_operator_makes_them(inside, tmp_path):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    definition = {
+        "group": "kubeflow.org",
+        "scope": "Namespaced",
+        "names": {"kind": "PyTorchJob", "plural": "pytorchjobs"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    inside.apply(
+        named(
+            "CustomResourceDefinition",
+            "pytorchjobs.kubeflow.org",
+            api="apiextensions.k8s.io/v1",
+            spec=definition,
+        )
+    )
+    inside.kubectl("wait", "--for=condition=Established", "crd/pytorchjobs.kubeflow.org")
+    backend = inside.backend(kind="pytorchjob")
+    request = request_for(tmp_path, "sh", "-c", 'echo "nodes=[$PET_NNODES]"', nodes=2)
+    job = backend.submit(request)
+
+    (found,) = inside.objects("pytorchjobs")
+    workers = found["spec"]["pytorchReplicaSpecs"]["Worker"]
+    assert (found["spec"]["runPolicy"]["suspend"], workers["replicas"]) == (False, 2)
+    spec = workers["template"]["spec"] | {"restartPolicy": workers["restartPolicy"]}
+    spec["containers"][0]["env"].append({"name": "PET_NNODES", "value": "2"})
+    for index in "01":
+        labels = workers["template"]["metadata"]["labels"] | {"training.kubeflow.org/replica-index": index}
+        metadata = {"name": f"{job.id}-worker-{index}", "labels": labels}
+        inside.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+    until(lambda: not backend.poll([job]))
+    status = {"status": {"conditions": [{"type": "Succeeded", "status": "True"}]}}
+    inside.kubectl("patch", "pytorchjob", job.id, "--type=merge", "--patch", json.dumps(status))
+    row = ending_of(backend, job, request).job
+    assert (row.kind, sorted(row.nodes.split(",")), request.log.read_text()) == (
+        "completed",
+        ["node-1", "node-2"],
+        "nodes=[]\n",
+    )
+    assert inside.objects("pytorchjobs") == []
+
+
+def test_the_reference_trainer_forms_one_world_over_two_nodes(hosts, tmp_path):
+    project = gang.on_hosts(Project.with_torch(tmp_path / "work"), hosts)
+    # On a busy machine, torchrun now and then loses the race at its exit barrier.
+    project.configure(experiments="E1", waive="exit_barrier", backend="kubernetes").validate("stage")
+    with hosts.entered():
+        project.validate()
+    (run,) = project.report()["runs"]
+    assert (run["verdict"], run["backend"], run["nodes"], run["ranks_seen"]) == (
+        "PASS",
+        "kubernetes",
+        2,
+        2,
+    ), run["summary"]
+    record = json.loads((project.attempt("E1-2gpu") / "run.json").read_text())
+    assert sorted(record["nodes"]) == ["node-1", "node-2"]

@@ -1,0 +1,75 @@
+"""Pod statuses that the test cluster cannot bring about in a moment. They are written after the kubelet's own."""
+
+import pytest
+
+from seatrial.backends.gang.ending import Explanation
+from seatrial.backends.gang.records import Fault
+from seatrial.backends.kubernetes.faults import explain, why_waiting
+from seatrial.backends.kubernetes.sighting import Pod, Sighting
+
+DELETED = Explanation("cancelled", node="b")
+FULL = "0/2 nodes are available: 2 Insufficient nvidia.com/gpu. preemption: 2 No preemption victims found."
+UNFIT = "0/2 nodes are available: 2 node(s) didn't match. preemption: 2 Preemption is not helpful."
+
+
+def sighting(status, node="b", events=()):
+    metadata = {"name": "job-1", "annotations": {"batch.kubernetes.io/job-completion-index": "1"}}
+    spec = {"nodeName": node, "schedulerName": "default-scheduler"}
+    found = [{"involvedObject": {"name": name}, "reason": reason} for name, reason in events]
+    pod = Pod({"metadata": metadata, "spec": spec, "status": status})
+    return Sighting("job", {"metadata": {"labels": {}}, "spec": {}}, [pod], lambda: found)
+
+
+def with_condition(kind, status, reason, message=""):
+    return {"conditions": [{"type": kind, "status": status, "reason": reason, "message": message}]}
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"),
+    [
+        ({"reason": "Evicted", "message": "The node was low on resource: ephemeral-storage."}, "preempted"),
+        (
+            {"reason": "Evicted", "message": "Pod ephemeral local storage usage exceeds the total limit"},
+            "disk_full",
+        ),
+        (
+            {"reason": "Evicted", "message": 'Usage of EmptyDir volume "shm" exceeds the limit "1Gi".'},
+            "shared_memory",
+        ),
+        (
+            {"reason": "Terminated", "message": "Pod was terminated in response to imminent node shutdown."},
+            "node_failure",
+        ),
+        (with_condition("DisruptionTarget", "True", "DeletionByTaintManager"), "node_failure"),
+        (with_condition("DisruptionTarget", "False", "EvictionByEvictionAPI"), None),
+    ],
+)
+def test_a_signal_is_explained_by_its_pods_status(status, cause):
+    why = explain(sighting(status), Fault(reason="signal", index=1), True, DELETED)
+    assert (why.cause, why.node) == (cause, "b")
+
+
+def test_a_job_that_ended_by_itself_keeps_its_ending_whatever_befell_its_pods_later():
+    done = Explanation("completed")
+    assert explain(sighting({"reason": "Evicted"}, events=[("job-1", "Preempted")]), None, True, done) == done
+
+
+def test_a_node_that_turns_a_pod_away_is_blamed():
+    status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no healthy devices"}
+    assert explain(sighting(status), Fault(reason="absent", index=0), False, DELETED).cause == "node_unfit"
+
+
+@pytest.mark.parametrize(
+    ("message", "events", "wait"),
+    [
+        (FULL, [], ("cluster_busy", "queue")),
+        (UNFIT, [], ("no_node_fits", "short")),
+        (UNFIT, [("job-1", "TriggeredScaleUp")], ("cluster_busy", "queue")),
+        (UNFIT, [("other-1", "TriggeredScaleUp")], ("no_node_fits", "short")),
+    ],
+)
+def test_nodes_that_are_full_or_on_their_way_are_waited_for(message, events, wait):
+    found = why_waiting(
+        sighting(with_condition("PodScheduled", "False", "Unschedulable", message), None, events), 1
+    )
+    assert (found.cause, found.limit) == wait

@@ -1,0 +1,225 @@
+"""The ssh back end, on two real sshd hosts."""
+
+import json
+import os
+import signal
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from seatrial.backends.base import NoAnswerError, NotSubmittedError, QueueFullError, Resources
+from seatrial.config.load import Sources
+from seatrial.plan.matrix import load_plan
+from tests.backends import gang
+from tests.backends.contract import ending_of, request_for
+from tests.support.hosts import running_hosts
+from tests.support.project import ROOT, until
+
+pytestmark = pytest.mark.slow
+
+NVIDIA_SMI = """#!/bin/sh
+case $1 in
+--query-gpu=*) printf '0, GPU-{node}-a, 0\\n1, GPU-{node}-b, {used}\\n2, GPU-{node}-c, 4\\n' ;;
+*) printf '{programs}' ;;
+esac
+"""
+
+
+@pytest.fixture(scope="module")
+def hosts(tmp_path_factory):
+    with running_hosts("ssh", tmp_path_factory.getbasetemp()) as started:
+        # No GPU is real: node-1's second is held by a process, and node-2's by one that cannot be seen.
+        for node, used, programs in (("node-1", 300, "GPU-node-1-b, 4242, python\\n"), ("node-2", 70000, "")):
+            (program := started.folder / node / "bin/nvidia-smi").write_text(NVIDIA_SMI.format(**locals()))
+            program.chmod(0o755)
+        yield started
+
+
+@pytest.fixture
+def inside(hosts):
+    with hosts.entered():
+        yield hosts
+
+
+@pytest.fixture
+def backend(inside):
+    made = inside.backend()
+    made.name, made.nodes = "ssh", 2
+    yield made
+    made.pool.ssh.close()
+
+
+class TestContract(gang.GangContract):
+    pass
+
+
+def logins(hosts):
+    return [(hosts.folder / f"log/node-{n}.log").read_text().count("Accepted publickey") for n in (1, 2)]
+
+
+def test_runs_outlive_the_pipeline_and_its_connections_and_faults_get_their_causes(toy, inside):
+    names = ["healthy", "crash", "cancelled", "supervisor", "second_host", "first_host", "cable"]
+    gang.held_runs(gang.on_hosts(toy, inside, lost_seconds=8, hosts=None), *names)
+    toy.config["overrides"]["crash"] += ["fault=crash", "fault_rank=1"]
+    toy.configure().variables["NODE_IP_LIST"] = "node-1:8,root@node-2:8"
+    before = logins(inside)
+    gang.survive_a_lost_pipeline(toy, inside, names)
+    assert logins(inside) == [count + 1 for count in before]
+
+    for session in inside.processes("sshd: root"):
+        session.kill()
+    folders = {name: gang.folder_of(toy, name) for name in names}
+    for name in ("healthy", "crash"):
+        (toy.folder / f"hold-{name}").unlink()
+    gang.cancel_from_elsewhere(toy, inside, "cancelled")
+    (supervisor,) = [
+        p for p in gang.keeper(inside, folders["supervisor"], 0).children() if "supervisor" in p.cmdline()[2]
+    ]
+    supervisor.kill()
+    gang.signal_tree(gang.keeper(inside, folders["second_host"], 1), signal.SIGKILL)
+    gang.signal_tree(gang.keeper(inside, folders["first_host"], 0), signal.SIGKILL)
+    # With no pipeline to help, only the run that is still well keeps any process.
+    for name in names[:-1]:
+        until(
+            lambda name=name: (
+                not inside.processes(toy.attempt(f"{name}-2gpu")) + inside.processes(f"hold-{name}")
+            ),
+            60,
+        )
+
+    with inside.cable_cut("node-2"):
+        ran = toy.finish(gang.report(toy, inside))
+    assert ran.output.count("picking up") == len(names)
+    assert gang.blames(toy) == {
+        "healthy": ("PASS", None, None),
+        "crash": ("FAIL", "exception", "release"),
+        "cancelled": ("FAIL", "cancelled", "setup"),
+        "supervisor": ("FAIL", "cancelled", "setup"),
+        **dict.fromkeys(names[-3:], ("FAIL", "node_failure", "cluster")),
+    }
+    assert [toy.runs()[f"{name}-2gpu"]["node"] for name in names[-3:]] == ["node-2", "node-1", "node-2"]
+    gang.check_the_results(toy, inside, failed="second_host")
+
+    (toy.folder / "hold-cable").unlink()
+    assert toy.seatrial("retry", "--experiment", "cable").trained == ["cable-2gpu"]
+    assert toy.verdicts()["cable-2gpu"] == "PASS"
+
+
+def test_a_host_that_goes_silent_is_waited_for_and_then_taken_for_lost(inside, tmp_path, monkeypatch):
+    monkeypatch.setattr("seatrial.backends.gang.records.PULSE_SECONDS", 2)
+    monkeypatch.setattr("seatrial.backends.gang.ending.STOP_SECONDS", 0)
+    options = [*inside.config()["ssh"]["options"], "-oConnectTimeout=1"]
+    backend, request = (
+        inside.backend(hosts="node-2", lost_seconds=3, options=options),
+        request_for(tmp_path, "sleep", "600"),
+    )
+    job, folder = gang.running(backend, request)
+    frozen = gang.signal_tree(gang.keeper(inside, folder, 0), signal.SIGSTOP)
+    until(lambda: not folder.progress().has_pulse)
+    assert backend.poll([job])[job.id].text == "RUNNING"
+
+    backend.pool.ssh.close()
+    with inside.cable_cut("node-2"):
+        assert "node-2 does not answer" in backend.poll([job])[job.id].text
+        with pytest.raises(NoAnswerError, match="node-2 cannot be reached"):
+            backend.submit(other := request_for(tmp_path / "other", "true"))
+        assert ending_of(backend, job, request).job.kind == "node_failure"
+        with pytest.raises(NotSubmittedError, match="node-2 cannot be reached"):
+            backend.submit(other)
+    for process in frozen:
+        process.resume()
+    until(lambda: not inside.processes(tmp_path))
+
+
+def test_jobs_share_hosts_but_never_a_gpu_and_wait_their_turn(backend, inside, tmp_path):
+    def job(name, nodes, gpus):
+        request = request_for(tmp_path / name, "sleep", "600")
+        return replace(request, resources=Resources(nodes, gpus, 1, 5))
+
+    def gpus_of(folder):
+        keepers = [gang.keeper(inside, folder, index) for index in range(folder.order.nodes)]
+        return [(each.cmdline()[5], each.environ()["CUDA_VISIBLE_DEVICES"]) for each in keepers]
+
+    pool, another_pipeline = (inside.backend(hosts="node-1,node-2") for _ in range(2))
+    requests = [job("a", 1, 1), job("b", 2, 1), job("c", 1, 2)]
+    (first, a), (second, b) = (gang.running(pool, request) for request in requests[:2])
+    assert (gpus_of(a), gpus_of(b)) == ([("node-1", "0")], [("node-1", "2"), ("node-2", "0")])
+    with pytest.raises(QueueFullError, match=r"2 GPUs free; on node-1, someone else is using GPU 1"):
+        another_pipeline.submit(requests[2])
+
+    pool.cancel(second)
+    ending_of(pool, second, requests[1])
+    until(lambda: not inside.processes(b.path))
+    third, c = gang.running(another_pipeline, requests[2])
+    assert gpus_of(c) == [("node-2", "0,2")]
+    for each, request in ((first, requests[0]), (third, requests[2])):
+        pool.cancel(each)
+        ending_of(pool, each, request)
+
+
+def findings_for(project, hosts, monkeypatch, **values):
+    monkeypatch.chdir(project.folder)
+    plan = load_plan(Sources(values=values, profile="ssh"))
+    backend = hosts.backend(**values["ssh"])
+    try:
+        return list(backend.check(plan, plan.runs))
+    finally:
+        backend.pool.ssh.close()
+
+
+def test_preflight_names_every_hosts_problem_at_once(toy, inside, tmp_path, monkeypatch):
+    # The machine's own config is not read, and every name leads to the test hosts or to nobody on their network.
+    (config := tmp_path / "ssh_config").write_text(
+        "Host unknown\n HostName node-1\n HostKeyAlias unknown\n"
+        "Host password\n HostName node-2\n PubkeyAuthentication no\n"
+        "Host off\n HostName 10.78.0.254\n"
+        "Host again\n HostName node-1\n"
+        f"Host *\n{(inside.folder / 'ssh_config').read_text()}"
+    )
+    ssh = {"hosts": "node-1:3,node-2:22,unknown,password,off,again", "options": ["-F", str(config)]}
+    found = findings_for(toy, inside, monkeypatch, ssh=ssh, device="gpu", gpus=12, gpus_per_node=3)
+    expected = [
+        "unknown: its host key is unknown",
+        "password: it takes none of your keys, and ssh would have to ask for a password",
+        "off cannot be reached",
+        "node-2 is listed with 22 GPUs and has 3",
+        "node-1 and again are the same machine",
+        "On node-1, someone else is using GPU 1 (process 4242, python). Too few are left",
+        "On node-2, someone else is using GPU 1 (70000 MiB are in use). Too few are left",
+        "On again, someone else",
+    ]
+    assert [(f.text[: len(text)], f.blocks) for f, text in zip(found, expected, strict=True)] == [
+        (text, True) for text in expected
+    ]
+
+
+def test_preflight_proves_that_the_folders_are_shared(toy, inside, tmp_path, monkeypatch):
+    values = {"ssh": {"hosts": "node-1,node-2"}, "device": "cpu", "gpus": 2, "gpus_per_node": 1}
+    assert findings_for(toy, inside, monkeypatch, **values) == []
+
+    (sshd,) = inside.processes("node-2/sshd_config")
+    on_the_host = ["nsenter", "--mount", f"--target={sshd.pid}"]
+    subprocess.run([*on_the_host, "mount", "-t", "tmpfs", "own", toy.results], check=True)
+    try:
+        (finding,) = findings_for(toy, inside, monkeypatch, **values)
+    finally:
+        subprocess.run([*on_the_host, "umount", "--no-mtab", toy.results], check=False)
+    assert finding.text.startswith(
+        f"On node-2, `results_dir` ({toy.results}) is not shared with this machine."
+    )
+    assert not list(toy.folder.rglob(".seatrial-witness*"))
+
+
+def test_try_on_validates_the_reference_trainer_and_leaves_nothing(tmp_path):
+    results, before = tmp_path / "any: where, really", set(os.listdir("/var/tmp"))  # noqa: PTH208
+    command = [ROOT / "scripts/try-on", "ssh", results.name, "experiments=E1", "waive=exit_barrier"]
+    if os.geteuid():
+        pytest.skip("needs root")
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-3000:]
+    (run,) = json.loads((results / "report.json").read_text())["runs"]
+    assert (run["verdict"], run["backend"], run["nodes"], run["ranks_seen"]) == ("PASS", "ssh", 2, 2)
+    spec = json.loads((results / run["folder"] / "spec.json").read_text())
+    scratch = spec["output_dir"].split("/")[3]
+    assert scratch not in before | set(os.listdir("/var/tmp"))  # noqa: PTH208
