@@ -1,4 +1,6 @@
-"""`seatrial update`: let the next staging choose hub commits and package versions anew."""
+"""`seatrial update`: let the next staging resolve refs, hub commits and package versions anew."""
+
+from contextlib import suppress
 
 from seatrial.cli.options import ConfigFiles, ConfigValues, sources_from
 from seatrial.errors import InputError
@@ -15,8 +17,12 @@ def update(configfile: ConfigFiles = None, config: ConfigValues = None) -> None:
             f"The config pins every input to {plan.settings.lock}. Remove `lock` to update them."
         )
     inputs = Inputs(plan)
-    records = [request.record_file(inputs.results) for request in inputs.requests.values()]
-    pins = [path for path in dict.fromkeys([*records, inputs.trainer.record_file]) if path.exists()]
+    records = [plan.refs.pin_file(ref) for ref in plan.refs.named]
+    records += [request.record_file(inputs.results) for request in inputs.requests.values()]
+    # A pinned commit that is gone from its repository must not keep its pin from being forgotten.
+    with suppress(*[InputError] if plan.refs.release_ref else []):
+        records.append(inputs.trainer.record_file)
+    pins = [path for path in dict.fromkeys(records) if path.exists()]
     if not pins:
         print("Nothing is pinned yet.")
         return

@@ -1,11 +1,15 @@
 """The config and its recipe, from the files and command-line values that give them."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import field_validator
+
 from seatrial.config.base import nearest
+from seatrial.config.credentials import without_credentials
 from seatrial.config.reading import merged, read_yaml, validate
 from seatrial.config.recipe import Recipe
 from seatrial.config.recipes import load_recipe
@@ -17,6 +21,20 @@ DEFAULT_FILE = Path("config/config.yaml")
 LAST_SOURCES = Path(".snakemake/seatrial/last-config.json")
 
 
+def _spelling(key: object) -> str:
+    return str(key).strip().lower().replace("-", "_")
+
+
+def with_safe_url(values: dict[str, Any]) -> dict[str, Any]:
+    """Return config values whose `release_url` has no credentials, and so may be stored and printed."""
+    return {
+        key: without_credentials(value)
+        if _spelling(key) == "release_url" and isinstance(value, str)
+        else value
+        for key, value in values.items()
+    }
+
+
 class Sources(Record):
     """Where a config comes from. Later files win, and `values` win over all files."""
 
@@ -25,6 +43,8 @@ class Sources(Record):
     values: dict[str, Any] = {}
     profile: BackendName | None = None
     with_default_file: bool = True
+
+    _keep_no_credentials = field_validator("values")(with_safe_url)
 
     @classmethod
     def migrate(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -39,7 +59,7 @@ class Sources(Record):
         if empty := [file for file in self.files if not layers[file]]:
             raise InputError(f"{empty[0]} holds no settings. Check that it is the right file, and saved.")
         for layer in [*layers.values(), self.values]:
-            keys = {str(key).strip().lower().replace("-", "_"): value for key, value in layer.items()}
+            keys = {_spelling(key): value for key, value in with_safe_url(layer).items()}
             if len(keys) < len(layer):
                 raise InputError("config: a key is given twice, in different spellings. Keep one.")
             data = merged(data, {key: value for key, value in keys.items() if value is not None})
@@ -56,11 +76,14 @@ class Sources(Record):
 
 def load(sources: Sources) -> tuple[Settings, Recipe]:
     data = sources.read()
-    if "release_dir" in data and "recipe" not in data:
-        raise InputError(
-            "config: `release_dir` is set but `recipe` is not, so the reference trainer would be validated "
-            "in place of your release. Name the release's recipe."
-        )
+    for key in ("release_dir", "release_url"):
+        if key in data and "recipe" not in data:
+            raise InputError(
+                f"config: `{key}` is set but `recipe` is not, so the reference trainer would be validated "
+                "in place of your release. Name the release's recipe."
+            )
+    if re.match(r"https?://.*\?", str(data.get("release_url")), re.IGNORECASE):
+        raise InputError("config: `release_url` has a query, which git cannot use. Remove it, from the ? on.")
     recipe = load_recipe(str(data.get("recipe", "reference")))
     for variable, key in recipe.config_from_env.items():
         if value := os.environ.get(variable):
@@ -91,6 +114,7 @@ def resolve(settings: Settings, recipe: Recipe) -> Settings:
     update: dict[str, Any] = {
         "experiments": [name for name in experiments if name in chosen] or experiments,
         "options": options,
+        "release_ref": (settings.release_ref or "").strip() or None,
         "gpus": settings.gpus or [recipe.min_gpus],
         "gpus_per_node": settings.gpus_per_node or recipe.gpus_per_node,
     }

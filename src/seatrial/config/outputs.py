@@ -1,9 +1,9 @@
 """The config's sections about what results are compared with, and where they are sent."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeFloat, model_validator
+from pydantic import Field, NonNegativeFloat, StringConstraints, model_validator
 
 from seatrial.config.base import Strict, UserPath, Words
 
@@ -12,21 +12,34 @@ def _spelled_out(data: Any, key: str) -> Any:
     return {key: data} if isinstance(data, str | Path) else data
 
 
-class Baseline(Strict):
-    """An earlier report.json to compare with. A bare path will do."""
+class Tolerances(Strict):
+    """How far a run may be from the one that it is compared with."""
 
-    path: UserPath
-    loss_tolerance: NonNegativeFloat = 0.05
-    """How far the loss at the same step may differ, as a share of the baseline's."""
+    loss_tolerance: NonNegativeFloat | None = None
+    """How far the loss at a step may differ, as a share. By default it follows the trainer's own noise."""
     time_tolerance: NonNegativeFloat = 0.10
     """How much slower the median steady step may be."""
     gate: bool = False
     """Whether going beyond a tolerance fails the run, or only warns."""
 
+
+class Baseline(Tolerances):
+    """What to compare with: an earlier report.json, or a ref. A bare path will do."""
+
+    path: UserPath | None = None
+    ref: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
+    """A commit, tag or branch of the release's repository. Its runs are trained once, if they are missing."""
+
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, data: Any) -> Any:
         return _spelled_out(data, "path")
+
+    @model_validator(mode="after")
+    def _name_one_source(self) -> Self:
+        if (self.path is None) == (self.ref is None):
+            raise ValueError("give either `path`, for a report.json, or `ref`")
+        return self
 
 
 class Publish(Strict):

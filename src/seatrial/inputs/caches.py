@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+from seatrial.config.credentials import CREDENTIALS_VARIABLE
 from seatrial.config.values import is_secret
 
 _FOLDERS = {
@@ -51,13 +52,25 @@ def cache_variables(cache: Path) -> dict[str, str]:
     return {name: str(cache / folder) for name, folder in _FOLDERS.items()}
 
 
+def point_tools_at(cache: Path) -> None:
+    """Set this process's own variables, before the hub client is imported.
+
+    It gets no HF_HOME of ours, which would hide the user's own login.
+    """
+    places = cache_variables(cache)
+    os.environ.update({name: places[name] for name in ("HF_HUB_CACHE", "HF_XET_CACHE", "MPLCONFIGDIR")})
+    os.environ.update(HF_HUB_OFFLINE="0", TRANSFORMERS_OFFLINE="0")
+
+
 def create_caches(cache: Path) -> None:
     for folder in _FOLDERS.values():
         (cache / folder).mkdir(parents=True, exist_ok=True)
 
 
 def without_token(environment: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environment.items() if name not in TOKEN_VARIABLES}
+    """Return the variables without the hub's token and the repository's credentials."""
+    secret = (*TOKEN_VARIABLES, CREDENTIALS_VARIABLE)
+    return {name: value for name, value in environment.items() if name not in secret}
 
 
 def inherited() -> dict[str, str]:

@@ -15,6 +15,8 @@ _SETTINGS |= {"overrides", "waive", "nsys"}
 
 class Lock(Record):
     recipe: str
+    ref: str | None = None
+    """The `release_ref` that named the release. With this lock, it keeps naming that commit."""
     release: Release
     environment: EnvironmentRecord | None
     assets: dict[str, AssetRecord]

@@ -1,12 +1,13 @@
 """The state of a release tree: its commit and whatever differs from it. Nothing here writes to the tree."""
 
 import os
-import subprocess
 from pathlib import Path
 
 from seatrial.errors import InputError
 from seatrial.files import file_digest, value_digest
-from seatrial.records import Frozen
+from seatrial.plan.matrix import Plan
+from seatrial.records import Frozen, Record
+from seatrial.refs.git import GitError, run_git
 
 _UNVERSIONED_NOISE = {".git", "__pycache__", ".mypy_cache", ".ruff_cache", ".pytest_cache", ".venv"}
 
@@ -29,6 +30,10 @@ class Release(Frozen):
         moved = [f"commit {earlier.commit} became {self.commit}"] if self.commit != earlier.commit else []
         more = [f"and {len(names) - 5} more"] if len(names) > 5 else []
         return ", ".join(moved + names[:5] + more)
+
+
+class _StagedRelease(Record):
+    release: Release
 
 
 class ReleaseFiles(Frozen):
@@ -58,15 +63,22 @@ def ignored_paths(folder: Path) -> set[str]:
 
 def git(folder: Path, *arguments: str) -> str | None:
     """Return git's output, or None where it fails or is not installed."""
-    environment = {
-        name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")
-    }
-    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
     try:
-        done = subprocess.run(command, capture_output=True, env=environment, stdin=subprocess.DEVNULL)
-    except FileNotFoundError:
+        return run_git(folder, *arguments)
+    except GitError:
         return None
-    return os.fsdecode(done.stdout) if done.returncode == 0 else None
+
+
+def release_of(plan: Plan) -> Release:
+    """Return what a plan validates. A ref is its commit, whatever has since befallen its checkout."""
+    folder, checkout = plan.release_dir, plan.refs.release()
+    if checkout is None:
+        return read_release(folder)
+    file = checkout.notes / f"release-{value_digest(checkout.inside)[:16]}.json"
+    if (stored := _StagedRelease.cached(file)) is None:
+        checkout.restore()
+        (stored := _StagedRelease(release=read_release(folder))).save(file)
+    return stored.release
 
 
 def read_release(folder: Path) -> Release:

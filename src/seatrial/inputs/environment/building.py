@@ -4,6 +4,9 @@ import logging
 import os
 import shutil
 import subprocess
+import sys
+from collections import deque
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +17,7 @@ from seatrial.errors import InputError
 from seatrial.files import write_atomic
 from seatrial.inputs.caches import cache_variables, inherited
 from seatrial.inputs.environment import packages
+from seatrial.inputs.environment.own_packages import detach, find_own_packages, own_packages_folder
 from seatrial.inputs.environment.request import EnvironmentRecord, TrainerEnvironment, environment_damage
 from seatrial.plan.command import Derived, derived_context
 from seatrial.plan.machine import driver_needed
@@ -22,6 +26,8 @@ from seatrial.runtimes import runtime_for
 
 log = logging.getLogger(__name__)
 
+_BUILD_OPTIONS = ("--no-build-isolation", "--config-setting")
+
 
 def stage_environment(environment: TrainerEnvironment) -> None:
     if not environment.is_ours:
@@ -29,7 +35,13 @@ def stage_environment(environment: TrainerEnvironment) -> None:
     root = environment.plan.settings.cache_dir / "envs"
     root.mkdir(parents=True, exist_ok=True)
     with FileLock(root / f"{environment.key}.lock"):
-        _Builder(environment).stage()
+        if (record := environment.known()) and not environment.lacks(record):
+            return
+        checkout = environment.plan.refs.release()
+        with checkout.building() if checkout else nullcontext():
+            builder = _Builder(environment)
+            builder.stage()
+            builder.install_own_packages()
 
 
 class _Builder:
@@ -39,6 +51,7 @@ class _Builder:
         self.request = environment.request
         self.record = environment.known()
         self.folder = environment.folder(self.record)
+        self.checkout = self.plan.refs.release()
 
     def stage(self) -> None:
         record, seal = self.record, packages.read_seal(self.folder)
@@ -50,6 +63,10 @@ class _Builder:
         else:
             log.info("environment: building with uv")
             self.build()
+        versions = packages.installed(self.folder) | (record.packages if record else {})
+        tree = self.checkout.top if self.checkout else self.plan.release_dir
+        own = packages.read_own(self.folder) | find_own_packages(self.folder, tree, versions)
+        packages.write_own(self.folder, own)
         found = packages.installed(self.folder)
         if record and found != record.packages:
             names = sorted(n for n in found | record.packages if found.get(n) != record.packages.get(n))
@@ -106,6 +123,7 @@ class _Builder:
         if final != self.folder:
             if not environment_damage(final, record.packages):
                 shutil.rmtree(self.folder)
+                self.folder = final
                 record.save(self.environment.record_file)
                 return
             shutil.rmtree(final, ignore_errors=True)
@@ -118,9 +136,26 @@ class _Builder:
                     link.symlink_to(library.name)
         for words in self.plan.recipe.environment.setup:
             self.run(render_words(words, self.context()))
+        if self.checkout and (own := packages.read_own(final)):
+            detach(final, list(own))
         packages.write_seal(final)
         record.save(self.environment.record_file)
         log.info("environment: ready, with %d packages", len(record.packages) - 1)
+
+    def install_own_packages(self) -> None:
+        """Build the release's own packages from this commit, beside the environment that commits share."""
+        own, target = packages.read_own(self.folder), own_packages_folder(self.plan, self.folder)
+        if not (own and self.checkout and target) or target.is_dir():
+            return
+        log.info("environment: installing %s from %s", ", ".join(own), self.checkout.commit[:12])
+        draft, options = target.with_suffix(".draft"), self.request["uv_options"]
+        shutil.rmtree(draft, ignore_errors=True)
+        if self.request["sync"]:  # its other options are unknown to `uv pip`
+            options = [word for word in options if word.startswith(_BUILD_OPTIONS)]
+        wanted = ["--editable=" * each.editable + str(self.checkout.top / each.path) for each in own.values()]
+        place = ["--python", str(self.folder), "--target", str(draft)]
+        self.uv("pip", "install", *place, "--no-deps", *options, *wanted)
+        draft.rename(target)
 
     def context(self) -> dict[str, object]:
         derived = Derived(release=str(self.plan.release_dir), cache=str(self.plan.settings.cache_dir))
@@ -139,12 +174,25 @@ class _Builder:
         variables |= {"TMPDIR": str(scratch), "UV_PROJECT_ENVIRONMENT": str(self.folder)}
         variables |= render_table(self.plan.recipe.environment.variables, self.context())
         words = runtime_for(settings.site.modules).wrap(command, {}, [])
-        if subprocess.run(words, cwd=self.plan.workdir, env=variables, stdin=subprocess.DEVNULL).returncode:
+        last_words: deque[str] = deque(maxlen=8)
+        with subprocess.Popen(
+            words,
+            cwd=self.plan.workdir,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            errors="replace",
+        ) as process:
+            for line in process.stderr or []:
+                print(line, end="", file=sys.stderr, flush=True)
+                last_words.extend([line.strip()[:300]] if line.strip() else [])
+        if process.returncode:
             step = " ".join([Path(command[0]).name, *command[1:3]])
             pinned = " If a recorded version is gone, `seatrial update` lets uv choose again."
             raise InputError(
-                f"Building the trainer's environment failed at `{step}`; its message is above. "
+                f"Building the trainer's environment failed at `{step}`. "
                 f"Check the network (or UV_FIND_LINKS) and the space in {settings.cache_dir}."
                 + pinned
-                * bool(self.record)
+                * bool(self.record),
+                *(f"    {line}" for line in last_words),
             )

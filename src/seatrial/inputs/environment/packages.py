@@ -7,9 +7,10 @@ import re
 from pathlib import Path
 
 from seatrial.errors import InputError
-from seatrial.records import Record
+from seatrial.records import Frozen, Record
 
 _SEAL = "seatrial-seal.json"
+_OWN = "seatrial-own-packages.json"
 _UNPINNABLE = " (from source)"
 
 
@@ -19,6 +20,32 @@ class Seal(Record):
     packages: dict[str, str]
     sizes: dict[str, dict[str, int]]
     """By package, the size of each file, named from site-packages."""
+
+
+class OwnPackage(Frozen):
+    """A package that is installed from the release's own tree."""
+
+    path: str
+    editable: bool
+    version: str
+    """The one on record. A build may take it from git, and so give another at each commit."""
+
+
+class _OwnPackages(Record):
+    packages: dict[str, OwnPackage] = {}
+
+
+def read_own(environment: Path) -> dict[str, OwnPackage]:
+    return (_OwnPackages.cached(environment / _OWN) or _OwnPackages()).packages
+
+
+def write_own(environment: Path, packages: dict[str, OwnPackage]) -> None:
+    _OwnPackages(packages=packages).save(environment / _OWN)
+
+
+def has_source_builds(packages: dict[str, str]) -> bool:
+    """Tell whether any of these packages may have come from the release's own tree."""
+    return any(version.endswith(_UNPINNABLE) and " at " not in version for version in packages.values())
 
 
 def site_packages(environment: Path) -> Path:
@@ -45,7 +72,7 @@ def installed(environment: Path) -> dict[str, str]:
         if (origin := info / "direct_url.json").exists():
             commit = json.loads(origin.read_bytes()).get("vcs_info", {}).get("commit_id")
             packages[name] += (f" at {commit}" if commit else "") + _UNPINNABLE
-    return packages
+    return packages | {name: own.version for name, own in read_own(environment).items() if name in packages}
 
 
 def pins(packages: dict[str, str]) -> str:

@@ -1,5 +1,7 @@
 """The trainer's environment: which one a plan asks for, and whether it is there."""
 
+import os
+import re
 import sys
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,13 +10,22 @@ from typing import Any
 
 from seatrial.errors import InputError
 from seatrial.files import file_digest, value_digest
-from seatrial.inputs.environment.packages import damaged_packages, installed, read_seal
+from seatrial.inputs.environment.own_packages import own_packages_folder
+from seatrial.inputs.environment.packages import (
+    damaged_packages,
+    has_source_builds,
+    installed,
+    read_own,
+    read_seal,
+)
 from seatrial.plan.command import Derived, derived_context
 from seatrial.plan.matrix import Plan
 from seatrial.plan.templates import render, render_table, render_words
 from seatrial.records import Record
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "uv.lock", "requirements.txt", ".python-version")
+_INCLUDED = re.compile(r"^\s*(?:-[rc]\s*|--(?:requirement|constraint)[=\s]+)(\S+)", re.MULTILINE)
+_LOCAL_PROJECT = re.compile(r"^\s*(?:-e\s*|--editable[=\s]+|(?=\.))([^\s\[]+)", re.MULTILINE)
 
 
 class EnvironmentRecord(Record):
@@ -24,6 +35,12 @@ class EnvironmentRecord(Record):
     @property
     def digest(self) -> str:
         return value_digest(self.packages)
+
+
+class _LockedEnvironment(Record):
+    """The part of a lock file that has its environment."""
+
+    environment: EnvironmentRecord | None
 
 
 @dataclass(frozen=True)
@@ -65,6 +82,17 @@ class TrainerEnvironment:
         """A digest of what is asked for, the content of the requirement files included."""
         if not self.is_ours:
             return "site"
+        named, whole = self._keys
+        # An earlier Seatrial did not follow includes. What it pinned for a folder must go on counting.
+        if named != whole and not self.plan.refs.release_ref:
+            lock = self.plan.settings.lock and _LockedEnvironment.load(self.plan.settings.lock).environment
+            if self._record_file(named).exists() or (lock and lock.key == named):
+                return named
+        return whole
+
+    @property
+    def _keys(self) -> tuple[str, str]:
+        """The digests with the files that the recipe names, and with all that these lead to."""
         request, workdir = self.request, self.plan.workdir
         needed = request["requirements"] + request["constraints"] + (["uv.lock"] if request["sync"] else [])
         if missing := [str(workdir / name) for name in needed if not (workdir / name).is_file()]:
@@ -73,12 +101,31 @@ class TrainerEnvironment:
             )
         projects = [folder.partition("[")[0] for folder in request["editable"]] + ["."] * request["sync"]
         names = needed + [f"{folder}/{name}" for folder in projects for name in _PROJECT_FILES]
-        files = {name: file_digest(workdir / name) for name in names if (workdir / name).is_file()}
-        return value_digest([request, files])[:16]
+
+        def digest(names: list[str]) -> str:
+            files = {name: file_digest(workdir / name) for name in names if (workdir / name).is_file()}
+            return value_digest([request, files])[:16]
+
+        return digest(names), digest(names + self._led_to())
+
+    def _led_to(self) -> list[str]:
+        """Return the files that requirement files include, and those of the projects that they install."""
+        workdir, lists = self.plan.workdir, [*self.request["requirements"], *self.request["constraints"]]
+        projects = _LOCAL_PROJECT.findall("\n".join(self.request["packages"]))
+        for name in lists:  # it grows as includes are found
+            if (workdir / name).is_file() and not name.endswith((".toml", ".py", ".cfg")):
+                text = (workdir / name).read_text(errors="replace")
+                included = [os.path.normpath(Path(name).parent / each) for each in _INCLUDED.findall(text)]
+                lists += [each for each in included if each not in lists]
+                projects += _LOCAL_PROJECT.findall(text)
+        return lists + [f"{folder}/{name}" for folder in projects for name in _PROJECT_FILES]
 
     @property
     def record_file(self) -> Path:
-        return self.plan.settings.results_dir / "inputs" / f"environment-{self.key}.json"
+        return self._record_file(self.key)
+
+    def _record_file(self, key: str) -> Path:
+        return self.plan.settings.results_dir / "inputs" / f"environment-{key}.json"
 
     def known(self) -> EnvironmentRecord | None:
         if self.is_ours:
@@ -90,10 +137,19 @@ class TrainerEnvironment:
         """Return the folder, which is named by content so that no build changes what a queued job needs."""
         if not self.is_ours:
             return self.plan.settings.site.environment or Path(self.image_python or "").parent.parent
-        # An editable install points into one checkout.
+        # An editable install points into one folder, unless it was detached to serve every commit.
         points_to = str(self.plan.workdir) if self.request["sync"] or self.request["editable"] else None
+        if self.plan.refs.release_ref and (points_to or not record or has_source_builds(record.packages)):
+            points_to = "any commit"
         name = value_digest([self.key, points_to, record and record.digest])[:16]
         return self.plan.settings.cache_dir / "envs" / (name if record else f"building-{name}")
+
+    def lacks(self, record: EnvironmentRecord) -> list[str]:
+        """Say what is missing or damaged in the environment, or in this commit's share of it."""
+        folder = self.folder(record)
+        own = read_own(folder) and own_packages_folder(self.plan, folder)
+        unbuilt = ["the release's own packages are not installed"] if own and not own.is_dir() else []
+        return environment_damage(folder, record.packages) or unbuilt
 
     def python(self, record: EnvironmentRecord | None) -> str | None:
         """Return the interpreter to build on: the one recorded, the recipe's, or Seatrial's own.

@@ -1,0 +1,137 @@
+"""Which commit a config's ref stands for. It is resolved once, and then read from the results."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from seatrial.config.recipe import Recipe
+from seatrial.config.settings import Settings
+from seatrial.errors import InputError
+from seatrial.files import value_digest
+from seatrial.records import Frozen, Record
+from seatrial.refs.checkout import Checkout
+from seatrial.refs.git import GitError, ask_git, run_git
+from seatrial.refs.repository import COMMIT_ID, Repository
+
+
+class Pin(Record):
+    ref: str
+    commit: str
+    repository: str
+
+
+class _LockedRelease(Frozen):
+    commit: str | None
+
+
+class _LockedRef(Record):
+    """The part of a lock file that says which commit its ref named."""
+
+    ref: str | None = None
+    release: _LockedRelease
+
+
+@dataclass(frozen=True)
+class Refs:
+    """The refs of a config's repository."""
+
+    settings: Settings
+    recipe: Recipe
+
+    @property
+    def release_ref(self) -> str | None:
+        """The ref to validate, or None for the files in `release_dir` as they are."""
+        return self.settings.release_ref or ("HEAD" if self.settings.release_url else None)
+
+    @property
+    def named(self) -> list[str]:
+        """The refs that the config names."""
+        baseline = self.settings.baseline
+        return [ref for ref in (self.release_ref, baseline and baseline.ref) if ref]
+
+    @property
+    def repository(self) -> Repository:
+        return self._origin[0]
+
+    @property
+    def _origin(self) -> tuple[Repository, str]:
+        settings = self.settings
+        if settings.release_url:
+            return _at_url(settings.release_url, settings.cache_dir), ""
+        if folder := settings.release_dir or self.recipe.embedded:
+            return _around(Path(folder), settings.cache_dir)
+        raise InputError("A ref needs a repository. Set `release_dir` or `release_url` in the config.")
+
+    def checkout(self, ref: str) -> Checkout:
+        repository, inside = self._origin
+        return Checkout(repository, self.commit(ref), inside)
+
+    def release(self) -> Checkout | None:
+        """Return the checkout to validate, if the config names a ref."""
+        return self.checkout(self.release_ref) if self.release_ref else None
+
+    def commit(self, ref: str) -> str:
+        """Return the commit of the lock file, or else the pinned one, or else the one that the ref names."""
+        if self.settings.lock and (lock := _LockedRef.load(self.settings.lock)).ref == ref:
+            ref = lock.release.commit or ref
+        elif (pin := Pin.find(self.pin_file(ref))) and self._is_ours(pin):
+            return pin.commit
+        if COMMIT_ID.fullmatch(ref) and Checkout(self.repository, ref).is_staged:
+            return ref
+        return _resolved(self.repository, ref)
+
+    def _is_ours(self, pin: Pin) -> bool:
+        """Tell a folder that has moved from another repository with a branch of the same name."""
+        return pin.repository == self.repository.address or bool(self.repository.in_folder(pin.commit))
+
+    def pin_file(self, ref: str) -> Path:
+        name = value_digest([self.settings.release_url, ref])[:16]
+        return self.settings.results_dir / "inputs" / f"ref-{name}.json"
+
+    def pin(self) -> None:
+        """Put on record what the config's refs stand for."""
+        for ref in self.named:
+            pin = Pin(ref=ref, commit=self.commit(ref), repository=self.repository.address)
+            if ref != pin.commit and pin != Pin.find(self.pin_file(ref)):
+                pin.save(self.pin_file(ref))
+
+    def moved(self) -> list[str]:
+        """Name each ref that has left its pin, as far as that can be told without the network."""
+        now = {ref: self.repository.in_folder(ref) for ref in self.named if self.pin_file(ref).exists()}
+        return [
+            f"{ref} is pinned to {self.commit(ref)[:12]}, and has since moved to {commit[:12]}. "
+            "`seatrial update` follows it."
+            for ref, commit in now.items()
+            if commit and commit != self.commit(ref)
+        ]
+
+
+@cache
+def _resolved(repository: Repository, ref: str) -> str:
+    """A ref that is not pinned yet keeps one meaning for as long as a command runs."""
+    return repository.resolve(ref)
+
+
+@cache
+def _at_url(url: str, cache_dir: Path) -> Repository:
+    is_path = not re.match(r"[^/]*:", url)
+    repository = Repository(str(Path(url).expanduser().absolute()) if is_path else url, cache_dir)
+    folder = repository.folder
+    # git would take any other folder for a part of the repository around it.
+    if folder and not any((folder / name).exists() for name in (".git", "objects")):
+        raise InputError(f"`release_url`: {folder} is not a git repository. Check the path.")
+    return repository
+
+
+@cache
+def _around(folder: Path, cache_dir: Path) -> tuple[Repository, str]:
+    """Return the repository that holds a folder, and the folder's path inside it."""
+    remedy = "Set `release_dir` to a clone, or set `release_url`."
+    try:
+        inside = run_git(folder, "rev-parse", "--show-prefix").removesuffix("\n")
+    except GitError as error:
+        raise InputError(f"A ref needs a git repository, and {folder} is none; {error} {remedy}") from None
+    if inside and not ask_git(folder, "ls-files"):
+        raise InputError(f"A ref needs a git repository, and git tracks no file in {folder}. {remedy}")
+    return Repository(ask_git(folder, "rev-parse", "--show-toplevel") or str(folder), cache_dir), inside

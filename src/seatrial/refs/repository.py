@@ -1,0 +1,148 @@
+"""A repository that commits are taken from. It is only read: what is needed goes to a mirror in the cache."""
+
+import re
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import unquote
+
+from filelock import FileLock
+
+from seatrial.config.credentials import without_credentials
+from seatrial.errors import InputError
+from seatrial.files import value_digest
+from seatrial.refs.git import GitError, ask_git, new_repository, run_git
+
+COMMIT_ID = re.compile(r"[0-9a-f]{40}")
+_REVIEW = re.compile(r"(?:refs/)?((?:pull|merge-requests)/\d+/(?:head|merge))")
+_REMOTE_HEAD = "refs/seatrial/HEAD"
+
+
+def mirrors_folder(cache: Path) -> Path:
+    return cache / "repositories"
+
+
+@dataclass(frozen=True)
+class Repository:
+    address: str
+    """An absolute path, or a URL without credentials."""
+    cache: Path
+
+    @cached_property
+    def folder(self) -> Path | None:
+        """The repository itself, if it is on this machine."""
+        path = unquote(self.address[len("file://") :]) if self.address.startswith("file://") else self.address
+        return Path(path) if path.startswith("/") else None
+
+    @property
+    def mirror(self) -> Path:
+        return mirrors_folder(self.cache) / value_digest(self.address)[:16]
+
+    @cached_property
+    def upstream(self) -> "Repository | None":
+        """Where a folder was cloned from, which has what the clone has left out."""
+        url = self.folder and ask_git(self.folder, "config", "remote.origin.url")
+        return self.beside(url) if url else None
+
+    def beside(self, url: str) -> "Repository":
+        """Return the repository at a URL, which may start with ./ or ../ to be taken from this one's."""
+        address, url = self.address.rstrip("/").removesuffix("/.git"), without_credentials(url)
+        if not url.startswith(("./", "../")):
+            return Repository(url, self.cache)
+        while url.startswith(("./", "../")):
+            step, _, url = url.partition("/")
+            address = re.sub(r"/?[^/:]*$", "", address, count=1) if step == ".." else address
+        return Repository(address + "/" * (not address.endswith(":")) + url, self.cache)
+
+    @property
+    def shallow_remedy(self) -> str | None:
+        """What to do about missing history, if the repository is a shallow clone."""
+        if self.folder and ask_git(self.folder, "rev-parse", "--is-shallow-repository") == "true":
+            return f"It is a shallow clone: run `git fetch --unshallow --tags` in {self.folder}."
+        return None
+
+    def resolve(self, ref: str) -> str:
+        """Return the commit that a ref names now."""
+        commit = self.in_folder(ref) if self.folder else self._resolve_remotely(ref)
+        if commit is None and self.upstream and _REVIEW.match(ref):
+            return self.upstream.resolve(ref)
+        if commit is None:
+            fetch = ", or run `git fetch` there" if self.folder else ""
+            remedy = self.shallow_remedy or f"Check its spelling{fetch}."
+            raise InputError(f"{self.address} has no commit, tag or branch {ref!r}. {remedy}")
+        return commit
+
+    def in_folder(self, ref: str) -> str | None:
+        """Return the commit that a ref names in a folder, or in its `origin` as of its last fetch."""
+        folder = self.folder
+        return (_commit(folder, ref) or _commit(folder, f"origin/{ref}")) if folder else None
+
+    def _resolve_remotely(self, ref: str) -> str | None:
+        if COMMIT_ID.fullmatch(ref) and self._is_mirrored(ref):
+            return ref
+        wanted = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
+        if re.match(r"HEAD\b", ref):
+            wanted, ref = [*wanted, f"+HEAD:{_REMOTE_HEAD}"], _REMOTE_HEAD + ref.removeprefix("HEAD")
+        elif review := _REVIEW.match(ref):
+            # As a pattern, it is no error if there is no such ref, and one that is gone is pruned.
+            under = review[1].rpartition("/")[0]
+            wanted.append(f"+refs/{under}/*:refs/{under}/*")
+        self._fetch("--prune", *wanted)
+        if COMMIT_ID.fullmatch(ref):
+            with suppress(InputError):
+                self.with_commit(ref)
+        return _commit(self.mirror, ref) or _commit(self.mirror, ref.removeprefix("origin/"))
+
+    def with_commit(self, commit: str) -> "Repository":
+        """Mirror a commit, and return the repository that has it: this one, or else its upstream."""
+        if self._is_mirrored(commit):
+            return self
+        if self.upstream and self.upstream != self and not self.in_folder(commit):
+            return self.upstream.with_commit(commit)
+        self._fetch(f"+{commit}:refs/seatrial/{commit}")
+        return self
+
+    def holding(self, *commits: str) -> Path | None:
+        """Return a git folder in which the history of all these commits can be read without the network."""
+        places = [self.folder, self.mirror, self.upstream and self.upstream.mirror]
+        there = [place for place in places if place and place.is_dir()]
+        return next((place for place in there if all(_commit(place, each) for each in commits)), None)
+
+    def history_of(self, *commits: str) -> Path:
+        """Like `holding`, but fetch the commits where need be."""
+        if not self.holding(*commits):
+            for commit in commits:
+                if (holder := self.with_commit(commit)) != self:
+                    self._fetch(f"+{commit}:refs/seatrial/{commit}", source=str(holder.mirror))
+        return self.holding(*commits) or self.mirror
+
+    def _is_mirrored(self, commit: str) -> bool:
+        whole = ("rev-list", "--quiet", "--objects", commit, "--not", "--all")
+        return self.mirror.is_dir() and ask_git(self.mirror, *whole) is not None
+
+    def _fetch(self, *wanted: str, source: str | None = None) -> None:
+        options = [word for word in wanted if word.startswith("--")]
+        refspecs = [word for word in wanted if word not in options]
+        self.mirror.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.mirror.with_suffix(".lock")):
+            if not self.mirror.is_dir():
+                shutil.rmtree(draft := self.mirror.with_suffix(".draft"), ignore_errors=True)
+                new_repository(draft, "--bare")
+                draft.rename(self.mirror)
+            fetch = ["fetch", "--quiet", "--update-shallow", "--no-write-fetch-head", *options]
+            try:
+                run_git(self.mirror, *fetch, "--", source or self.address, *refspecs)
+            except GitError as error:
+                remedy = (
+                    "If it is a partial clone, set `release_url` in its place."
+                    if self.folder
+                    else "Check the URL and the network, and that `git ls-remote` can read it unprompted."
+                )
+                raise InputError(f"Fetching from {self.address} failed; {error} {remedy}") from None
+
+
+def _commit(folder: Path, ref: str) -> str | None:
+    found = ask_git(folder, "rev-parse", "--quiet", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    return found if found and COMMIT_ID.fullmatch(found) else None
