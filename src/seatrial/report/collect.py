@@ -1,40 +1,63 @@
 """The report's facts, from the plan and the results folder alone."""
 
 from seatrial import __version__
+from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.lockfile import input_differences, setting_differences
-from seatrial.judge.checks.baseline import describe_comparison, load_baseline
+from seatrial.judge.checks.baseline import baseline_plan, describe_comparison, load_baseline
+from seatrial.judge.checks.curves import measurements
 from seatrial.judge.validation import Validation
 from seatrial.report import grade
+from seatrial.report.comparison import side_by_side
 from seatrial.report.runs import run_result
 from seatrial.runs.attempt import now_utc
-from seatrial.runs.report import Provenance, Report
+from seatrial.runs.report import Provenance, Report, RunResult
+from seatrial.runs.state import RunState
 
 
 def collect(validation: Validation) -> Report:
+    plan, report = validation.plan, _own_facts(validation)
+    if (baseline := plan.settings.baseline) is None:
+        return report
+    if baseline.path:
+        earlier, name = load_baseline(baseline.path), baseline.path.name
+    else:
+        reference = baseline_plan(plan)
+        assert reference and baseline.ref
+        earlier, name = _own_facts(Validation(Inputs(reference))), baseline.ref
+    compared = describe_comparison(report.runs, earlier)
+    both = side_by_side(earlier, report, (name, report.ref or "this release"), baseline, plan.refs)
+    return report.model_copy(
+        update={"notes": [*report.notes, compared], "baseline": compared, "comparison": both}
+    )
+
+
+def _row(state: RunState) -> RunResult:
+    return run_result(state).model_copy(update=measurements(state) if state.from_logs else {})
+
+
+def _own_facts(validation: Validation) -> Report:
     inputs, plan = validation.inputs, validation.plan
-    runs, lock = [run_result(state) for state in validation.planned], inputs.as_lock()
+    runs, lock = list(map(_row, validation.planned)), inputs.as_lock()
     shortfalls = grade.shortfalls(plan, runs)
     notes = list(inputs.dataset.notes) if inputs.dataset else []
     if given := inputs.lock:
         differences = input_differences(given, lock) + setting_differences(given, lock)
         notes += [f"Not as in the lock: {difference}." for difference in differences]
-    baseline = plan.settings.baseline
-    compared = describe_comparison(runs, load_baseline(baseline.path)) if baseline else None
+    # A baseline at the release's own commit has the very same attempts.
+    spent = {tuple(state.attempts): state.gpu_hours for state in validation.planned + validation.further}
     return Report(
         verdict="PASS" if all(run.verdict == "PASS" for run in runs) else "FAIL",
         release_grade=not shortfalls,
         shortfalls=shortfalls,
         recipe=plan.recipe.name,
         tier=plan.settings.tier,
+        ref=plan.refs.release_ref,
         sha=inputs.release.commit,
         dirty=inputs.release.dirty,
         sha_tested=inputs.release.label,
         created_at=now_utc(),
-        gpu_hours=sum(
-            state.gpu_hours for state in validation.planned + validation.further if plan.device == "gpu"
-        ),
-        notes=[*notes, compared] if compared else notes,
-        baseline=compared,
+        gpu_hours=sum(spent.values()) if plan.device == "gpu" else 0,
+        notes=notes,
         runs=runs,
         provenance=Provenance(
             seatrial=__version__,

@@ -9,9 +9,11 @@ from seatrial.config.settings import BACKEND_KEYS
 from seatrial.files import file_digest, source_digest, value_digest, write_atomic
 from seatrial.judge.attempt import evidence_key, rules_for
 from seatrial.judge.validation import Validation
+from seatrial.runs.report import Report
 
 REPORT_FILES = ("report.md", "report.html", "report.json", "report.csv", "junit.xml", "metrics.parquet")
 LOCK_FILE = "lock.json"
+COMPARISON_PAGE = "comparison.html"
 _STAMP = "inputs/report.json"
 # These say where and how fast things run, or what is done with a report, and show nowhere in it.
 _NOT_REPORTED = {
@@ -19,6 +21,7 @@ _NOT_REPORTED = {
     "results_dir",
     "checkpoint_dir",
     "release_dir",
+    "release_url",
     "publish",
     "accept",
     *BACKEND_KEYS,
@@ -30,7 +33,7 @@ def report_key(validation: Validation) -> str:
     inputs, plan, settings = validation.inputs, validation.plan, validation.plan.settings
     given = [settings.lock, settings.baseline and settings.baseline.path]
     runs = [
-        [found.identity and found.identity.parts, found.action]
+        [found.identity and found.identity.parts, found.action, [check.detail for check in found.checks]]
         + [
             [a.number, a.record().outcome, evidence_key(a, rules_for(found.plan, found.run))]
             for a in found.attempts
@@ -43,6 +46,7 @@ def report_key(validation: Validation) -> str:
             settings.model_dump(mode="json", exclude=_NOT_REPORTED),
             plan.recipe.model_dump(mode="json", exclude={"embedded"}),
             [path and path.is_file() and file_digest(path) for path in given],
+            list(map(plan.refs.commit, plan.refs.named)),
             [record.commit for record in inputs.assets.values()],
             runs,
         ]
@@ -62,6 +66,24 @@ def current_summary(results: Path, key: str | None) -> str | None:
 def mark_current(results: Path, key: str, summary: str) -> None:
     sizes = {name: (results / name).stat().st_size for name in (*REPORT_FILES, LOCK_FILE)}
     write_atomic(results / _STAMP, json.dumps({"format": 1, "key": key, "sizes": sizes, "summary": summary}))
+
+
+def comparison_folder(results: Path, a: str, b: str) -> Path:
+    """Return where `seatrial compare` keeps its page, and the report of each ref."""
+    return results / "comparisons" / f"{a[:12]}-{b[:12]}"
+
+
+def keep_for_history(report: Report, folder: Path) -> None:
+    """Save a ref's report, unless it is there already with the same attempts and verdicts."""
+    runs = value_digest([[run.name, run.folder, run.verdict, run.cause] for run in report.runs])
+    if not (path := folder / f"{(report.sha or '')[:12]}-{runs[:8]}.json").exists():
+        report.save(path)
+
+
+def stored_reports(results: Path) -> list[Path]:
+    """Return every report.json: those of comparisons, those moved aside, and the current one."""
+    patterns = ("comparisons/*/*.json", "archive/*/report.json", "report.json")
+    return [path for pattern in patterns for path in sorted(results.glob(pattern))]
 
 
 def archive_folder(results: Path) -> Path:

@@ -6,6 +6,7 @@ from pydantic import FiniteFloat
 
 from seatrial.inputs.dataset.record import DatasetRecord
 from seatrial.records import Frozen, Record
+from seatrial.runs.comparison import Comparison, Repeatability, SideBySide
 from seatrial.runs.sanity import Sanity
 
 Verdict = Literal["PASS", "FAIL", "NOT_RUN"]
@@ -20,18 +21,6 @@ class EarlierAttempt(Frozen):
     summary: str
     same_inputs: bool
     """False for an attempt at another commit, override or input."""
-
-
-class Comparison(Frozen):
-    """A run against its like in the baseline."""
-
-    state: Literal["within", "beyond", "not_compared"]
-    summary: str
-    step: int | None = None
-    """Where the two losses differ most."""
-    loss: float | None = None
-    baseline_loss: float | None = None
-    baseline_step_seconds: float | None = None
 
 
 class CheckOutcome(Frozen):
@@ -100,10 +89,24 @@ class RunResult(Frozen):
     baseline: Comparison | None = None
     loss_curve: dict[int, FiniteFloat] = {}
     """By step, and sparser as the run goes on: what a later report compares its own losses with."""
+    grad_norm_curve: dict[int, FiniteFloat] = {}
+    lr_curve: dict[int, FiniteFloat] = {}
+    """With `grad_norm_curve`, at the same steps, where the log gives them."""
+    repeatability: Repeatability | None = None
+    """Known once the run has passed twice with the same inputs."""
 
     @property
     def name(self) -> str:
         return f"{self.experiment}-{self.gpus}gpu"
+
+    @property
+    def final_loss(self) -> float | None:
+        return self.loss_curve[max(self.loss_curve)] if self.loss_curve else None
+
+    @property
+    def peak_memory(self) -> int | None:
+        """Bytes on the fullest GPU."""
+        return self.sanity.peak_memory if self.sanity else None
 
     @property
     def unmeasured(self) -> list[str]:
@@ -145,6 +148,8 @@ class Report(Record):
     shortfalls: list[Shortfall] = []
     recipe: str
     tier: str
+    ref: str | None = None
+    """The tag, branch or other ref that named the commit."""
     sha: str | None
     dirty: bool
     sha_tested: str
@@ -157,3 +162,5 @@ class Report(Record):
     """For each experiment that passed at several shapes, how its first-step losses compare."""
     baseline: str | None = None
     """Which report the runs were compared with, and how many of them."""
+    comparison: SideBySide | None = None
+    """The baseline and this validation side by side, with what changed between them."""

@@ -1,6 +1,8 @@
 """What the next command would do and why, and what that may cost."""
 
 from seatrial.judge.validation import Validation
+from seatrial.plan.matrix import Plan
+from seatrial.runs.state import RunState
 
 
 def describe(validation: Validation, staging: bool) -> list[str]:
@@ -9,9 +11,21 @@ def describe(validation: Validation, staging: bool) -> list[str]:
     lines = [f"stage {step}: {problems[0]}" + _more(problems) for step, problems in lacks.items()]
     states = validation.planned + validation.further
     lines += [
-        f"{state.action} {state.run.name}: {state.reason}" for state in states if state.action != "done"
+        f"{state.action} {label(state, validation.plan)}: {state.reason}"
+        for state in states
+        if state.action != "done"
     ]
     return [*lines, cost(validation)]
+
+
+def label(state: RunState, plan: Plan | None) -> str:
+    """Return a run's name, with its commit unless that is the plan's own."""
+    ref = state.plan.settings.release_ref
+    return (
+        f"{state.run.name} at {ref[:12]}"
+        if ref and not (plan and ref == plan.settings.release_ref)
+        else state.run.name
+    )
 
 
 def most_gpu_hours(validation: Validation) -> float:

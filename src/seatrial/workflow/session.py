@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 from typing import Any, get_args
 
-from seatrial.config.load import Sources
+from seatrial.config.load import Sources, with_safe_url
 from seatrial.config.settings import BackendName
+from seatrial.errors import InputError
 from seatrial.inputs.inventory import Inputs
+from seatrial.judge.checks.baseline import baseline_plan
 from seatrial.judge.validation import Validation
 from seatrial.plan.matrix import load_plan
 from seatrial.workflow import lifecycle
@@ -23,6 +25,20 @@ def portable(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
+def _refs_as_typed() -> dict[str, str]:
+    """Return `--config release_ref=...` as text, since Snakemake takes a tag such as 1.10 for a number."""
+    pairs = (word.removeprefix("--config=").partition("=") for word in sys.argv)
+    return {key: text for key, equals, text in pairs if equals and key.lower() == "release_ref"}
+
+
+def _hide_credentials(config: dict[str, Any]) -> None:
+    """Snakemake logs its command line, and puts its config in `snakemake --report`."""
+    config.update(with_safe_url(config))
+    for index, word in enumerate(sys.argv):
+        key, _, text = word.removeprefix("--config=").partition("=")
+        sys.argv[index] = word.removesuffix(text) + with_safe_url({key: text})[key]
+
+
 class Session:
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
         self.workflow = workflow
@@ -32,16 +48,26 @@ class Session:
         resources = workflow.global_resources.keys()
         self.sources = Sources(
             files=[portable(Path(file)) for file in files],
-            values=dict(config if self.is_module else workflow.config_settings.config or {}),
+            values=dict(
+                config if self.is_module else (workflow.config_settings.config or {}) | _refs_as_typed()
+            ),
             profile=next((name for name in get_args(BackendName) if name in resources), None),
         )
+        _hide_credentials(config)
         with lifecycle.refusing_bad_input(self.sources, archive=not workflow.output_settings.dryrun):
             self.load()
+            for text in self.plan.refs.moved() if workflow.is_main_process else []:
+                print(f"warning: {text}", file=sys.stderr)
         lifecycle.attach(self)
 
     def load(self) -> None:
         self.plan = load_plan(self.sources)
         lifecycle.check_baseline(self.plan)
+        try:
+            if reference := baseline_plan(self.plan):
+                Validation(Inputs(reference), store=False)
+        except InputError as error:
+            raise InputError(*(f"baseline: {problem}" for problem in error.problems)) from None
         self.validation = Validation(Inputs(self.plan), store=False)
         self.outputs = Outputs(portable(self.plan.settings.results_dir))
         self.due = Due(self.validation, self.outputs)

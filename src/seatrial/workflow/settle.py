@@ -72,13 +72,17 @@ def _outcome(attempt: Attempt, record: RunRecord, row: Exit | None) -> tuple[Out
     cut_short = record.stop_reason in ("signal", "interrupted") or not (record.ended_at or record.stop_reason)
     if attempt.interrupt_file.exists() and (cut_short or (row and row.kind == "cancelled")):
         failed = record.stop_reason in ("nonfinite", "crash", "hang", "gate")
-        return ("trained", "") if failed else ("interrupted", "cancelled by Ctrl-C")
+        return ("trained", "") if failed else ("interrupted", _cancelled(attempt))
     return ("trained", "") if row else ("interrupted", "its supervisor was killed, or the machine went down")
+
+
+def _cancelled(attempt: Attempt) -> str:
+    return f"cancelled by {attempt.interrupt_file.read_text() or 'Ctrl-C'}"
 
 
 def _not_started(attempt: Attempt, record: RunRecord, row: Exit | None, refusal: str) -> tuple[Outcome, str]:
     if attempt.interrupt_file.exists():
-        return "interrupted", "cancelled by Ctrl-C before it started"
+        return "interrupted", f"{_cancelled(attempt)} before it started"
     if refusal:
         return "never_started", refusal
     if problem := record.start_failure:

@@ -4,21 +4,22 @@ Each step imports what it needs, since a command may run one for every run.
 """
 
 import logging
-import os
 import signal
 import sys
 from pathlib import Path
 
 from seatrial.errors import InputError
 from seatrial.files import explain
-from seatrial.inputs.caches import cache_variables
+from seatrial.inputs.caches import cache_variables, point_tools_at
 from seatrial.inputs.inventory import Inputs
 from seatrial.judge.attempt import JudgedAttempt, evidence_key, rules_for
+from seatrial.judge.checks.baseline import baseline_plan
 from seatrial.judge.validation import Validation
 from seatrial.plan.matrix import Plan
 from seatrial.report.files import LOCK_FILE, mark_current, report_key
 from seatrial.runs.attempt import Attempt, run_folder
 from seatrial.runs.report import Report
+from seatrial.workflow.claims import claim, needs_of_config
 from seatrial.workflow.invocation import Invocation
 from seatrial.workflow.outputs import (
     LatestAttempt,
@@ -40,11 +41,16 @@ class Steps:
         self.plan, self.settings, self.inputs = plan, plan.settings, Inputs(plan)
         self.outputs, self.invocation = Outputs(self.inputs.results), Invocation(self.inputs.results)
 
+    def _claim(self) -> None:
+        claim(self.settings, needs_of_config(self.plan), only=True)
+
     def provision(self) -> Receipt:
         from seatrial.preflight.checks import after_staging
         from seatrial.workflow import stage
 
         trains = self.invocation.command.trains
+        self.plan.refs.pin()
+        self._claim()
         to_train = Validation(self.inputs).to_train if trains else []
         findings = stage.early_findings(self.inputs, to_train, keep=True)
         if trains and any(finding.blocks for finding in findings):
@@ -58,6 +64,7 @@ class Steps:
 
         trainer = self.inputs.trainer
         stage_environment(trainer)
+        self._claim()
         return Receipt(places={"environment": str(trainer.folder(trainer.known()))})
 
     def assets(self) -> Receipt:
@@ -71,9 +78,9 @@ class Steps:
     def dataset(self, cores: str) -> Receipt:
         from seatrial.workflow.stage import stage_dataset
 
-        return Receipt(
-            places={"dataset": str(stage_dataset(self.plan, int(cores), self.invocation.interrupted))}
-        )
+        folder = stage_dataset(self.plan, int(cores), self.invocation.interrupted)
+        self._claim()
+        return Receipt(places={"dataset": str(folder)})
 
     def lock(self) -> Receipt:
         from seatrial.findings import gather
@@ -83,6 +90,7 @@ class Steps:
         return Receipt(warnings=require(gather(lambda: against_the_lock(self.inputs))))
 
     def preflight(self) -> Receipt:
+        from seatrial.inputs.environment.building import stage_environment
         from seatrial.preflight.checks import after_staging
         from seatrial.workflow.pending import cost
         from seatrial.workflow.settle import settle_left_behind
@@ -90,6 +98,13 @@ class Steps:
 
         validation = Validation(self.inputs)
         warnings = require(after_staging(self.inputs, validation.to_train))
+        # A baseline that cannot be built is found out before the release has been paid for.
+        if (reference := baseline_plan(self.plan)) and Validation(Inputs(reference)).to_train:
+            try:
+                stage_environment(Inputs(reference).trainer)
+            except InputError as error:
+                raise InputError("`baseline` cannot be trained.", *error.problems) from None
+            self._claim()
         settle_left_behind(validation.left_behind(), self.settings)
         log.info("preflight: passed. %s", cost(validation))
         return Receipt(warnings=warnings)
@@ -100,11 +115,11 @@ class Steps:
         # Ctrl-C reaches the watcher as a flag, so that the jobs are cancelled and recorded before it goes.
         signal.signal(signal.SIGINT, lambda *_: self.invocation.interrupt())
         self.invocation.restore_variables()
-        watcher = Watcher(self.plan, int(cores), self.invocation.interrupted)
-        states = watcher.run().by_name
+        watcher = Watcher([self.plan], int(cores), self.invocation.interrupted)
+        states = watcher.run()[0].by_name
         for name in due:
             LatestAttempt(attempt=attempt_to_judge(states[name])).save(self.outputs.latest(name))
-        Training(withheld=watcher.withheld).save(self.outputs.training)
+        Training(withheld=watcher.withheld(self.plan)).save(self.outputs.training)
 
     def judge(self, name: str, which: str) -> None:
         number = LatestAttempt.load(self.outputs.latest(name)).attempt if which == "latest" else int(which)
@@ -120,6 +135,8 @@ class Steps:
         from seatrial.report.collect import collect
         from seatrial.workflow.settle import settle_left_behind
 
+        self.plan.refs.pin()
+        self._claim()
         validation = Validation(
             self.inputs, withheld=(Training.find(self.outputs.training) or Training()).withheld
         )
@@ -161,10 +178,7 @@ def main(plan_file: str, log_file: str, step: str, *arguments: str) -> int:
     steps = Steps(Plan.load(Path(plan_file)))
     log.setLevel(logging.INFO)
     log.handlers = [logging.StreamHandler(), logging.FileHandler(log_file)]
-    # Before the hub client is imported. It gets no HF_HOME of ours, which would hide the user's own login.
-    places = cache_variables(steps.inputs.cache)
-    os.environ.update({name: places[name] for name in ("HF_HUB_CACHE", "HF_XET_CACHE", "MPLCONFIGDIR")})
-    os.environ.update(HF_HUB_OFFLINE="0", TRANSFORMERS_OFFLINE="0")
+    point_tools_at(steps.inputs.cache)
     try:
         if receipt := getattr(steps, step)(*arguments):
             receipt.save(steps.outputs.receipt(step))

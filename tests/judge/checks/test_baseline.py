@@ -1,10 +1,14 @@
 import json
+import random
 
 import pytest
 
 from seatrial.config.outputs import Baseline
 from seatrial.errors import InputError
-from seatrial.judge.checks.baseline import compare, describe_comparison, load_baseline, loss_curve
+from seatrial.judge.checks.baseline import check_result, describe_comparison, load_baseline, loss_curve
+from seatrial.judge.checks.curves import LOSS
+from seatrial.judge.checks.regression import compare
+from seatrial.runs.comparison import Repeatability
 from seatrial.runs.report import RunResult
 from seatrial.runs.verdict import Judgement
 from tests.report.reports import failed, report, run
@@ -12,8 +16,9 @@ from tests.report.reports import failed, report, run
 CURVE = {1: 2.0, 2: 1.5, 3: 1.0}
 
 
-def against(old, new, losses=CURVE, recipe="reference", **rule):
-    check = compare(recipe, new, losses, report(old), Baseline(path="report.json", **rule))
+def against(old, new, losses=CURVE, confirmed=True, **rule):
+    rule, like = Baseline(path="report.json", **rule), old if old.name == new.name else None
+    check = check_result(compare(new.model_copy(update={"loss_curve": losses}), like, rule), rule, confirmed)
     verdict = Judgement(verdict=new.verdict, cause=new.cause).after([check])
     shown = verdict.model_dump(include={"verdict", "cause", "summary", "notes"})
     return RunResult(**new.model_dump() | shown | check.report_fields)
@@ -90,9 +95,95 @@ def test_unlike_runs_are_not_compared_and_the_report_says_so(old, reason):
     assert describe_comparison([result], report(old)).startswith("Nothing was compared")
 
 
-def test_the_same_name_in_another_recipe_is_another_experiment():
-    result = against(run(loss_curve=CURVE), run(step_seconds=9), recipe="other", gate=True)
-    assert (result.verdict, result.baseline.state) == ("PASS", "not_compared")
+def test_a_slow_step_fails_nothing_until_a_repeat_confirms_it():
+    result = against(run(loss_curve=CURVE), run(step_seconds=2), gate=True, confirmed=False)
+    assert (result.verdict, result.baseline.state) == ("PASS", "beyond")
+    assert "No repeat has confirmed" in result.notes[0]
+
+
+def test_the_fastest_training_is_the_one_that_is_compared():
+    twice = run(step_seconds=2, repeatability=Repeatability(trainings=2, step_seconds=[2, 1.05]))
+    assert against(run(loss_curve=CURVE), twice, gate=True).baseline.state == "within"
+
+
+def noise(**shares):
+    return Repeatability(trainings=2, noise=shares)
+
+
+FINE = {1: 2.01234, 2: 1.51234, 3: 1.01234}
+
+
+@pytest.mark.parametrize(
+    ("measured", "factor", "state"),
+    [
+        (0, 1.003, "beyond"),
+        (0, 1.0005, "within"),
+        (0.001, 1.009, "within"),
+        (0.001, 1.02, "beyond"),
+        (0.01, 1.045, "within"),
+        (0.05, 1.19, "within"),
+        (0.05, 1.25, "beyond"),
+    ],
+)
+def test_the_tolerance_follows_the_measured_noise_of_either_side(measured, factor, state):
+    losses, known = FINE | {3: FINE[3] * factor}, noise(loss=measured)
+    assert against(run(loss_curve=FINE, repeatability=known), run(), losses).baseline.state == state
+    assert against(run(loss_curve=FINE), run(repeatability=known), losses).baseline.state == state
+
+
+def test_a_release_that_became_noisy_cannot_widen_the_baselines_tolerance():
+    old, new = run(loss_curve=FINE, repeatability=noise(loss=0)), run(repeatability=noise(loss=0.1))
+    assert against(old, new, FINE | {3: 1.03}).baseline.state == "beyond"
+
+
+def test_a_tolerance_in_the_config_replaces_the_measured_one():
+    old = run(loss_curve=FINE, repeatability=noise(loss=0))
+    assert against(old, run(), FINE | {3: 1.03}, loss_tolerance=0.05).baseline.state == "within"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "state"),
+    [
+        ({1: 2.31, 2: 0.52}, {1: 2.31, 2: 0.53}, "within"),
+        ({1: 2.31, 2: 0.52}, {1: 2.31, 2: 0.54}, "beyond"),
+        ({1: 231.0, 2: 0.523}, {1: 232.0, 2: 0.523}, "within"),
+        ({1: 2.3149, 2: 0.5249}, {1: 2.31, 2: 0.52}, "within"),
+        ({1: 1.0, 2: 1.0}, {1: 1.0, 2: 2.0}, "beyond"),
+    ],
+)
+def test_the_last_printed_digit_may_turn_in_a_trainer_that_repeats_exactly(old, new, state):
+    assert against(run(loss_curve=old, repeatability=noise(loss=0)), run(), new).baseline.state == state
+
+
+@pytest.mark.parametrize("spread", [0.0005, 0.01, 0.1])
+def test_noise_measured_by_one_repeat_seldom_raises_a_false_alarm(spread):
+    chance, alarms = random.Random(0), 0
+    for _ in range(200):
+        old, new, again = ({step: chance.gauss(1, spread) for step in range(1, 11)} for _ in range(3))
+        repeated = run(repeatability=noise(loss=LOSS.distance(again, new)))
+        alarms += against(run(loss_curve=old), repeated, new).baseline.state == "beyond"
+    assert alarms <= 1
+
+
+@pytest.mark.parametrize(
+    ("curves", "words"),
+    [
+        ({"grad_norm_curve": {1: 1.0, 2: 1.0, 3: 1.0}}, "The gradient norm at step 2 is 1 against"),
+        ({"grad_norm_curve": {1: 3.0, 2: 30.0, 3: 3.1}}, None),
+        ({"lr_curve": {1: 0.001, 2: 0.001, 3: 0.003}}, "The learning rate at step 2 is 0.001 against"),
+    ],
+)
+def test_gradient_norms_and_rates_are_compared_and_one_spike_is_let_be(curves, words):
+    same = {"grad_norm_curve": {1: 3.0, 2: 3.0, 3: 3.0}, "lr_curve": {1: 0.001, 2: 0.002, 3: 0.003}}
+    result = against(run(loss_curve=CURVE, **same), run(**same | curves), gate=True)
+    assert result.verdict == ("FAIL" if words else "PASS")
+    assert (words or "") in result.summary
+
+
+@pytest.mark.parametrize("given", [{}, {"path": "a.json", "ref": "v1"}, {"ref": " "}])
+def test_a_baseline_is_one_path_or_one_ref(given):
+    with pytest.raises(ValueError, match="ref"):
+        Baseline(**given)
 
 
 def test_a_baseline_without_a_curve_is_compared_by_time_and_says_so():

@@ -1,0 +1,74 @@
+"""Two validations side by side, and what changed between them."""
+
+from contextlib import suppress
+from typing import Any
+
+from seatrial.config.outputs import Tolerances
+from seatrial.errors import InputError
+from seatrial.judge.checks.regression import compare, not_compared
+from seatrial.refs.commits import commits, diffstat
+from seatrial.refs.pins import Refs
+from seatrial.runs.comparison import Change, Changes, RunPair, RunSide, Side, SideBySide
+from seatrial.runs.report import Report, RunResult
+
+MOST_COMMITS = 200
+
+
+def side_by_side(
+    a: Report, b: Report, names: tuple[str, str], rule: Tolerances, refs: Refs | None
+) -> SideBySide:
+    """Compare `b` with `a`. The commits between them are listed if the repository of `refs` has both."""
+    old, new = ({run.name: run for run in report.runs} for report in (a, b))
+    pairs = []
+    for name in new | old:
+        if name not in new or (new[name].verdict != "PASS" and new[name].cause != "regression"):
+            found = not_compared(f"the run is {new[name].verdict if name in new else 'not planned'}")
+        elif a.recipe != b.recipe:
+            found = not_compared(f"the baseline is of the recipe {a.recipe}")
+        else:
+            found = compare(new[name], old.get(name), rule)
+        sides = [_run_side(runs[name]) if name in runs else None for runs in (old, new)]
+        pairs.append(RunPair(run=name, a=sides[0], b=sides[1], comparison=found))
+    return SideBySide(a=_side(a, names[0]), b=_side(b, names[1]), runs=pairs, changes=_changes(a, b, refs))
+
+
+def _side(report: Report, name: str) -> Side:
+    return Side(name=name, **report.model_dump(include=set(Side.model_fields)))
+
+
+def _run_side(run: RunResult) -> RunSide:
+    kept = run.model_dump(include={"verdict", "cause", "summary", "folder", "step_seconds", "loss_curve"})
+    checks = {check.name: check.status for check in run.checks if check.name != "baseline"}
+    return RunSide(checks=checks, final_loss=run.final_loss, peak_memory=run.peak_memory, **kept)
+
+
+def _changes(a: Report, b: Report, refs: Refs | None) -> Changes:
+    same = (a.sha or a.sha_tested) == (b.sha or b.sha_tested)
+    history: dict[str, Any] = {"commits": [], "commit_count": 0} if same else {}
+    with suppress(InputError):
+        if refs and a.sha and b.sha and not history and (folder := refs.repository.holding(a.sha, b.sha)):
+            added = commits(folder, b.sha, f"^{a.sha}")
+            history = {
+                "commits": added[:MOST_COMMITS],
+                "commit_count": len(added),
+                "commits_only_in_a": commits(folder, f"--max-count={MOST_COMMITS}", a.sha, f"^{b.sha}"),
+                "diffstat": diffstat(folder, a.sha, b.sha),
+            }
+    return Changes(
+        packages=_differing(a.provenance.packages, b.provenance.packages),
+        assets=_differing(a.provenance.assets, b.provenance.assets),
+        data=_differing(_data(a), _data(b)),
+        settings=_differing(*({"recipe": each.recipe} | each.provenance.settings for each in (a, b))),
+        **history,
+    )
+
+
+def _data(report: Report) -> dict[str, Any]:
+    dataset = report.provenance.dataset
+    return dataset.model_dump(include={"digest", "clips", "left_out_count", "transcoded"}) if dataset else {}
+
+
+def _differing(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Change]:
+    """A setting that an earlier report does not know is no change while it is empty."""
+    names = [name for name in sorted(a | b) if a.get(name) != b.get(name) and (a.get(name) or b.get(name))]
+    return {name: Change(a=a.get(name), b=b.get(name)) for name in names}

@@ -1,0 +1,91 @@
+"""What each pipeline needs of a cache that several may share, so that `seatrial clean` leaves it there."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock
+
+from seatrial.config.settings import Settings
+from seatrial.files import value_digest
+from seatrial.inputs.dataset import state
+from seatrial.inputs.inventory import Inputs
+from seatrial.judge.checks.baseline import baseline_plan
+from seatrial.plan.matrix import Plan
+from seatrial.records import Record
+
+
+class Claims(Record):
+    """One results folder's. Paths are taken from the cache."""
+
+    results_dir: Path
+    cache_dir: Path
+    host: str
+    needs: list[Path] = []
+    """What its last command's plan needs."""
+    used: list[Path] = []
+    """All that it has ever needed."""
+
+    @classmethod
+    def none_yet(cls, settings: Settings) -> Self:
+        return cls(results_dir=settings.results_dir, cache_dir=settings.cache_dir, host=socket.gethostname())
+
+    def have_lapsed(self, cache: Path) -> bool:
+        """Tell whether the results are gone, or these claims came along when another cache was copied."""
+        if self.host != socket.gethostname():
+            return False
+        try:
+            self.results_dir.stat()
+            return self.cache_dir.exists() and not self.cache_dir.samefile(cache)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+
+
+def claims_folder(cache: Path) -> Path:
+    return cache / "pipelines"
+
+
+def needs_of(inputs: Inputs) -> set[Path]:
+    """Return the checkout, environment and dataset of a plan, as far as they are known."""
+    checkout, request, environment = inputs.plan.refs.release(), inputs.dataset_request, inputs.environment
+    folders = [
+        checkout and checkout.top,
+        inputs.trainer.folder(environment) if inputs.trainer.is_ours else None,
+        request and inputs.dataset and state.tree_of(request, inputs.dataset.digest),
+    ]
+    return {folder.relative_to(inputs.cache) for folder in folders if isinstance(folder, Path)}
+
+
+def needs_of_config(plan: Plan) -> set[Path]:
+    return {path for each in (plan, baseline_plan(plan)) if each for path in needs_of(Inputs(each))}
+
+
+def claim(settings: Settings, needs: set[Path], only: bool = False) -> None:
+    """Add to what a results folder needs; with `only`, it needs nothing else."""
+    with suppress(OSError):  # a cache that is gone or read-only holds nothing that could be cleaned away
+        claims_folder(settings.cache_dir).mkdir(exist_ok=True)
+        with FileLock(_file(settings).with_suffix(".lock")):
+            before = _stored(settings)
+            now = needs if only else needs | set(before.needs)
+            update = {"needs": sorted(now), "used": sorted(now | set(before.used))}
+            Claims.none_yet(settings).model_copy(update=update).save(_file(settings))
+
+
+@contextmanager
+def passing_claims(settings: Settings) -> Iterator[None]:
+    """Give up, at the end of the block, what was claimed inside it."""
+    before = set(_stored(settings).needs)
+    try:
+        yield
+    finally:
+        claim(settings, before, only=True)
+
+
+def _file(settings: Settings) -> Path:
+    return claims_folder(settings.cache_dir) / f"{value_digest(str(settings.results_dir))[:16]}.json"
+
+
+def _stored(settings: Settings) -> Claims:
+    return Claims.cached(_file(settings)) or Claims.none_yet(settings)
