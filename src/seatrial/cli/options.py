@@ -7,8 +7,9 @@ import typer
 import yaml
 
 from seatrial.config.load import LAST_SOURCES, Sources, load
-from seatrial.config.settings import BackendName
+from seatrial.config.settings import BackendName, Settings
 from seatrial.errors import InputError
+from seatrial.plan.matrix import Plan
 
 ConfigFiles = Annotated[
     list[Path] | None,
@@ -35,6 +36,20 @@ def sources_from(files: list[Path] | None, values: list[str] | None, profile: st
 def with_intended_backend(sources: Sources) -> Sources:
     """Return the sources with the profile that the config is written for, if they name none."""
     return sources.model_copy(update={"profile": sources.profile or load(sources)[0].intended_backend})
+
+
+def settings_for_results(files: list[Path] | None, values: list[str] | None, profile: str | None) -> Settings:
+    """Return the settings, for a command that only looks at results and jobs.
+
+    A config that has since been broken must not keep jobs from being cancelled, so the last plan stands in.
+    """
+    try:
+        return load(sources_from(files, values, profile))[0]
+    except InputError:
+        results = (Sources.cached(LAST_SOURCES) or Sources()).results_dir().absolute()
+        if files or values or profile or (plan := Plan.cached(results / "plan.json")) is None:
+            raise
+        return plan.settings.model_copy(update={"results_dir": results})
 
 
 def _assignment(text: str) -> tuple[str, Any]:

@@ -1,0 +1,1 @@
+"""Finding the first commit that fails as a later one does."""

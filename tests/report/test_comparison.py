@@ -1,0 +1,106 @@
+"""`seatrial compare` on two reports, and `seatrial history`."""
+
+import json
+import shutil
+
+import pytest
+from typer.testing import CliRunner
+
+from seatrial.cli.main import build
+from seatrial.errors import InputError
+from seatrial.runs.report import CheckOutcome, Provenance
+from seatrial.runs.sanity import Sanity
+from tests.report.reports import GIB, HOSTILE, failed, report, run
+from tests.support.project import ROOT
+
+
+@pytest.fixture(autouse=True)
+def _alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def seatrial(*words, code=0):
+    result = CliRunner().invoke(build(list(words)), words, catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.stdout
+
+
+def measured(seconds, loss, memory, **changes):
+    sanity = Sanity(state="healthy", summary="", peak_memory=memory * GIB)
+    return run(step_seconds=seconds, loss_curve={1: 2.0, 10: loss}, sanity=sanity, **changes)
+
+
+def test_two_reports_are_shown_side_by_side_with_what_changed(tmp_path):
+    checks = [CheckOutcome(name="updates", status="pass", detail="")]
+    before = Provenance(seatrial="0", packages={"torch": "2.4", "av": "1"}, settings={"tier": "fastrun"})
+    after = before.model_copy(update={"packages": {"torch": "2.5", "av": "1"}, "assets": {"vae": HOSTILE}})
+    report(measured(1, 1.0, 40), run("E2"), run("E3"), provenance=before).save(tmp_path / "a.json")
+    newer = report(
+        measured(2, 1.5, 61, checks=checks), failed("E2", text=HOSTILE), provenance=after, sha="f" * 40
+    )
+    newer.save(tmp_path / "b.json")
+
+    both = json.loads(seatrial("compare", "a.json", "b.json", "--json", code=1))
+    assert [(each["run"], each["comparison"]["state"]) for each in both["runs"]] == [
+        ("E1-8gpu", "beyond"),
+        ("E2-8gpu", "not_compared"),
+        ("E3-8gpu", "not_compared"),
+    ]
+    assert (both["changes"]["packages"], both["changes"]["commits"]) == (
+        {"torch": {"a": "2.4", "b": "2.5"}},
+        None,
+    )
+    text, page = (
+        seatrial("compare", "a.json", "b.json", "--html", "page.html", code=1),
+        tmp_path / "page.html",
+    )
+    for words in (
+        "FAIL cuda_oom",
+        "Check updates",
+        "61.0 GiB",
+        "+50.0%",
+        "+100.0%",
+        "not planned",
+        "torch: 2.4",
+    ):
+        assert words in text and words in page.read_text()
+    assert "\x1b" not in text and "<script" not in page.read_text()
+    assert page.read_text().count("<polyline") == 2
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.json", "b.json", "page.html"]
+
+
+def test_a_report_of_format_1_compares_with_itself_and_a_missing_one_is_named():
+    stored = str(ROOT / "tests/stored/format1/results/report.json")
+    assert "Commits: the same" in seatrial("compare", stored, stored, code=1)
+    with pytest.raises(InputError, match=r"old\.json does not exist"):
+        seatrial("compare", "old.json", stored)
+
+
+def test_history_has_each_validation_once_with_those_of_format_1_and_its_trends(tmp_path):
+    results = tmp_path / "results"
+    assert "no report yet" in seatrial("history")
+    for day, (sha, seconds) in enumerate([("a", 1), ("a", 1), ("b", 1.5)], start=1):
+        made = report(
+            measured(seconds, 1 / seconds, 40, folder=sha), failed("E2", iters=1), sha=sha * 40, ref=HOSTILE
+        )
+        made = made.model_copy(update={"created_at": f"2099-01-0{day}T00:00:00+00:00", "sha_tested": sha})
+        made.save(results / ("report.json" if sha == "b" else f"archive/{day}/report.json"))
+    for name in ("old", "damaged"):
+        (results / "archive" / name).mkdir()
+    shutil.copy(ROOT / "tests/stored/format1/results/report.json", results / "archive/old")
+    (results / "archive/damaged/report.json").write_text("{")
+
+    history = json.loads(seatrial("history", "--json"))
+    old, *rest = history["validations"]
+    assert (old["recipe"], old["report"]) == ("toy", "archive/old/report.json")
+    assert [(each["sha"][0], each["date"][:10]) for each in rest] == [
+        ("a", "2099-01-01"),
+        ("b", "2099-01-03"),
+    ]
+    (trend,) = (each for each in history["trends"] if each["recipe"] == "reference")
+    figures = [(each["step_seconds"], each["final_loss"], each["peak_memory"]) for each in trend["points"]]
+    assert figures == [(1, 1, 40 * GIB), (1.5, 1 / 1.5, 40 * GIB)]
+    assert "damaged" in history["unreadable"][0]
+    assert "+50.0% since the first" in seatrial("history")
+    page = (results / "history.html").read_text()
+    assert "b" * 12 in page and "<polyline" in page and "<script" not in page
