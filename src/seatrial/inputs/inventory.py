@@ -10,10 +10,10 @@ from seatrial.files import file_digest, stamp_of
 from seatrial.inputs.dataset import state
 from seatrial.inputs.dataset.record import DatasetRecord
 from seatrial.inputs.dataset.request import DatasetRequest
-from seatrial.inputs.environment.request import EnvironmentRecord, TrainerEnvironment, environment_damage
+from seatrial.inputs.environment.request import EnvironmentRecord, TrainerEnvironment
 from seatrial.inputs.hub.assets import AssetRecord, AssetRequest, asset_damage, asset_requests
 from seatrial.inputs.lockfile import Lock, locked_settings
-from seatrial.inputs.release import Release, read_release
+from seatrial.inputs.release import Release, release_of
 from seatrial.plan.identity import InputDigests
 from seatrial.plan.matrix import Plan
 from seatrial.records import Record
@@ -47,7 +47,7 @@ class Inputs:
 
     @cached_property
     def release(self) -> Release:
-        return read_release(self.plan.release_dir)
+        return release_of(self.plan)
 
     @cached_property
     def trainer(self) -> TrainerEnvironment:
@@ -164,7 +164,7 @@ class Inputs:
             return []
         if self.environment is None:
             return ["the environment is not built"]
-        return environment_damage(self.trainer.folder(self.environment), self.environment.packages)
+        return self.trainer.lacks(self.environment)
 
     @cached_property
     def assets_lack(self) -> dict[str, list[str]]:
@@ -202,6 +202,7 @@ class Inputs:
     def as_lock(self) -> Lock:
         return Lock(
             recipe=self.plan.recipe.name,
+            ref=self.plan.refs.release_ref,
             release=self.release,
             environment=self.environment,
             assets=self.assets,

@@ -113,11 +113,16 @@ class Validation:
         if state.from_logs is None:
             return state
         judged = self._judged[state.attempts[-1]]
-        results = [check.judge(state, judged, self._asked(check.runs(state, peers))) for check in self.checks]
+        results = [check.judge(state, judged, self._needed(check, state, peers)) for check in self.checks]
         checks = [result for result in results if result]
         if self._store:
             store_checks(judged.attempt, checks)
         return replace(state, checks=checks, reason=state.from_logs.after(checks).summary)
+
+    def _needed(self, check: Check, state: RunState, peers: list[RunState]) -> list[RunState]:
+        further = self._asked(check.runs(state, peers))
+        plans = check.repeats(state, self._judged[state.attempts[-1]], further)
+        return further + [each for plan in plans for each in self._asked(plan)]
 
     def _asked(self, plan: Plan | None) -> list[RunState]:
         """Return the states of the further runs that a check asks for."""

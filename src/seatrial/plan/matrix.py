@@ -12,6 +12,7 @@ from seatrial.plan.overrides import override_problems
 from seatrial.plan.shapes import Shape, shape_for, user_overrides
 from seatrial.plan.templates import with_dataset_source
 from seatrial.records import Frozen, Record
+from seatrial.refs.pins import Refs
 
 Device = Literal["gpu", "cpu"]
 
@@ -61,8 +62,14 @@ class Plan(Record):
         return self.settings.tier in ("dryrun", "fastrun")
 
     @property
+    def refs(self) -> Refs:
+        return Refs(self.settings, self.recipe)
+
+    @property
     def release_dir(self) -> Path:
-        folder = self.settings.release_dir or self.recipe.embedded
+        """The files to validate. A ref's are checked out in the cache when they are first asked for."""
+        checkout = self.refs.release()
+        folder = checkout.staged() if checkout else self.settings.release_dir or self.recipe.embedded
         if folder is None:
             raise InputError(f"Recipe {self.recipe.name} needs a checkout. Set `release_dir` in the config.")
         if not (Path(folder) / self.recipe.workdir).is_dir():

@@ -8,6 +8,7 @@ from pathlib import Path
 from seatrial.files import write_atomic
 from seatrial.inputs.caches import cache_variables
 from seatrial.inputs.dataset import state
+from seatrial.inputs.environment.own_packages import own_packages_variable
 from seatrial.inputs.environment.packages import site_packages
 from seatrial.inputs.image import image_stamp
 from seatrial.inputs.inventory import Inputs
@@ -62,6 +63,7 @@ def trainer_variables(plan: Plan, run: Run, derived: Derived, command: Command) 
         "WANDB_MODE": "disabled",
         "WANDB_DIR": derived.output_dir,
     }
+    variables |= own_packages_variable(plan, Path(derived.env_dir))
     if wandb := plan.settings.wandb:
         variables |= {"WANDB_MODE": "offline" if wandb.offline else "online", "WANDB_PROJECT": wandb.project}
         variables |= {"WANDB_NAME": f"{run.experiment}_<job_id>"}

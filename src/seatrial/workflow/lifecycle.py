@@ -38,7 +38,7 @@ class ReportInUseError(InputError):
 
 
 def check_baseline(plan: Plan) -> None:
-    if baseline := plan.settings.baseline:
+    if (baseline := plan.settings.baseline) and baseline.path:
         if baseline.path.resolve() == (plan.settings.results_dir / "report.json").resolve():
             raise ReportInUseError(
                 f"`baseline` is {baseline.path}, which the new report replaces. Name a copy of it."

@@ -96,5 +96,12 @@ def stage_everything(
     """Do in one call what the staging rules do, for a plan that a check has asked for."""
     require(early_findings(inputs, to_train, keep=True))
     stage_environment(Inputs(inputs.plan).trainer)
-    stage_assets(inputs.plan)
-    stage_dataset(inputs.plan, cores, interrupted)
+    stage_data(inputs.plan, cores, interrupted)
+
+
+def stage_data(plan: Plan, cores: int, interrupted: Callable[[], bool]) -> None:
+    """Stage the hub files and the dataset, if the cache lacks any of them."""
+    if Inputs(plan).assets_lack:
+        stage_assets(plan)
+    if Inputs(plan).dataset_lacks:
+        stage_dataset(plan, cores, interrupted)

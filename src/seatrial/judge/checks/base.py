@@ -22,6 +22,10 @@ class Check(ABC):
         """
         return None
 
+    def repeats(self, state: RunState, judged: JudgedAttempt, further: list[RunState]) -> list[Plan]:
+        """Return plans of yet more runs, which are needed only for what `further` has shown."""
+        return []
+
     def most_gpu_hours(self, planned: list[RunState]) -> float:
         """Return the most that the further runs may cost which the pending runs could yet give rise to."""
         return 0
@@ -30,5 +34,5 @@ class Check(ABC):
     def judge(self, state: RunState, judged: JudgedAttempt, further: list[RunState]) -> CheckResult | None:
         """Check a finished run, or return None if the check does not apply to it.
 
-        `further` are the states of the runs that `runs` asked for. They may not have been trained yet.
+        `further` are the states of the runs that the check asked for. They may not have been trained yet.
         """
