@@ -1,7 +1,7 @@
-"""Plots as SVG, drawn in a process of their own.
+"""Vega-Lite plots as SVG, drawn in a process of their own.
 
 vl-convert's JavaScript engine aborts its process under a limit on virtual memory (`ulimit -v`), which many
-login nodes set. That may cost a page its plots, but never its verdicts or findings.
+login nodes set. That may cost a page its plots, but never its findings.
 """
 
 import json

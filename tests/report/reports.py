@@ -5,7 +5,7 @@ import random
 
 from seatrial.runs import telemetry
 from seatrial.runs.attempt import Attempt
-from seatrial.runs.report import Provenance, Report, RunResult
+from seatrial.runs.report import CheckOutcome, Provenance, Report, RunResult
 from seatrial.runs.sanity import Sanity
 
 H100 = "NVIDIA H100 80GB HBM3"
@@ -13,6 +13,24 @@ GIB = 2**30
 SHA = "0123456789abcdef0123456789abcdef01234567"
 SHAPES = (8, 16, 32, 64, 128, 256)
 HOSTILE = '=1+1 ``` </pre><script>alert("&")</script> ]]> | @someone \x1b[31m\x00\r\n# title'
+DETAILS = {
+    "checkpoint": "Step 2,000 holds 412 tensors (4.8 GiB), all finite, and optimizer state for each.",
+    "updates": "All 412 parameters moved between steps 1 and 10; the median change is 3.1e-4 of the weight.",
+    "replicas": "The replicas hold the same weights at steps 1, 5 and 10.",
+    "data": "No two data-parallel ranks read the same batch in 10 steps.",
+    "gradients": "The first gradients agree with those at 8 GPUs within 0.4%.",
+    "resume": "Weights and optimizer state were restored exactly from step 1,000, and the next rates agree.",
+    "loss": "The loss went from 1.62 to 0.76, with a noise of 0.02.",
+    "memory": "Host and GPU memory grew by under 1 MB a step over the last 20 steps.",
+}
+SUMMED = "The gradients of blocks.0.attn.qkv are 2.00 times those at 8 GPUs. Summed, not averaged?"
+NO_TIME = "Too little time was left to start the trainer again. Raise `time` by 5 minutes."
+
+
+def checks(**others):
+    """Every check passes, but for those given as (status, detail)."""
+    found = {name: ("pass", detail) for name, detail in DETAILS.items()} | others
+    return [CheckOutcome(name=name, status=status, detail=detail) for name, (status, detail) in found.items()]
 
 
 def run(experiment="E1", gpus=8, **changes):
@@ -78,11 +96,12 @@ def with_steps(results, run, losses):
 
 
 def matrix(results, experiments, steps):
-    """A report of that many experiments at six shapes, with noisy losses and GPU samples."""
+    """A report of that many experiments at six shapes, with noisy losses, GPU samples and checks."""
     chance, runs = random.Random(0), []
     for gpus in SHAPES:
         sanity = Sanity(state="healthy", summary="", utilisation=92, peak_memory=61 * GIB, capacity=80 * GIB)
         figures = {"samples_per_step": gpus, "flops_per_step": gpus * 5e14, "step_seconds": 1 + gpus / 1000}
+        figures["checks"] = checks(resume=("not_measured", NO_TIME)) if gpus == 256 else checks()
         for number in range(1, experiments + 1):
             losses = [
                 round(2 / (step * gpus) ** 0.1 + chance.gauss(0, 0.02), 4) for step in range(1, steps + 1)

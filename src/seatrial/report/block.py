@@ -1,11 +1,17 @@
-"""The block that opens report.md and ends a run's output, once for each shape."""
+"""The block of seven lines that sums up one shape, in report.md and at the end of a command."""
 
 from collections.abc import Callable
 
+from seatrial.report.checks import verdict_line
 from seatrial.report.text import one_line, shortened
 from seatrial.runs.report import Report, RunResult
 
 _WIDTH = 13
+
+
+def terminal_summary(report: Report) -> str:
+    """Return what a command prints at its end: each shape's block, and then the verdict."""
+    return f"{blocks(report)}\n\nOverall: {one_line(verdict_line(report))}"
 
 
 def blocks(report: Report) -> str:
@@ -20,7 +26,7 @@ def by_shape(report: Report) -> dict[int, list[RunResult]]:
 
 
 def block(report: Report, runs: list[RunResult], room: int | None = None) -> str:
-    """`room` is how many bytes the notes may take."""
+    """Return the block for one shape's runs. With `room`, the notes are cut to that many bytes."""
 
     def each(value: Callable[[RunResult], object]) -> str:
         return ", ".join(f"{run.experiment}={value(run)}" for run in runs)
@@ -55,7 +61,7 @@ def _layout(runs: list[RunResult]) -> str:
 
 
 def notes(report: Report, runs: list[RunResult]) -> list[str]:
-    """Those of these runs, each said once, and then those of the whole report."""
+    """Return the notes on these runs, each said once, and then the notes on the whole report."""
     who: dict[str, list[str]] = {}
     for run in runs:
         own = (
@@ -73,7 +79,7 @@ def run_notes(run: RunResult) -> list[str]:
 
 
 def grade(report: Report) -> str:
-    """Empty for a FAIL with no shortfall, beside which "release grade" would read as approval."""
+    """Say whether the report is release grade, unless that would read as approval of a FAIL."""
     if report.release_grade:
         return "Release grade." if report.verdict == "PASS" else ""
     return f"Not release grade: {'; '.join(shortfall.text for shortfall in report.shortfalls)}."

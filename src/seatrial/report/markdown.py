@@ -1,9 +1,10 @@
 """report.md: what fits in a pull request, the most important first."""
 
+import html
 import re
 from collections.abc import Iterable, Iterator
 
-from seatrial.report import tables
+from seatrial.report import checks, tables
 from seatrial.report.block import block, by_shape, grade
 from seatrial.report.scaling import by_experiment
 from seatrial.report.text import one_line, printable, shortened
@@ -12,20 +13,24 @@ from seatrial.runs.report import Report, RunResult
 # In bytes. GitHub takes 65,536 characters, and whoever pastes this adds some words of their own.
 LIMIT = 60_000
 _FOR_BLOCKS, _FOR_FAILURES, _FOR_A_LIST = 24_000, 20_000, 3_000
-_LINE, _EVIDENCE = 600, 2_500
+_LINE, _EVIDENCE, _FOR_FINDINGS = 600, 2_500, 8_000
 _MORE = "*Shortened to fit in a pull request: report.html has the rest.*"
 
 
 def markdown_text(report: Report) -> str:
     failed = [_failure(run) for run in report.runs if run.verdict == "FAIL"]
-    verdict = f"## Verdict: {report.verdict}\n\n{tables.tally(report)} {_plain(grade(report))}".rstrip()
-    pieces = [*_within(_blocks(report), LIMIT - _FOR_A_LIST), verdict]
+    pieces = [
+        f"## Verdict: {_plain(checks.verdict_line(report))}",
+        f"{tables.tally(report)} {_plain(grade(report))}".rstrip(),
+        *_within(_blocks(report), LIMIT - _FOR_A_LIST),
+    ]
     pieces += ["## Failures", *_within(failed, _FOR_FAILURES)] if failed else []
     pieces += _listed("Not run", [f"{r.name}: {r.summary}" for r in report.runs if r.verdict == "NOT_RUN"])
-    pieces += _listed("Provenance", [f"{name}: {text}" for name, text in tables.provenance(report).items()])
+    origin = _listed("Provenance", [f"{name}: {text}" for name, text in tables.provenance(report).items()])
     for title, items in tables.against_the_release(report).items():
-        pieces += _listed(title, items)
-    return "\n\n".join(_within([*pieces, *_comparisons(report)], LIMIT)) + "\n"
+        origin += _listed(title, items)
+    pieces += _checks(report, LIMIT - sum(map(_size, [*pieces, *origin, _MORE])))
+    return "\n\n".join(_within([*pieces, *origin, *_comparisons(report), *_passed(report)], LIMIT)) + "\n"
 
 
 def _size(text: str) -> int:
@@ -33,7 +38,7 @@ def _size(text: str) -> int:
 
 
 def _within(pieces: Iterable[str], room: int) -> Iterator[str]:
-    """Whole pieces only, so that no fence is left open."""
+    """Yield the pieces that fit in `room` bytes. None is cut, so that no fence is left open."""
     room -= _size(_MORE)
     for piece in pieces:
         if (room := room - _size(piece)) < 0:
@@ -43,7 +48,7 @@ def _within(pieces: Iterable[str], room: int) -> Iterator[str]:
 
 
 def _blocks(report: Report) -> list[str]:
-    """The notes share what room the other lines leave."""
+    """Return each shape's block. The notes share what room the other lines leave."""
     shapes = by_shape(report).values()
     left = _FOR_BLOCKS - sum(_size(block(report, runs, room=0)) for runs in shapes)
     return [_fenced(block(report, runs, room=max(left, 0) // len(shapes))) for runs in shapes]
@@ -56,14 +61,51 @@ def _failure(run: RunResult) -> str:
     return f"### {_plain(f'{run.name}: {run.cause}')}\n\n{_fenced(text)}"
 
 
+def _checks(report: Report, room: int) -> list[str]:
+    """Return a table of each check of each run, and what those that did not pass say, in `room` bytes."""
+    if not (names := checks.names(report.runs)):
+        return []
+    rows = [["Run", *names]]
+    for run in sorted((run for run in report.runs if run.checks), key=checks.worst_first):
+        statuses = {check.name: checks.WORDS[check.status] for check in run.checks}
+        rows.append([run.name, *(statuses.get(name, "-") for name in names)])
+    said = [
+        shortened(
+            one_line(f"{found.name}, {checks.WORDS[found.status]}, in {found.where}: {found.detail}"), _LINE
+        )
+        for found in checks.findings(report)
+    ]
+    findings = [_fenced(shortened("\n".join(said), min(_FOR_FINDINGS, max(room, 0) // 2)))] if said else []
+    lines = list(_within(_table(rows, "---"), room - sum(map(_size, ["## Checks", *findings]))))
+    table = "\n".join(lines).replace(_MORE, f"\n{_MORE}")
+    return ["## Checks", table, *findings] if _MORE not in lines[:3] else [_MORE]
+
+
+def _passed(report: Report) -> Iterator[str]:
+    """Yield the numbers of each run's checks that passed, folded away."""
+    said = {
+        run.name: [one_line(f"{c.name}: {c.detail}") for c in run.checks if c.status == "pass"]
+        for run in report.runs
+    }
+    if any(said.values()):
+        yield "## Checks that passed"
+    for name, lines in said.items():
+        if lines:
+            text = _fenced("\n".join(shortened(line, _LINE) for line in lines))
+            yield f"<details><summary>{html.escape(one_line(name))}</summary>\n\n{text}\n\n</details>"
+
+
+def _table(rows: list[list[str]], alignment: str) -> list[str]:
+    lines = [f"| {' | '.join(map(_plain, row))} |" for row in rows]
+    return [lines[0], "| --- |" + f" {alignment} |" * (len(rows[0]) - 1), *lines[1:]]
+
+
 def _comparisons(report: Report) -> Iterator[str]:
     compared = [f"{run.name}: {run.baseline.summary}" for run in report.runs if run.baseline]
     yield from _listed("Baseline", [report.baseline, *compared] if report.baseline else [])
     for experiment, runs in by_experiment(report.runs).items():
         if rows := tables.figures(runs):
-            lines = [f"| {' | '.join(map(_plain, row))} |" for row in rows]
-            lines.insert(1, "| --- |" + " ---: |" * (len(rows[0]) - 1))
-            parts = [f"## Figures for {_plain(experiment)}", "\n".join(lines)]
+            parts = [f"## Figures for {_plain(experiment)}", "\n".join(_table(rows, "---:"))]
             yield "\n\n".join(filter(None, [*parts, _plain(report.first_losses.get(experiment, ""))]))
 
 
@@ -73,7 +115,7 @@ def _listed(title: str, lines: list[str]) -> list[str]:
 
 
 def _fenced(text: str) -> str:
-    """Where free text goes: nothing in a fence is markup, a link or a mention."""
+    """Return free text as a code block, in which nothing is markup, a link or a mention."""
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`+", text)), 0)
     return f"{fence}\n{printable(text)}\n{fence}"
 

@@ -1,11 +1,11 @@
-"""Each run's per-step values and GPU samples, as tables, and metrics.parquet."""
+"""Each run's per-step values and GPU samples, as arrays, and metrics.parquet."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import fmean
 
-import pandas as pd
+import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -15,6 +15,10 @@ from seatrial.runs.attempt import Attempt
 from seatrial.runs.report import RunResult
 from seatrial.runs.telemetry import read_node
 
+Values = npt.NDArray[np.float64]
+Columns = dict[str, Values]
+"""Arrays of one length, by name. A value that is absent is NaN."""
+
 _STEP_TYPES = {"step": "int64", "loss": "float64", "grad_norm": "float64", "seconds": "float64"}
 _SCHEMA = pa.schema([("experiment", "string"), ("gpus", "int64"), *_STEP_TYPES.items()])
 
@@ -23,33 +27,46 @@ def _judged(run: RunResult, results: Path) -> Attempt | None:
     return Attempt(results / run.folder) if run.folder and run.verdict != "NOT_RUN" else None
 
 
-def read_steps(run: RunResult, results: Path) -> pd.DataFrame:
+def read_steps(run: RunResult, results: Path) -> Columns:
     attempt = _judged(run, results)
     columns = step_columns(attempt) if attempt else {}
-    return pd.DataFrame(
-        {name: pd.Series(columns.get(name, []), dtype=kind) for name, kind in _STEP_TYPES.items()}
-    )
+    return {name: np.array(columns.get(name, []), dtype=kind) for name, kind in _STEP_TYPES.items()}
 
 
-def read_gpu_samples(run: RunResult, results: Path) -> pd.DataFrame:
-    """A row for each sample of each node: its GPUs' mean utilisation, and the bytes on the fullest."""
+def read_gpu_samples(run: RunResult, results: Path) -> Columns:
+    """Return a row for each sample of each node: its GPUs' mean utilisation, and the bytes on the fullest."""
     attempt = _judged(run, results) if run.device == "GPU" else None
     rows = []
     for node in range(run.nodes):
         for sample in read_node(attempt.node_file(node)).samples if attempt else []:
             busy = [value for value in sample.utilisation if value is not None]
             used = [value for value in sample.memory if value is not None]
-            rows.append((sample.time, fmean(busy) if busy else None, max(used, default=None)))
-    return pd.DataFrame(rows, columns=["time", "utilisation", "memory"], dtype="float64")
+            rows.append((sample.time, sum(busy) / len(busy) if busy else None, max(used, default=None)))
+    table = np.array(rows, dtype=float).reshape(-1, 3)
+    return dict(zip(("time", "utilisation", "memory"), table.T, strict=True))
 
 
 @contextmanager
-def metrics_file(path: Path) -> Iterator[Callable[[RunResult, pd.DataFrame], None]]:
-    """Yields a function that adds a run's steps, so that only one run is in memory at a time."""
+def metrics_file(path: Path) -> Iterator[Callable[[RunResult, Columns], None]]:
+    """Yield a function that adds a run's steps to the file, so that only one run is in memory at a time."""
     with replacing(path) as partial, pq.ParquetWriter(partial, _SCHEMA) as writer:
 
-        def add(run: RunResult, steps: pd.DataFrame) -> None:
-            rows = steps.assign(experiment=run.experiment, gpus=run.gpus)
-            writer.write_table(pa.Table.from_pandas(rows, _SCHEMA, preserve_index=False, nthreads=1))
+        def add(run: RunResult, steps: Columns) -> None:
+            count = len(steps["step"])
+            numbers = [np.full(count, run.gpus, dtype="int64"), *steps.values()]
+            arrays = [_repeated(run.experiment, count), *map(_nullable, numbers)]
+            writer.write_table(pa.Table.from_arrays(arrays, schema=_SCHEMA))
 
         yield add
+
+
+# Both build on buffers, since `pa.array` imports pandas, which takes longer than a whole small report.
+def _nullable(values: npt.NDArray[np.number]) -> pa.Array:
+    valid = np.packbits(np.isfinite(values), bitorder="little")
+    buffers = [pa.py_buffer(valid), pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def _repeated(text: str, count: int) -> pa.Array:
+    offsets = np.arange(count + 1, dtype="int32") * len(text.encode())
+    return pa.StringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(text.encode() * count))

@@ -31,7 +31,7 @@ def by_experiment(runs: list[RunResult]) -> dict[str, list[RunResult]]:
 
 
 def across_shapes(report: Report) -> Report:
-    """Only runs that trained soundly get figures: a crashed or diverged run's speed means nothing."""
+    """Add the figures that compare shapes. A crashed or diverged run gets none: its speed means nothing."""
     sound = [run for run in report.runs if run.verdict == "PASS" or run.cause == "regression"]
     measured: dict[str, RunResult] = {}
     first_losses, warnings = {}, []
@@ -73,7 +73,7 @@ def _with_figures(run: RunResult, shapes: list[RunResult]) -> RunResult:
 
 
 def _first_losses(runs: list[RunResult]) -> dict[str, bool]:
-    """Sentences, each with whether all is well by it."""
+    """Return sentences that compare the first losses. One that reports a disagreement maps to False."""
     batches: dict[str, dict[str, float]] = {}
     for run in runs:
         if run.first_loss is not None and run.loss_curve:
@@ -95,7 +95,7 @@ def _first_losses(runs: list[RunResult]) -> dict[str, bool]:
 
 
 def _first_batch(run: RunResult) -> str:
-    """Where the recipe gives no batch size, an equal DP means an equal batch."""
+    """Describe the batch of the first logged step. Where its size is unknown, the DP stands for it."""
     batch = f"batch {run.samples_per_step:g}" if run.samples_per_step else f"DP {run.dp}"
     step = min(run.loss_curve)
     return f"{batch} at step {step}" if step > 1 else batch

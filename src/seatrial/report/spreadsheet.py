@@ -1,6 +1,7 @@
 """report.csv: a row for each run."""
 
-import pandas as pd
+import csv
+import io
 
 from seatrial.report.block import notes
 from seatrial.report.text import one_line
@@ -15,9 +16,11 @@ _OF_REPORT = ("recipe", "tier", "sha", "dirty", "sha_tested", "release_grade")
 
 
 def csv_text(report: Report) -> str:
-    # As objects, so that a column of integers with a gap does not turn into floats.
-    table = pd.DataFrame([_row(report, run) for run in report.runs], dtype=object)
-    return table.to_csv(index=False, lineterminator="\n")
+    rows, text = [_row(report, run) for run in report.runs], io.StringIO()
+    writer = csv.DictWriter(text, rows[0], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
 
 
 def _row(report: Report, run: RunResult) -> dict[str, object]:
@@ -32,6 +35,6 @@ def _row(report: Report, run: RunResult) -> dict[str, object]:
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet takes a cell that starts with one of these for a formula, quoted or not."""
+    """Return the text so that no spreadsheet takes it for a formula, which quoting would not prevent."""
     text = one_line(text)
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text

@@ -23,7 +23,7 @@ def shape_name(run: RunResult) -> str:
 
 
 def diagnosis(run: RunResult) -> dict[str, str]:
-    """Of a run that did not pass."""
+    """Return the labelled facts on why a run did not pass."""
     where = [run.rank is not None and f"rank {run.rank}", run.node and f"node {run.node}"]
     facts = {
         "What happened": run.summary,
@@ -39,10 +39,22 @@ def diagnosis(run: RunResult) -> dict[str, str]:
 
 
 def figures(runs: list[RunResult]) -> list[list[str]]:
-    """A header and a row for each run that took a step, without the columns that no run has."""
+    """Return a header and a row for each run that took a step, without the columns that no run has."""
     rows = [_figures(run) for run in runs if run.iters]
     header = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
     return [header, *([row[name] or "-" for name in header] for row in rows)] if rows else []
+
+
+def measurements(run: RunResult) -> dict[str, str]:
+    """Return all that is known of how one run went, by label."""
+    layout = f"{run.nodes} x {run.gpus_per_node} (FSDP={run.fsdp}, CP={run.cp}, DP={run.dp})"
+    facts = {
+        "Shape": ", ".join(filter(None, [layout, run.gpu_model])),
+        "Job": run.job_id,
+        "Iterations": run.verdict != "NOT_RUN" and f"{run.iters:,} (floor {run.floor:,})",
+        "Loss range": run.loss_min is not None and f"{run.loss_min:.5g} to {run.loss_max:.5g}",
+    }
+    return _stated(facts | _figures(run) | {"Run": None})
 
 
 def _figures(run: RunResult) -> dict[str, str]:

@@ -16,6 +16,6 @@ def one_line(text: str) -> str:
 
 
 def shortened(text: str, size: int) -> str:
-    """The first `size` bytes, with a mark if there were more."""
+    """Return the first `size` bytes of the text, with a mark if there were more."""
     data = text.encode(errors="backslashreplace")
     return text if len(data) <= size else (data[:size].decode(errors="ignore") + _CUT).lstrip()

@@ -1,53 +1,56 @@
 """A run's values thinned to what a plot can show."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
+from seatrial.report.metrics import Columns, Values
 from seatrial.report.tables import GIB
 
 POINTS = 120
 
 
-class Point(NamedTuple):
-    """A stretch of a run: its mean, and its extremes so that thinning cannot hide a spike."""
+class Trace(NamedTuple):
+    """A point for each stretch of a run: its mean, and its extremes so that thinning cannot hide a spike."""
 
-    x: float
-    y: float
-    low: float
-    high: float
+    x: Values
+    y: Values
+    low: Values
+    high: Values
+
+    @classmethod
+    def through(cls, x: Values, y: Values) -> Self:
+        """Return a trace of exactly these points."""
+        return cls(x, y, y, y)
 
 
 class Traces(NamedTuple):
-    loss: list[Point]
-    seconds: list[Point]
-    utilisation: list[Point]
-    memory: list[Point]
+    loss: Trace
+    seconds: Trace
+    utilisation: Trace
+    memory: Trace
 
 
-def traces_of(steps: pd.DataFrame, samples: pd.DataFrame) -> Traces:
-    steady = steps.iloc[1:]  # the first step holds compilation
-    minutes = (samples["time"] - samples["time"].min()) / 60
-    fullest = [Point(x, high, high, high) for x, _, _, high in thinned(minutes, samples["memory"] / GIB)]
+def traces_of(steps: Columns, samples: Columns) -> Traces:
+    minutes = (samples["time"] - samples["time"].min(initial=np.inf)) / 60
+    memory = thinned(minutes, samples["memory"] / GIB)
     return Traces(
         loss=thinned(steps["step"], steps["loss"]),
-        seconds=thinned(steady["step"], steady["seconds"]),
+        seconds=thinned(steps["step"][1:], steps["seconds"][1:]),  # the first step holds compilation
         utilisation=thinned(minutes, samples["utilisation"]),
-        memory=fullest,
+        memory=Trace.through(memory.x, memory.high),
     )
 
 
-def thinned(xs: "pd.Series[float]", ys: "pd.Series[float]") -> list[Point]:
-    x, y = xs.to_numpy(float), ys.to_numpy(float)
-    x, y = x[np.isfinite(y)], y[np.isfinite(y)]
+def thinned(x: Values, y: Values) -> Trace:
+    """Return at most `POINTS` points, without the values that are not finite."""
+    x, y = x[np.isfinite(y)].astype(float), y[np.isfinite(y)]
     if not len(x):
-        return []
+        return Trace.through(x, y)
     order = np.argsort(x, kind="stable")
     x, y = x[order], y[order]
     stretch = np.round((x - x[0]) / (x[-1] - x[0] or 1) * (POINTS - 1))
     _, starts, counts = np.unique(stretch, return_index=True, return_counts=True)
     shares = np.repeat(counts, counts)
-    columns = [np.add.reduceat(values / shares, starts) for values in (x, y)]
-    columns += [np.minimum.reduceat(y, starts), np.maximum.reduceat(y, starts)]
-    return [Point(*row) for row in np.column_stack(columns).tolist()]
+    mean_x, mean_y = (np.add.reduceat(values / shares, starts) for values in (x, y))
+    return Trace(mean_x, mean_y, np.minimum.reduceat(y, starts), np.maximum.reduceat(y, starts))

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from seatrial.files import write_atomic
 from seatrial.judge.checks.baseline import loss_curve
 from seatrial.report.junit import junit_text
@@ -22,8 +24,8 @@ def write_report(report: Report, results: Path) -> Report:
             steps = read_steps(run, results)
             add(run, steps)
             traces[run.name] = traces_of(steps, read_gpu_samples(run, results))
-            logged = steps.dropna(subset="loss")
-            losses = dict(zip(logged["step"].tolist(), logged["loss"].tolist(), strict=True))
+            logged = np.isfinite(steps["loss"])
+            losses = dict(zip(steps["step"][logged].tolist(), steps["loss"][logged].tolist(), strict=True))
             runs.append(run.model_copy(update={"loss_curve": loss_curve(losses)}))
     report = across_shapes(report.model_copy(update={"runs": runs}))
     write_atomic(results / "report.md", markdown_text(report))
