@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,9 @@ _SET_BY_SNAKEMAKE = (
 class _Command(Record):
     pid: int
     trains: bool
+    """Whether it goes beyond staging."""
+    quiet: bool = False
+    """Whether it has the quiet display."""
     variables: dict[str, str]
 
 
@@ -37,17 +41,17 @@ class Invocation:
     def _folder(self) -> Path:
         return self.results / ".command"
 
-    def open(self, trains: bool) -> None:
+    def open(self, trains: bool, quiet: bool = False) -> None:
         self.close()
         variables = {name: os.environ[name] for name in _SET_BY_SNAKEMAKE if name in os.environ}
-        _Command(pid=os.getpid(), trains=trains, variables=variables).save(self._folder / "command.json")
+        command = _Command(pid=os.getpid(), trains=trains, quiet=quiet, variables=variables)
+        command.save(self._folder / "command.json")
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     @cached_property
     def command(self) -> _Command:
-        """The command's process, and whether it goes beyond staging."""
         return _Command.load(self._folder / "command.json")
 
     def restore_variables(self) -> None:
@@ -68,9 +72,11 @@ class Invocation:
         raise SystemExit(1)
 
     def say_last(self, name: str, text: str) -> None:
-        """Leave a message for the command to print when it ends, below Snakemake's own lines."""
-        with suppress(OSError):
+        """Leave a message for the command to print below all else. On a full disk, print it here."""
+        try:
             write_atomic(self._folder / "messages" / name, text)
+        except OSError:
+            print(text, file=sys.stderr)
 
-    def messages(self) -> list[str]:
-        return [path.read_text() for path in sorted(self._folder.glob("messages/[!.]*"))]
+    def messages(self) -> dict[str, str]:
+        return {path.name: path.read_text() for path in sorted(self._folder.glob("messages/[!.]*"))}

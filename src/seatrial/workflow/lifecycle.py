@@ -23,7 +23,9 @@ from seatrial.judge.checks.baseline import load_baseline
 from seatrial.locks import try_lock
 from seatrial.plan.matrix import Plan
 from seatrial.report import files as report_files
+from seatrial.workflow.closing import Closing
 from seatrial.workflow.invocation import Invocation
+from seatrial.workflow.logger import LogHandler
 from seatrial.workflow.pending import describe
 
 if TYPE_CHECKING:
@@ -102,7 +104,7 @@ def _begin(session: "Session", executor: Any, dryrun: bool, stack: ExitStack) ->
     if trains and validation.pending:
         print(will, file=sys.stderr)
     _refuse_targets(session, targets)
-    stack.callback(_end, invocation, bool(targets & _REPORTING))
+    _show_progress(session, invocation, bool(targets & _REPORTING), stack)
     if not session.is_module:
         # Our own lock cannot go stale after a kill, as Snakemake's does, and outputs are written atomically.
         workflow.execution_settings = replace(workflow.execution_settings, lock=False)
@@ -131,7 +133,7 @@ def _take_results(session: "Session", trains: bool, stack: ExitStack) -> Invocat
     if session.plan.settings.lock:
         session.validation.inputs.record_locked()
     session.plan.save(session.outputs.plan)
-    invocation.open(trains)
+    invocation.open(trains, quiet=_quiet_handler(session) is not None)
     stack.callback(invocation.close)
     return invocation
 
@@ -146,13 +148,28 @@ def _refuse_targets(session: "Session", targets: set[str]) -> None:
         raise InputError(*refusals)
 
 
+def _quiet_handler(session: "Session") -> LogHandler | None:
+    """Return the handler of `--logger seatrial`, unless an option has asked for Snakemake's own log."""
+    handlers = session.workflow.logger_manager.get_log_handlers()
+    return next((each for each in handlers if isinstance(each, LogHandler) and each.writes_to_stream), None)
+
+
+def _show_progress(session: "Session", invocation: Invocation, reporting: bool, stack: ExitStack) -> None:
+    """Start the quiet display if it was asked for, and have the verdicts and errors printed at the end."""
+    handler = _quiet_handler(session)
+    closing = Closing(session.plan, invocation, handler)
+    stack.enter_context(closing.afterwards(reporting))
+    if handler is None:
+        return
+    handler.begin(closing.show_messages)
+    if sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
+        from seatrial.workflow.display import Display
+
+        stack.enter_context(Display(session.validation, handler.running).shown())
+
+
 def _on_interrupt(invocation: Invocation) -> None:
     invocation.interrupt()
+    with suppress(OSError):  # not `print`, which the signal may have interrupted
+        os.write(sys.stderr.fileno(), b"Stopping, and cancelling this command's jobs.\n")
     raise KeyboardInterrupt
-
-
-def _end(invocation: Invocation, reporting: bool) -> None:
-    if reporting and (summary := report_files.current_summary(invocation.results, None)):
-        print(f"\n{summary}\nReport: {invocation.results / 'report.html'}", flush=True)
-    for text in invocation.messages():
-        print(f"\n{text}", file=sys.stderr)

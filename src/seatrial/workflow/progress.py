@@ -1,6 +1,7 @@
 """Each run's progress at this moment, from the back end and the supervisors' records."""
 
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from seatrial.backends import backend_for
@@ -31,17 +32,37 @@ def progress_of(validation: Validation) -> list[Progress]:
     for name in {attempt.spec.backend for attempt in waiting}:
         jobs = [Job.find(attempt.job_file) for attempt in waiting if attempt.spec.backend == name]
         alive |= backend_for(name, validation.plan.settings).poll([job for job in jobs if job])
-    return [_progress(state, alive) for state in validation.planned]
+
+    def job_state(job: Job | None, record: RunRecord) -> str | None:
+        return alive[job.id].text if job and job.id in alive else None
+
+    return [_progress(state, job_state, "to train") for state in validation.planned]
 
 
-def _progress(state: RunState, alive: dict[str, JobState]) -> Progress:
+def recorded_progress(state: RunState) -> Progress:
+    """Return a run's progress from its files alone, for the command that is watching its job."""
+    return _progress(state, _recorded_state, "waiting")
+
+
+def _recorded_state(job: Job | None, record: RunRecord) -> str:
+    if record.ended_at:
+        return "collecting"
+    if record.stop_reason:
+        return "stopping"
+    return "training" if record.iters else "starting" if record.started_at else "submitted"
+
+
+def _progress(
+    state: RunState, job_state: Callable[[Job | None, RunRecord], str | None], due: str
+) -> Progress:
+    """Return a run's row. `job_state` describes a job that is alive, and `due` a run that has none yet."""
     attempt = state.attempts[-1] if state.action in ("done", "wait") else None
     record, job = (attempt.record(), Job.find(attempt.job_file)) if attempt else (RunRecord(), None)
-    text, live = "to train" if state.action == "train" else "NOT_RUN", None
+    text, live = due if state.action == "train" else "NOT_RUN", None
     if judged := state.judgement:
         text = " ".join(filter(None, [judged.verdict, judged.cause]))
     elif attempt:
-        live = alive[job.id].text if job and job.id in alive else None
+        live = job_state(job, record)
         text = live or "ended, not collected"
     return Progress(
         run=state.run.name,

@@ -2,6 +2,7 @@
 executor: slurm
 jobs: 200
 keep-going: true
+logger: seatrial
 scheduler: greedy
 # Tells the workflow which back end to use. Previews have no executor to tell it by.
 resources:

@@ -1,0 +1,153 @@
+"""The live table of a command on a terminal: the steps that are running, and each run's progress."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from typing import NamedTuple
+
+from rich.console import ConsoleDimensions, Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from seatrial.errors import InputError
+from seatrial.inputs.inventory import Inputs
+from seatrial.judge.validation import Validation
+from seatrial.report.text import one_line
+from seatrial.workflow.logger import RunningRule
+from seatrial.workflow.progress import Progress, recorded_progress
+from seatrial.workflow.terminal import live_area
+from seatrial.workflow.tool_output import last_lines, output_file
+
+_TRAINING = "train_runs"
+_STAGES = {
+    "provision_caches": "provision",
+    "stage_environment": "environment",
+    "stage_assets": "assets",
+    "stage_dataset": "dataset",
+    "compare_with_lock": "lock",
+    "check_staged": "preflight",
+    "write_report": "report",
+    "check_gate": "gate",
+    "upload": "publish",
+}
+_COLOURS = {"PASS": "bold green", "FAIL": "bold red", "NOT_RUN": "bold yellow"}
+_GAP = 2
+_IDLE_SHARE = 10
+"""After judging the results, the display rests for this many times as long as that took."""
+
+
+class Row(NamedTuple):
+    stage: str
+    run: str
+    state: str
+    step: str = ""
+    loss: str = ""
+    time_left: str = ""
+
+
+_HEADER = Row("Stage", "Run", "State", "Step", "Loss", "Time left")
+_DROPPED_FIRST = ("stage", "loss", "time_left", "step")
+
+
+class Display:
+    """Reads the results folder and asks no scheduler, so watching puts no load on a cluster."""
+
+    def __init__(self, validation: Validation, running: Callable[[], list[RunningRule]]) -> None:
+        self._validation, self._running = validation, running
+        self._runs: list[Progress] = []
+        self._begun = self._training = self._news = False
+        self._next_look = 0.0
+
+    def shown(self) -> AbstractContextManager[None]:
+        return live_area(self._render, self._take_line)
+
+    def _take_line(self, line: Text) -> Text:
+        # The watcher prints a line whenever it submits a run or has its verdict.
+        self._news = self._training
+        return _coloured(line)
+
+    def _render(self, size: ConsoleDimensions) -> RenderableType:
+        rules = self._running()
+        self._begun |= bool(rules)
+        if not self._begun:
+            return Group()
+        if not self._training and any(rule.name.endswith(_TRAINING) for rule in rules):
+            self._training = self._news = True
+        with suppress(InputError, OSError):  # an attempt's folder may be half written; the next look sees it
+            self._look()
+        return table(rules, self._runs, size)
+
+    def _look(self) -> None:
+        if self._news and (start := time.monotonic()) >= self._next_look:
+            self._news = False
+            try:
+                self._validation = Validation(Inputs(self._validation.plan), store=False)
+            except (InputError, OSError):
+                self._news = True
+            self._next_look = time.monotonic() + _IDLE_SHARE * (time.monotonic() - start)
+        self._runs = list(map(recorded_progress, self._validation.planned + self._validation.further))
+
+
+def table(rules: list[RunningRule], runs: list[Progress], size: ConsoleDimensions) -> RenderableType:
+    """Return the table, with as many columns and runs as fit. Training and failed runs are kept first."""
+    rules = [rule for rule in rules if not rule.name.endswith(_TRAINING)][: size.height // 6]
+    notes = [line for rule in rules for line in _latest_output(rule)]
+    # A blank line, the header, the count of the other runs and the cursor take a line each.
+    room = max(size.height - len(rules) - len(notes) - 4, 1)
+    kept = {run.run for run in sorted(runs, key=_urgency)[:room]}
+    rows = [_HEADER, *map(_rule_row, rules), *(_run_row(run) for run in runs if run.run in kept)]
+    widths = {name: max(len(getattr(row, name)) for row in rows) + _GAP for name in Row._fields}
+    for name in _DROPPED_FIRST:
+        if sum(widths.values()) - _GAP > size.width:
+            del widths[name]
+    grid = Table.grid(*(Column(no_wrap=True) for _ in widths), padding=(0, _GAP))
+    for row in rows:
+        if "stage" not in widths:
+            row = row._replace(run=row.run or row.stage)
+        cells = (_coloured(Text(getattr(row, name))) for name in widths)
+        grid.add_row(*cells, style="dim" if row == _HEADER else None)
+    if rest := Counter(run.state.split()[0] for run in runs if run.run not in kept):
+        counts = ", ".join(f"{count} {state}" for state, count in rest.most_common())
+        notes.insert(0, f"and {rest.total()} more: {counts}")
+    return Group("", grid, *(Text(note, style="dim", no_wrap=True, overflow="ellipsis") for note in notes))
+
+
+def _urgency(run: Progress) -> tuple[bool, bool, bool]:
+    return not (run.under_way and run.iters), not run.state.startswith("FAIL"), not run.under_way
+
+
+def _stage(rule: RunningRule) -> str:
+    # A module's rules may have a prefix.
+    return next((stage for name, stage in _STAGES.items() if rule.name.endswith(name)), rule.name)
+
+
+def _latest_output(rule: RunningRule) -> list[str]:
+    lines = last_lines(output_file(rule.log_file), 1) if rule.log_file else []
+    return [f"{_stage(rule)}: {one_line(Text.from_ansi(line).plain)}" for line in lines]
+
+
+def _rule_row(rule: RunningRule) -> Row:
+    return Row(_stage(rule), rule.run or "", f"running {_clock(time.time() - rule.started)}")
+
+
+def _run_row(run: Progress) -> Row:
+    return Row(
+        stage="train",
+        run=run.run,
+        state=run.state,
+        step=f"{run.iters}/{run.floor}" if run.job_id else "",
+        loss="" if run.loss is None else f"{run.loss:.5g}",
+        time_left="" if run.seconds_left is None else _clock(run.seconds_left),
+    )
+
+
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}:{rest:02d}" if minutes < 60 else f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}"
+
+
+def _coloured(text: Text) -> Text:
+    for verdict, style in _COLOURS.items():
+        text.highlight_regex(rf"\b{verdict}\b", style)
+    return text

@@ -1,0 +1,81 @@
+"""Posting a report's verdict to a chat's webhook. The address is a secret, so no message or file holds it."""
+
+import html
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import requests
+
+from seatrial.files import value_digest
+from seatrial.records import Record
+from seatrial.report.block import grade
+from seatrial.report.checks import verdict_line
+from seatrial.report.tables import tally
+from seatrial.report.text import one_line, shortened
+from seatrial.runs.report import Report
+
+LINK_VARIABLE = "SEATRIAL_REPORT_URL"
+TIMEOUT_SECONDS = 10
+# Slack advises at most 4,000 characters.
+_MOST_FAILURES, _LONGEST_LINE = 8, 280
+
+
+class Posted(Record):
+    key: str
+    """A digest of the report and the address, so that `report` and then `gate` post only once."""
+
+
+def post_verdict(results: Path, address: str) -> str | None:
+    """Post the verdict unless it has been posted there already. Return a line that says how that went."""
+    report, record = Report.load(results / "report.json"), results / "webhook.json"
+    message = payload(report, os.environ.get(LINK_VARIABLE))
+    posted = Posted(key=value_digest([address, message]))
+    if Posted.cached(record) == posted:
+        return None
+    if problem := _post(address, message):
+        return f"warning: the verdict was not posted: {problem}. The next command tries again."
+    with suppress(OSError):
+        posted.save(record)
+    return "webhook: the verdict is posted"
+
+
+def payload(report: Report, link: str | None) -> dict[str, Any]:
+    """Return the message: `text` for a chat to show, and the same facts as fields for a program."""
+    failed = [run for run in report.runs if run.verdict == "FAIL"]
+    lines = [
+        f"Seatrial: {verdict_line(report)}",
+        f"{report.recipe} at {report.sha_tested}",
+        f"{tally(report)} {grade(report)}",
+        *(f"{run.name}: {run.cause}: {run.summary}" for run in failed[:_MOST_FAILURES]),
+    ]
+    if len(failed) > _MOST_FAILURES:
+        lines.append(f"{len(failed) - _MOST_FAILURES} more failed.")
+    lines = [shortened(one_line(line), _LONGEST_LINE) for line in lines]
+    facts = {"verdict", "release_grade", "recipe", "sha", "created_at"}
+    return {
+        # Escaped and with no markup, a log's text can neither mention anyone nor disguise a link.
+        "text": html.escape("\n".join(filter(None, [*lines, link])), quote=False),
+        "mrkdwn": False,
+        "unfurl_links": False,
+        **report.model_dump(include=facts),
+        "runs": [{"name": run.name, "verdict": run.verdict, "cause": run.cause} for run in report.runs],
+    }
+
+
+def _post(address: str, message: dict[str, Any]) -> str | None:
+    """Return what went wrong. The client's own words are left out, since they hold the address."""
+    try:
+        # A redirect would be followed without the message, and so look like success.
+        with requests.post(
+            address, json=message, timeout=TIMEOUT_SECONDS, allow_redirects=False, stream=True
+        ) as answer:
+            status = answer.status_code
+    except requests.Timeout:
+        return f"the webhook gave no answer in {TIMEOUT_SECONDS} s"
+    except ValueError:
+        return "SEATRIAL_WEBHOOK_URL is not an http or https address"
+    except OSError as error:
+        return f"the webhook cannot be reached ({type(error).__name__})"
+    return None if 200 <= status < 300 else f"the webhook answered {status}"
