@@ -77,8 +77,9 @@ def test_the_installed_wheel_runs_the_main_job_for_an_ordinary_user(open_folder)
         return done
 
     run("seatrial", "init", work, cwd=home)
-    first = run("snakemake", "--cores", "all", "report")
-    block = re.fullmatch(r"```\w*\n(.*?)\n```.*", (work / "results/report.md").read_text(), re.DOTALL)[1]
+    first = run("seatrial", "run")
+    assert len((first.stdout + first.stderr).splitlines()) <= 45, first.stderr + first.stdout
+    block = re.search(r"```\w*\n(.*?)\n```", (work / "results/report.md").read_text(), re.DOTALL)[1]
     assert block in first.stdout
     assert "GPUs:        1 x 1  (FSDP=1, CP=1)  CPU" in block
     assert "Iters:       E1=10, E2=10, E3=50\nVerdict:     E1 PASS, E2 PASS, E3 PASS" in block

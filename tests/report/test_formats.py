@@ -15,7 +15,7 @@ from seatrial.report.junit import junit_text
 from seatrial.report.markdown import markdown_text
 from seatrial.report.spreadsheet import csv_text
 from seatrial.runs.report import Provenance, Shortfall
-from tests.report.reports import HOSTILE, SHA, SHAPES, failed, not_run, report, run
+from tests.report.reports import HOSTILE, SHA, SHAPES, checks, failed, not_run, report, run
 
 JUNIT = xmlschema.XMLSchema(Path(__file__).with_name("junit.xsd"))
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -32,7 +32,8 @@ def any_text(test):
 
 def saying(text):
     provenance = Provenance(seatrial="0.1.0", departures=[text], assets={text: text})
-    runs = [failed(text=text, node=text, job_id=text), run("E2", notes=[text], gpu_model=text)]
+    said = checks(loss=("pass", text), data=("fail", text), resume=("not_measured", text))
+    runs = [failed(text=text, node=text, job_id=text, checks=said), run("E2", notes=[text], gpu_model=text)]
     return report(*runs, notes=[text], provenance=provenance)
 
 
@@ -55,13 +56,12 @@ def test_the_block_has_its_seven_lines_for_each_shape():
     assert "Verdict:     E1 NOT_RUN\n" in second
 
 
-def test_markdown_opens_with_the_blocks_then_the_verdict_and_the_failures():
-    tokens = MARKDOWN.parse(markdown_text(MIXED))
-    assert "\n".join(token.content for token in tokens[:2]) == blocks(MIXED) + "\n"
-    texts = [token.content for token in tokens[2:] if token.content]
-    assert texts[:3] == ["Verdict: FAIL", "1 of 3 runs passed, 1 failed, 1 did not run.", "Failures"]
-    assert texts[3] == "E2-8gpu: cuda_oom"
-    assert texts[4].endswith("Where: rank 0\n\nCUDA out of memory.\n")
+def test_markdown_opens_with_the_verdict_then_the_blocks_and_the_failures():
+    texts = [token.content for token in MARKDOWN.parse(markdown_text(MIXED)) if token.content]
+    assert texts[:2] == ["Verdict: FAIL", "1 of 3 runs passed, 1 failed, 1 did not run."]
+    assert "\n".join(texts[2:4]) == blocks(MIXED) + "\n"
+    assert texts[4:6] == ["Failures", "E2-8gpu: cuda_oom"]
+    assert texts[6].endswith("Where: rank 0\n\nCUDA out of memory.\n")
 
 
 def test_markdown_gives_the_grade_the_audit_and_how_the_release_was_departed_from():

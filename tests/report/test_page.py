@@ -1,6 +1,7 @@
 """report.html in a real browser."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -9,7 +10,18 @@ from playwright.sync_api import sync_playwright
 from seatrial.inputs.dataset.record import AuditSummary, DatasetRecord
 from seatrial.report.write import write_report
 from seatrial.runs.report import Provenance, Shortfall
-from tests.report.reports import HOSTILE, failed, matrix, not_run, report, run, with_steps
+from tests.report.reports import (
+    DETAILS,
+    HOSTILE,
+    NO_TIME,
+    checks,
+    failed,
+    matrix,
+    not_run,
+    report,
+    run,
+    with_steps,
+)
 
 OFFLINE_FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -31,7 +43,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    with browser.new_context(offline=True, viewport=PHONE) as context:
+    with browser.new_context(offline=True, viewport=PHONE, java_script_enabled=False) as context:
         yield context.new_page()
 
 
@@ -41,7 +53,8 @@ def large(tmp_path_factory):
     results = tmp_path_factory.mktemp("large")
     runs = matrix(results, experiments=3, steps=50).runs
     runs[0] = with_steps(results, runs[0], [2 + step % 7 / 10 for step in range(100_000)])
-    runs[13], runs[16] = failed("E2", 128, HOSTILE + "x" * 5000), not_run("E2", 256)
+    runs[13] = failed("E2", 128, HOSTILE + "x" * 5000, checks=checks(data=("fail", HOSTILE)))
+    runs[16] = not_run("E2", 256)
     write_report(report(*runs), results)
     return results / "report.html"
 
@@ -73,22 +86,58 @@ def test_the_page_is_one_small_file_that_asks_for_nothing(page, large):
     assert large.stat().st_size < 1_000_000
 
 
-def test_the_verdict_comes_first_and_every_run_is_in_the_grid(page, large):
+def test_the_verdict_comes_first_and_the_matrix_has_every_run_with_failures_on_top(page, large):
     page.goto(large.as_uri())
     assert page.inner_text("body").split("\n")[0] == "FAIL"
+    assert page.text_content("h1 a") == "(not measured: resume in 2 of 18 runs)"
     assert "grade" not in page.inner_text("header")
-    assert page.locator(".cell b").all_inner_texts() == ["PASS"] * 10 + ["FAIL", "NOT_RUN"] + ["PASS"] * 6
+    assert page.locator(".cell b").all_inner_texts() == ["PASS"] * 4 + ["FAIL", "NOT RUN"] + ["PASS"] * 12
+    assert page.locator("section").evaluate_all("all => all.map(e => e.id)") == ["E2", "E1", "E3"]
 
 
 def test_a_failed_cell_leads_to_its_evidence_as_text(page, large):
     page.goto(large.as_uri())
     page.click(".cell.FAIL")
     assert '</pre><script>alert("&")</script>' in page.inner_text("article:target > pre")
+    assert "data FAIL\n=1+1 ``` </pre><script>" in page.inner_text("article:target .checks")
+
+
+def test_a_passed_cell_leads_to_each_check_of_its_run_and_no_link_leads_nowhere(page, large):
+    page.goto(large.as_uri())
+    page.click(".cell[href='#E3-256gpu']")
+    said = page.inner_text(":target .checks")
+    assert f"resume not measured\n{NO_TIME}" in said
+    assert all(f"{name} pass\n{text}" in said for name, text in DETAILS.items() if name != "resume")
+    assert page.locator(":target summary").bounding_box()["y"] < PHONE["height"] / 2
+    links = page.locator("a[href^='#']")
+    assert links.evaluate_all("all => all.filter(a => !document.getElementById(a.hash.slice(1))).length") == 0
+
+
+def test_hovering_shows_the_values_of_a_plot_and_of_a_cell(page, large):
+    page.goto(large.as_uri())
+    strip = page.locator("#E3 figure").nth(1).locator(".strips i").first
+    tip = "strip => getComputedStyle(strip, '::after').content"
+    assert strip.evaluate(tip) == "none"
+    strip.hover()
+    assert "256 GPUs: 1.256" in strip.evaluate(tip)
+    assert not page.evaluate(TOO_WIDE)
+    assert "Step (s): 1.26\n" in page.get_attribute(".cell[href='#E3-256gpu']", "title")
+
+
+def test_the_page_and_its_plots_follow_a_dark_scheme(page, large):
+    def brightness(selector, part):
+        colour = page.locator(selector).first.evaluate(f"element => getComputedStyle(element).{part}")
+        return sum(map(int, re.findall(r"\d+", colour)[:3])) / 3
+
+    page.goto(large.as_uri())
+    assert brightness("svg text", "fill") < 128 < brightness("body", "backgroundColor")
+    page.emulate_media(color_scheme="dark")
+    assert brightness("svg text", "fill") > 128 > brightness("body", "backgroundColor")
 
 
 def test_an_experiment_has_its_plots_with_legends_and_its_figures(page, large):
     page.goto(large.as_uri())
-    loss, seconds, scaling, utilisation, memory = page.locator("#E1 svg").all_text_contents()
+    loss, seconds, scaling, utilisation, memory = page.locator("#E1 figure").all_text_contents()
     assert all("256 GPUs" in plot for plot in (loss, seconds, utilisation, memory))
     assert "linear" in scaling
     assert "capacity 80.0 GiB" in memory
@@ -103,8 +152,11 @@ def test_nothing_runs_off_a_phone_or_the_paper(page, large, media, size):
     page.goto(large.as_uri())
     assert not page.evaluate(TOO_WIDE)
     assert min(plot.bounding_box()["width"] for plot in page.locator("svg").all()) > 200
+    assert page.locator(".wide").evaluate("matrix => matrix.scrollWidth <= matrix.clientWidth")
     if media == "print":
-        assert page.locator(".wide").evaluate_all("all => all.every(e => e.scrollWidth <= e.clientWidth)")
+        assert page.locator(".wide, table").evaluate_all(
+            "all => all.every(e => e.scrollWidth <= e.clientWidth)"
+        )
 
 
 def test_a_cpu_pass_says_on_the_first_screen_that_it_is_not_release_grade(page, small):

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -34,7 +35,6 @@ def test_parquet_holds_every_step_of_every_run(tmp_path):
         ("E2", 2, False),
         ("E2", 3, True),
     ]
-    assert "could not be drawn" not in (tmp_path / "report.html").read_text()
 
 
 def test_a_report_in_which_nothing_ran_is_still_whole(tmp_path):
@@ -44,12 +44,12 @@ def test_a_report_in_which_nothing_ran_is_still_whole(tmp_path):
 
 
 def test_thinning_keeps_a_spike_and_leaves_out_what_is_not_finite():
-    losses = pd.Series([1.0] * 100_000)
+    losses = np.ones(100_000)
     losses[[54_321, 70_000, 70_001]] = [50.0, float("nan"), float("inf")]
-    points = thinned(pd.Series(range(100_000)), losses)
-    spike = max(points, key=lambda point: point.high)
-    assert len(points) == POINTS
-    assert (spike.high, spike.low, spike.x) == (50, 1, pytest.approx(54_321, abs=500))
+    trace = thinned(np.arange(100_000), losses)
+    spike = trace.high.argmax()
+    assert len(trace.x) == POINTS
+    assert (trace.high[spike], trace.low[spike], trace.x[spike]) == (50, 1, pytest.approx(54_321, abs=500))
 
 
 def test_traces_leave_out_compilation_and_span_all_nodes(tmp_path):
@@ -59,9 +59,9 @@ def test_traces_leave_out_compilation_and_span_all_nodes(tmp_path):
         telemetry.append(path, sample=telemetry.Sample(1000, [None, None], [None, None]))
         telemetry.append(path, sample=telemetry.Sample(1060, busy, used))
     traces = traces_of(read_steps(made, tmp_path), read_gpu_samples(made, tmp_path))
-    assert traces.seconds == [(2, 1, 1, 1)]
-    assert traces.utilisation == [(1, 50, 5, 95)]
-    assert traces.memory == [(1, 3, 3, 3)]
+    assert np.ravel(traces.seconds).tolist() == [2, 1, 1, 1]
+    assert np.ravel(traces.utilisation).tolist() == [1, 50, 5, 95]
+    assert np.ravel(traces.memory).tolist() == [1, 3, 3, 3]
 
 
 def python(code, *arguments):
@@ -71,17 +71,17 @@ def python(code, *arguments):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on virtual memory")
-def test_a_limit_on_virtual_memory_costs_the_plots_at_most(tmp_path):
+def test_the_report_is_whole_under_a_limit_on_virtual_memory_and_needs_no_pandas(tmp_path):
     report(with_steps(tmp_path, run(), [2.0, 1.5])).save(tmp_path / "facts.json")
     python(
         "import pathlib, resource, sys; from seatrial.report.write import Report, write_report\n"
         "resource.setrlimit(resource.RLIMIT_AS, (8 * 2**30,) * 2); results = pathlib.Path(sys.argv[1])\n"
-        "write_report(Report.load(results / 'facts.json'), results)",
+        "write_report(Report.load(results / 'facts.json'), results); assert 'pandas' not in sys.modules",
         tmp_path,
     )
     page = (tmp_path / "report.html").read_text()
     assert "1 of 1 run passed" in page
-    assert ("<svg" in page) != ("could not be drawn" in page)
+    assert "<svg" in page
 
 
 def test_reading_a_baseline_imports_nothing_heavy():

@@ -10,7 +10,7 @@ from seatrial.report.metrics import Values
 
 _LARGEST = 1e300
 """Values are drawn as if they were no larger, so that no difference between two of them overflows."""
-_TICKS = 5
+_TICKS = 6
 
 
 @dataclass(frozen=True)
@@ -67,4 +67,4 @@ def log_axis(title: str, low: float, high: float, ticks: Iterable[float] = ()) -
     found = sorted(ticks) or [tick for tick in found if low <= tick <= high]
     if len(found) < 2 and not ticks:
         found = list(linear_axis(title, low, high).ticks)
-    return Axis(title, low, high, tuple(found[:: math.ceil(len(found) / (_TICKS + 2))]), log=True)
+    return Axis(title, low, high, tuple(found[:: math.ceil(len(found) / (_TICKS + 1))]), log=True)

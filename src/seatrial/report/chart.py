@@ -1,7 +1,7 @@
 """A line chart laid out for chart.html.j2, which draws it as SVG.
 
 The page's own style sheet colours it, so it follows the dark scheme, and shows its values on hover with no
-script. A plotting library's SVG does neither, and takes a hundred times as long to draw.
+script. A plotting library's SVG does neither, and takes far longer to draw.
 """
 
 from collections.abc import Mapping
@@ -87,22 +87,29 @@ def _path(xs: Values, ys: Values) -> str:
 
 
 def _strips(traces: Mapping[str, Trace], x: Axis) -> list[Strip]:
-    """Return strips that cover the chart, each with the nearest point of each line that passes through it."""
+    """Return strips that cover the chart, each with the mean and range of each line's points in it."""
     every = np.unique(np.concatenate([trace.x for trace in traces.values()]))
-    wanted = np.linspace(0, 1, _HOVER_STRIPS)
-    if len(every) > _HOVER_STRIPS:
+    near = "about " if len(every) > _HOVER_STRIPS else ""
+    if near:
+        wanted = (np.arange(_HOVER_STRIPS) + 0.5) / _HOVER_STRIPS
         every = every[np.unique(np.searchsorted(x.shares(every), wanted).clip(max=len(every) - 1))]
     places = x.shares(every)
-    edges = np.concatenate([[0], (places[:-1] + places[1:]) / 2, [1]])
-    # Steps and GPUs are whole, though the middle of a stretch of steps need not be.
-    texts = [[f"{x.title}: {number(round(value) if x.whole else value)}"] for value in every.tolist()]
+    borders = (places[:-1] + places[1:]) / 2
+    # Steps are whole, though the middle of a stretch of steps need not be.
+    texts = [[f"{x.title}: {near}{number(round(value) if x.whole else value)}"] for value in every.tolist()]
     for name, trace in traces.items():
-        own = x.shares(trace.x)
-        nearest = np.abs(own[:, None] - places).argmin(axis=0)
-        inside = ((edges[:-1] <= own[-1]) & (own[0] <= edges[1:])).tolist()
-        points = zip(*(column[nearest].tolist() for column in trace[1:]), strict=True)
-        for text, is_inside, (mean, low, high) in zip(texts, inside, points, strict=True):
-            if is_inside:
-                text.append(f"{name}: {mean:.4g}" + (f" ({low:.3g} to {high:.3g})" if low != high else ""))
-    percents = np.diff(np.round(edges * 100, 2)).round(2).tolist()
+        own = np.searchsorted(borders, x.shares(trace.x))
+        strips, starts, counts = np.unique(own, return_index=True, return_counts=True)
+        means = np.add.reduceat(trace.y / np.repeat(counts, counts), starts)
+        columns = (
+            strips,
+            means,
+            np.minimum.reduceat(trace.low, starts),
+            np.maximum.reduceat(trace.high, starts),
+        )
+        for strip, mean, low, high in zip(*(column.tolist() for column in columns), strict=True):
+            texts[strip].append(
+                f"{name}: {mean:.4g}" + (f" ({low:.4g} to {high:.4g})" if low != high else "")
+            )
+    percents = np.diff(np.round(np.concatenate([[0], borders, [1]]) * 100, 2)).round(2).tolist()
     return [Strip(percent, "\n".join(text)) for percent, text in zip(percents, texts, strict=True)]

@@ -40,7 +40,7 @@ def by_step(caption: str, unit: str, lines: Lines, from_zero: bool = False) -> C
     if low > 0 and high > _WIDE_RANGE * low:
         y = log_axis(f"{unit}, log scale", low, high)
     else:
-        y = linear_axis(unit, min(low, 0) if from_zero else low, high, rounded=True)
+        y = linear_axis(unit, min(low, 0) if from_zero else low, high, rounded=from_zero)
     return chart(caption, lines, linear_axis("step", *_range(lines, "x"), whole=True), y)
 
 

@@ -52,7 +52,7 @@ def measurements(run: RunResult) -> dict[str, str]:
         "Shape": ", ".join(filter(None, [layout, run.gpu_model])),
         "Job": run.job_id,
         "Iterations": run.verdict != "NOT_RUN" and f"{run.iters:,} (floor {run.floor:,})",
-        "Loss range": run.loss_min is not None and f"{run.loss_min:.5g} to {run.loss_max:.5g}",
+        "Loss range": run.loss_min is not None and f"{run.loss_min:#.5g} to {run.loss_max:#.5g}",
     }
     return _stated(facts | _figures(run) | {"Run": None})
 

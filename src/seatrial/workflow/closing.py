@@ -11,8 +11,7 @@ from seatrial.errors import InputError
 from seatrial.plan.matrix import Plan
 from seatrial.report.files import current_summary
 from seatrial.workflow.invocation import Invocation
-from seatrial.workflow.logger import LogHandler
-from seatrial.workflow.outputs import Outputs
+from seatrial.workflow.logger import LogHandler, say
 
 WEBHOOK_VARIABLE = "SEATRIAL_WEBHOOK_URL"
 
@@ -32,38 +31,49 @@ class Closing:
         self._plan, self._invocation, self._handler = plan, invocation, handler
         self._shown: set[str] = set()
         self._lock = threading.Lock()
+        self._interrupted = False
+
+    def interrupt(self, *_: object) -> None:
+        """Handle Ctrl-C: tell the steps, so that they cancel their jobs, and stop Snakemake."""
+        self._interrupted = True
+        self._invocation.interrupt()
+        with suppress(OSError):  # not `print`, which the signal may have interrupted
+            os.write(sys.stderr.fileno(), b"Stopping, and cancelling this command's jobs.\n")
+        raise KeyboardInterrupt
 
     def show_messages(self) -> None:
         """Print the steps' messages that have not been printed yet. Any thread may call this."""
-        with self._lock, suppress(OSError):
+        with self._lock:
             for name, text in self._invocation.messages().items():
                 if name not in self._shown:
                     self._shown.add(name)
-                    print(f"\n{text}", file=sys.stderr, flush=True)
+                    say(f"\n{text}")
 
     @contextmanager
     def afterwards(self, reporting: bool) -> Iterator[None]:
         """Close the command when the block ends, however it ends."""
         # No step or trainer inherits the address, so none can log it.
         address = os.environ.pop(WEBHOOK_VARIABLE, None)
+        succeeded = False
         try:
             yield
+            succeeded = True
         finally:
             if address is not None:
                 os.environ[WEBHOOK_VARIABLE] = address
-            self._close(reporting, (address or "").strip())
+            # These two steps fail after the report. If another fails, a report on disk is not this command's.
+            reported = succeeded or bool(self._invocation.messages().keys() & {"gate", "publish"})
+            self._close(reporting and reported, (address or "").strip())
 
-    def _close(self, reporting: bool, address: str) -> None:
-        results, interrupted = self._invocation.results, self._invocation.interrupted()
-        # A report from before runs that are due again is still there, but its verdicts have been removed.
-        finished = reporting and Outputs(results).verdicts.exists()
-        summary = current_summary(results, None) if finished else None
+    def _close(self, reported: bool, address: str) -> None:
+        results, interrupted = self._invocation.results, self._interrupted
+        summary = current_summary(results, None) if reported else None
         if summary:
             with suppress(OSError):  # a terminal that has hung up must not keep the webhook from its post
                 print(f"\n{summary}\nReport: {results / 'report.html'}", flush=True)
         self.show_messages()
         if interrupted:
-            print("Interrupted. Finished runs are kept, and the same command does the rest.", file=sys.stderr)
+            say("Interrupted. Finished runs are kept, and the same command does the rest.")
         if self._handler:
             self._handler.explained = interrupted or bool(self._shown)
         OUTCOMES.append(Outcome(self._plan, interrupted, gate_closed="gate" in self._shown))
@@ -72,4 +82,4 @@ class Closing:
 
             with suppress(InputError, OSError):
                 if line := post_verdict(results, address):
-                    print(line, file=sys.stderr)
+                    say(line)

@@ -137,7 +137,7 @@ def _run_row(run: Progress) -> Row:
         run=run.run,
         state=run.state,
         step=f"{run.iters}/{run.floor}" if run.job_id else "",
-        loss="" if run.loss is None else f"{run.loss:.5g}",
+        loss="" if run.loss is None else f"{run.loss:{'.4f' if 1e-3 <= abs(run.loss) < 1e5 else '.3g'}}",
         time_left="" if run.seconds_left is None else _clock(run.seconds_left),
     )
 

@@ -104,13 +104,18 @@ def _begin(session: "Session", executor: Any, dryrun: bool, stack: ExitStack) ->
     if trains and validation.pending:
         print(will, file=sys.stderr)
     _refuse_targets(session, targets)
-    _show_progress(session, invocation, bool(targets & _REPORTING), stack)
+    handler = _quiet_handler(session)
+    closing = Closing(session.plan, invocation, handler)
+    stack.enter_context(closing.afterwards(reporting=bool(targets & _REPORTING)))
+    if handler:
+        handler.begin(closing.show_messages)
+        _show_live_table(session, handler, stack)
     if not session.is_module:
         # Our own lock cannot go stale after a kill, as Snakemake's does, and outputs are written atomically.
         workflow.execution_settings = replace(workflow.execution_settings, lock=False)
         workflow.dag_settings = replace(workflow.dag_settings, force_incomplete=True)
     if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGINT, lambda *_: _on_interrupt(invocation))
+        signal.signal(signal.SIGINT, closing.interrupt)
 
 
 def _take_results(session: "Session", trains: bool, stack: ExitStack) -> Invocation:
@@ -154,22 +159,8 @@ def _quiet_handler(session: "Session") -> LogHandler | None:
     return next((each for each in handlers if isinstance(each, LogHandler) and each.writes_to_stream), None)
 
 
-def _show_progress(session: "Session", invocation: Invocation, reporting: bool, stack: ExitStack) -> None:
-    """Start the quiet display if it was asked for, and have the verdicts and errors printed at the end."""
-    handler = _quiet_handler(session)
-    closing = Closing(session.plan, invocation, handler)
-    stack.enter_context(closing.afterwards(reporting))
-    if handler is None:
-        return
-    handler.begin(closing.show_messages)
+def _show_live_table(session: "Session", handler: LogHandler, stack: ExitStack) -> None:
     if sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
         from seatrial.workflow.display import Display
 
         stack.enter_context(Display(session.validation, handler.running).shown())
-
-
-def _on_interrupt(invocation: Invocation) -> None:
-    invocation.interrupt()
-    with suppress(OSError):  # not `print`, which the signal may have interrupted
-        os.write(sys.stderr.fileno(), b"Stopping, and cancelling this command's jobs.\n")
-    raise KeyboardInterrupt

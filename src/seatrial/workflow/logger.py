@@ -79,7 +79,7 @@ class LogHandler(LogHandlerBase):
             if not (notable or text.startswith(_WORTH_SHOWING)):
                 return
         if not any(words in text for words in _NEVER_SHOWN):
-            _say(text)
+            say(text)
 
     def _follow(self, facts: dict[str, Any], show_errors: Callable[[], None]) -> None:
         match facts.get("event"):
@@ -97,12 +97,13 @@ class LogHandler(LogHandlerBase):
 
     def close(self) -> None:
         if self._failed and not self.explained:
-            _say(f"Rule {', '.join(sorted(self._failed))} failed; see logs/. {self._log_hint}")
+            say(f"Rule {', '.join(sorted(self._failed))} failed; see logs/. {self._log_hint}")
         self._failed.clear()
         super().close()
 
 
-def _say(text: str) -> None:
-    with suppress(OSError):  # the terminal may be gone, and the validation goes on
+def say(text: str) -> None:
+    """Print a line on standard error. If the terminal is gone, the validation goes on without it."""
+    with suppress(OSError):
         sys.stderr.write(f"{text}\n")
         sys.stderr.flush()

@@ -52,11 +52,11 @@ def payload(report: Report, link: str | None) -> dict[str, Any]:
     ]
     if len(failed) > _MOST_FAILURES:
         lines.append(f"{len(failed) - _MOST_FAILURES} more failed.")
-    lines = [shortened(one_line(line), _LONGEST_LINE) for line in lines]
+    # Escaped and with no markup, a log's text can neither mention anyone nor disguise a link.
+    lines = [shortened(html.escape(one_line(line), quote=False), _LONGEST_LINE) for line in lines]
     facts = {"verdict", "release_grade", "recipe", "sha", "created_at"}
     return {
-        # Escaped and with no markup, a log's text can neither mention anyone nor disguise a link.
-        "text": html.escape("\n".join(filter(None, [*lines, link])), quote=False),
+        "text": "\n".join([*lines, html.escape(link, quote=False)] if link else lines),
         "mrkdwn": False,
         "unfurl_links": False,
         **report.model_dump(include=facts),
