@@ -44,8 +44,8 @@ def run(
         sources = sources_from(configfile, config) if configfile or config else Sources()
         backend = load(sources)[0].intended_backend
     words = [target, f"--snakefile={SHIPPED / 'workflow/Snakefile'}", "--logger=seatrial"]
-    if profile or backend != "local":
-        words.append(f"--profile={_profile_folder(profile or backend)}")
+    if profile := profile or (None if backend == "local" else backend):
+        words.append(f"--profile={_profile_folder(profile)}")
     if cores or not profile:
         words += [f"--cores={cores or 'all'}"]
     words += ["--logger-seatrial-verbose"] * verbose
