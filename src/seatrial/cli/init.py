@@ -28,7 +28,8 @@ workflow.default_target = "report"
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or an empty folder.")]) -> None:
     """Make a working folder. Nothing that is there already is overwritten."""
     folder = folder.expanduser()
-    copies = {name: SHIPPED / name for name in _COPIED} | {"slurm": SHIPPED / "workflow/profiles/slurm"}
+    copies = {name: SHIPPED / name for name in _COPIED}
+    copies |= {profile.name: profile for profile in sorted(SHIPPED.glob("workflow/profiles/*/"))}
     if taken := [name for name in [*copies, "Snakefile"] if (folder / name).exists()]:
         raise InputError(f"{folder} already has {', '.join(taken)}. Name a new folder.")
     for name, source in copies.items():
@@ -39,5 +40,5 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or an
             write_atomic(folder / name, text)
     print(
         f"Made {folder}. In it, edit config/config.yaml and run one of:\n"
-        "  snakemake --cores all report\n  snakemake --profile slurm report"
+        "  seatrial run\n  seatrial run --profile slurm"
     )

@@ -10,6 +10,7 @@ from seatrial.errors import InputError
 # Each command is the function of its own name in the module of its own name.
 COMMANDS = (
     "init",
+    "run",
     "plan",
     "doctor",
     "status",

@@ -7,6 +7,7 @@ import logging
 import os
 import signal
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from seatrial.errors import InputError
@@ -29,6 +30,7 @@ from seatrial.workflow.outputs import (
     Verdicts,
     attempt_to_judge,
 )
+from seatrial.workflow.tool_output import set_aside
 
 log = logging.getLogger("seatrial")
 
@@ -128,12 +130,12 @@ class Steps:
         Verdicts(key=report_key(validation), report=collect(validation)).save(self.outputs.verdicts)
 
     def report(self) -> None:
-        from seatrial.report.block import blocks
+        from seatrial.report.block import terminal_summary
         from seatrial.report.write import write_report
 
         verdicts, results = Verdicts.load(self.outputs.verdicts), self.inputs.results
         written = write_report(verdicts.report, results)
-        mark_current(results, verdicts.key, f"{blocks(written)}\n\nOverall: {written.verdict}")
+        mark_current(results, verdicts.key, terminal_summary(written))
         log.info("report: written to %s", results)
 
     def gate(self) -> Receipt:
@@ -160,18 +162,21 @@ class Steps:
 def main(plan_file: str, log_file: str, step: str, *arguments: str) -> int:
     steps = Steps(Plan.load(Path(plan_file)))
     log.setLevel(logging.INFO)
-    log.handlers = [logging.StreamHandler(), logging.FileHandler(log_file)]
+    terminal = logging.StreamHandler()
+    log.handlers = [terminal, logging.FileHandler(log_file)]
     # Before the hub client is imported. It gets no HF_HOME of ours, which would hide the user's own login.
     places = cache_variables(steps.inputs.cache)
     os.environ.update({name: places[name] for name in ("HF_HUB_CACHE", "HF_XET_CACHE", "MPLCONFIGDIR")})
     os.environ.update(HF_HUB_OFFLINE="0", TRANSFORMERS_OFFLINE="0")
     try:
-        if receipt := getattr(steps, step)(*arguments):
-            receipt.save(steps.outputs.receipt(step))
+        with set_aside(log_file, terminal) if steps.invocation.command.quiet else nullcontext():
+            if receipt := getattr(steps, step)(*arguments):
+                receipt.save(steps.outputs.receipt(step))
     except KeyboardInterrupt:
         return 130
     except (InputError, OSError) as error:
         text = f"{step}: {explain(error)}" if isinstance(error, OSError) else str(error)
+        log.removeHandler(terminal)  # the command prints it, once
         log.error("%s", text)
         steps.invocation.say_last("-".join([step, *arguments[:1]]), text)
         return 2
