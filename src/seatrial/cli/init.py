@@ -44,5 +44,5 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or an
             write_atomic(folder / name, text)
     print(
         f"Made {folder}. In it, edit config/config.yaml and run one of:\n"
-        "  snakemake --cores all report\n  snakemake --profile slurm report   (or kubernetes, or ssh)"
+        "  seatrial run\n  seatrial run --profile slurm   (or kubernetes, or ssh)"
     )

@@ -23,7 +23,9 @@ from seatrial.judge.checks.baseline import load_baseline
 from seatrial.locks import try_lock
 from seatrial.plan.matrix import Plan
 from seatrial.report import files as report_files
+from seatrial.workflow.closing import Closing
 from seatrial.workflow.invocation import Invocation
+from seatrial.workflow.logger import LogHandler
 from seatrial.workflow.pending import describe
 
 if TYPE_CHECKING:
@@ -102,13 +104,18 @@ def _begin(session: "Session", executor: Any, dryrun: bool, stack: ExitStack) ->
     if trains and validation.pending:
         print(will, file=sys.stderr)
     _refuse_targets(session, targets)
-    stack.callback(_end, invocation, bool(targets & _REPORTING))
+    handler = _quiet_handler(session)
+    closing = Closing(session.plan, invocation, handler)
+    stack.enter_context(closing.afterwards(reporting=bool(targets & _REPORTING)))
+    if handler:
+        handler.begin(closing.show_messages)
+        _show_live_table(session, handler, stack)
     if not session.is_module:
         # Our own lock cannot go stale after a kill, as Snakemake's does, and outputs are written atomically.
         workflow.execution_settings = replace(workflow.execution_settings, lock=False)
         workflow.dag_settings = replace(workflow.dag_settings, force_incomplete=True)
     if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGINT, lambda *_: _on_interrupt(invocation))
+        signal.signal(signal.SIGINT, closing.interrupt)
 
 
 def _take_results(session: "Session", trains: bool, stack: ExitStack) -> Invocation:
@@ -131,7 +138,7 @@ def _take_results(session: "Session", trains: bool, stack: ExitStack) -> Invocat
     if session.plan.settings.lock:
         session.validation.inputs.record_locked()
     session.plan.save(session.outputs.plan)
-    invocation.open(trains)
+    invocation.open(trains, quiet=_quiet_handler(session) is not None)
     stack.callback(invocation.close)
     return invocation
 
@@ -146,13 +153,14 @@ def _refuse_targets(session: "Session", targets: set[str]) -> None:
         raise InputError(*refusals)
 
 
-def _on_interrupt(invocation: Invocation) -> None:
-    invocation.interrupt()
-    raise KeyboardInterrupt
+def _quiet_handler(session: "Session") -> LogHandler | None:
+    """Return the handler of `--logger seatrial`, unless an option has asked for Snakemake's own log."""
+    handlers = session.workflow.logger_manager.get_log_handlers()
+    return next((each for each in handlers if isinstance(each, LogHandler) and each.writes_to_stream), None)
 
 
-def _end(invocation: Invocation, reporting: bool) -> None:
-    if reporting and (summary := report_files.current_summary(invocation.results, None)):
-        print(f"\n{summary}\nReport: {invocation.results / 'report.html'}", flush=True)
-    for text in invocation.messages():
-        print(f"\n{text}", file=sys.stderr)
+def _show_live_table(session: "Session", handler: LogHandler, stack: ExitStack) -> None:
+    if sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
+        from seatrial.workflow.display import Display
+
+        stack.enter_context(Display(session.validation, handler.running).shown())

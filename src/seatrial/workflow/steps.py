@@ -6,6 +6,7 @@ Each step imports what it needs, since a command may run one for every run.
 import logging
 import signal
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from seatrial.errors import InputError
@@ -30,6 +31,7 @@ from seatrial.workflow.outputs import (
     Verdicts,
     attempt_to_judge,
 )
+from seatrial.workflow.tool_output import set_aside
 
 log = logging.getLogger("seatrial")
 
@@ -145,12 +147,12 @@ class Steps:
         Verdicts(key=report_key(validation), report=collect(validation)).save(self.outputs.verdicts)
 
     def report(self) -> None:
-        from seatrial.report.block import blocks
+        from seatrial.report.block import terminal_summary
         from seatrial.report.write import write_report
 
         verdicts, results = Verdicts.load(self.outputs.verdicts), self.inputs.results
         written = write_report(verdicts.report, results)
-        mark_current(results, verdicts.key, f"{blocks(written)}\n\nOverall: {written.verdict}")
+        mark_current(results, verdicts.key, terminal_summary(written))
         log.info("report: written to %s", results)
 
     def gate(self) -> Receipt:
@@ -177,15 +179,18 @@ class Steps:
 def main(plan_file: str, log_file: str, step: str, *arguments: str) -> int:
     steps = Steps(Plan.load(Path(plan_file)))
     log.setLevel(logging.INFO)
-    log.handlers = [logging.StreamHandler(), logging.FileHandler(log_file)]
+    terminal = logging.StreamHandler()
+    log.handlers = [terminal, logging.FileHandler(log_file)]
     point_tools_at(steps.inputs.cache)
     try:
-        if receipt := getattr(steps, step)(*arguments):
-            receipt.save(steps.outputs.receipt(step))
+        with set_aside(log_file, terminal) if steps.invocation.command.quiet else nullcontext():
+            if receipt := getattr(steps, step)(*arguments):
+                receipt.save(steps.outputs.receipt(step))
     except KeyboardInterrupt:
         return 130
     except (InputError, OSError) as error:
         text = f"{step}: {explain(error)}" if isinstance(error, OSError) else str(error)
+        log.removeHandler(terminal)  # the command prints it, once
         log.error("%s", text)
         steps.invocation.say_last("-".join([step, *arguments[:1]]), text)
         return 2
