@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
+from tests.support.caches import torch_environment
 from tests.support.cluster import Cluster
 from tests.support.hub import Hub
 from tests.support.project import Project
@@ -50,6 +51,12 @@ def staged_folder(tmp_path_factory):
 def toy(new_toy, staged_folder):
     """A working folder whose inputs are staged."""
     return new_toy.copy_from(staged_folder)
+
+
+@pytest.fixture(scope="session")
+def frameworks_python():
+    """A Python with torch, Transformers and Lightning. SEATRIAL_TEST_PYTHON names one with other versions."""
+    return os.environ.get("SEATRIAL_TEST_PYTHON") or str(torch_environment())
 
 
 @contextmanager

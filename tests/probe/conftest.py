@@ -24,19 +24,15 @@ from seatrial.runs.probe import ProbeOptions
 from seatrial.runs.trials import Trial, TrialLaunch
 from tests.support.planted_project import recipe_for
 from tests.support.project import ROOT
-from tests.trainer.conftest import build_environment
 
 PLANTED = ROOT / "tests/support/planted"
 
 
 @pytest.fixture(scope="session")
-def warm_torch(tmp_path_factory):
-    """SEATRIAL_TEST_PYTHON names an interpreter with another torch to try the probe on."""
-    root = tmp_path_factory.mktemp("torch")
-    python = os.environ.get("SEATRIAL_TEST_PYTHON") or build_environment(root / "venv")
+def warm_torch(tmp_path_factory, frameworks_python):
+    root, python = tmp_path_factory.mktemp("torch"), frameworks_python
     variables = {
         "PYTHONPATH": str(HOOK),
-        "PYTHONPYCACHEPREFIX": str(root / "bytecode"),
         "OMP_NUM_THREADS": "1",
     }
     variables |= {

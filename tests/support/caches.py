@@ -1,11 +1,35 @@
 """Caches that all tests share, so that torch is unpacked and compiled once. They last as long as .venv."""
 
+import os
 import shutil
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
+from filelock import FileLock
+from uv import find_uv_bin
+
 SHARED = Path(sys.prefix) / "cache"
+FRAMEWORKS = ["torch==2.13.0", "numpy", "transformers==5.27.1", "accelerate==1.16.0", "lightning==2.6.6"]
+
+
+def build_environment(folder, *requirements, cwd=None):
+    variables = dict(os.environ) | {"UV_CACHE_DIR": str(SHARED / "uv")}
+    if wheelhouse := variables.get("PIP_FIND_LINKS"):
+        variables.setdefault("UV_FIND_LINKS", wheelhouse)
+    python = folder / "bin" / "python"
+    for command in (
+        [find_uv_bin(), "venv", "--quiet", "--allow-existing", "--python", sys.executable, folder],
+        [find_uv_bin(), "pip", "install", "--quiet", "--python", python, *requirements],
+    ):
+        subprocess.run(command, cwd=cwd, env=variables, check=True)
+    return python
+
+
+def torch_environment():
+    with FileLock(SHARED / "frameworks.lock"):
+        return build_environment(SHARED / "frameworks", *FRAMEWORKS)
 
 
 def link_to_shared(path, name):

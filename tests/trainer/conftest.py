@@ -1,34 +1,16 @@
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from huggingface_hub import hf_hub_download
-from uv import find_uv_bin
 
-from tests.support.caches import SHARED, share_bytecode
+from tests.support.caches import build_environment, share_bytecode
 from tests.trainer.clips import write_clip
 from tests.trainer.launch import EXPERIMENTS, TREE, TWO_SAMPLES, Trainer
 
 
 def pytest_itemcollected(item):
     item.add_marker(pytest.mark.slow)
-
-
-def build_environment(folder):
-    variables = dict(os.environ) | {"UV_CACHE_DIR": str(SHARED / "uv")}
-    if wheelhouse := variables.get("PIP_FIND_LINKS"):
-        variables.setdefault("UV_FIND_LINKS", wheelhouse)
-    python = folder / "bin" / "python"
-    pins = ["-r", "requirements.in", "-c", "requirements.txt", f"pytest=={pytest.__version__}"]
-    for command in (
-        [find_uv_bin(), "venv", "--quiet", "--python", sys.executable, folder],
-        [find_uv_bin(), "pip", "install", "--quiet", "--python", python, *pins],
-    ):
-        subprocess.run(command, cwd=TREE, env=variables, check=True)
-    share_bytecode(folder.with_name("bytecode"), folder)
-    return python
 
 
 @pytest.fixture(scope="session")
@@ -50,7 +32,10 @@ def trainer(tmp_path_factory):
         "PYTHONPATH": str(TREE),
         "PYTHONPYCACHEPREFIX": str(root / "bytecode"),
     }
-    return Trainer(build_environment(root / "venv"), environment, root / "data")
+    pins = ["-r", "requirements.in", "-c", "requirements.txt", f"pytest=={pytest.__version__}"]
+    python = build_environment(root / "venv", *pins, cwd=TREE)
+    share_bytecode(root / "bytecode", root / "venv")
+    return Trainer(python, environment, root / "data")
 
 
 @pytest.fixture(scope="session")
