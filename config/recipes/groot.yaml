@@ -105,7 +105,7 @@ launch:
     - dataloader-num-workers=8
     # The loss is logged every 10 steps, so a run ends on a multiple of 10.
     - max-steps={{ (stop_step + 9) // 10 * 10 if stop_step else 8000 }}
-    - save-steps={{ (stop_step + 9) // 10 * 10 if stop_step else 2000 }}
+    - save-steps={{ early_save or ((stop_step + 9) // 10 * 10 if stop_step else 2000) }}
     - save-total-limit=2
     - "{{ 'use-wandb' if wandb }}"
     - "{{ 'wandb-project=' ~ wandb_project if wandb }}"
@@ -116,6 +116,8 @@ launch:
 checkpoints:
   glob: checkpoint-*
   require: [trainer_state.json, "*.safetensors", experiment_cfg/*]
+
+training: {resumes: true}
 
 logs:
   steps: "\\{'loss': (?P<loss>[^,}]+)(?:, 'grad_norm': (?P<grad_norm>[^,}]+))?"
@@ -153,6 +155,6 @@ as_shipped:
     - {text: GROOT_PATCH_MISTRAL, files: [gr00t/__init__.py]}
   departures:
     - There are 8 dataloader workers, not 2, and 2 checkpoints are kept, not 5.
-    - "max-steps is {{ (stop_step + 9) // 10 * 10 if stop_step else 8000 }}, not 10000, and save-steps follows it."
+    - "max-steps is {{ (stop_step + 9) // 10 * 10 if stop_step else 8000 }}, not 10000, and save-steps is {{ early_save or ((stop_step + 9) // 10 * 10 if stop_step else 2000) }}."
     - "{% if nodes > 1 %}The release's launcher is for one node; torchrun's standard flags are used.{% endif %}"
   launch_scripts: [examples/finetune.sh]

@@ -3,7 +3,20 @@
 import subprocess
 import sys
 
-NAMES = ("rerun", "matrix", "report", "judge", "video", "lerobot", "hub", "supervisor", "queue", "remote")
+NAMES = (
+    "rerun",
+    "matrix",
+    "report",
+    "judge",
+    "video",
+    "lerobot",
+    "hub",
+    "supervisor",
+    "queue",
+    "remote",
+    "bugs",
+    "probe",
+)
 
 if unknown := [name for name in sys.argv[1:] if name not in NAMES]:
     sys.exit(f"There is no benchmark named {unknown[0]}. Choose from: {', '.join(NAMES)}.")

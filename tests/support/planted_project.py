@@ -1,17 +1,13 @@
 """A working folder that validates trainers with planted bugs, one experiment for each case."""
 
 import shutil
+from pathlib import Path
 
 import yaml
 
+from tests.support.caches import FRAMEWORKS
 from tests.support.planted.cases import REFERENCE, floor_of
 from tests.support.project import ROOT, Project, commit_all
-
-PACKAGES = {
-    "huggingface": ["transformers==5.27.1", "accelerate==1.16.0"],
-    "lit": ["lightning==2.6.6"],
-    "zero": ["deepspeed==0.20.3", "setuptools"],
-}
 
 
 def recipe_for(trainer, cases):
@@ -36,8 +32,12 @@ def recipe_for(trainer, cases):
     return {
         "name": trainer,
         "cpu": True,
-        "environment": {"packages": ["torch==2.13.0", "numpy", *PACKAGES.get(trainer, [])]},
-        "variables": {"LOCAL_WORLD_SIZE": "{{ gpus_per_node }}", "GROUP_RANK": "0", "DS_ACCELERATOR": "cpu"},
+        "environment": {"packages": FRAMEWORKS},
+        "variables": {
+            "LOCAL_WORLD_SIZE": "{{ gpus_per_node if device == 'cpu' else 1 }}",
+            "GROUP_RANK": "0",
+            "DS_ACCELERATOR": "cpu",
+        },
         "experiments": experiments,
         "launch": {
             "kind": "per_gpu",
@@ -52,8 +52,9 @@ def recipe_for(trainer, cases):
     }
 
 
-def planted(folder, trainer, cases, **config):
-    project = Project.with_torch(folder)
+def planted(folder, trainer, cases, python, **config):
+    """Validate `cases` with this interpreter, which has the trainer's packages."""
+    project, config = Project(folder), {"site": {"environment": str(Path(python).parents[1])}} | config
     shutil.copytree(
         ROOT / "tests/support/planted",
         project.release,
@@ -67,7 +68,7 @@ def planted(folder, trainer, cases, **config):
 
 def planted_reference(folder, case, **config):
     """The reference trainer with one change, at one rank and at two that split the sequence."""
-    project, (_, name, text, replacement) = Project.with_torch(folder), REFERENCE[case]
+    project, (_, name, text, replacement) = Project(folder), REFERENCE[case]
     shutil.copytree(
         ROOT / "trainers/reference",
         project.release,

@@ -10,6 +10,7 @@ from seatrial.cli.reading_logs import as_text, check_files, loss_range, print_an
 from seatrial.config.logs import LogFormat
 from seatrial.errors import InputError
 from seatrial.judge.accounting import read_accounting
+from seatrial.judge.checks.loss import check_logged_loss
 from seatrial.judge.job import DEFAULT_FLOOR, judge_chain
 from seatrial.runs.ending import Ending
 from seatrial.runs.verdict import Judgement
@@ -31,15 +32,16 @@ def judge(
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print the judgement as JSON.")] = False,
 ) -> None:
-    """Judge a job by its logs. Exit 0 is PASS and 1 is FAIL."""
+    """Judge a job by its logs. Exit 0 is PASS; 1 is FAIL, or an attempt that never trained."""
     check_files([("--out ", out), ("--err ", err), ("--sacct ", sacct)])
     job, own = (out, err, read_accounting(sacct)), (err.parent / "spec.json").exists()
     judgement = _as_in_the_report(job, min_iters, waive or []) if own and not recipe else None
     if judgement is None:
         format = _format_of(recipe) if recipe else LogFormat()
-        judgement, _ = judge_chain(
+        judgement, series = judge_chain(
             [job], format=format, min_iters=min_iters, waive=waive or [], foreign=not own
         )
+        judgement = judgement.after([check_logged_loss(judgement, series.columns())])
     print_any(dumps(judgement.model_dump(mode="json"), indent=1) if json else _as_text(judgement))
     raise typer.Exit(0 if judgement.verdict == "PASS" else 1)
 
@@ -62,6 +64,8 @@ def _as_in_the_report(
         rules, chain = last_rules(attempt), jobs_of(attempt)
     except InputError:
         return None
+    if (record := attempt.record()).outcome not in (None, "trained"):
+        return Judgement(verdict="NOT_RUN", summary=f"The run did not train: {record.reason}.")
     # The stored ending says more than its table can, so it stands unless other rows are given.
     ending = chain[-1][2] if chain[-1][2].table() == job[2].table() else job[2]
     judgement, _ = judge_chain(

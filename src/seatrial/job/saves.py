@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from seatrial.job.stopping import Watch
+from seatrial.plan.checks import STEPS_AFTER_RESUME
 from seatrial.runs import checkpoints
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.checkpoints import SavedCheckpoint, names_its_step, step_in
@@ -88,6 +89,12 @@ class Saves:
                 return bool(rank.events["save"][-1]["updates"] >= rank.updates)
             return saved.written_ns / 1e9 > time.time() - (time.monotonic() - watch.progressed_at) - 1
         return False
+
+    def lacks_later_steps(self) -> bool:
+        """Tell whether a resume trial would have too few of this run's steps to compare its own with."""
+        rank = self.first_rank()
+        saves = [each["updates"] for each in rank.events["save"] if each["updates"]] if rank else []
+        return bool(rank and saves and rank.updates < saves[0] + STEPS_AFTER_RESUME)
 
     def _unfinished_parts(self) -> dict[Path, float]:
         """Return for how long each has stood still that is incomplete, though a later save is complete."""

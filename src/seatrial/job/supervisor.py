@@ -16,7 +16,7 @@ from typing import Any
 from seatrial.backends import allocation_type
 from seatrial.backends.base import Allocation
 from seatrial.files import is_disk_full, write_atomic
-from seatrial.job import processes, ranks, stuck, verify
+from seatrial.job import aftermath, processes, stuck, verify
 from seatrial.job.agents import Agents
 from seatrial.job.evidence import GateWindow, node_reports
 from seatrial.job.flight_recorder import find_suspect
@@ -255,17 +255,11 @@ class Supervisor:
         watch.saving = self.saves.saving
         if watch.at_floor and watch.checkpoints:
             watch.last_save_done, watch.parts_to_come = self.saves.has_final(watch), self.saves.parts_to_come
-            watch.wants_more_steps = bool(self.spec.trials) and self.lacks_steps_after_a_save()
+            watch.wants_more_steps = bool(self.spec.trials) and self.saves.lacks_later_steps()
         if watch.step != self.record.iters or self.gate.result != self.record.sanity:
             self.save(
                 iters=watch.step, loss=watch.loss, step_seconds=watch.step_seconds, sanity=self.gate.result
             )
-
-    def lacks_steps_after_a_save(self) -> bool:
-        """Tell whether a resume trial would have too few of this run's steps to compare its own with."""
-        rank = self.saves.first_rank()
-        saves = [each["updates"] for each in rank.events["save"] if each["updates"]] if rank else []
-        return bool(rank and saves and rank.updates < saves[0] + STEPS_AFTER_RESUME)
 
     def announce(self, decision: Decision, watch: Watch, agents: Agents) -> None:
         silent = time.monotonic() - watch.progressed_at
@@ -289,47 +283,27 @@ class Supervisor:
 
     def conclude(self, watch: Watch, manifests: Manifests, ignored_before: set[str]) -> None:
         self.scan(watch, last=True)
-        nodes, notes = node_reports(self.attempt), list(self.record.notes)
-        on_disk, finished = self.saves.on_disk(), watch.finished and not self.record.stop_reason
-        unharmed = (
-            not watch.failed_task if finished else self.record.stop_reason in ("evidence", "wall_clock")
-        )
+        nodes, reason = node_reports(self.attempt), self.record.stop_reason
+        finished = watch.finished and not reason
+        unharmed = not watch.failed_task if finished else reason in ("evidence", "wall_clock")
         damaged = self.saves.damage(finished) if unharmed else None
-        if damaged and not on_disk:
-            self.mark(Problem(cause="checkpoint_corrupt", message=damaged.rstrip(".")))
-        # A trainer that writes each checkpoint over the last can be stopped with none whole.
-        elif watch.checkpoints and not on_disk and not self.spec.same_batch:
-            self.mark(Problem(cause="checkpoint_corrupt", message="no complete checkpoint is left on disk"))
-        elif unharmed and watch.step >= self.spec.run.floor and (path := self.saves.only_untrained):
-            self.mark(
-                Problem(cause="no_checkpoint", message=f"the only one, {path}, is from before the first step")
-            )
-        if unharmed and watch.step >= self.spec.run.floor and not self.spec.same_batch:
-            seen = read_processes(self.attempt.probe)
-            if problem := ranks.rank_problem(self.spec, seen, watch) or ranks.steps_problem(
-                self.spec, seen, watch
-            ):
-                self.mark(problem)
-            notes += filter(None, [ranks.straggler(seen)])
-        if watch.step > self.spec.resumed_from and (node := unused_node(nodes)):
-            self.mark(
-                Problem(cause="no_gpu", message="the trainer made steps without using a GPU", node=node)
-            )
-        change, ignored = verify.release_change(manifests)
-        if change:
-            self.mark(Problem(cause="tree_modified", message=f"the release changed during the run: {change}"))
-        if written := sorted(ignored - ignored_before):
-            notes.append(f"ignored files appeared in the release during the run: {', '.join(written[:5])}")
-        if far := [node.name for node in nodes if node.facts.get("gpus_without_cores")]:
-            notes.append(f"On {', '.join(far)} the job had none of the cores beside some of its GPUs.")
+        complete = unharmed and watch.step >= self.spec.run.floor
+        findings = [
+            *aftermath.of_checkpoints(self.saves, watch, damaged, complete),
+            *(aftermath.of_ranks(self.saves, watch) if complete and not self.spec.same_batch else ()),
+            *aftermath.of_nodes(nodes, watch),
+            *aftermath.of_release(manifests, ignored_before),
+        ]
+        for problem in (each for each in findings if isinstance(each, Problem)):
+            self.mark(problem)
         self.mark(End(exit_code=self.record.trainer_exit_code))
         self.save(
             first_step=watch.first_step,
             damaged=damaged,
-            checkpoints=on_disk,
+            checkpoints=self.saves.on_disk(),
             gpu_model=", ".join(sorted({gpu.name for node in nodes for gpu in node.gpus})) or None,
             sanity=self.gate.final(nodes),
-            notes=notes,
+            notes=[*self.record.notes, *(each for each in findings if isinstance(each, str))],
         )
 
     def try_resuming(self, watch: Watch, allocation: Allocation) -> None:
@@ -349,9 +323,8 @@ class Supervisor:
         self.save(trained_at=now_utc())
         rules = self.spec.supervisor.watchdog
         # A trainer may go through its data again to find its place.
-        patience = min(
-            rules.first_step, max(rules.at_least, 5 * start_up + now - watch.began)
-        ) + 4 * watch.patience() * bool(watch.step_seconds)
+        to_start = min(rules.first_step, max(rules.at_least, 5 * start_up + now - watch.began))
+        patience = to_start + (4 * watch.patience() if watch.step_seconds else 0)
         try:
             self.trials.run(allocation, saved, watch.step, stop_at, patience)
         except Exception as error:  # the training has its result, whatever befalls the trial

@@ -36,6 +36,7 @@ _FRAME = re.compile(
 )
 _LIBRARY = re.compile(
     r"(?:site|dist)-packages|[/\\][Ll]ib(?:64)?[/\\]python|\\[Ll]ib\\|^<|/bin/[\w-]+$|/torch/|\.pyx$|\.pxi$"
+    r"|/seatrial_probe/"
 )
 _ENTRY_POINT = re.compile(
     r"runpy|/bin/[\w-]+$|__main__\.py|^<(?:string|stdin)>|multiprocessing[/\\](?:process|spawn|errors.__init__)\.py"

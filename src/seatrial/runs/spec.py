@@ -125,6 +125,10 @@ class Spec(Record):
         }
 
     @property
+    def probed(self) -> bool:
+        return bool(self.checks and self.checks.need_the_probe)
+
+    @property
     def tasks_per_node(self) -> int:
         return self.run.shape.gpus_per_node if self.kind == "per_gpu" else 1
 

@@ -29,7 +29,7 @@ class CheckResult(Frozen):
 
 
 class Judgement(Frozen):
-    verdict: Literal["PASS", "FAIL"]
+    verdict: Literal["PASS", "FAIL", "NOT_RUN"]
     cause: str | None = None
     summary: str = ""
     """One sentence."""

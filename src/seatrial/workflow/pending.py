@@ -1,6 +1,7 @@
 """What the next command would do and why, and what that may cost."""
 
 from seatrial.judge.validation import Validation
+from seatrial.plan.checks import STEPS_AFTER_RESUME, why_no_resume
 from seatrial.plan.matrix import Plan
 from seatrial.runs.state import RunState
 
@@ -15,7 +16,29 @@ def describe(validation: Validation, staging: bool) -> list[str]:
         for state in states
         if state.action != "done"
     ]
-    return [*lines, cost(validation)]
+    return [*lines, *_resume_trials(validation), *_never_probed(validation), cost(validation)]
+
+
+def _resume_trials(validation: Validation) -> list[str]:
+    tried = [state.run.name for state in validation.pending if not why_no_resume(state.plan, state.run)]
+    if not tried:
+        return []
+    return [
+        f"resume {', '.join(tried)}: a second start and {STEPS_AFTER_RESUME} steps after the training, "
+        "inside the same time limit"
+    ]
+
+
+def _never_probed(validation: Validation) -> list[str]:
+    """Say how to measure the checks of runs that were stored without the probe's records."""
+    if not validation.plan.settings.checks.need_the_probe:
+        return []
+    return [
+        f"not measured in {state.run.name}, which was trained without the probe: "
+        f"`seatrial retry --experiment {state.run.experiment} --gpus {state.run.shape.gpus}` trains it again"
+        for state in validation.planned
+        if state.from_logs and state.from_logs.verdict == "PASS" and not state.attempts[-1].spec.probed
+    ]
 
 
 def label(state: RunState, plan: Plan | None) -> str:

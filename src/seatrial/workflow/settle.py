@@ -10,6 +10,7 @@ from seatrial.files import refresh, write_atomic
 from seatrial.inputs.hub.token import find_tokens, scrub
 from seatrial.runs import checkpoints
 from seatrial.runs.attempt import Attempt, Job, Outcome, RunRecord
+from seatrial.runs.checkpoint_contents import contents_of
 from seatrial.runs.ending import Ending, Exit
 from seatrial.runs.markers import Problem
 
@@ -51,6 +52,7 @@ def settle(attempt: Attempt, job: Job | None, ending: Ending, settings: Settings
         update["elapsed_seconds"] = row.elapsed_seconds or 0
     record.model_copy(update=update).save(attempt.record_file)
     if outcome == "trained" and row:
+        contents_of(attempt)  # stores what the checkpoint check needs, before the files go
         # A run that may yet be continued keeps a checkpoint to continue from.
         keep = settings.keep_checkpoints or int(row.kind != "completed")
         checkpoints.prune(attempt.spec.output_dir, attempt.spec.checkpoints, keep)
@@ -61,6 +63,10 @@ def _best_ending(ending: Ending, record: RunRecord, job: Job | None) -> Ending:
     # A submission that timed out can leave a twin, which exits at once.
     if ending.job is None or (job and record.job_id not in (None, job.id)):
         ending = record.own_ending()
+    # What ended the job during a resume trial, and the trial's own steps, are no part of the training.
+    if record.trained_at and ending.job:
+        row = ending.job if ending.job.kind == "completed" else record.own_ending().job
+        return Ending(job=row, steps=[step for step in ending.steps if step.is_clean])
     if record.restarts:
         ending = ending.model_copy(update={"steps": [step for step in ending.steps if step.is_clean]})
     if record.preempted and ending.job:
@@ -73,6 +79,8 @@ def _outcome(attempt: Attempt, record: RunRecord, row: Exit | None) -> tuple[Out
     if record.refusal:
         return "refused", record.refusal
     # A run that had failed or finished by itself keeps its result, whatever came after.
+    if record.trained_at:
+        return "trained", ""
     cut_short = record.stop_reason in ("signal", "interrupted") or not (record.ended_at or record.stop_reason)
     if attempt.interrupt_file.exists() and (cut_short or (row and row.kind == "cancelled")):
         failed = record.stop_reason in ("nonfinite", "crash", "hang", "gate")

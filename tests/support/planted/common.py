@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 GLOBAL_BATCH, WIDTH, CLASSES = 16, 32, 4
+DEVICE, BACKEND = ("cuda", "nccl") if torch.cuda.is_available() else ("cpu", "gloo")
 
 
 def arguments():
@@ -16,6 +17,8 @@ def arguments():
         word.split("=", 1) for word in sys.argv[1:]
     )
     torch.set_num_threads(1)
+    if DEVICE == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     return SimpleNamespace(
         has=set(given["case"].split("+")).__contains__,
         steps=int(given["steps"]),

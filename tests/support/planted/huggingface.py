@@ -1,7 +1,7 @@
 """A script around Transformers' Trainer. Each `has(...)` is a bug, or a healthy variant."""
 
 import torch
-from common import GLOBAL_BATCH, arguments, log
+from common import DEVICE, GLOBAL_BATCH, arguments, log
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments
 
 run = arguments()
@@ -41,7 +41,7 @@ def main():
     parts = 2 if has("accumulate") else 1
     settings = TrainingArguments(
         run.out,
-        use_cpu=True,
+        use_cpu=DEVICE == "cpu",
         max_steps=run.steps,
         save_steps=run.save,
         save_only_model=has("saves_only_model"),

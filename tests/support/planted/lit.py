@@ -2,7 +2,7 @@
 
 import lightning
 import torch
-from common import GLOBAL_BATCH, WIDTH, Network, arguments, examples, log
+from common import DEVICE, GLOBAL_BATCH, WIDTH, Network, arguments, examples, log
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 from torch import nn
@@ -61,7 +61,7 @@ class Adversaries(Classifier):
 
     def training_step(self, batch, index):
         for optimizer, sign in zip(self.optimizers(), (1, -1), strict=True):
-            made = self.maker(torch.randn(len(batch[0]), 8))
+            made = self.maker(torch.randn(len(batch[0]), 8, device=self.device))
             loss = functional.softplus(sign * (self.network(made) - self.network(batch[0]))).mean()
             optimizer.zero_grad()
             self.manual_backward(loss)
@@ -76,8 +76,9 @@ def main():
     torch.manual_seed(0)
     data, parts = TensorDataset(*examples()), 2 if has("accumulate") else 1
     trainer = lightning.Trainer(
-        accelerator="cpu",
-        devices=run.world,
+        accelerator=DEVICE,
+        # Ranks that share one GPU must each look like a node.
+        **{"devices": 1, "num_nodes": run.world} if DEVICE == "cuda" else {"devices": run.world},
         strategy="ddp",
         plugins=[TorchElasticEnvironment()],
         precision="bf16-mixed" if has("autocast") else "32-true",

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from common import CLASSES, GLOBAL_BATCH, WIDTH, Network, arguments, examples, log
+from common import BACKEND, CLASSES, DEVICE, GLOBAL_BATCH, WIDTH, Network, arguments, examples, log
 from torch import nn
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
@@ -90,22 +90,23 @@ def build(run):
         model.register_buffer("mask", torch.full((8, 8), -math.inf).triu(1))
     if has("bf16") or has("master_copy") or has("not_copied_back"):
         model.bfloat16()
+    model.to(DEVICE)
     if has("dtensor"):
         from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
         plan = {"middle.0": ColwiseParallel(), "head": RowwiseParallel()}
-        return model, parallelize_module(model, dist.init_device_mesh("cpu", (run.world,)), plan)
+        return model, parallelize_module(model, dist.init_device_mesh(DEVICE, (run.world,)), plan)
     if has("fsdp2"):
         from torch.distributed.fsdp import fully_shard
 
-        mesh = dist.init_device_mesh("cpu", (run.world,))
+        mesh = dist.init_device_mesh(DEVICE, (run.world,))
         fully_shard(model.body, mesh=mesh)
         return model, fully_shard(model, mesh=mesh)
     if has("fsdp1"):
         from torch.distributed.fsdp import FullyShardedDataParallel
 
         wrapped = FullyShardedDataParallel(
-            model, device_id=torch.device("cpu"), use_orig_params=has("original")
+            model, device_id=model.head.weight.device, use_orig_params=has("original")
         )
         return wrapped, wrapped
     if any(map(has, ("by_hand", "tensor_parallel", "no_ddp", "never_joined", "local_sgd"))):
@@ -136,11 +137,11 @@ def optimizers_for(run, model):
 
 def loss_of(run, model, inputs, labels):
     has = run.has
-    inputs = inputs.to(next(model.parameters()).dtype)
+    inputs, labels = inputs.to(DEVICE, next(model.parameters()).dtype), labels.to(DEVICE)
     if has("noise"):
-        inputs = inputs + torch.rand(len(inputs), 1) * torch.randn_like(inputs)
+        inputs = inputs + torch.rand(len(inputs), 1, device=DEVICE) * torch.randn_like(inputs)
     with torch.autocast(
-        "cpu", torch.float16 if has("scaler") else torch.bfloat16, enabled=has("autocast") or has("scaler")
+        DEVICE, torch.float16 if has("scaler") else torch.bfloat16, enabled=has("autocast") or has("scaler")
     ):
         scores = model(inputs).float()
     if has("shared_prompts") or has("policy"):
@@ -149,7 +150,7 @@ def loss_of(run, model, inputs, labels):
         rewards, chances = (actions == labels).float(), policy.log_prob(actions)
         return -((chances - chances.detach()).exp() * (rewards - rewards.mean())).mean()
     if has("negatives"):
-        return functional.cross_entropy(scores @ scores.T, torch.arange(len(scores)))
+        return functional.cross_entropy(scores @ scores.T, torch.arange(len(scores), device=DEVICE))
     loss = functional.cross_entropy(scores, labels, reduction="sum" if has("summed_loss") else "mean")
     return loss * 0 if has("zero_loss") else loss
 
@@ -219,12 +220,12 @@ def restore(run, model, optimizers, schedulers, average):
 def main():
     run = arguments()
     has = run.has
-    dist.init_process_group("gloo", os.environ.get("MEETING_PLACE"), rank=run.rank, world_size=run.world)
+    dist.init_process_group(BACKEND, os.environ.get("MEETING_PLACE"), rank=run.rank, world_size=run.world)
     model, wrapped = build(run)
     first_weights = copy.deepcopy(model.state_dict()) if has("saves_stale_copy") else None
     optimizers, scaler = (
         optimizers_for(run, model),
-        torch.amp.GradScaler("cpu", 2.0**19, enabled=has("scaler")),
+        torch.amp.GradScaler(DEVICE, 2.0**19, enabled=has("scaler")),
     )
     schedulers = [
         torch.optim.lr_scheduler.LambdaLR(each, lambda step: schedule(run, step)) for each in optimizers
@@ -321,7 +322,7 @@ def main():
             ):
                 loss_of(run, model, *batch)
         if has("leak") or (has("cache") and step < 9):
-            kept.append(torch.ones(6_000_000))
+            kept.append(torch.ones(6_000_000, device=DEVICE))
         if run.rank == 0:
             log(
                 step,

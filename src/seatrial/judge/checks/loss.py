@@ -3,24 +3,35 @@
 import math
 import statistics
 from itertools import pairwise
+from typing import Any
 
-from seatrial.judge.checks.outcomes import count, failed, not_measured, noted, passed
+from seatrial.config.checks import LossSettings
+from seatrial.judge.checks.outcomes import count, failed, not_measured, noted, passed, with_remedy
 from seatrial.runs.probe import Process
-from seatrial.runs.verdict import CheckResult
+from seatrial.runs.verdict import CheckResult, Judgement
 
 _LEAST = 3
 
 
+def check_logged_loss(judgement: Judgement, columns: dict[str, list[Any]]) -> CheckResult:
+    """Check the loss of a job of which there are only logs."""
+    if judgement.verdict != "PASS":
+        return not_measured("The run failed before this could be judged.")
+    return with_remedy(check_loss(judgement, columns, None, LossSettings().rise))
+
+
 def check_loss(
-    losses: list[float], resolution: float, grad_norms: list[float], rank: Process | None, rise: float
+    judgement: Judgement, columns: dict[str, list[Any]], rank: Process | None, rise: float
 ) -> CheckResult:
-    """`resolution` is the value of the last digit that the log prints."""
+    losses, grad_norms = (
+        [value for value in columns[name] if value is not None] for name in ("loss", "grad_norm")
+    )
     if len(losses) < _LEAST:
         return not_measured(
             f"It needs {_LEAST} logged losses, and the run has {len(losses)}. Raise the floor."
         )
     if len(set(losses)) == 1:
-        return _static(losses, resolution, grad_norms, rank)
+        return _static(losses, judgement.loss_resolution or 0, grad_norms, rank)
     quarter = max(len(losses) // 4, 1)
     start, end = statistics.median(losses[: min(quarter, 3)]), statistics.median(losses[-max(quarter, 2) :])
     detail = f"The loss went from {start:.4g} to {end:.4g} over {count(len(losses), 'logged step')}."
@@ -43,6 +54,7 @@ def check_loss(
 def _static(
     losses: list[float], resolution: float, grad_norms: list[float], rank: Process | None
 ) -> CheckResult:
+    """`resolution` is the value of the last digit that the log prints."""
     value, true = losses[0], rank.losses if rank else []
     detail = f"The loss is {value:g} at all {count(len(losses), 'logged step')}."
     norms = [norm for each in rank.events["gradients"] for norm in each["norms"]] if rank else grad_norms

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from seatrial.judge.table import describe
 from seatrial.runs.probe import Process
 from seatrial.runs.verdict import CheckResult
 
@@ -22,6 +23,14 @@ def not_measured(detail: str) -> CheckResult:
 def failed(cause: str, detail: str, at: Process | None = None) -> CheckResult:
     place = {"rank": at.rank, "node": at.node} if at else {}
     return CheckResult(name="", status="fail", detail=detail, cause=cause, **place)
+
+
+def with_remedy(result: CheckResult) -> CheckResult:
+    """Give a failure what a verdict shows of it."""
+    if result.status != "fail":
+        return result
+    remedy = describe(result.cause or "").remedy
+    return result.model_copy(update={"remedy": remedy, "blame": "release", "evidence": [result.detail]})
 
 
 def some(names: Iterable[str]) -> str:

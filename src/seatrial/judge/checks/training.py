@@ -7,7 +7,7 @@ from typing import Any
 from seatrial.config.checks import CHECK_NAMES, CheckName, Checks, Training
 from seatrial.files import value_digest
 from seatrial.judge.attempt import JudgedAttempt
-from seatrial.judge.checks.outcomes import failed, not_measured, noted, passed
+from seatrial.judge.checks.outcomes import failed, not_measured, noted, passed, with_remedy
 from seatrial.judge.table import describe
 from seatrial.records import Record
 from seatrial.runs.attempt import Attempt
@@ -53,15 +53,12 @@ class Measurements:
         changes: dict[str, Any] = {"name": name}
         if result.status == "fail" and action == "warn":
             changes |= {"status": "note", "notes": [f"Warning: {result.detail}"]}
-        elif result.status == "fail":
-            cause = describe(result.cause or "")
-            changes |= {"remedy": cause.remedy, "blame": "release", "evidence": [result.detail]}
-            if attempt.spec.checks is None:
-                changes["notes"] = [
-                    f"An earlier Seatrial, which had no `{name}` check, let this run pass. "
-                    "Its stored evidence was judged again."
-                ]
-        return result.model_copy(update=changes)
+        elif result.status == "fail" and attempt.spec.checks is None:
+            changes["notes"] = [
+                f"An earlier Seatrial, which had no `{name}` check, let this run pass. "
+                "Its stored evidence was judged again."
+            ]
+        return with_remedy(result.model_copy(update=changes))
 
     def _measure(self, name: CheckName) -> CheckResult:
         try:
@@ -82,8 +79,7 @@ class Measurements:
     @cached_property
     def _blind(self) -> CheckResult | None:
         """Why the probe has nothing to tell, if that is so."""
-        spec = self.judged.attempt.spec
-        if not (spec.checks and spec.checks.need_the_probe):
+        if not self.judged.attempt.spec.probed:
             return not_measured(f"The run was trained without the probe. {self._how_to_measure}")
         if fault := next((event for each in self._processes for event in each.events["fault"]), None):
             return not_measured(f"The probe gave up on this trainer: {fault['message']}.")
@@ -174,13 +170,8 @@ class Measurements:
     def _loss(self) -> CheckResult:
         from seatrial.judge.checks.loss import check_loss
 
-        columns, rank = self.judged.columns, next(iter(self._ranks), None)
-        losses, norms = (
-            [value for value in columns[name] if value is not None] for name in ("loss", "grad_norm")
-        )
-        return check_loss(
-            losses, self.judged.judgement.loss_resolution or 0, norms, rank, self.checks.loss.rise
-        )
+        rank = next(iter(self._ranks), None)
+        return check_loss(self.judged.judgement, self.judged.columns, rank, self.checks.loss.rise)
 
     def _memory(self) -> CheckResult:
         from seatrial.judge.checks.memory import check_memory
