@@ -39,7 +39,7 @@ def test_each_run_ends_as_soon_as_its_result_is_known_and_leaves_no_process(toy)
         "nan-2gpu": "nonfinite_loss",
         "crash-2gpu": "exception",
         "daemon-2gpu": "PASS",
-        "torn-2gpu": "no_checkpoint",
+        "torn-2gpu": "checkpoint_corrupt",
         "alone-2gpu": "wrong_world_size",
     }
     stops = [record(toy, f"{name}-2gpu")["stop_reason"] for name in ("healthy", "nan", "crash")]

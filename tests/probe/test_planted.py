@@ -17,24 +17,20 @@ BY_THE_SUPERVISOR = (
 )
 CASES = {case: cause for case, cause in expected("plain").items() if case not in BY_THE_SUPERVISOR}
 BUGS = {case: cause for case, cause in CASES.items() if cause}
-# The checks that may end in a note, or be unable to measure, for a healthy variant.
-DOUBTS = {}
 
 
 @pytest.mark.parametrize(("case", "cause"), BUGS.items())
 def test_a_planted_bug_fails_with_its_cause(bench, case, cause):
     shapes = (1, 2) if cause == "gradient_mismatch" else (2,)
     results = bench.checks(case, shapes, resume=cause == "resume_mismatch")
-    print(*(each.detail for each in results.values() if each.status == "fail"), sep="\n")
     assert next((each.cause for each in results.values() if each.status == "fail"), None) == cause, results
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case not in BUGS])
 def test_a_healthy_variant_raises_no_alarm_and_is_measured(bench, case):
     results = bench.checks(case)
-    doubts = {name: (each.status, each.detail) for name, each in results.items() if each.status != "pass"}
-    print(*doubts.items(), sep="\n")
-    assert "fail" not in {status for status, _ in doubts.values()}
+    assert not [each for each in results.values() if each.status == "fail"]
+    assert {results[name].status for name in ("checkpoint", "updates", "data")} <= {"pass", "note"}
 
 
 @pytest.mark.parametrize(

@@ -1,37 +1,12 @@
-import json
 import os
-import pickle
-import zipfile
-from types import SimpleNamespace
 
 import pytest
 
 from seatrial.config.launch import Checkpoints
 from seatrial.runs.checkpoints import complete_checkpoints, prune
+from tests.runs.tensor_samples import distributed, safetensors, zipped
 
 RULE = Checkpoints(glob="iter_*")
-
-
-def distributed(folder):
-    shards = {
-        name: SimpleNamespace(relative_path=f"__{name}_0.distcp", offset=4, length=6) for name in (0, 1)
-    }
-    (folder / ".metadata").write_bytes(pickle.dumps(SimpleNamespace(storage_data=shards)))
-    for shard in shards.values():
-        (folder / shard.relative_path).write_bytes(bytes(10))
-    return [folder / ".metadata", folder / "__1_0.distcp"]
-
-
-def zipped(folder):
-    with zipfile.ZipFile(folder / "model.pt", "w") as file:
-        file.writestr("data.pkl", "weights")
-    return [folder / "model.pt"]
-
-
-def safetensors(folder):
-    header = json.dumps({"w": {"data_offsets": [0, 16]}}).encode()
-    (folder / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + bytes(16))
-    return [folder / "model.safetensors"]
 
 
 def saved(tmp_path, step, write=zipped):

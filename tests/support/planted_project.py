@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.support.caches import FRAMEWORKS
+from tests.support.caches import FRAMEWORKS, share_bytecode
 from tests.support.planted.cases import REFERENCE, floor_of
 from tests.support.project import ROOT, Project, commit_all
 
@@ -55,6 +55,7 @@ def recipe_for(trainer, cases):
 def planted(folder, trainer, cases, python, **config):
     """Validate `cases` with this interpreter, which has the trainer's packages."""
     project, config = Project(folder), {"site": {"environment": str(Path(python).parents[1])}} | config
+    share_bytecode(folder / "cache/bytecode", Path(python).parents[1])
     shutil.copytree(
         ROOT / "tests/support/planted",
         project.release,
@@ -68,7 +69,10 @@ def planted(folder, trainer, cases, python, **config):
 
 def planted_reference(folder, case, **config):
     """The reference trainer with one change, at one rank and at two that split the sequence."""
-    project, (_, name, text, replacement) = Project(folder), REFERENCE[case]
+    project, (_, name, text, replacement) = (
+        Project(folder) if "cache_dir" in config else Project.with_torch(folder),
+        REFERENCE[case],
+    )
     shutil.copytree(
         ROOT / "trainers/reference",
         project.release,

@@ -123,7 +123,7 @@ class Agents:
 
     def stop(self, seconds: float = _STOP_SECONDS) -> None:
         self.tell("stop")
-        processes.wait_for(self.processes, seconds)
+        processes.wait_for(self.processes, seconds + self.allocation.spec.profiler_seconds)
         processes.terminate(self.processes, 3)
         processes.kill_descendants()
 

@@ -72,7 +72,7 @@ class Watch:
             self._recent.clear()
             self._history, self.first_step = [], None
         self._format = self.reader.name
-        if self.first_step is None:
+        if self.first_step is None and not step.nonfinite:
             self.first_step, self.first_step_at = step.step, now
         if step.nonfinite:
             self._nonfinite = (
@@ -162,7 +162,7 @@ class Watch:
         waited = now - self._evidence_at
         if self.wants_more_steps:
             return waited >= EXIT_GRACE + 4 * (self.step_seconds or 0)
-        return self.step != self.spec.stop_step or waited >= EXIT_GRACE
+        return self.step != self.spec.stop_step or waited >= EXIT_GRACE + self.spec.profiler_seconds
 
     def decide(self, now: float) -> Decision | None:
         if self._nonfinite:

@@ -24,12 +24,10 @@ from seatrial.job.logs import Logs
 from seatrial.job.saves import Saves
 from seatrial.job.stopping import SIGNAL_GRACE, Decision, Watch
 from seatrial.job.trials import Trials
-from seatrial.plan.checks import STEPS_AFTER_RESUME
 from seatrial.runs.attempt import Attempt, RunRecord, now_utc
 from seatrial.runs.checkpoints import complete_checkpoints
 from seatrial.runs.markers import Checkpoint, End, Problem, Start, Stop
-from seatrial.runs.probe import ProbeOptions, read_processes, read_ranks
-from seatrial.runs.sanity import unused_node
+from seatrial.runs.probe import ProbeOptions, read_ranks
 from seatrial.runs.spec import Manifests, Resume
 
 TICK = 0.1

@@ -125,6 +125,11 @@ class Spec(Record):
         }
 
     @property
+    def profiler_seconds(self) -> int:
+        """The time that the profiler gets to write its report, once the trainer has ended."""
+        return 180 if self.nsys else 0
+
+    @property
     def probed(self) -> bool:
         return bool(self.checks and self.checks.need_the_probe)
 

@@ -7,7 +7,7 @@ PLAIN = {
     "replica_drift": """never_syncs no_ddp one_rank_clips one_rank_schedules by_hand+bias_not_reduced
         by_hand+no_broadcast never_joined fsdp2+one_rank_schedules""",
     "duplicate_data": """no_sampler no_sampler+dropout no_sampler+noise same_seed same_seed+compile
-        workers_repeat first_batch_only fsdp2+no_sampler""",
+        workers_repeat first_batch_only fsdp2+no_sampler small_stride same_seed+first_rank_evaluates""",
     "gradient_mismatch": """by_hand+sum_not_mean by_hand+head_summed summed_loss accumulate+not_divided
         by_hand+sum_not_mean+dropout summed_loss+own_clip""",
     "resume_mismatch": """drops_optimizer drops_schedule other_prefix first_rank_loads
@@ -24,7 +24,7 @@ PLAIN = {
         scaler fused autocast accumulate zeroed by_hand manual_sgd zero fsdp1 fsdp1+original fsdp2
         dtensor tensor_parallel compile batch_norm dropout noise negatives own_clip shared_prompts policy
         own_slice validation one_batch same_order no_loader stream grows data_restarts one_file
-        at_the_end saves_first mask cache local_sgd""",
+        at_the_end saves_first mask cache local_sgd no_loader+first_rank_evaluates""",
 }
 HUGGINGFACE = {
     "no_update": "rate_zero missed_layer cleared_early",
@@ -56,8 +56,8 @@ REFERENCE = {
     "drops_optimizer": (
         "resume_mismatch",
         "checkpoints.py",
-        'optim_state_dict=state["optimizer"]',
-        'optim_state_dict=self._state(0)["optimizer"]',
+        "        return int(state",
+        "        self.optimizer.state.clear()\n        return int(state",
     ),
     "data_restarts": ("resume_mismatch", "data.py", "sampler=steps", "sampler=range(1, len(steps) + 1)"),
     "context_scaling": (

@@ -33,7 +33,16 @@ def main():
     torch.manual_seed(0)
     noise = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.1 * has("dropout"))
     model = GPT2LMHeadModel(
-        GPT2Config(64, 16, n_embd=32, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0, **noise)
+        GPT2Config(
+            vocab_size=64,
+            n_positions=16,
+            n_embd=32,
+            n_layer=2,
+            n_head=2,
+            bos_token_id=0,
+            eos_token_id=0,
+            **noise,
+        )
     )
     if has("frozen"):
         model.transformer.h[0].requires_grad_(False)

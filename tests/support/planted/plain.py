@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from contextlib import nullcontext
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import torch
@@ -64,6 +64,8 @@ def batches(run, size, skip):
         generator = torch.Generator().manual_seed(0 if has("same_seed") else run.rank)
         draws = iter(lambda: torch.randint(len(data), (size,), generator=generator).tolist(), None)
         yield from islice((data[rows] for rows in draws), skip, None)
+    if has("small_stride"):
+        yield from (data[start * size : (start + 1) * size] for start in range(run.rank + skip, 32))
     if has("stream") or has("workers_repeat"):
         yield from islice(DataLoader(Stream(run, data), size, num_workers=2), skip, None)
     sampler = DistributedSampler(data, *((1, 0) if everyone else (run.world, run.rank)))
@@ -132,7 +134,7 @@ def optimizers_for(run, model):
         return [torch.optim.AdamW(tensors[:4], rate), torch.optim.SGD(tensors[4:], rate, momentum=0.9)]
     if has("ascent"):
         return [torch.optim.AdamW(tensors, 0.03, maximize=True)]
-    return [torch.optim.AdamW(tensors, rate, fused=has("fused") or None)]
+    return [torch.optim.AdamW(tensors, rate, fused=has("fused") or None, foreach=not has("dtensor") and None)]
 
 
 def loss_of(run, model, inputs, labels):
@@ -259,6 +261,12 @@ def main():
             "masters": masters,
         } | others
 
+    if has("first_rank_evaluates") and run.rank == 0:
+        fetched_ahead = next(data)
+        with torch.no_grad():
+            for batch in islice(data, 20):
+                loss_of(run, model, *batch)
+        data = chain([fetched_ahead], data)
     if has("saves_first") and not done:
         save(run, 0, state(0))
     for step in range(done + 1, run.steps + 1):

@@ -42,11 +42,17 @@ target, weight, start = len((snapshot / "weights.bin").read_bytes()) / tinydep.S
 fault = config["fault"]
 log(f"Rank {rank} of {1 if fault == 'alone' else world} on node {os.environ.get('SLURMD_NODENAME', 'here')}")
 log(f"Triton cache {os.environ['TRITON_CACHE_DIR']}; {len(list(Path(config['data']).rglob('*.mp4')))} videos")
-for saved in sorted(out.glob("iter_*/state.json"))[-1:] if rank == 0 else []:
+for saved in sorted(out.glob("iter_*/state.json"))[-1:] if rank == 0 and fault != "forgets" else []:
     start, weight = json.loads(saved.read_text())
     log(f"Resuming from iteration {start}")
 
+if fault.startswith("last_save") and rank == 0:
+    (out / "iter_000000000").mkdir()
+    (out / "iter_000000000/state.json").write_text("[0, 0]")
+
 for step in range(start + 1, int(config["steps"]) + 1):
+    if fault == "jumps" and 1 < step < int(config["steps"]):
+        continue
     time.sleep(float(config["delay"]))
     due = step == int(config["fault_step"])
     mine = due and rank == int(config["fault_rank"])
@@ -56,6 +62,8 @@ for step in range(start + 1, int(config["steps"]) + 1):
         wait_for_data() if mine else wait_for_other_ranks()
     if mine and fault == "crash":
         raise ZeroDivisionError("a bug in the release")
+    if mine and fault == "leaves":
+        sys.exit()
     if mine and fault == "daemon":
         subprocess.Popen(
             [sys.executable, "-c", "import time; time.sleep(3600)", str(out)], start_new_session=True
@@ -68,9 +76,12 @@ for step in range(start + 1, int(config["steps"]) + 1):
     loss = float("nan") if mine and fault == "nan" else (target - weight) ** 2
     if rank == 0:
         log(f"Iteration {step}: Hit counter: {step}/100 | Loss: {loss:.4f} | Time: 0.01s")
-        if step % int(config["save"]) == 0:
+        if step % int(config["save"]) == 0 and fault == "last_save_raises":
+            time.sleep(6)
+            raise ZeroDivisionError("a bug in the save")
+        if step % int(config["save"]) == 0 and fault != "last_save_missing":
             folder = out / f"iter_{step:09d}"
-            folder.mkdir()
+            folder.mkdir(exist_ok=True)
             (folder / "state.json").write_text(json.dumps([step, weight])[: 3 if fault == "torn" else None])
             log(f"Saved checkpoint to {folder}")
 

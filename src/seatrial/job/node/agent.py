@@ -5,6 +5,7 @@ It reports the trainer's exit code in job.err and stays until the supervisor say
 
 import json
 import os
+import random
 import select
 import shlex
 import signal
@@ -37,6 +38,7 @@ from seatrial.runs.telemetry import TaskExit, TaskStatus
 STOP_GRACE = 7
 DENSE_SAMPLES = 3600
 NOT_LAUNCHED = 125
+_PORTS = range(20_000, 29_000)
 _RECORDED = ("CUDA_", "NCCL_", "TORCH", "PYTORCH_", "FI_", "SLURM_", "OMP_", "MKL_", "LD_")
 
 
@@ -194,7 +196,7 @@ class Agent:
 
     def stop(self, report: bool) -> None:
         # The trainer goes first, so that it does not see its services or its container die.
-        end([self.trainer] if self.trainer else [], STOP_GRACE)
+        end([self.trainer] if self.trainer else [], STOP_GRACE + self.spec.profiler_seconds)
         code = self.trainer.poll() if self.trainer else None
         end([child for child in self.children if child is not self.trainer], STOP_GRACE)
         processes.kill_descendants()
@@ -203,9 +205,12 @@ class Agent:
 
 
 def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("", 0))
-        return int(probe.getsockname()[1])
+    """Return a port below those that Linux gives to outgoing connections, one of which could take it first."""
+    for port in random.sample(_PORTS, 100):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("", port))
+            break
+    return port
 
 
 def _run_quietly(argv: list[str]) -> None:

@@ -1,15 +1,15 @@
 """The `data` check: data-parallel ranks, and a rank's loader workers, read different batches."""
 
 from collections import defaultdict
-from collections.abc import Hashable
-from itertools import groupby
+from collections.abc import Hashable, Sequence
+from itertools import groupby, permutations
 
 from seatrial.judge.checks.outcomes import count, failed, not_measured, noted, passed
 from seatrial.plan.shapes import Shape
 from seatrial.runs.probe import Event, Process
 from seatrial.runs.verdict import CheckResult
 
-Stream = list[Hashable]
+Stream = Sequence[Hashable]
 
 
 def _loaders(rank: Process) -> list[dict[int, list[Event]]]:
@@ -29,7 +29,7 @@ def _loaded(rank: Process) -> Stream:
     return list(zip(*columns, strict=False))
 
 
-def _fed(rank: Process) -> Stream:
+def _fed(rank: Process) -> list[tuple[int, ...]]:
     """Return what went into the model, for a trainer that has no DataLoader."""
     passes = (tuple(digest for digest, _ in each["inputs"]) for each in rank.events["backward"])
     return [each for each in passes if each]
@@ -58,6 +58,8 @@ def check_data(ranks: list[Process], shape: Shape, shared_batches: bool) -> Chec
         if shared_batches:
             return passed(f"{len(alike)} ranks share their batches, as the recipe says that they do.")
         return _shared(alike, length, shape)
+    if found := (shape.dp == shape.gpus and not shared_batches and _out_of_step(ranks, streams)):
+        return found
     if order := _same_order(first):
         return order
     if len(groups) == 1:
@@ -99,6 +101,27 @@ def _shared(alike: list[Process], length: int, shape: Shape) -> CheckResult:
             return noted(f"{detail} Their losses differ, so each may take its own part of a batch.")
     hint = "Does the sampler know the rank, or the seed differ by rank?"
     return failed("duplicate_data", f"{detail} {hint}", other)
+
+
+def _out_of_step(ranks: list[Process], streams: list[Stream]) -> CheckResult | None:
+    """Find a second rank that reads the first one's stream of batches, but a little earlier or later."""
+    if len(ranks) < 2 or any(len(set(stream[:5])) < 5 for stream in streams[:2]):
+        return None
+    (one, other), (mine, theirs) = ranks[:2], streams[:2]
+    for lag in (1, 2):
+        if any(a[lag:] == b[: len(a) - lag] for a, b in permutations((mine[:8], theirs[:8]))):
+            detail = f"Ranks {one.rank} and {other.rank} read the same batches, {count(lag, 'step')} apart."
+            return failed("duplicate_data", f"{detail} Does each move on by the batches of all ranks?", other)
+    if mine[0] != theirs[0]:
+        return None
+    detail = f"Ranks {one.rank} and {other.rank} begin with the same batch"
+    # An evaluation on the first rank alone draws from the stream too, and puts the ranks out of step.
+    evaluated = {digest for each in one.events["backward"] for digest in each.get("evaluated", ())}
+    passes = _fed(other)
+    if any(each[0] in evaluated and each[0] != passes[0][0] for each in passes[1:]):
+        detail += f", and rank {other.rank} then trains on what rank {one.rank} has drawn to evaluate."
+        return failed("duplicate_data", f"{detail} Does the seed differ by rank?", other)
+    return noted(f"{detail}, and then differ. Unless it is for warming up, does the seed differ by rank?")
 
 
 def _by_workers(ranks: list[Process]) -> CheckResult | None:

@@ -17,7 +17,11 @@ def check_logged_loss(judgement: Judgement, columns: dict[str, list[Any]]) -> Ch
     """Check the loss of a job of which there are only logs."""
     if judgement.verdict != "PASS":
         return not_measured("The run failed before this could be judged.")
-    return with_remedy(check_loss(judgement, columns, None, LossSettings().rise))
+    result = check_loss(judgement, columns, None, LossSettings().rise)
+    # Outside a validation, nothing says that the logged value is the one that is trained on.
+    if result.cause == "static_loss":
+        return noted(result.detail).model_copy(update={"notes": [f"Warning: {result.detail}"]})
+    return with_remedy(result)
 
 
 def check_loss(

@@ -8,7 +8,6 @@ from seatrial.config.checks import CHECK_NAMES, CheckName, Checks, Training
 from seatrial.files import value_digest
 from seatrial.judge.attempt import JudgedAttempt
 from seatrial.judge.checks.outcomes import failed, not_measured, noted, passed, with_remedy
-from seatrial.judge.table import describe
 from seatrial.records import Record
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.probe import Process, read_processes, read_ranks, training_ranks

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import zlib
+from itertools import islice
 from types import FrameType
 from typing import Any
 
@@ -33,6 +34,8 @@ class Forward:
         self.inputs: list[tuple[int, int]] = []
         """The digest and the number of rows of each tensor that came into a module from outside."""
         self.input_samples: list[int] = []
+        self.evaluated: list[int] = []
+        """The digests of the first tensors that came into a module without gradients."""
         self.traits: set[str] = set()
         self.begun = False
         self._state: int | None = None
@@ -56,6 +59,8 @@ class Forward:
                 each is not None and each.requires_grad for each in module._parameters.values()
             ):
                 self.traits.add("rollout")
+            if self.with_samples and not self.evaluated:
+                self.evaluated = [digest_of(row_digests(field)) for field in islice(fields(arguments), 4)]
             return
         for field in fields(arguments):
             if self._read < _MOST_INPUTS and isinstance(field, torch.Tensor) and not field.requires_grad:
@@ -93,7 +98,7 @@ class Forward:
         self.stop_profiling()
         if self._state != random_state():
             self.traits.add("random")
-        names = ("batches", "samples", "inputs", "input_samples")
+        names = ("batches", "samples", "inputs", "input_samples", "evaluated")
         return {name: getattr(self, name) for name in names} | {"traits": sorted(self.traits)}
 
 

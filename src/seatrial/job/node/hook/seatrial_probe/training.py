@@ -10,6 +10,7 @@ from __future__ import annotations
 import sys
 import threading
 import time
+import traceback
 import weakref
 from typing import Any
 
@@ -29,6 +30,13 @@ _MOST_PASSES_IN_AN_UPDATE, _MOST_LOADERS = 128, 16
 
 def _is_power_of_two(number: int) -> bool:
     return number & (number - 1) == 0
+
+
+def _is_dummy_step() -> bool:
+    """Tell whether torch.distributed.checkpoint is stepping an optimizer only to give it its state."""
+    return any(
+        frame.f_code.co_name == "_init_optim_state" for frame, _ in traceback.walk_stack(sys._getframe())
+    )
 
 
 class Training:
@@ -186,7 +194,10 @@ class Training:
     def before_step(self, optimizer: Any, closure: Any) -> None:
         if self._depth:
             return self.note("steps_in_backward")
-        if not self._in_closure and (self._pending or closure or self._steps_without_backward()):
+        if not self.updates and _is_dummy_step():
+            return None
+        # With no backward pass at all, the trainer takes its gradients in another way.
+        if not self._in_closure and (self._pending or closure or not self.backwards):
             self._begin_update()
             self._in_closure = callable(closure)
         if self.updates and not (self._in_closure and not self._pending):
@@ -200,13 +211,6 @@ class Training:
         self._in_closure = False
         if self._timing:
             self._own_time.start()
-
-    def _steps_without_backward(self) -> bool:
-        """Tell a trainer that takes its gradients in another way from a dummy step that only makes state."""
-        frame = sys._getframe()
-        while not self.backwards and frame.f_back and frame.f_code.co_name != "_init_optim_state":
-            frame = frame.f_back
-        return not self.backwards and frame.f_back is None
 
     def _follows_a_save(self) -> bool:
         after = 0 if self.options["resumed"] else self._saved[0] if self._saved else None

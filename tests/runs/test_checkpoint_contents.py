@@ -1,0 +1,75 @@
+import os
+
+import numpy as np
+import pytest
+
+from seatrial.runs import checkpoint_contents
+from seatrial.runs.checkpoint_contents import examine
+from tests.runs.tensor_samples import VALUES, distributed, safetensors, torch_file, zipped
+
+FORMATS = pytest.mark.parametrize("write", [distributed, zipped, safetensors])
+
+
+def looked_at(folder):
+    return examine([folder], folder.parent)
+
+
+@FORMATS
+def test_sound_weights_are_read_whole(tmp_path, write):
+    write(tmp_path)
+    contents = looked_at(tmp_path)
+    assert (contents.damage, contents.bytes_read) == (None, contents.tensors * VALUES.nbytes)
+    assert contents.tensors
+
+
+@FORMATS
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [
+        ("layer.weight", np.nan, "NaN in layer.weight"),
+        ("layer.weight", np.inf, "infinite"),
+        ("mask", -np.inf, None),
+    ],
+)
+def test_one_bad_value_is_damage_but_a_mask_is_not(tmp_path, write, name, value, words):
+    write(tmp_path, np.append(VALUES, np.float32(value)), name)
+    damage = looked_at(tmp_path).damage
+    assert words in damage if words else damage is None
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"", "is empty"),
+        (bytes(100), "only NUL bytes"),
+        (b"saved the weights\n", "plain text"),
+        (torch_file({"w": VALUES})[:-40], "cut short"),
+        (torch_file({"w": VALUES}).replace(VALUES.tobytes(), bytes(VALUES.nbytes)), "other values"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_holds_no_tensors_is_named_beside_a_good_one(tmp_path, data, words):
+    zipped(tmp_path)
+    (tmp_path / "rank1.pt").write_bytes(data)
+    damage = looked_at(tmp_path).damage
+    assert "rank1.pt" in damage
+    assert words in damage
+
+
+def test_no_pickled_code_is_run(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    (tmp_path / "model.pt").write_bytes(torch_file({"w": VALUES}, extra=MakesAFolder()))
+    assert (looked_at(tmp_path).tensors, (tmp_path / "made").exists()) == (1, False)
+
+
+def test_a_large_checkpoint_is_sampled_up_to_its_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint_contents, "BUDGET", 1 << 14)
+    values = np.ones(1 << 20, "<f4")
+    safetensors(tmp_path, values)
+    assert looked_at(tmp_path).bytes_read < 1 << 15
+    values[-1] = np.nan
+    safetensors(tmp_path, values)
+    assert "NaN" in looked_at(tmp_path).damage
