@@ -1,7 +1,7 @@
 """Planted bugs and healthy variants, each through the supervisor and the checks.
 
-With a GPU the ranks share it over NCCL. SEATRIAL_TEST_PYTHON names an interpreter with other versions of torch
-and the frameworks. Arguments narrow it to those trainers, or to cases given as TRAINER:CASE.
+With a GPU the ranks share it over NCCL. SEATRIAL_TEST_PYTHON names an interpreter with another torch or
+other frameworks. Arguments narrow it to those trainers, or to cases given as TRAINER:CASE.
 """
 
 import os

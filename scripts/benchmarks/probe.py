@@ -23,7 +23,7 @@ def train(python: str, folder: Path, probed: bool) -> dict[str, list[float]]:
     ProbeOptions(training=True, stop=STEPS, saves=True).save(folder / "options.json")
     if probed:
         variables |= {"PYTHONPATH": str(HOOK), "SEATRIAL_PROBE": str(folder)}
-    command = [python, str(TRAINER), str(STEPS), str(folder)]
+    command = [python, "-P", str(TRAINER), str(STEPS), str(folder)]
     printed = subprocess.run(command, env=variables, check=True, stdout=subprocess.PIPE).stdout
     assert not probed or read_ranks(folder)[0].updates == STEPS
     return json.loads(printed.splitlines()[-1])

@@ -205,7 +205,7 @@ class Agent:
 
 
 def _free_port() -> int:
-    """Return a port below those that Linux gives to outgoing connections, one of which could take it first."""
+    """Return a port below those of outgoing connections, which could take it before the trainer does."""
     for port in random.sample(_PORTS, 100):
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("", port))
