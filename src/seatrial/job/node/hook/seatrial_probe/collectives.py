@@ -42,11 +42,12 @@ def _write(records: Records) -> None:
 def _write_when_stalled(records: Records, active_at: Callable[[], float]) -> None:
     """A stall is a pause longer than any before. Within one, each wait is twice the last, up to 30 s."""
     last, longest, due = active_at(), 0.0, 1.0
+    start = last  # the time until the first step is no pause
     while True:
         time.sleep(0.25)
         quiet = time.monotonic() - last
         if (now := active_at()) != last:
-            longest = max(0.9 * longest, min(now - last, 10))
+            longest = max(0.9 * longest, min(now - last, 10) * (last != start))
             last, due = now, max(1.0, 1.5 * longest)
         elif quiet > due:
             due += min(due, 30)
