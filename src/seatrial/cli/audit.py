@@ -12,7 +12,7 @@ import typer
 from seatrial.config.dataset import DatasetLayout, DatasetSettings
 from seatrial.config.recipes import load_recipe
 from seatrial.errors import InputError
-from seatrial.inputs.dataset.findings import UnreadableError
+from seatrial.inputs.dataset.findings import PULL, UnreadableError
 from seatrial.inputs.dataset.text import counted
 from seatrial.plan.shapes import shapes_of
 
@@ -113,7 +113,7 @@ def _as_text(result: "Audit") -> str:
         lines.append(f"{shape.experiment} on {counted(shape.gpus, 'GPU')} (DP {shape.dp}): {verdict}")
     for problem in result.findings[:FINDINGS_PRINTED]:
         staging = " (left out)" if problem.left_out else " (staging repairs its copy)" * problem.repaired
-        lines.append(f"{problem.clip}: {problem.reason}{staging}. {problem.remedy}")
+        lines.append(f"{problem.clip}: {problem.reason.removesuffix(PULL)}{staging}. {problem.remedy}")
     if len(result.findings) > FINDINGS_PRINTED:
         lines.append(f"and {len(result.findings) - FINDINGS_PRINTED:,} more; --json lists them all")
     return "\n".join(lines)

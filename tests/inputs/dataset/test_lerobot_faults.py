@@ -91,6 +91,12 @@ REPAIRED = {
     ),
     "totals": ("v2", lambda r: edit_info(r, total_frames=99), INFO, "totals"),
     "blank line": ("v2", text(TASKS, lambda t: f"{t}\n"), TASKS, "strict_json"),
+    "NaN in the statistics": (
+        "v2",
+        text("meta/episodes_stats.jsonl", lambda t: t.replace('"mean": [8.0', '"mean": [NaN')),
+        ONE,
+        "bad_metadata",
+    ),
     "byte order mark": ("v2", text(MODALITY, lambda t: f"\ufeff{t}"), MODALITY, "strict_json"),
     "labels after a merge": (
         "v3",
@@ -141,6 +147,8 @@ REPORTED = {
     ),
     "pointer for masks": ("v2", lambda r: write(r / "masks/a.npz", POINTER), "masks/a.npz", "undecodable"),
     "pointer for info": ("v2", lambda r: write(r / INFO, POINTER), INFO, "lfs_pointer"),
+    "v2.1 that says v3.0": ("v2", lambda r: edit_info(r, codebase_version="v3.0"), INFO, "bad_metadata"),
+    "v3.0 that says v2.1": ("v3", lambda r: edit_info(r, codebase_version="v2.1"), INFO, "bad_metadata"),
     "unfinished episodes": ("v3", lambda r: cut_short(r / V3_EPISODES), V3_EPISODES, "undecodable"),
 }
 

@@ -1,6 +1,7 @@
 """LeRobot v2.0, v2.1 and v3.0 through staging, `transcode` and `drop-episodes`."""
 
 import json
+import shutil
 
 import av
 import numpy as np
@@ -10,10 +11,11 @@ import pytest
 from seatrial.errors import InputError
 from seatrial.inputs.dataset import state
 from seatrial.inputs.dataset.lerobot import copy, statistics
-from tests.inputs.dataset.builders import audit_of, contents, in_process, request_for, stage, write
+from tests.inputs.dataset.builders import POINTER, audit_of, contents, in_process, request_for, stage, write
 from tests.inputs.dataset.robots import (
     CAMERA,
     LENGTHS,
+    V3_EPISODES,
     V3_VIDEO,
     edit_info,
     edit_json,
@@ -135,6 +137,12 @@ def test_a_camera_that_is_declared_as_depth_is_cut_without_loss(tmp_path, v3):
     assert all(np.array_equal(a.to_ndarray(), b.to_ndarray()) for a, b in zip(cut, whole, strict=True))
 
 
+def test_a_grey_cameras_statistics_get_the_three_channels_that_the_loader_of_v2_demands(tmp_path, v3):
+    edit_table(v3 / V3_EPISODES, **{f"stats/{CAMERA}/mean": [[[[0.25]]]] * 3})
+    stats = read_lines(staged(tmp_path, v3) / "meta/episodes_stats.jsonl")[0]["stats"]
+    assert stats[CAMERA]["mean"] == [[[0.25]]] * 3
+
+
 def test_a_black_episode_is_told_from_the_others_in_its_file(v3):
     images = [
         frame.to_ndarray(format="rgb24") * (not 5 <= n < 12) for n, frame in enumerate(decoded(v3 / V3_VIDEO))
@@ -153,6 +161,35 @@ def test_transcoding_says_what_will_not_load_and_exits_1(tmp_path, v2):
     edit_table(v2 / table(2), task_index=9)
     result = in_process("transcode", v2, tmp_path / "out")
     assert result.returncode == 1 and "episode_000002: its task_index 9" in result.stderr
+
+
+def test_a_fault_that_only_groot_gets_past_fails_a_copy_that_groot_cannot_read(tmp_path, v2):
+    film(v2, 1, rate=25)
+    assert in_process("transcode", v2, tmp_path / "same").returncode == 0
+    assert in_process("transcode", v2, tmp_path / "converted", "--lerobot-version", "v3.0").returncode == 1
+    (v2 / "meta/modality.json").unlink()
+    assert in_process("transcode", v2, tmp_path / "same").returncode == 1
+
+
+def test_a_copy_names_the_lesser_faults_that_it_keeps(tmp_path, v2):
+    edit_table(v2 / table(1), action=lambda frame: [row * np.float32("nan") for row in frame.action])
+    result = in_process("drop-episodes", v2, tmp_path / "out", "--episodes", "2")
+    assert result.returncode == 0 and "note: episode_000001: action holds NaN" in result.stderr
+
+
+def test_a_dataset_without_videos_is_still_repaired(tmp_path, v3):
+    shutil.rmtree(v3 / "videos")
+    (v3 / "meta/modality.json").unlink()
+    edit_json(v3 / "meta/info.json", lambda info: info["features"].pop(CAMERA))
+    edit_info(v3, total_frames=1)
+    assert in_process("transcode", v3, tmp_path / "out").returncode == 0
+    assert info_of(tmp_path / "out")["total_frames"] == sum(LENGTHS)
+
+
+def test_a_clone_without_git_lfs_is_not_mirrored_as_plain_videos(tmp_path, v2):
+    write(v2 / "meta/info.json", POINTER)
+    result = in_process("transcode", v2, tmp_path / "out")
+    assert (result.returncode, result.stderr.count("git lfs pull")) == (2, 1)
 
 
 def test_a_copy_that_would_not_load_does_not_count_as_staged(tmp_path, v3, monkeypatch):

@@ -33,6 +33,13 @@ def test_a_span_that_starts_at_a_key_frame_is_copied(tmp_path):
     assert process(source, tmp_path / "out", Encoding("cut"), span=Span(4 / 30, 6, 30))[0].codec == "av1"
 
 
+def test_an_open_gop_is_not_copied_since_a_seek_in_it_finds_the_wrong_frame(tmp_path):
+    options = {"x265-params": "log-level=none:keyint=2:open-gop=1:b-adapt=0:scenecut=0"}
+    source = make_clip(tmp_path / "a.mp4", "libx265", frames=12, rate=30, options=options)
+    facts, _ = process(source, tmp_path / "out", Encoding("cut"), span=Span(0, 12, 30))
+    assert (facts.codec, numbers(tmp_path / "out")) == ("h264", list(range(12)))
+
+
 @pytest.mark.parametrize(
     ("name", "codec", "pixels"), [("a.mkv", "ffv1", "gray16le"), ("a.mp4", "libx265", "gray12le")]
 )

@@ -9,6 +9,7 @@ from seatrial.files import GIT_LFS_POINTER
 
 CORRUPT = "undecodable"
 POINTER = "it is a git-LFS pointer"
+PULL = "; run `git lfs pull`"
 LARGEST_POINTER = 1024
 
 GROOT, LEROBOT, ANOTHER = "groot", "lerobot", "another"
@@ -80,14 +81,14 @@ class Finding(NamedTuple):
         return loader in self.stops and not self.repaired
 
     def __str__(self) -> str:
-        return f"{self.clip}: {self.reason}. {self.remedy}"
+        return f"{self.clip}: {self.reason.removesuffix(PULL)}. {self.remedy}"
 
 
 class UnreadableError(InputError):
     """A file without which the clips cannot be told. The audit gives it as a finding."""
 
-    def __init__(self, file: Path, reason: str, kind: str = "bad_metadata") -> None:
-        self.file, self.finding = file, Finding(str(file), reason, kind, EVERY)
+    def __init__(self, file: Path, reason: str, kind: str = "bad_metadata", advice: str = "") -> None:
+        self.file, self.finding = file, Finding(str(file), reason, kind, EVERY, advice=advice)
         super().__init__(str(self.finding))
 
 
@@ -103,9 +104,10 @@ def some(names: Sequence[object], most: int = 5) -> str:
 
 
 def repairs(findings: Sequence[Finding], most: int = 20) -> list[str]:
-    """Return lines that say what was repaired in a copy, and what is still wrong that stops some loader."""
-    lines = [f"warning: {finding}" for finding in findings if finding.is_grave and not finding.repaired]
+    """Return lines that say what is still wrong in a copy, and what was repaired; the gravest first."""
+    kept = [finding for finding in findings if not finding.repaired]
+    lines = [f"warning: {finding}" for finding in kept if finding.is_grave]
     lines += [f"repaired in the copy: {f.clip}: {f.reason}" for f in findings if f.repaired]
-    return lines[:most] + [f"and {len(lines) - most:,} more; `seatrial audit` lists them"] * (
-        len(lines) > most
-    )
+    lines += [f"note: {finding}" for finding in kept if not finding.is_grave]
+    more = [f"and {len(lines) - most:,} more; `seatrial audit` lists them"] if len(lines) > most else []
+    return lines[:most] + more

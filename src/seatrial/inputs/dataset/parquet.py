@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from seatrial.inputs.dataset.findings import CORRUPT, POINTER, UnreadableError, is_pointer
+from seatrial.inputs.dataset.findings import CORRUPT, POINTER, PULL, UnreadableError, is_pointer
 
 _BUFFER = 1 << 16
 
@@ -16,7 +16,7 @@ _BUFFER = 1 << 16
 def _opened(file: Path) -> Iterator[pq.ParquetFile]:
     """A file that the system cannot read raises OSError; one whose content is wrong, UnreadableError."""
     if is_pointer(file):
-        raise UnreadableError(file, f"{POINTER}; run `git lfs pull`", CORRUPT)
+        raise UnreadableError(file, POINTER + PULL, CORRUPT)
     try:
         with file.open("rb") as stream:
             yield pq.ParquetFile(

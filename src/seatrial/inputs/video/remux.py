@@ -14,7 +14,8 @@ from seatrial.inputs.video.writer import open_mp4
 def copy_span(source: Path, span: Span, output: Path) -> bool:
     """Copy the span into an MP4 file, with its frames evenly spaced from 0.
 
-    Return False if it does not start at a key frame, leans on frames outside it, or cannot go into MP4.
+    Return False if it does not start at a key frame, leans on frames outside it, has an open GOP, or cannot
+    go into MP4.
     """
     rate = frame_rate(span.fps)
     tick = Fraction(1, rate.numerator)
@@ -31,8 +32,13 @@ def copy_span(source: Path, span: Span, output: Path) -> bool:
                 every = (packet for packet in container.demux(stream) if packet.size)
                 return islice(dropwhile(lambda packet: place(packet) < 0, every), span.frames)
 
-            places = [place(packet) for packet in packets()]
-            if sorted(places) != list(range(span.frames)) or not next(packets()).is_keyframe:
+            coded = [(place(packet), packet.is_keyframe) for packet in packets()]
+            places = [shown for shown, _ in coded]
+            if sorted(places) != list(range(span.frames)) or not coded[0][1]:
+                return False
+            # torchcodec, asked for a frame that is stored after a key frame but shown before it, gives the
+            # key frame. Such a key frame is shown later than its turn.
+            if any(is_key and shown != turn for turn, (shown, is_key) in enumerate(coded)):
                 return False
             delay = max(turn - shown for turn, shown in enumerate(places))
             with open_mp4(output, tick) as copy:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from seatrial.config.dataset import DatasetLayout
 from seatrial.config.encoding import is_video
 from seatrial.errors import InputError
-from seatrial.inputs.dataset.findings import CORRUPT, Finding, UnreadableError
+from seatrial.inputs.dataset.findings import CORRUPT, PULL, Finding, UnreadableError
 from seatrial.inputs.dataset.request import DEFAULT_CAMERA
 from seatrial.inputs.dataset.source.clips import Clip, Listing, Video, unique_name
 from seatrial.inputs.dataset.text import counted, read_text, stem, tidy
@@ -120,7 +120,7 @@ def _caption(folder: Path, path: str, title: str, listing: Listing) -> str | Non
     try:
         return read_text(folder / path)
     except UnreadableError as error:
-        reason = f"{tidy(path)}: {error.finding.reason}; run `git lfs pull`"
+        reason = f"{tidy(path)}: {error.finding.reason}{PULL}"
         listing.left_out.append(Finding(title, reason, CORRUPT))
         return None
 

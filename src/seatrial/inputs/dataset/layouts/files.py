@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
-from seatrial.inputs.dataset.findings import CORRUPT, POINTER, Finding, UnreadableError, is_pointer
+from seatrial.inputs.dataset.findings import CORRUPT, POINTER, PULL, Finding, UnreadableError, is_pointer
 from seatrial.inputs.dataset.source.clips import Clip, Listing
 from seatrial.inputs.dataset.text import tidy
 from seatrial.inputs.dataset.workers import each
@@ -21,7 +21,7 @@ def list_clips(paths: Collection[str]) -> Listing:
 def _fault_of(folder: Path, path: str) -> Finding | None:
     """Return what shows that the file is not what its name says. Every row of a parquet file is read."""
     if is_pointer(folder / path):
-        return Finding(tidy(path), f"{tidy(path)}: {POINTER}; run `git lfs pull`", CORRUPT)
+        return Finding(tidy(path), f"{tidy(path)}: {POINTER}{PULL}", CORRUPT)
     if path.lower().endswith(".parquet"):
         from seatrial.inputs.dataset.parquet import batches
 

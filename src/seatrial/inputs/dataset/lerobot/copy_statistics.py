@@ -38,11 +38,13 @@ class CopyStatistics:
         ]
 
     def by_episode(self) -> Iterator[Json]:
-        """Yield each episode's: as stored, but measured anew for columns that changed or have none."""
+        """Yield each episode's: as stored, but measured anew where a column changed or has no sound ones."""
         for kept in self.copy.episodes:
             stored = json.loads(self._stored_statistics.get(kept.source.number, "{}"))
-            found = {key: stored[key] for key in self.copy.info["features"] if key in stored}
-            for key in [key for key in self._numeric if key in kept.changed or key not in found]:
+            features = self.copy.info["features"]
+            found = {key: stored[key] for key in features if key in stored}
+            sound = {key for key in found if not description.misfit(key, features[key], found[key])}
+            for key in [key for key in self._numeric if key in kept.changed or key not in sound]:
                 values = values_of(self.copy.table(kept), key)
                 if values is not None and (new := statistics.measure(values, "q01" in found.get(key, ()))):
                     found[key] = new
@@ -53,7 +55,10 @@ class CopyStatistics:
                 ):
                     found[key] = whole | {"count": [kept.seen.rows]}
             found = {key: found[key] for key in self.copy.info["features"] if key in found}
-            yield found if self.copy.version == V3 else statistics.only(found, statistics.MEASURES)
+            if self.copy.version == V3:
+                yield found
+            else:
+                yield statistics.in_three_channels(statistics.only(found, statistics.MEASURES))
 
     def totals(self) -> Json:
         """Return those of the whole copy: measured from its tables, or for cameras as they are stored."""

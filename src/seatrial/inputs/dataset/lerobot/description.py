@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from seatrial.inputs.dataset.lerobot.metadata import (
     V2_1,
     V3,
     Dataset,
+    Json,
+    episode_name,
     video_info,
 )
 from seatrial.inputs.dataset.lerobot.modality import width_of
@@ -118,7 +121,14 @@ def _statistics(dataset: Dataset, paths: Collection[str]) -> Iterator[Remark]:
         else:
             yield Finding(needed, "it is missing", "bad_metadata", (LEROBOT,), repaired=True)
     elif needed == EPISODE_STATS and not is_pointer(dataset.folder / needed):
-        listed = {number for number, _ in v2.episode_statistics(dataset)}
+        listed, features = set[int](), dataset.features
+        for number, stored in v2.episode_statistics(dataset):
+            listed.add(number)
+            # lerobot merges the episodes' statistics, so one NaN spoils those of the whole dataset.
+            for key in [key for key in stored if "float" in features.get(key, {}).get("dtype", "")]:
+                if fault := misfit(key, features[key], stored[key]):
+                    reason, advice = f"in {needed}, {fault}", "Compute them again."
+                    yield Finding(episode_name(number), reason, "bad_metadata", repaired=True, advice=advice)
         if absent := [episode.name for episode in dataset.episodes if episode.number not in listed]:
             yield Finding(
                 needed, f"it has no statistics for {some(absent)}", "bad_metadata", (LEROBOT,), True
@@ -144,11 +154,16 @@ def stats_fault(dataset: Dataset) -> str | None:
         return error.finding.reason
     if not isinstance(stored, dict):
         return "it does not map features to their statistics"
-    for key, feature in dataset.features.items():
-        with suppress(LookupError, TypeError, ValueError):
-            mean, width = np.array(stored[key]["mean"], float), width_of(feature)
-            if "float" in feature["dtype"] and width and mean.size != width:
-                return f"it has {mean.size} values for {key}, which has {width}"
-            if not np.isfinite([mean, np.array(stored[key]["std"], float)]).all():
-                return f"its statistics of {key} hold NaN or infinity"
-    return strict_fault(dataset.folder / STATS)
+    faults = (misfit(key, feature, stored.get(key)) for key, feature in dataset.features.items())
+    return next(filter(None, faults), None) or strict_fault(dataset.folder / STATS)
+
+
+def misfit(key: str, feature: Json, stored: Any) -> str | None:
+    """Return why a trainer cannot normalise the feature with these statistics."""
+    with suppress(LookupError, TypeError, ValueError):
+        mean, width = np.array(stored["mean"], float), width_of(feature)
+        if "float" in feature["dtype"] and width and mean.size != width:
+            return f"it has {mean.size} values for {key}, which has {width}"
+        if not np.isfinite([mean, np.array(stored["std"], float)]).all():
+            return f"its statistics of {key} hold NaN or infinity"
+    return None

@@ -74,8 +74,12 @@ class Robot:
 
     @property
     def loads(self) -> bool:
-        """Whether lerobot's loader or GR00T's has a chance with the copy."""
-        return not all(any(f.blocks(loader) for f in self.findings) for loader in (GROOT, LEROBOT))
+        """Whether the copy has a chance with a loader that reads it. GR00T needs v2 and a modality.json."""
+        dataset = self.listing.robot
+        assert dataset
+        for_groot = (self.version or dataset.version) != V3 and dataset.modality is not None
+        loaders = (LEROBOT, *[GROOT] * for_groot)
+        return not all(any(f.blocks(loader) for f in self.findings) for loader in loaders)
 
     def verify(self, destination: Path, cores: int) -> None:
         verify(destination / self.prefix, self.findings, cores)

@@ -11,6 +11,8 @@ from seatrial.errors import InputError
 from seatrial.inputs.dataset.findings import LEROBOT, Finding, UnreadableError, some
 from seatrial.inputs.dataset.lerobot import modality, v2, v3
 from seatrial.inputs.dataset.lerobot.metadata import (
+    EPISODE_TABLES,
+    EPISODES,
     INFO,
     V2_0,
     V2_1,
@@ -31,6 +33,7 @@ def read_dataset(folder: Path, paths: Collection[str], cameras_read: Collection[
     """`cameras_read` are those that the recipe names, if it names any."""
     info = _read_info(folder)
     dataset = Dataset(folder, info, [], None)
+    _check_version(dataset, paths)
     try:
         dataset.cameras = video_features(info)
         if not (0 < dataset.fps < math.inf and info["chunks_size"] > 0):
@@ -57,6 +60,18 @@ def _read_info(folder: Path) -> Json:
             "Convert the dataset with lerobot."
         )
     return dict(info)
+
+
+def _check_version(dataset: Dataset, paths: Collection[str]) -> None:
+    """A loader's complaint about the version tempts people to change only its number."""
+    has_lines, has_tables = EPISODES in paths, any(path.startswith(EPISODE_TABLES) for path in paths)
+    if has_lines != has_tables and has_tables != (dataset.version == V3):
+        real = V3 if has_tables else V2_1
+        raise UnreadableError(
+            dataset.folder / INFO,
+            f"it says {dataset.version}, and the files are laid out as in {real}",
+            advice=f"Make it {real}. To convert a dataset, use `seatrial transcode --lerobot-version`.",
+        )
 
 
 def _pass_over_unused_cameras(dataset: Dataset, paths: Collection[str], named: Collection[str]) -> None:

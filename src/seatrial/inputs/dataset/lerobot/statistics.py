@@ -73,6 +73,21 @@ def only(statistics: Mapping[str, Json], measures: Iterable[str]) -> Json:
     }
 
 
+def in_three_channels(statistics: Mapping[str, Json]) -> Json:
+    """Repeat a grey camera's figures for each colour. The loader of v2.1 refuses any other shape."""
+
+    def widened(value: object) -> object:
+        match value:
+            case [[[_]] as channel]:
+                return [channel] * 3
+        return value
+
+    return {
+        key: {name: widened(value) for name, value in found.items()} if "image" in key else found
+        for key, found in statistics.items()
+    }
+
+
 def as_groot_writes_them(statistics: Mapping[str, Json], features: Mapping[str, Json]) -> Json:
     """Return stats.json in the form that GR00T takes for up to date.
 

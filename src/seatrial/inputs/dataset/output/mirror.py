@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from seatrial.config.encoding import Encoding, is_video
 from seatrial.errors import InputError
+from seatrial.files import GIT_LFS_POINTER
 from seatrial.inputs.dataset.layouts.files import faulty_files
 from seatrial.inputs.dataset.lerobot.metadata import INFO
 from seatrial.inputs.dataset.listfile import LIST_SUFFIXES, is_list, with_new_names
@@ -56,7 +57,7 @@ def mirror(
         robots = _robots(source, stamps, version)
         if version and not robots:
             raise InputError(f"{source} holds no LeRobot dataset. Leave out --lerobot-version.")
-        if not (version or any(map(is_video, stamps))):
+        if not (robots or any(map(is_video, stamps))):
             raise InputError(f"{source} holds no video files. Give the folder that holds the videos.")
         if not state.exists() and (taken := _occupied(destination, stamps, robots)):
             raise InputError(f"{taken} exists and was not made by `seatrial transcode`. Use a new folder.")
@@ -70,7 +71,11 @@ def mirror(
 def _robots(source: Path, paths: Collection[str], version: str | None) -> list["Robot"]:
     infos = [path for path in paths if f"/{path}".endswith(f"/{INFO}")]
     texts = {path: (source / path).read_bytes().replace(b"\0", b"") for path in infos}
-    prefixes = [path.removesuffix(INFO) for path, text in texts.items() if b"codebase_version" in text]
+    prefixes = [
+        path.removesuffix(INFO)
+        for path, text in texts.items()
+        if b"codebase_version" in text or text.startswith(GIT_LFS_POINTER)
+    ]
     robots = []
     for prefix in prefixes:
         from seatrial.inputs.dataset.lerobot.mirroring import Robot  # pyarrow is slow to import
