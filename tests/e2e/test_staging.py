@@ -40,11 +40,12 @@ def staged_state(project):
     return staged_weights(project), clips, modules
 
 
+@pytest.mark.slow
 def test_the_token_reaches_the_trainer_and_nothing_else(toy, hub):
     hub.tokens.add(TOKEN)
     hub.repos["model", "toy/weights"].gated = True
-    refused = toy.configure(experiments="E1", overrides=["fault=leak"]).run(code="error")
-    assert ("no token" in refused.output, refused.staged) == (True, set())
+    refused = toy.configure(experiments="E1", overrides=["fault=leak"]).validate(code="error")
+    assert ("no token" in refused.output, toy.cache.exists()) == (True, False)
 
     hub.repos["model", "toy/weights"].accepted.add(TOKEN)
     toy.variables["HF_TOKEN"] = TOKEN
@@ -74,7 +75,7 @@ def test_inputs_stay_pinned_until_the_user_asks_and_a_lock_carries_them_elsewher
     other.configure(experiments="E1", lock=str(lock), release_dir=str(toy.release)).run()
     assert json.loads((other.results / "lock.json").read_text()) == json.loads(lock.read_text())
     (toy.release / "README").write_text("new")
-    ran = other.configure(dataset={"crf": 30, "audit": False}, tier="dryrun").run("stage", code="error")
+    ran = other.configure(dataset={"crf": 30, "audit": False}, tier="dryrun").validate("stage", code="error")
     assert all(words in ran.output for words in ("the release: README", "the dataset is", "setting tier"))
 
     toy.seatrial("update")
@@ -114,6 +115,7 @@ def test_a_killed_download_resumes_where_it_stopped(toy, hub):
     assert staged_weights(toy) == {"weights.bin": WEIGHTS["weights.bin"]}
 
 
+@pytest.mark.slow
 def test_two_pipelines_share_one_cache_at_once(toy, hub, tmp_path):
     other = Project.toy(tmp_path / "other/work", hub).configure(cache_dir=str(toy.cache))
     commands = [project.configure(experiments="E1").begin() for project in (toy, other)]
@@ -154,6 +156,7 @@ def test_a_full_disk_is_named_before_and_during_a_download(toy, hub, small_disk)
     assert toy.verdicts() == {"E1-1gpu": "PASS"}
 
 
+@pytest.mark.slow
 def test_a_hub_dataset_is_staged_from_its_subpath(toy, hub):
     toy.configure(experiments="E1").validate("stage")
     tree = next(toy.cache.glob("datasets/trees/*/"))
@@ -205,6 +208,7 @@ def test_publish_runs_only_when_asked_and_says_safe_only_once_verified(toy, hub)
     assert "is public" in toy.configure(publish="team/open").run("publish", code="error").output
 
 
+@pytest.mark.slow
 def test_a_results_folder_that_is_full_or_read_only_is_named(toy, small_disk):
     toy.configure(results_dir=str(small_disk))
     with suppress(OSError):

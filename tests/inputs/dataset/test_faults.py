@@ -63,6 +63,7 @@ def outcome(request):
     return record, contents(state.root(request, record))
 
 
+@pytest.mark.slow
 def test_kills_in_every_step_and_a_rerun_equal_a_clean_run(tmp_path, start, clean):
     request, draw = request_for(tmp_path, generate=GENERATE), random.Random(0)
     for step_before in ("", "", "generated", "found", "found", "transcoded", "transcoded"):
