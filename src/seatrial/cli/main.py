@@ -7,9 +7,10 @@ import typer
 
 from seatrial.errors import InputError
 
-# Each command is the function of its own name in the module of its own name.
+# Each command is the function, or the group of commands, of its own name in the module of its own name.
 COMMANDS = (
     "init",
+    "recipe",
     "run",
     "plan",
     "doctor",
@@ -40,14 +41,20 @@ def build(arguments: list[str]) -> typer.Typer:
     # Importing only the command that was asked for keeps start-up short.
     for command in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
         name = command.replace("-", "_")
-        app.command(command)(getattr(importlib.import_module(f"seatrial.cli.{name}"), name))
+        found = getattr(importlib.import_module(f"seatrial.cli.{name}"), name)
+        if isinstance(found, typer.Typer):
+            app.add_typer(found, name=command)
+        else:
+            app.command(command)(found)
     return app
 
 
 def spread(arguments: list[str]) -> list[str]:
     """Repeat the flag before each value. Snakemake takes `--config a=1 b=2`, which our parser does not."""
     words: list[str] = []
-    for word in arguments:
+    for index, word in enumerate(arguments):
+        if word == "--":  # another program's arguments follow
+            return words + arguments[index:]
         if words[-2:-1] in (["--config"], ["--configfile"]) and not word.startswith("-"):
             words.append(words[-2])
         words.append(word)

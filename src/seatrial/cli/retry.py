@@ -16,6 +16,7 @@ from seatrial.plan.matrix import load_plan
 from seatrial.report.files import archive
 from seatrial.runs.attempt import RetryRequest
 from seatrial.runs.freeze import resume_point
+from seatrial.runs.spec import Resume
 from seatrial.shipped import SHIPPED
 
 
@@ -48,13 +49,19 @@ def retry(
     for state in chosen:
         latest = state.attempts[-1]
         resume = resume_point(latest, validation.plan.settings.checkpoint_dir) if extend else None
-        start = f"from step {resume.step or 'saved last'}" if resume else "from the start"
         RetryRequest(extend=extend).save(latest.retry_file)
         why = ", since no checkpoint is left" if extend and not resume else ""
-        print(f"{state.run.name}: attempt {latest.number} is kept; the next trains {start}{why}.", flush=True)
+        kept = f"{state.run.name}: attempt {latest.number} is kept"
+        print(f"{kept}; the next trains from {starting_point(resume)}{why}.", flush=True)
     archive(validation.plan.settings.results_dir)
     if not later:
         os.execv(sys.executable, _snakemake(sources))
+
+
+def starting_point(resume: Resume | None) -> str:
+    if resume is None:
+        return "the start"
+    return f"step {resume.step}" if resume.step else f"its checkpoint {resume.path.name}"
 
 
 def _snakemake(sources: Sources) -> list[str]:

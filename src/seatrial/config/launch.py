@@ -6,6 +6,8 @@ from pydantic import Field, NonNegativeInt
 
 from seatrial.config.base import AnyCase, Strict
 
+Style = Literal["hydra", "pairs", "flags", "joined_flags", "file"]
+
 
 class Services(Strict):
     """Commands that stay up beside a driver, as a Ray cluster does. They end when the driver ends."""
@@ -29,8 +31,12 @@ class Launch(Strict):
     """Goes before `command`, and may use `<node_rank>`, `<master_addr>` and `<port>`."""
     command: Annotated[list[str], Field(min_length=1)]
     services: Services = Field(default_factory=Services)
-    style: Annotated[Literal["hydra", "flags", "file"], AnyCase] = "hydra"
-    """Overrides follow the command as Hydra's or as flags, or are written into a copy of `base_config`."""
+    style: Annotated[Style, AnyCase] = "hydra"
+    """How overrides reach the trainer.
+
+    `hydra` and `pairs` are `key=value`, with and without Hydra's grammar. `flags` is `--key value`, and
+    `joined_flags` is `--key=value`. `file` writes them into a copy of `base_config`.
+    """
     base_config: str | None = None
     overrides: list[str] = []
     resume: list[str] = []

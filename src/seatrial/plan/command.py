@@ -8,7 +8,7 @@ from typing import Any
 
 from seatrial.plan.checks import early_save, why_no_resume
 from seatrial.plan.matrix import Plan, Run
-from seatrial.plan.overrides import as_flags, key_of, respelled
+from seatrial.plan.overrides import as_arguments, key_of, respelled
 from seatrial.plan.shapes import experiment_context, user_overrides
 from seatrial.plan.templates import render, render_table, render_words
 from seatrial.records import Frozen
@@ -87,7 +87,7 @@ def command_for(plan: Plan, run: Run, derived: Derived) -> Command:
     ours = render_words(ours + (launch.resume if derived.resume_path else []), context)
     theirs = respelled(launch, user_overrides(plan.settings, run.experiment))
     overrides = _last_wins(ours, theirs)
-    tail = {"hydra": overrides, "flags": as_flags(overrides), "file": []}[launch.style]
+    tail = as_arguments(launch.style, overrides)
     compose = render_words(launch.compose, context)
     return Command(
         launcher=render_words(launch.launcher, context),

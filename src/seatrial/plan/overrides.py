@@ -1,13 +1,15 @@
 """A trainer's overrides: reading their keys, checking them, and writing them in the trainer's style."""
 
 import functools
+import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from seatrial.config.launch import Launch
+from seatrial.config.launch import Launch, Style
 from seatrial.config.reading import read_text
 from seatrial.errors import InputError
 
@@ -23,7 +25,7 @@ def values_of(overrides: list[str]) -> dict[str, str]:
 
 def respelled(launch: Launch, overrides: list[str]) -> list[str]:
     """Write flags as `key=value`, spelled as in the recipe if they differ only by `-` and `_`."""
-    if launch.style != "flags":
+    if launch.style not in ("flags", "joined_flags"):
         return overrides
     ours = {key.replace("_", "-"): key for key in map(key_of, launch.overrides + launch.reserved)}
     flags = [re.sub(r"^([^\s=]+) +", r"\1=", override.strip()) for override in overrides]
@@ -62,18 +64,19 @@ def hydra_problems(overrides: list[str]) -> list[str]:
     return problems
 
 
-def as_flags(overrides: list[str]) -> list[str]:
-    """Return one flag for each key, the last value winning. A key with no value is a switch."""
+def as_arguments(style: Style, overrides: list[str]) -> list[str]:
+    """Return the words that follow the command. Of flags the last wins, and one with no value is a switch."""
+    if style in ("hydra", "pairs", "file"):
+        return [] if style == "file" else overrides
     flags = {key_of(override): override.partition("=")[1:] for override in overrides}
+    if style == "joined_flags":
+        return [f"--{key}{has}{value}" for key, (has, value) in flags.items()]
     return [word for key, (has, value) in flags.items() for word in [f"--{key}", value][: 2 if has else 1]]
 
 
 def as_file(base: Path | None, overrides: list[str]) -> str:
-    """Copy a YAML config, with dotted keys set. A typo would be ignored, so a new key needs `+`."""
-    try:
-        config = yaml.safe_load(read_text(base)) if base else {}
-    except yaml.YAMLError as error:
-        raise InputError(f"{base} is not valid YAML: {error}") from None
+    """Copy a YAML or JSON config, with dotted keys set. A typo would be ignored, so a new key needs `+`."""
+    config = read_config(base) if base else {}
     for override in overrides:
         *parents, leaf = key_of(override).split(".")
         try:
@@ -87,7 +90,21 @@ def as_file(base: Path | None, overrides: list[str]) -> str:
             raise InputError(
                 f"Override {override!r} does not fit {base}. Check its key and its value."
             ) from None
+    if base and base.suffix == ".json":
+        return json.dumps(config, indent=2, default=str)
     return yaml.safe_dump(config, sort_keys=False)
+
+
+def read_config(path: Path) -> Any:
+    """Read a trainer's own config file."""
+    text = read_text(path)
+    with suppress(ValueError):
+        if path.suffix == ".json":
+            return json.loads(text)
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from None
 
 
 def _typed(text: str) -> Any:

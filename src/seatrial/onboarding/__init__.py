@@ -1,0 +1,1 @@
+"""Writing a recipe from a command that trains, by watching it, changing its settings and rehearsing."""

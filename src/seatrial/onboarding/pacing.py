@@ -1,0 +1,96 @@
+"""The floor, and the templates that make the trainer stop at it, save before it and log each step."""
+
+import math
+from dataclasses import dataclass
+
+from seatrial.onboarding.learning import Learner, Result
+from seatrial.onboarding.settings import Setting
+
+_FLOOR, _FLOOR_IN_EPOCHS, _FULL_RUN = 20, 3, 100_000
+_GPUS_ALLOWED_FOR = 8
+
+
+@dataclass(frozen=True)
+class Pacing:
+    floor: int
+    templates: dict[Setting, str]
+    logs: dict[str, str]
+    spacing: int
+    """The steps between two loss lines."""
+
+
+def find_pacing(learner: Learner) -> Pacing:
+    roles, templates = learner.roles, {}
+    logging = roles.get("log_steps")
+    alike = [each for each in learner.results if not logging or each.number(logging) == 1]
+    longest = max(alike, key=lambda each: len(each.trial.lines.with_loss))
+    lines = longest.trial.lines
+    # A bar may count every step, however rare the losses are.
+    counts = sorted({iters for _, iters in lines.counted})
+    spacing = 1 if len(counts) > max(2, lines.iters / 2) else lines.spacing if len(counts) > 1 else 1
+    if limit := roles.get("steps"):
+        ended = [each for each in alike if each.ends_at(each.number(limit))]
+        templates[limit] = _or_else(_steps_for_floor(limit, longest, ended, spacing), limit)
+        templates |= {each: f"{{{{ max(stop_step or 0, {each.number}) }}}}" for each in learner.raised_epochs}
+    elif limit := roles.get("epochs"):
+        result = next(
+            each for each in reversed(learner.results) if each.trial.finished and each.number(limit)
+        )
+        templates[limit] = _or_else(_epochs_for_floor(result, result.number(limit), spacing), limit)
+    if saving := roles.get("save_steps"):
+        usual = saving.number if (saving.number or 0) > 0 else 1000
+        templates[saving] = f"{{{{ early_save or stop_step or {usual} }}}}"
+    templates |= {setting: "1" for role, setting in roles.items() if role in ("save_epochs", "log_steps")}
+    return Pacing(_floor(learner, longest, spacing), templates, lines.keys, lines.spacing)
+
+
+def _or_else(expression: str, limit: Setting) -> str:
+    """Return a template that keeps the user's own limit in the tiers that have no stop step."""
+    full = _FULL_RUN if limit.number is None else limit.number
+    return (
+        f"{{{{ stop_step or {full} }}}}"
+        if expression == "stop_step"
+        else f"{{{{ {expression} if stop_step else {full} }}}}"
+    )
+
+
+def _steps_for_floor(limit: Setting, longest: Result, ended: list[Result], spacing: int) -> str:
+    """Return the limit at which the log's own count reaches `stop_step`."""
+    lines = longest.trial.lines
+    expression = (
+        "stop_step" if spacing == 1 else f"(stop_step / {spacing}) | round(0, 'ceil') | int * {spacing}"
+    )
+    exact = any(each.trial.lines.iters >= each.number(limit) for each in ended)
+    # The log may count epochs, or updates where the limit counts batches.
+    in_batches = any(each.trial.rank and each.trial.rank.updates < each.number(limit) - 1 for each in ended)
+    made = longest.trial.totals[-1] if in_batches else longest.trial.steps
+    if not exact and lines.iters and (scale := made / (lines.iters + spacing)) > 1.3:
+        return f"{expression} * {math.ceil(made / lines.iters if lines.iters > 2 else scale * 2)}"
+    extra = 0 if exact else 1 + lines.iters % spacing
+    return f"{expression} + {extra}" if extra else expression
+
+
+def _epochs_for_floor(result: Result, epochs: int, spacing: int) -> str:
+    """Return enough epochs for `stop_step`, although more GPUs make each shorter, and one to spare."""
+    length = max(1, result.trial.lines.iters // epochs)
+    shortest = f"max(1, min({length}, {length * result.trial.world} // gpus))"
+    return f"(stop_step + {spacing}) // {shortest} + 1" if length > 1 else "stop_step + 1"
+
+
+def _floor(learner: Learner, longest: Result, spacing: int) -> int:
+    baseline, lines = learner.baseline.trial, longest.trial.lines
+    floor = _FLOOR_IN_EPOCHS if lines.keys.get("format") == "epochs" else max(_FLOOR, 2 * spacing)
+    limit = learner.roles.get("steps")
+    if limit and (limit.number or 0) > 0:
+        floor = min(floor, limit.number or 0)
+    ended = next((each.trial for each in learner.results if each.trial.finished), None)
+    if ended and not learner.limit:
+        # Its length cannot be set, and may shrink with each GPU.
+        shortest = ended.lines.iters * baseline.world // _GPUS_ALLOWED_FOR
+        return max(1, min(floor, ended.lines.iters, max(shortest, 3)))
+    checkpoint = learner.latest.outputs.checkpoint
+    if limit and checkpoint and "save_steps" not in learner.roles:
+        # The run must come as far as the first save, unless the trainer also saves when it ends.
+        first = min((logged for logged, updates in checkpoint.saved_at if logged or updates), default=0)
+        floor = max(floor, first + 1) if first > floor and not learner.latest.ends_at(first) else floor
+    return floor
