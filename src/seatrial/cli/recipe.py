@@ -39,10 +39,8 @@ def new(
     print(f"Wrote {out}. {written.summary}".strip())
     if written.to_do:
         print("Marked TODO in it:", *(f"  - {text}" for text in written.to_do), sep="\n")
-    print(
-        "Next, in a working folder:\n  "
-        + shlex.join(["seatrial", "run", "--config", f"recipe={out}", f"release_dir={release}"])
-    )
+    command = ["seatrial", "run", "--config", f"recipe={out}", f"release_dir={release}"]
+    print(f"Next, in a working folder:\n  {shlex.join(command)}")
 
 
 def _problems(release: Path, out: Path) -> list[str]:

@@ -2,189 +2,167 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from seatrial.config.launch import Style
 from seatrial.config.values import is_secret
 from seatrial.judge.wording import shown
 from seatrial.onboarding.commented import Commented, to_do
-from seatrial.onboarding.first_trial import FirstTrial
+from seatrial.onboarding.experiments import Experiments
 from seatrial.onboarding.settings import Argument, Program, Setting
-from seatrial.onboarding.workspace import Workspace
 from seatrial.plan.overrides import key_of
 
-_SPECIAL_TOKEN = re.compile(
-    r"(?i)(?:pad|eos|bos|unk|sep|cls|mask|per|max|start|end|stop|special)_token|token_"
-)
+_OF_A_TOKENIZER = re.compile(r"(?i)(?:pad|eos|bos|unk|sep|cls|mask|per|start|end|stop|special)_token|token_")
+_PATH = re.compile(r"\{\{ (output_dir|workdir|resume_path) \}\}([^'{]*)")
+_QUOTING = {"hydra": "hydra", "file": "tojson"}
+_STYLES: dict[Style, str] = {
+    "hydra": "follow the command as Hydra's",
+    "pairs": "follow the command as key=value",
+    "flags": "follow the command as --key value",
+    "joined_flags": "follow the command as --key=value",
+    "file": "are written into a copy of `base_config`",
+}
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(NamedTuple):
     template: str
-    """The setting's value. For a switch, any text turns it on."""
+    """The setting's value. A switch is turned on whatever it is."""
     comment: str = ""
     when: str = ""
     """A template's condition, without which the setting is left out."""
 
+    def word(self, text: str) -> str:
+        return f"{{% if {self.when} %}}{text}{{% endif %}}" if self.when else text
 
-@dataclass
+    def commented(self, text: str) -> str | Commented:
+        return Commented(self.word(text), self.comment) if self.comment else self.word(text)
+
+
+class Resume(NamedTuple):
+    setting: Setting
+    template: str
+
+
+@dataclass(frozen=True)
 class CommandLine:
-    """The keys of `launch`, and `variables`. The settings that fit the style become overrides."""
+    """The settings that fit the style become overrides, and all else stays in `command`."""
 
-    program: Program
-    first: FirstTrial
-    workspace: Workspace
+    experiments: Experiments
     changes: Mapping[Setting, Change]
-    resume: tuple[Setting, str] | None
-    style: Style = field(init=False)
-
-    def __post_init__(self) -> None:
-        program = self.program
-        places = {
-            each.place for each in [*self.changes, *(self.resume or ())[:1]] if isinstance(each, Setting)
-        }
-        given = {
-            each.setting.place
-            for each in program.arguments
-            if each.setting and each.setting != program.config
-        }
-        if program.hydra or "pair" in given:
-            self.style = "hydra" if program.hydra else "pairs"
-        elif program.config and ("file" in places or "flag" not in places | given):
-            self.style = "file"
-        else:
-            self.style = "joined_flags" if program.joined else "flags"
-
-    def is_override(self, setting: Setting) -> bool:
-        if self.style in ("flags", "joined_flags"):
-            awkward = (
-                self.style == "flags"
-                and setting.value is not None
-                and setting.given
-                and not re.match(r"-?[^-\s]", setting.value)
-            )
-            return (
-                setting.place == "flag"
-                and setting.key.startswith("--")
-                and not awkward
-                and setting not in self._before_a_word
-            )
-        return setting.place == ("file" if self.style == "file" else "pair")
+    resume: Resume | None
 
     @property
-    def _before_a_word(self) -> list[Setting | None]:
-        """Flags that come before a subcommand belong to another parser than those after it."""
+    def program(self) -> Program:
+        return self.experiments.program
+
+    @cached_property
+    def style(self) -> Style:
+        program = self.program
+        given = [each for each in program.settings if each.given and each != program.config]
+        places = {
+            each.place for each in [*given, *self.changes, *([self.resume.setting] if self.resume else [])]
+        }
+        if program.hydra or "pair" in places:
+            return "hydra" if program.hydra else "pairs"
+        if program.config and ("file" in places or "flag" not in places):
+            return "file"
+        return "joined_flags" if program.joined else "flags"
+
+    def _is_override(self, setting: Setting) -> bool:
+        if self.style not in ("flags", "joined_flags"):
+            return setting.place == ("file" if self.style == "file" else "pair")
         settings = [each.setting for each in self.program.arguments]
-        last = max((index for index, each in enumerate(settings) if each and each.place == "word"), default=0)
-        return settings[:last]
+        # A flag before a subcommand belongs to another parser than those after it.
+        last_word = max((at for at, each in enumerate(settings) if each and each.place == "word"), default=0)
+        needs_equals = self.style == "flags" and setting.given and re.match(r"-\D|$", setting.value or "")
+        return setting.key.startswith("--") and not (needs_equals or setting in settings[:last_word])
+
+    @cached_property
+    def _all_changes(self) -> dict[Setting, Change]:
+        """The changes, with the resume setting if that cannot go under `launch.resume`."""
+        if self.resume is None or self._is_override(self.resume.setting):
+            return dict(self.changes)
+        resuming = Change(self.resume.template, "Makes it go on from a checkpoint.", when="resume_path")
+        return {**self.changes, self.resume.setting: resuming}
 
     def literal(self, text: str) -> str:
         """Return a template that gives this text, with the release wherever it then is."""
-        for stand_in, path in self.first.redirected.items():
+        workspace = self.experiments.workspace
+        for stand_in, path in workspace.stand_ins.items():
             text = text.replace(stand_in, path)
-        parts = self.workspace.into_copy(text).split(str(self.workspace.copy))
+        parts = workspace.into_copy(text).split(str(workspace.copy))
         return "{{ workdir }}".join(re.sub(r"\{(?=[{%#])", "{{ '{' }}", part) for part in parts)
 
-    def _value(self, setting: Setting) -> Change:
-        return self.changes.get(setting) or Change(self.literal(setting.value or ""))
-
-    def _override(self, setting: Setting, change: Change) -> Any:
+    def _override(self, setting: Setting, change: Change) -> str | Commented:
         value, key = change.template, setting.key.removeprefix("--")
-        path = re.fullmatch(r"\{\{ (output_dir|workdir|resume_path) \}\}([^'{]*)", value)
-        if path and self.style in ("hydra", "file"):
+        if self.style in _QUOTING and (path := _PATH.fullmatch(value)):
             whole = f"({path[1]} ~ '{path[2]}')" if path[2] else path[1]
-            value = f"{{{{ {whole} | {'hydra' if self.style == 'hydra' else 'tojson'} }}}}"
-        return _marked(_only_when(key if setting.switch else f"{key}={value}", change), change.comment)
+            value = f"{{{{ {whole} | {_QUOTING[self.style]} }}}}"
+        return change.commented(key if setting.switch else f"{key}={value}")
 
-    def _words(self, argument: Argument) -> list[Any]:
+    def _spelled(self, setting: Setting, change: Change) -> list[str | Commented]:
+        first, *rest = self.program.spelled(setting, change.template)
+        return [change.commented(first), *map(change.word, rest)]
+
+    def _words(self, argument: Argument) -> list[str | Commented]:
         setting = argument.setting
         if setting and setting == self.program.config and self.style == "file":
-            return self.program.spelled(setting, "{{ config_file }}")
-        if setting is None or setting not in self.changes:
-            return [
-                self.literal(word) or to_do(None, "An empty argument was here. A recipe cannot pass one.")
-                for word in argument.words
-            ]
-        return self._spelled(setting, self.changes[setting])
+            return self._spelled(setting, Change("{{ config_file }}"))
+        if setting and setting in self._all_changes:
+            return self._spelled(setting, self._all_changes[setting])
+        if argument.words[1:] == ("",):
+            return [f"{argument.words[0]}="]  # an empty word would be left out
+        return [self.literal(word) for word in argument.words]
 
-    def _spelled(self, setting: Setting, change: Change) -> list[Any]:
-        first, *rest = (_only_when(word, change) for word in self.program.spelled(setting, change.template))
-        return [_marked(first, change.comment), *rest]
-
-    @property
-    def _resuming(self) -> dict[Setting, Change]:
-        """The resume setting, where it cannot go under `launch.resume`."""
-        if self.resume is None or self.is_override(self.resume[0]):
-            return {}
-        return {self.resume[0]: Change(self.resume[1], "Makes it go on from a checkpoint.", "resume_path")}
+    def _head(self) -> list[str | Commented]:
+        *options, script = self.program.head
+        is_installed = Path(script).parent == Path(self.experiments.first.trainer.start["python"]).parent
+        last = f"{{{{ env_dir }}}}/bin/{Path(script).name}" if is_installed else self.literal(script)
+        return ["{{ python }}", *options, last]
 
     def launch(self) -> dict[str, Any]:
-        script = Path(self.program.head[-1])
-        in_environment = script.parent == Path(self.first.trainer.start["python"]).parent
-        last = (
-            f"{{{{ env_dir }}}}/bin/{script.name}" if in_environment else self.literal(self.program.head[-1])
-        )
-        command: list[Any] = ["{{ python }}", *self.program.head[:-1], last]
-        overrides = []
+        command, overrides, changes = self._head(), [], self._all_changes
         for argument in self.program.arguments:
             if _holds_secret(argument):
-                name = shown(argument.words[0].partition("=")[0], 40)
+                name = argument.setting.key if argument.setting else "An argument"
                 command.append(
-                    to_do(None, f"{name} is left out, since it holds a secret. Export that in your shell.")
+                    to_do(None, f"{name} is left out, since it holds a secret. Export that instead.")
                 )
-            elif argument.setting and self.is_override(argument.setting):
-                overrides.append(self._override(argument.setting, self._value(argument.setting)))
+            elif (setting := argument.setting) and self._is_override(setting):
+                change = changes.get(setting) or Change(self.literal(setting.value or ""))
+                overrides.append(self._override(setting, change))
             else:
                 command += self._words(argument)
-        added = {each: change for each, change in self.changes.items() if not each.given} | self._resuming
-        for setting, change in added.items():
-            if self.is_override(setting):
-                overrides.append(self._override(setting, change))
-            elif setting.place != "variable":
-                command += self._spelled(setting, change)
-        config = self.program.config
-        keys = {"command": command, "style": Commented(self.style, _STYLES[self.style])}
-        keys |= {"base_config": self.literal(config.value or "")} if config and self.style == "file" else {}
-        resumes = [self.resume] if self.resume and not self._resuming else []
-        return keys | {
+        for setting in (each for each in changes if not each.given and each.place != "variable"):
+            if self._is_override(setting):
+                overrides.append(self._override(setting, changes[setting]))
+            else:
+                command += self._spelled(setting, changes[setting])
+        config, resume = self.program.config, self.resume
+        resumes = [resume] if resume and self._is_override(resume.setting) else []
+        return {
+            "command": command,
+            "style": Commented(self.style, f"Overrides, and yours in the config, {_STYLES[self.style]}."),
+            "base_config": self.literal(config.value or "") if config and self.style == "file" else None,
             "overrides": overrides,
-            "resume": [self._override(each, Change(value)) for each, value in resumes],
+            "resume": [self._override(each.setting, Change(each.template)) for each in resumes],
+            "reserved": [
+                key_of(each.key) for each in self.experiments.outputs.settings if self._is_override(each)
+            ],
         }
 
-    def reserved(self, settings: list[Setting]) -> list[str]:
-        return [key_of(each.key) for each in settings if self.is_override(each)]
-
-    def variables(self) -> dict[str, Any]:
-        table: dict[str, Any] = {name: self.literal(value) for name, value in self.first.variables.items()}
-        table = {name: value for name, value in table.items() if not is_secret(name) and _is_shareable(value)}
-        changes = {
-            each: change
-            for each, change in {**self.changes, **self._resuming}.items()
-            if each.place == "variable"
+    def variables(self) -> dict[str, str | Commented]:
+        given = self.experiments.first.variables.items()
+        table: dict[str, str | Commented] = {
+            name: self.literal(value) for name, value in given if not is_secret(name) and _is_shareable(value)
         }
-        return table | {
-            each.key: _marked(_only_when(change.template, change), change.comment)
-            for each, change in changes.items()
-        }
-
-
-_STYLES: dict[Style, str] = {
-    "hydra": "Overrides, yours in the config included, follow the command as Hydra's.",
-    "pairs": "Overrides, yours in the config included, follow the command as key=value.",
-    "flags": "Overrides, yours in the config included, follow the command as --key value.",
-    "joined_flags": "Overrides, yours in the config included, follow the command as --key=value.",
-    "file": "Overrides, yours in the config included, are written into a copy of base_config.",
-}
-
-
-def _only_when(word: str, change: Change) -> str:
-    return f"{{% if {change.when} %}}{word}{{% endif %}}" if change.when else word
-
-
-def _marked(value: str, comment: str) -> str | Commented:
-    return Commented(value, comment) if comment else value
+        changed = [
+            (each.key, change) for each, change in self._all_changes.items() if each.place == "variable"
+        ]
+        return table | {name: change.commented(change.template) for name, change in changed}
 
 
 def _is_shareable(text: str) -> bool:
@@ -194,13 +172,8 @@ def _is_shareable(text: str) -> bool:
 
 def _holds_secret(argument: Argument) -> bool:
     setting = argument.setting
-    name = (
-        re.sub(r"\W", "_", setting.name) if setting and not setting.switch and setting.number is None else ""
-    )
-    named = (
-        is_secret(name)
-        and not _SPECIAL_TOKEN.search(name)
-        and setting
-        and setting.value not in ("True", "False")
-    )
-    return bool(named) or not all(map(_is_shareable, argument.words))
+    if setting and setting.number is None and (setting.value or "").lower() not in ("true", "false"):
+        name = setting.name.replace(".", "_")
+        if is_secret(name) and not _OF_A_TOKENIZER.search(name):
+            return True
+    return not all(map(_is_shareable, argument.words))

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 TO_DO = "TODO: "
-_WIDTH = 110
+_WIDTH, _SHORT = 110, 80
 
 
 @dataclass(frozen=True)
@@ -34,42 +34,37 @@ def comments_in(value: Any) -> Iterator[str]:
 
 
 def as_yaml(sections: list[dict[str, Any]]) -> str:
-    """Write the mappings as one, with a blank line between them."""
-    return "\n\n".join("\n".join(_lines(section, "")) for section in sections if section) + "\n"
+    """Write the mappings as one, with a blank line between them. Keys with nothing in them are left out."""
+    return "\n\n".join(filter(None, ("\n".join(_lines(section, "")) for section in sections))) + "\n"
 
 
 def _lines(collection: dict[str, Any] | list[Any], indent: str) -> Iterator[str]:
-    is_list = isinstance(collection, list)
     for key, value in enumerate(collection) if isinstance(collection, list) else collection.items():
         while isinstance(value, Commented):
-            text = " ".join("".join(each if each.isprintable() else " " for each in value.comment).split())
-            yield from (
-                f"{indent}# {line}"
-                for line in textwrap.wrap(
-                    text, _WIDTH - 2 - len(indent), break_on_hyphens=False, break_long_words=False
-                )
-            )
+            yield from _comment(value.comment, indent)
             value = value.value
-        start = f"{indent}-" if is_list else f"{indent}{_scalar(key)}:"
-        if value is None or value in ([], {}):
-            continue
-        if (
-            isinstance(value, str)
-            and value.endswith("\n")
-            and value.replace("\n", "").isprintable()
-            and value[0] != " "
-        ):
-            yield from [f"{start} |", *(f"{indent}  {line}" for line in value.splitlines())]
-        elif not isinstance(value, dict | list):
-            yield f"{start} {_scalar(value)}"
-        elif (
-            isinstance(value, list)
-            and all(isinstance(each, str) for each in value)
-            and len(short := f"{start} [{', '.join(_scalar(each, True) for each in value)}]") < 80
-        ):
-            yield short
-        else:
-            yield from [start, *_lines(value, f"{indent}  ")]
+        if value not in (None, [], {}):
+            start = f"{indent}-" if isinstance(collection, list) else f"{indent}{_scalar(key)}:"
+            yield from _entry(start, value, f"{indent}  ")
+
+
+def _comment(text: str, indent: str) -> list[str]:
+    printable = " ".join("".join(each if each.isprintable() else " " for each in text).split())
+    lines = textwrap.wrap(printable, _WIDTH - 2 - len(indent), break_on_hyphens=False, break_long_words=False)
+    return [f"{indent}# {line}" for line in lines]
+
+
+def _entry(start: str, value: Any, indent: str) -> list[str]:
+    if isinstance(value, str) and re.fullmatch(r"(?:[!-~][ -~]*\n)+", value):
+        return [f"{start} |", *(indent + line for line in value.splitlines())]
+    if not isinstance(value, dict | list):
+        return [f"{start} {_scalar(value)}"]
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        short = f"{start} [{', '.join(_scalar(each, in_brackets=True) for each in value)}]"
+        if len(short) < _SHORT:
+            return [short]
+    lines = list(_lines(value, indent))
+    return [f"{start} {lines[0].lstrip()}", *lines[1:]] if start.endswith("-") else [start, *lines]
 
 
 def _scalar(value: Any, in_brackets: bool = False) -> str:

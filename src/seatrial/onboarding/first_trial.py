@@ -1,14 +1,16 @@
 """The trial of the user's own command, which shows what the trainer is and how it is started."""
 
+import glob
 import os
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from seatrial.errors import InputError
+from seatrial.onboarding.checkpoints import is_state
 from seatrial.onboarding.hints import looks_like_output
 from seatrial.onboarding.observations import Observed
-from seatrial.onboarding.outputs import is_state
 from seatrial.onboarding.trial import HOOKS, Patience, Trial, run_trial
 from seatrial.onboarding.workspace import Workspace
 
@@ -27,14 +29,15 @@ class FirstTrial:
     trainer: Observed
     inherited: dict[str, str]
     """The variables that every trial starts from."""
-    redirected: dict[str, str]
-    """The paths that the user gave, by those in the workspace that took their place."""
+    patience: Patience
 
     @property
     def launcher(self) -> str | None:
-        """The launcher that gave each rank its number, if the trainer did not start them itself."""
-        names = [each.launcher for each in self.trial.processes if each.launcher]
-        return (names or ["a launcher"])[0] if "RANK" in self.trainer.variables else None
+        """What gave the ranks of a torch trainer their numbers, if the trainer did not start them itself."""
+        processes = self.trial.processes
+        if "RANK" not in self.trainer.variables or not any(each.uses("torch") for each in processes):
+            return None
+        return next((each.launcher for each in processes if each.launcher), "your launcher")
 
     @property
     def variables(self) -> dict[str, str]:
@@ -55,113 +58,96 @@ class FirstTrial:
 
 def run_first_trial(workspace: Workspace, command: list[str], seconds: float) -> FirstTrial:
     """Run the command as it was given, but for where it writes. Raises InputError if it does not train."""
-    inherited, words = (
-        _inherited(workspace),
-        command[command[:1] == ["env"] and "=" in "".join(command[1:2]) :],
-    )
-    assigned = {}
-    while words and (match := _ASSIGNMENT.fullmatch(words[0])):
-        assigned[match[1]], words = workspace.into_copy(match[2]), words[1:]
-    if not words:
-        raise InputError("The command only sets variables. Add the program that trains.")
-    stale: set[Path] = set()
-    while True:
+    inherited, patience = _inherited(workspace), Patience(12, 4, seconds)
+
+    def run(stale: set[Path]) -> Trial:
+        inside = {path for path in stale if path.is_relative_to(workspace.copy)}
+        workspace.left_out = {path.relative_to(workspace.copy) for path in inside}
+        assigned, words = _redirected(command, workspace, stale)
         workspace.reset()
-        redirected: dict[str, str] = {}
-        moved = [f"{name}={value}" for name, value in assigned.items()] + words
-        moved = _redirect(moved, workspace, stale, redirected, program=len(assigned))
-        variables = inherited | dict(word.split("=", 1) for word in moved[: len(assigned)])
-        trial = run_trial(workspace, moved[len(assigned) :], variables, Patience(12, 4, seconds))
-        if (
-            (trial.steps > 1 and not trial.exit_code)
-            or stale
-            or not (stale := _left_by_earlier_runs(trial, workspace))
-        ):
-            break
-        print("It found the output of an earlier run. Running it again without that.", flush=True)
-        workspace.left_out = {
-            path.relative_to(workspace.copy) for path in stale if path.is_relative_to(workspace.copy)
-        }
+        return run_trial(workspace, words, inherited | assigned, patience)
+
+    trial = run(set())
+    if stale := _left_by_an_earlier_run(trial, workspace):
+        print("It may have found the output of an earlier run. Running it again without that.", flush=True)
+        afresh = run(stale)
+        trial = afresh if _trains(afresh) else run(set()) if _trains(trial) else trial
     _require_training(trial, workspace, seconds)
     assert trial.trainer
-    return FirstTrial(trial, trial.trainer, inherited, redirected)
+    return FirstTrial(trial, trial.trainer, inherited, patience)
+
+
+def _trains(trial: Trial) -> bool:
+    return not trial.exit_code and (trial.steps > 0 or any(map(is_state, trial.files)))
 
 
 def _inherited(workspace: Workspace) -> dict[str, str]:
-    variables = {
-        name: value for name, value in os.environ.items() if name not in ("RANK", "LOCAL_RANK", "WORLD_SIZE")
-    }
-    variables = {
-        name: workspace.into_copy(value) if name != "PATH" else value for name, value in variables.items()
-    }
-    ours = {"PYTHONUNBUFFERED": "1", "WANDB_MODE": "disabled", "TMPDIR": str(workspace.tmp)}
+    variables = {name: workspace.into_copy(value) for name, value in os.environ.items()}
+    variables |= {"PYTHONUNBUFFERED": "1", "WANDB_MODE": "disabled", "GIT_OPTIONAL_LOCKS": "0"}
+    variables |= {"TMPDIR": str(workspace.tmp), "PWD": str(workspace.copy)}
     # An environment inside the release would get its bytecode there.
     if any(workspace.release.glob("*/pyvenv.cfg")):
-        ours["PYTHONPYCACHEPREFIX"] = str(workspace.scratch / "bytecode")
-    return variables | ours | {"PWD": str(workspace.copy), "GIT_OPTIONAL_LOCKS": "0"}
+        variables["PYTHONPYCACHEPREFIX"] = str(workspace.scratch / "bytecode")
+    return variables
 
 
-def _redirect(
-    words: list[str], workspace: Workspace, stale: set[Path], redirected: dict[str, str], program: int
-) -> list[str]:
-    """Keep a trial from writing over the user's own outputs, as far as they can be told beforehand."""
-    result = []
-    for index, word in enumerate(words):
-        key, equals, value = word.rpartition("=")
+def _redirected(
+    command: list[str], workspace: Workspace, stale: set[Path]
+) -> tuple[dict[str, str], list[str]]:
+    """Return the variables that a command begins with, and its words, with paths led into the workspace."""
+    words = command[1:] if command[0] == "env" and _ASSIGNMENT.fullmatch("".join(command[1:2])) else command
+    count = len(list(takewhile(_ASSIGNMENT.fullmatch, words)))
+    if count == len(words):
+        raise InputError("The command only sets variables. Add the program that trains.")
+    moved = []
+    for index, word in enumerate(map(workspace.into_copy, words)):
+        key, equals, value = word.partition("=") if re.match(r"[\w.+-]+=", word) else ("", "", word)
         name = key or (words[index - 1] if index and words[index - 1].startswith("-") else "")
-        value = workspace.into_copy(value) if index != program or not _is_in_environment(word) else value
-        path = Path(os.path.realpath(workspace.copy / os.path.expanduser(value)))  # noqa: PTH111
-        is_outside = index != program and len(value) < 250 and not path.is_relative_to(workspace.copy)
-        is_new = not path.exists() or (path.is_dir() and not any(path.iterdir())) if is_outside else False
-        if (
-            is_outside
-            and not path.is_relative_to("/dev")
-            and (is_new or looks_like_output(name) or path in stale)
-        ):
-            stand_in = workspace.outputs / str(index) / path.name
-            (stand_in if path.is_dir() else stand_in.parent).mkdir(parents=True)
-            redirected[str(stand_in)], value = value, str(stand_in)
-        result.append(f"{key}{equals}{value}")
-    return result
+        if index != count and _may_be_output(name, value, workspace, stale):
+            value = workspace.stand_in(value)
+        moved.append(f"{key}{equals}{value}")
+    return dict(word.split("=", 1) for word in moved[:count]), moved[count:]
 
 
-def _is_in_environment(program: str) -> bool:
-    return (Path(program).parent.parent / "pyvenv.cfg").exists()
+def _may_be_output(name: str, value: str, workspace: Workspace, stale: set[Path]) -> bool:
+    """Tell whether an argument is a path outside the copy that a trial had better not write to."""
+    if not value.startswith(("/", "~", "../")) or ":" in value or len(value) > 1000:
+        return False
+    path = Path(os.path.normpath(workspace.release.resolve() / os.path.expanduser(value)))  # noqa: PTH111
+    if path.is_relative_to(workspace.scratch) or path.is_relative_to("/dev"):
+        return False
+    # A path that is not there may be the start of the names of data files.
+    is_new = not any(path.iterdir() if path.is_dir() else path.parent.glob(f"{glob.escape(path.name)}*"))
+    return (is_new and not glob.has_magic(value)) or looks_like_output(name) or path.resolve() in stale
 
 
-def _left_by_earlier_runs(trial: Trial, workspace: Workspace) -> set[Path]:
-    """Return the folders of the checkpoints that the trainer read, or that it found in its way."""
-    found = {path for path in trial.paths("read") - trial.files.keys() if is_state(path) and path.exists()}
-    found |= {
-        Path(event["path"]) / "any" for event in trial.events("write") if event["folder"] and trial.exit_code
-    }
-    folders = {folder for path in found for folder in Path(os.path.realpath(path)).parents}
-    inside = {path for path in folders if path.parent == workspace.copy} | {
-        path for path in found if path.parent == workspace.copy
-    }
+def _left_by_an_earlier_run(trial: Trial, workspace: Workspace) -> set[Path]:
+    """Return the folders with checkpoints that the trainer went on from, or that were in its way."""
+    read = {path.resolve() for path in trial.paths("read") if is_state(path) and path.exists()}
+    if _trains(trial):
+        saved = {folder for path in trial.files if is_state(path) for folder in path.parents[:2]}
+        saved -= {workspace.copy, *workspace.copy.parents}
+        read = {path for path in read if path in trial.files or saved & {*path.parents[:2]}}
+    else:
+        read |= {Path(event["path"]).resolve() for event in trial.events("write") if event["folder"]}
+    arguments = trial.trainer.arguments if trial.trainer else []
+    named = {workspace.located(word.rpartition("=")[2]) for word in arguments if len(word) < 250}
+    tops = {workspace.copy / path.name for path in workspace.release.iterdir()}
+    outside = {path for path in named if not path.is_relative_to(workspace.scratch)}
     code = [Path(file) for each in trial.processes for file in each.modules]
-    inside = {path for path in inside if (workspace.release / path.name).exists()}
     return {
-        path
-        for path in inside
-        | {
-            path
-            for path in folders
-            if not path.is_relative_to(workspace.scratch)
-            and str(path)
-            in " ".join(trial.trainer.arguments if trial.trainer else []).replace("=", " ").split()
-        }
-        if not any(file.is_relative_to(path) for file in code)
+        place
+        for place in (tops | outside) & {place for path in read for place in [path, *path.parents]}
+        if not any(file.is_relative_to(place) for file in code)
     }
 
 
 def _require_training(trial: Trial, workspace: Workspace, seconds: float) -> None:
-    if refused := trial.paths("refused"):
-        if trial.exit_code:
-            raise InputError(
-                f"The command writes to {min(refused)}, and a trial leaves {workspace.release} untouched. "
-                "Give it an output folder on its command line."
-            )
+    if trial.exit_code and (refused := trial.paths("refused")):
+        raise InputError(
+            f"The command writes to {min(refused)}, and a trial leaves {workspace.release} untouched. "
+            "Give it an output folder on its command line."
+        )
     if failure := trial.failure():
         raise InputError(
             f"The command does not train. {failure[0]}", *failure[1:], "Put that right, and run this again."
@@ -172,7 +158,7 @@ def _require_training(trial: Trial, workspace: Workspace, seconds: float) -> Non
             "with no container around it, no `python -I` or `-c`, and no script that replaces PYTHONPATH.",
             *trial.last_lines(),
         )
-    if not (trial.steps or any(map(is_state, trial.files))):
+    if not _trains(trial):
         how = "ended" if trial.finished else f"ran for {seconds:.0f} s"
         remedy = "Give a command that trains." if trial.finished else "If it needs longer, raise --timeout."
         raise InputError(f"The command {how} with no training step to be seen. {remedy}", *trial.last_lines())

@@ -19,6 +19,7 @@ _PERIOD = _any_of("every interval freq(?:uency)? period each")
 _SAVING = _any_of("sav(?:e|ing) ckpts? checkpoint(?:s|ing)? snap(?:shot)?s? dump")
 _LOGGING = _any_of("log(?:ging)? print report display")
 _EVALUATING = _any_of("eval[a-z]* val(?:id[a-z]*)? test")
+_NO_INTERVAL = _any_of("accum[a-z]* seed port rank size")
 _NO_COUNT = _any_of(
     "warm(?:up)? decay accum[a-z]* start resume per lr schedul[a-z]* sampl[a-z]* inference diffusion "
     "patience profil[a-z]* size seed port keep top empty delay rank layers? workers?"
@@ -64,10 +65,10 @@ class Hints:
         found = [each for each in self.settings if scores[each] > 0]
         return sorted(found, key=lambda each: (-scores[each] - each.given, not each.declared))
 
-    def _is_count(self, setting: Setting) -> bool:
+    def _is_count(self, setting: Setting, unless: re.Pattern[str] = _NO_COUNT) -> bool:
         is_variable = not setting.declared and "counter" in self.usage.uses(setting.name)
         is_number = setting.number is not None or setting.is_unset
-        return is_number and not (is_variable or _NO_COUNT.search(_spelling(setting.name)))
+        return is_number and not (is_variable or unless.search(_spelling(setting.name)))
 
     def _limits(self, unit: re.Pattern[str], by_use: bool) -> list[Setting]:
         def score(setting: Setting, names: set[str], uses: set[str]) -> int:
@@ -99,7 +100,7 @@ class Hints:
 
     def _intervals(self, subject: re.Pattern[str], use: str) -> list[Setting]:
         def score(setting: Setting, names: set[str], uses: set[str]) -> int:
-            if not self._is_count(setting):
+            if not self._is_count(setting, _NO_INTERVAL if use in uses else _NO_COUNT):
                 return 0
             periods = [
                 name for name in names if any(each.search(name) for each in (_PERIOD, _STEPS, _EPOCHS))

@@ -9,9 +9,11 @@ from seatrial.job.processes import adopt_orphans
 from seatrial.onboarding.choosing import Chooser
 from seatrial.onboarding.commented import TO_DO, as_yaml, comments_in
 from seatrial.onboarding.draft import Draft
+from seatrial.onboarding.experiments import Experiments
 from seatrial.onboarding.first_trial import run_first_trial
 from seatrial.onboarding.hints import Hints
 from seatrial.onboarding.learning import Learner
+from seatrial.onboarding.observations import Observed
 from seatrial.onboarding.settings import read_program
 from seatrial.onboarding.usage import Usage
 from seatrial.onboarding.workspace import Workspace
@@ -26,22 +28,26 @@ class NewRecipe:
 
 
 def new_recipe(release: Path, command: list[str], name: str, seconds: float) -> NewRecipe:
-    """Learn a recipe. It ends every process that descends from this one, so call it in a process of its own."""
+    """Learn a recipe. This ends all of the calling process's descendants, so give it a process of its own."""
     adopt_orphans()
     with tempfile.TemporaryDirectory(prefix="seatrial.", ignore_cleanup_errors=True) as scratch:
         workspace = Workspace(release, Path(scratch).resolve())
         print("Running the command briefly, in a copy of the release.", flush=True)
         first = run_first_trial(workspace, command, seconds)
         program = read_program(first.trainer, first.variables, workspace.copy)
-        files = {*first.trainer.modules, *(str(workspace.copy / word) for word in program.head[-1:])}
-        files = {
-            workspace.into_copy(file) for file in files if "-packages/" not in file and file.endswith(".py")
-        }
-        usage = Usage(sorted(Path(file) for file in files if file.startswith(f"{workspace.copy}/")))
-        learner = Learner(workspace, first, program, Hints(program.settings, usage), seconds)
+        hints = Hints(program.settings, Usage(_own_sources(first.trainer, workspace)))
+        experiments = Experiments(workspace, first, program)
+        learner = Learner(experiments, hints, seconds)
         learner.learn()
-        draft = Draft(learner, re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:40] or "trainer")
+        draft = Draft(experiments, learner, re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:40] or "trainer")
         choices = Chooser(draft).choose()
         sections = draft.sections(choices)
     marks = [text.removeprefix(TO_DO) for text in comments_in(sections) if text.startswith(TO_DO)]
     return NewRecipe(as_yaml(sections), choices.summary, marks)
+
+
+def _own_sources(trainer: Observed, workspace: Workspace) -> list[Path]:
+    """Return the script, and the modules of the release that it loaded."""
+    modules = map(workspace.into_copy, trainer.modules)
+    own = {file for file in modules if file.startswith(f"{workspace.copy}/") and "-packages/" not in file}
+    return sorted({workspace.copy / file for file in [*own, trainer.head[-1]] if file.endswith(".py")})

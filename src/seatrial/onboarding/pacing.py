@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from seatrial.onboarding.learning import Learner, Result
+from seatrial.onboarding.experiments import Result
+from seatrial.onboarding.learning import Learner
 from seatrial.onboarding.settings import Setting
 
 _FLOOR, _FLOOR_IN_EPOCHS, _FULL_RUN = 20, 3, 100_000
@@ -22,7 +23,7 @@ class Pacing:
 def find_pacing(learner: Learner) -> Pacing:
     roles, templates = learner.roles, {}
     logging = roles.get("log_steps")
-    alike = [each for each in learner.results if not logging or each.number(logging) == 1]
+    alike = [each for each in learner.experiments.results if not logging or each.number(logging) == 1]
     longest = max(alike, key=lambda each: len(each.trial.lines.with_loss))
     lines = longest.trial.lines
     # A bar may count every step, however rare the losses are.
@@ -34,7 +35,9 @@ def find_pacing(learner: Learner) -> Pacing:
         templates |= {each: f"{{{{ max(stop_step or 0, {each.number}) }}}}" for each in learner.raised_epochs}
     elif limit := roles.get("epochs"):
         result = next(
-            each for each in reversed(learner.results) if each.trial.finished and each.number(limit)
+            each
+            for each in reversed(learner.experiments.results)
+            if each.trial.finished and each.number(limit)
         )
         templates[limit] = _or_else(_epochs_for_floor(result, result.number(limit), spacing), limit)
     if saving := roles.get("save_steps"):
@@ -47,19 +50,14 @@ def find_pacing(learner: Learner) -> Pacing:
 def _or_else(expression: str, limit: Setting) -> str:
     """Return a template that keeps the user's own limit in the tiers that have no stop step."""
     full = _FULL_RUN if limit.number is None else limit.number
-    return (
-        f"{{{{ stop_step or {full} }}}}"
-        if expression == "stop_step"
-        else f"{{{{ {expression} if stop_step else {full} }}}}"
-    )
+    choice = "or" if expression == "stop_step" else "if stop_step else"
+    return f"{{{{ {expression} {choice} {full} }}}}"
 
 
 def _steps_for_floor(limit: Setting, longest: Result, ended: list[Result], spacing: int) -> str:
     """Return the limit at which the log's own count reaches `stop_step`."""
     lines = longest.trial.lines
-    expression = (
-        "stop_step" if spacing == 1 else f"(stop_step / {spacing}) | round(0, 'ceil') | int * {spacing}"
-    )
+    expression = "stop_step" if spacing == 1 else f"(stop_step + {spacing - 1}) // {spacing} * {spacing}"
     exact = any(each.trial.lines.iters >= each.number(limit) for each in ended)
     # The log may count epochs, or updates where the limit counts batches.
     in_batches = any(each.trial.rank and each.trial.rank.updates < each.number(limit) - 1 for each in ended)
@@ -83,14 +81,14 @@ def _floor(learner: Learner, longest: Result, spacing: int) -> int:
     limit = learner.roles.get("steps")
     if limit and (limit.number or 0) > 0:
         floor = min(floor, limit.number or 0)
-    ended = next((each.trial for each in learner.results if each.trial.finished), None)
+    ended = next((each.trial for each in learner.experiments.results if each.trial.finished), None)
     if ended and not learner.limit:
         # Its length cannot be set, and may shrink with each GPU.
         shortest = ended.lines.iters * baseline.world // _GPUS_ALLOWED_FOR
         return max(1, min(floor, ended.lines.iters, max(shortest, 3)))
-    checkpoint = learner.latest.outputs.checkpoint
-    if limit and checkpoint and "save_steps" not in learner.roles:
+    saving = [each for each in learner.experiments.results if each.saves]
+    if limit and saving and "save_steps" not in learner.roles:
         # The run must come as far as the first save, unless the trainer also saves when it ends.
-        first = min((logged for logged, updates in checkpoint.saved_at if logged or updates), default=0)
-        floor = max(floor, first + 1) if first > floor and not learner.latest.ends_at(first) else floor
+        first = min((logged for logged, updates in saving[-1].saves if logged or updates), default=0)
+        floor = floor if saving[-1].ends_at(first) else max(floor, first + spacing)
     return floor

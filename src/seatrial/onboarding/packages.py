@@ -58,8 +58,8 @@ class Packages:
             why += f" Its environment does not meet {_REQUIREMENTS}, so that is not used."
         if chosen:
             section["packages"] = Commented([self._pin(name, installed[name]) for name in chosen], why)
-        if "/bin/" in self.trainer.head[-1] and "." not in str(section.get("packages")).split("'"):
-            section |= {"editable": ["."]} if self._is_own_script(installed) else {}
+        if self._is_own_script(installed):
+            section["editable"] = ["."]
         if "torch" in used and (build := re.search(r"\+((?:cu|rocm)[\d.]+)$", installed["torch"].version)):
             section["uv_options"] = [f"--torch-backend={build[1]}"]
         return section

@@ -82,14 +82,12 @@ class Program:
 
     def words(self, changes: Mapping[Setting, str]) -> list[str]:
         """Return the arguments with these settings changed or added."""
-        words = [
-            self.spelled(each.setting, changes[each.setting]) if each.setting in changes else each.words
-            for each in self.arguments
-        ]
+        words: list[str] = []
+        for argument in self.arguments:
+            changed = argument.setting if argument.setting in changes else None
+            words += self.spelled(changed, changes[changed]) if changed else argument.words
         added = [each for each in changes if not each.given and each.place in ("flag", "pair")]
-        return [
-            word for some in [*words, *(self.spelled(each, changes[each]) for each in added)] for word in some
-        ]
+        return words + [word for each in added for word in self.spelled(each, changes[each])]
 
 
 def read_program(trainer: Observed, variables: Mapping[str, str], copy: Path) -> Program:
@@ -166,7 +164,10 @@ def _parse(words: list[str], options: list[Event]) -> Iterator[Argument]:
             taken = 0 if has_value else _values_taken(option, rest)
             key = _long_flag(option) if option and not key.startswith("--") else key
             setting = _setting(
-                key, "flag", value if has_value else rest[0] if taken else True, option and option["dest"]
+                key,
+                "flag",
+                value if has_value else rest[0] if taken else True,
+                option["dest"] if option else "",
             )
             setting = replace(setting, switch=not (has_value or taken))
         repeated = sum(each.partition("=")[0] == word.partition("=")[0] for each in words) > 1
@@ -210,10 +211,10 @@ def _dotted(section: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def _in_scopes(trainer: Observed, given: list[Setting]) -> list[Setting]:
     """Return what stands beside the given settings in the trainer's variables, for parsers of other kinds."""
     keyed = [each for each in given if each.place in ("flag", "pair")]
-    scopes = {event["name"]: event["values"] for event in trainer.events["scope"]}
+    scopes: dict[str, dict[str, Any]] = {event["name"]: event["values"] for event in trainer.events["scope"]}
     names = {each.name for each in keyed}
-    best = max(scopes.values(), key=lambda values: len(names & values.keys()), default={})
-    best = best if names & best.keys() else {} if keyed else scopes.get("globals.", {})
+    best: dict[str, Any] = max([{}, *scopes.values()], key=lambda values: len(names & values.keys()))
+    best = best if keyed else scopes.get("globals.", {})
     place = keyed[-1].place if keyed else "flag"
     spellings = "".join(each.key.lstrip("-") for each in keyed)
     dashes = "_" not in spellings and ("-" in spellings or any(map(trainer.uses, ("click", "typer", "tyro"))))

@@ -35,6 +35,8 @@ class Patience:
     """From the first step on."""
     limit: float
     """The most seconds in all."""
+    until_saved: bool = False
+    """Whether to stop sooner, once it has gone on from a save."""
 
 
 @dataclass
@@ -140,7 +142,7 @@ def run_trial(workspace: Workspace, words: list[str], variables: dict[str, str],
                 "Activate the trainer's environment, or give the program's path."
             ) from None
     try:
-        exit_code = _follow(process, log, probe, patience)
+        exit_code = _follow(process, folder, patience)
     finally:
         kill_descendants()
         process.wait()
@@ -164,23 +166,24 @@ def _first_rank(probe: Path) -> Process | None:
     return next(iter(read_ranks(probe, first_only=True)), None)
 
 
-def _follow(process: subprocess.Popen[bytes], log: Path, probe: Path, patience: Patience) -> int | None:
+def _follow(process: subprocess.Popen[bytes], folder: Path, patience: Patience) -> int | None:
     reader, began, stepping_since, like_losses = StepReader(LogFormat()), time.monotonic(), None, 0
-    with log.open(errors="replace") as lines:
+    with (folder / "log").open(errors="replace") as lines:
         while process.poll() is None:
             time.sleep(_TICK)
             for line in lines.readlines(1 << 20):
                 reader.feed(line[:2000], "out")
                 like_losses += bool(_A_LOSS.search(line[:200]))
-            rank, now = _first_rank(probe), time.monotonic()
+            rank, now = _first_rank(folder / "probe"), time.monotonic()
             # Without torch and a known format, lines with two numbers are the only sign of steps.
             steps = (rank.updates or rank.backwards) if rank else reader.iters or like_losses // 4
             stepping_since = stepping_since or (now if steps else None)
             seconds = now - (stepping_since or now)
-            slow = steps >= 3 and seconds > 10 * patience.seconds
+            enough = seconds > patience.seconds * (1 if steps >= patience.steps else 10) and steps >= 3
+            saves = rank.events["save"] if rank and patience.until_saved else []
             if (
-                (steps >= patience.steps and seconds > patience.seconds)
-                or slow
+                enough
+                or any(0 < each["updates"] < steps - 1 for each in saves)
                 or now - began > patience.limit
             ):
                 return process.poll()

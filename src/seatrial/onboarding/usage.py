@@ -50,17 +50,20 @@ class Usage:
         found = {use for alias in self.aliases(name) for use in self._uses[alias] - {"counter"}}
         return found | self._uses[name] & {"counter"}
 
+    def mentions(self, name: str) -> bool:
+        return len(self.aliases(name)) > 1 or bool(self.uses(name))
+
     def _note_passing(self, node: ast.AST) -> None:
-        pairs: Iterable[tuple[str | None, ast.AST]] = []
+        pairs: list[tuple[str | None, ast.AST]] = []
         match node:
             case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
-                pairs = zip(map(_name, targets), values, strict=False)
+                pairs += zip(map(_name, targets), values, strict=False)
             case ast.Assign([target, *_], value) | ast.AnnAssign(target, _, ast.expr() as value):
                 pairs = [(_name(target), value)]
             case ast.Dict(keys, values):
-                pairs = zip(map(_text, keys), values, strict=True)
+                pairs += zip(map(_text, keys), values, strict=True)
             case ast.Call(function, arguments, keywords):
-                pairs = [*zip(self._parameters.get(_name(function) or "", []), arguments, strict=False)]
+                pairs += zip(self._parameters.get(_name(function) or "", []), arguments, strict=False)
                 pairs += [(each.arg, each.value) for each in keywords]
             case ast.Import(names):
                 self.imported |= {each.name.partition(".")[0] for each in names}

@@ -18,6 +18,9 @@ class Workspace:
     scratch: Path
     left_out: set[Path] = field(default_factory=set)
     """Paths in the release that the copy lacks: what an earlier run left there."""
+    stand_ins: dict[str, str] = field(default_factory=dict)
+    """The paths outside the release that the user gave, by those that take their place in trials."""
+    _folders: list[Path] = field(default_factory=list)
 
     @property
     def copy(self) -> Path:
@@ -37,11 +40,25 @@ class Workspace:
         names = "|".join(re.escape(str(path)) for path in (self.release, self.release.resolve()))
         return re.sub(rf"(?<![\w./-])(?:{names})(?![^/:,'\" ])", lambda _: str(self.copy), text)
 
+    def located(self, text: str) -> Path:
+        """Return where a path on the trainer's command line leads."""
+        return Path(os.path.realpath(self.copy / os.path.expanduser(text)))  # noqa: PTH111 (never raises)
+
+    def stand_in(self, text: str) -> str:
+        """Return a path in the scratch folder to take the place of one that the trainer may write to."""
+        path = self.located(text)
+        place = self.outputs / str(len(self.stand_ins)) / path.name
+        self._folders.append(place if path.is_dir() else place.parent)
+        self.stand_ins[str(place)] = text
+        return str(place)
+
     def reset(self) -> None:
         """Make the copy afresh, and remove all that the last trial wrote."""
         for folder in (self.copy.parent, self.outputs, self.tmp):
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
+        for folder in self._folders:
+            folder.mkdir(parents=True)
         self._copy_folder(self.release.resolve(), self.copy)
         # A command may name its data as ../data.
         with suppress(OSError):

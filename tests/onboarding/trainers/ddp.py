@@ -1,7 +1,6 @@
 """A plain DDP script whose flags have names that say nothing."""
 
 import argparse
-import os
 from itertools import islice
 from pathlib import Path
 
@@ -40,7 +39,7 @@ for tick in islice(range(10**9), done, args.budget):
     if rank == 0 and tick % args.chatter == 0:
         print(f"tick {tick} :: rate {args.rate} :: J = {loss.item():.4f}")
     if rank == 0 and (tick + 1) % args.cadence == 0:
-        os.makedirs(args.where, exist_ok=True)
+        Path(args.where).mkdir(parents=True, exist_ok=True)
         state = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "done": tick + 1}
         torch.save(state, Path(args.where, f"net-{tick + 1:06d}.pth"))
 dist.destroy_process_group()

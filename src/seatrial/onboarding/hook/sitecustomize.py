@@ -16,6 +16,7 @@ import os
 import re
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -28,7 +29,7 @@ OPTIONS = json.loads(os.environ["SEATRIAL_OBSERVER"])
 COPY, ORIGINAL = OPTIONS["copy"] + "/", OPTIONS["original"] + "/"
 _SECRET = re.compile(r"(?i)TOKEN($|_)|SECRET|PASSW|(API|ACCESS)_?KEY|CREDENTIAL")
 _SCALARS = (str, int, float, bool, type(None), os.PathLike)
-_MOST_NOTES, _MOST_VALUES, _DEEPEST = 20_000, 600, 4
+_MOST_NOTES, _MOST_VALUES, _DEEPEST = 5000, 600, 4
 _WRITING = os.O_WRONLY | os.O_RDWR
 _CHANGES = {"os.mkdir": 0, "os.remove": 0, "os.rmdir": 0, "shutil.rmtree": 0}
 _CHANGES |= {"os.rename": 1, "os.symlink": 1, "os.link": 1}
@@ -36,15 +37,16 @@ _CHANGES |= {"os.rename": 1, "os.symlink": 1, "os.link": 1}
 
 _file = os.open(f"{OPTIONS['folder']}/{os.getpid()}.jsonl", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
 _main_thread, _preloaded = _thread.get_ident(), set(sys.modules)
-_noted: set[str] = set()
-_reads: set[str] = set()
+_noted: defaultdict[str, set[str]] = defaultdict(set)
+_modules: set[str] = set()
+_written: set[str] = set()
 
 
 def note(event: str, **fields: Any) -> None:
     """Write a record, unless the same has been written before."""
     line = json.dumps({"event": event, **fields}, default=str) + "\n"
-    if line not in _noted and len(_noted) < _MOST_NOTES:
-        _noted.add(line)
+    if line not in _noted[event] and len(_noted[event]) < _MOST_NOTES:
+        _noted[event].add(line)
         with suppress(OSError):
             os.write(_file, line.encode())
 
@@ -89,8 +91,8 @@ def _look_around() -> None:
                         note("scope", name=f"{scope}.{name}", values=values)
     with suppress(Exception):
         modules = [each for name, each in list(sys.modules.items()) if name not in _preloaded]
-        files = {vars(each).get("__file__") for each in modules if type(each) is ModuleType} - _reads
-        _reads.update(file for file in files if file)
+        files = {vars(each).get("__file__") for each in modules if type(each) is ModuleType} - _modules
+        _modules.update(file for file in files if file)
         note("modules", files=sorted(file for file in files if isinstance(file, str)))
     with suppress(Exception):
         note("gpu", used=sys.modules["torch"].cuda.is_initialized())
@@ -118,18 +120,20 @@ def _before_change(given: Any, event: str) -> None:
         importlib.import_module("shutil").copyfile(real, path)
     removed = event in ("os.remove", "os.rmdir", "shutil.rmtree")
     if not (removed or "__pycache__" in path or ".pyc" in path or path.startswith(tuple(OPTIONS["ignored"]))):
-        if len(_noted) < 200:
+        if len(_written) < 3:  # a short training may be over before the next look
             _look_around()
+        _written.add(path)
         logged = Path(OPTIONS["log"]).stat().st_size
         note("write", path=path, time=time.time(), logged=logged, folder=event == "os.mkdir")
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open" and isinstance(arguments[0], (str, bytes, os.PathLike)):
+        path = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100
         if (arguments[2] or 0) & _WRITING:
-            _before_change(arguments[0], event)
-        elif not (path := os.fsdecode(arguments[0])).endswith(".pyc") and "/lib/python3" not in path:
-            note("read", path=os.path.abspath(path))  # noqa: PTH100
+            _before_change(path, event)
+        elif not ("/lib/python3" in path or path.endswith(".pyc") or path in _written):
+            note("read", path=path)
     # A last argument of 0 or more is the folder that the path starts from.
     elif event in _CHANGES and arguments[-1] in (-1, None):
         _before_change(arguments[_CHANGES[event]], event)
@@ -189,7 +193,7 @@ def _watch_variables() -> None:
                 note("variable", name=name, default=default)
         return original(environment, name)
 
-    kind.__getitem__ = read  # type: ignore[assignment, method-assign]
+    kind.__getitem__ = read  # type: ignore[method-assign]
 
 
 def _start() -> None:

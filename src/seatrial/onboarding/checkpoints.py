@@ -1,0 +1,108 @@
+"""Telling which of the files that a trial wrote are its checkpoints, and when it saved them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from seatrial.onboarding.trial import Trial
+from seatrial.runs.checkpoints import step_in
+from seatrial.runs.tensor_files import holds_tensors
+
+_OTHER_STATE = re.compile(r"\.(?:pkl|pickle|npz|npy|msgpack|h5|keras|joblib|distcp)$")
+_STATE_NAME = re.compile(r"(?i)ckpt|checkpoint|snap|state|weights|model|step|iter|epoch|save|last")
+_RECORD = re.compile(r"(?i)\.(?:log|csv|jsonl|ya?ml|lock|png|tmp)$|tfevents|args\.|config|metrics|^latest$")
+_NO_STEP = re.compile(r"(?i)version|rank|shard|seed|run|\d\d[-_:]\d\d")
+_OF_A_RANK = re.compile(r"(?i)rng|random")
+_VARYING = re.compile(r"(?<![a-z\d])(?=[a-z]*\d[a-z\d]*[a-z]\d)[a-z\d]{8,}|\d+(?:[-_.:]\d+)*")
+"""A random id, or a number."""
+
+
+@dataclass(frozen=True)
+class Series:
+    """Checkpoints whose names differ only in their numbers."""
+
+    glob: str
+    """From the output folder."""
+    require: list[str]
+    saved_at: list[tuple[int, int]]
+    """The logged steps and the updates at each save."""
+    size: int
+
+
+def is_state(path: Path) -> bool:
+    return holds_tensors(path) or bool(_OTHER_STATE.search(path.name))
+
+
+def find_series(trial: Trial, names: Mapping[Path, Path]) -> Series | None:
+    """Return the series to resume from. `names` has each file's path from a run's output folder."""
+    files = [path for path in names if not _RECORD.search(path.name)]
+    states = [path for path in files if is_state(path)]
+    states = states or [path for path in files if _STATE_NAME.search(str(names[path]))]
+    states = states or [path for path in files if re.search(r"\d", str(names[path]))]
+    by_glob: defaultdict[str, dict[Path, Path]] = defaultdict(dict)
+    for path in states:
+        name = _checkpoint_of(names[path], max(trial.totals))
+        depth = len(names[path].parts) - len(name.parts)
+        by_glob[_as_glob(name)][[path, *path.parents][depth]] = name
+    every_name = {part for name in names.values() for part in [name, *name.parents[:-1]]}
+    found = []
+    for glob, members in by_glob.items():
+        matches_more = any(name.match(glob) for name in every_name - {*members.values()})
+        exact = _as_glob(min(members.values()), "[0-9]*") if matches_more else glob
+        size = sum(size for path, size in trial.files.items() if path.is_relative_to(min(members)))
+        found.append(Series(exact, _required(trial, members), _saves(trial, members, exact), size))
+    trained = [each for each in found if any(map(any, each.saved_at)) or not (each.saved_at and trial.steps)]
+    return max(trained, key=_preference, default=None)
+
+
+def _preference(series: Series) -> tuple[int, ...]:
+    name = series.glob.lower()
+    is_numbered = "*" in Path(name).name
+    return "best" not in name, "optim" not in name, is_numbered, len(series.saved_at), series.size
+
+
+def _checkpoint_of(file: Path, steps: int) -> Path:
+    """Return the checkpoint that a file is part of: the folder that is named after a step, or itself."""
+    for folder in file.parents[:-1]:
+        step = step_in(folder.name)
+        named = folder.name.isdecimal() or _STATE_NAME.search(folder.name) or not re.search(r"\d", file.stem)
+        if named and step is not None and step <= steps + 1 and not _NO_STEP.search(folder.name):
+            return folder
+    is_part = file.suffix == ".distcp" or file.name == ".metadata"
+    return file.parent if is_part and file.parent.parts else file
+
+
+def _as_glob(name: Path, wildcard: str = "*") -> str:
+    """Put a wildcard in place of each number and each random id."""
+
+    def pieces(text: str) -> list[str]:
+        return [re.sub(r"[*?\[]", "?", piece) for piece in _VARYING.split(text)]
+
+    stem, suffix = (name.stem, name.suffix) if name.suffix[1:2].isalpha() else (name.name, "")
+    parts = [*("*".join(pieces(part)) for part in name.parts[:-1]), wildcard.join(pieces(stem)) + suffix]
+    return re.sub(r"\*+", "*", "/".join(parts))
+
+
+def _saves(trial: Trial, members: Collection[Path], glob: str) -> list[tuple[int, int]]:
+    """Return when checkpoints of a series were written, including those that were since removed."""
+    folders, last = {path.parent for path in members}, Path(glob).name
+
+    def is_member(path: Path) -> bool:
+        return any(part.parent in folders and part.match(last) for part in [path, *path.parents])
+
+    writes = [event for event in trial.events("write") if is_member(Path(event["path"]))]
+    return sorted(set(map(trial.steps_at, writes)))
+
+
+def _required(trial: Trial, members: Collection[Path]) -> list[str]:
+    """Return the largest file of a checkpoint that is a folder, and the one that was written last."""
+    shared = [path for path in trial.files if not _OF_A_RANK.search(path.name)]
+    contents = {folder: [path for path in shared if folder in path.parents] for folder in members}
+    folder, files = max(contents.items(), key=lambda pair: len(pair[1]))
+    if not files:
+        return []
+    times = {Path(event["path"]): event["time"] for event in trial.events("write")}
+    chosen = [max(files, key=trial.files.__getitem__), max(files, key=lambda path: times.get(path, 0))]
+    return sorted({_as_glob(path.relative_to(folder)) for path in chosen if trial.files[path]})
