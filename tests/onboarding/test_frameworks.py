@@ -1,0 +1,62 @@
+"""`recipe new` on real trainers. Its rehearsal is a supervised run with every check, at another shape."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import ROOT, Project
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_ddp_script_whose_flags_say_nothing_passes_the_pipeline_unedited(
+    onboarding, frameworks_python, tmp_path
+):
+    torchrun = Path(frameworks_python).with_name("torchrun")
+    recipe = onboarding.run(
+        torchrun, "--standalone", "--local-addr=127.0.0.1", "ddp.py", "--budget", "9000000"
+    )
+    assert recipe.launch.overrides == [
+        "budget={{ stop_step + 1 if stop_step else 9000000 }}",  # it counts from 0
+        "cadence={{ early_save or stop_step or 50000 }}",
+        "chatter=1",
+        "where={{ output_dir }}",
+    ]
+    assert (recipe.launch.resume, recipe.checkpoints.glob) == (["again={{ resume_path }}"], "net-*.pth")
+    assert ("torch==2.13.0" in recipe.environment.packages, recipe.cpu, onboarding.to_do) == (True, True, [])
+
+    project = Project.with_torch(tmp_path / "work")
+    project.configure(recipe=str(onboarding.out), release_dir=str(onboarding.release), gpus=3)
+    project.configure(checks={"resume": "off"}).validate()
+    assert project.verdicts() == {"train-3gpu": "PASS"}
+
+
+def test_the_transformers_example_under_accelerate(onboarding, frameworks_python):
+    shutil.copytree(ROOT / "examples/transformers/trainer", onboarding.release, dirs_exist_ok=True)
+    accelerate = Path(frameworks_python).with_name("accelerate")
+    flags = [
+        "--output_dir",
+        "out",
+        "--use_cpu",
+        "--max_steps",
+        "12",
+        "--save_steps",
+        "4",
+        "--logging_steps",
+        "1",
+    ]
+    recipe = onboarding.run(accelerate, "launch", "--cpu", "train.py", *flags)
+    assert ("It passed a rehearsal on 2 CPU ranks." in onboarding.said, onboarding.to_do) == (True, [])
+    assert (recipe.logs.format, recipe.checkpoints.glob) == ("transformers", "checkpoint-*")
+    assert recipe.launch.resume == ["resume_from_checkpoint={{ resume_path }}"]
+    assert "trainer_state.json" in recipe.checkpoints.require
+    assert recipe.environment.requirements == ["requirements.txt"]
+
+
+def test_a_lightning_script_under_plain_python(onboarding, frameworks_python):
+    recipe = onboarding.run(frameworks_python, "lit.py", "--length", "20", "--home", "logs")
+    assert ("It passed a rehearsal on 2 CPU ranks." in onboarding.said, onboarding.to_do) == (True, [])
+    assert "cards={{ gpus_per_node }}" in recipe.launch.overrides
+    assert (recipe.logs.format, recipe.launch.resume) == ("lightning", ["onward={{ resume_path }}"])
+    assert recipe.checkpoints.glob == "lightning_logs/version_*/checkpoints/epoch=*-step=*.ckpt"

@@ -1,0 +1,137 @@
+"""`recipe new` on trainers without torch, each with another way to take its settings."""
+
+import signal
+import sys
+
+import psutil
+import pytest
+
+from tests.support.project import Project, until
+
+pytestmark = pytest.mark.slow
+
+GLOBALS = """import sys, loop
+target, horizon, keep_each, talk, start_from, pace = "out", 100000, 5000, 10, "", 0.1
+for word in sys.argv[1:]:
+    key, value = word[2:].split("=")
+    globals()[key] = type(globals()[key])(value)
+print("pace is", pace)
+loop.run(target, horizon, keep_each, talk, start_from)
+"""
+HYDRA = """import hydra, loop
+@hydra.main(config_path=".", config_name="settings", version_base=None)
+def main(config):
+    loop.run(config.io.place, config.run.length, config.io.each, 1, config.io.restore)
+main()
+"""
+SETTINGS = "run: {length: 40, rate: 0.1}\nio: {place: here, each: 10, restore: null}\n"
+FROM_FILE = """import sys, yaml, loop
+config = yaml.safe_load(open(sys.argv[2]))
+loop.run(config["io"]["place"], config["run"]["length"], config["io"]["each"], 1, config["io"]["restore"])
+"""
+FIXED_FOLDER = """import os, pathlib, sys, loop
+last = pathlib.Path("runs/last.pkl")
+line = pathlib.Path("line.txt").read_text()
+every = int(os.environ.get("EVERY", 7))
+loop.run("runs", int(sys.argv[1]), every, 1, last.exists() and last, line, last.name)
+"""
+EPOCHS = """import argparse, pickle
+parser = argparse.ArgumentParser()
+parser.add_argument("-p", "--passes", type=int)
+parser.add_argument("--save-model", action="store_true")
+parser.add_argument("--out-dir")
+parser.add_argument("--api-key")
+args = parser.parse_args()
+for epoch in range(args.passes):
+    for batch in range(1, 9):
+        print(f"Epoch {epoch} batch {batch}/8 loss: {3 / (8 * epoch + batch):.4f}")
+if args.save_model:
+    pickle.dump(1, open(f"{args.out_dir}/model.pkl", "wb"))
+"""
+
+
+def test_settings_that_are_globals_take_the_users_overrides_as_key_equals_value(onboarding, tmp_path):
+    onboarding.write("train.py", GLOBALS)
+    recipe = onboarding.run(sys.executable, "train.py", "--pace=0.2", "--horizon=40", "--keep_each=10")
+    assert (recipe.launch.style, recipe.launch.reserved, onboarding.to_do) == ("joined_flags", ["target"], [])
+    assert {"horizon={{ stop_step or 40 }}", "talk=1"} < {*recipe.launch.overrides}
+
+    project = Project(tmp_path / "my work").configure(recipe=str(onboarding.out), gpus=3, device="cpu")
+    project.configure(release_dir=str(onboarding.release), overrides=["--pace 0.7"]).validate()
+    assert project.verdicts() == {"train-3gpu": "PASS"}
+    assert project.logged("train-3gpu", "pace is 0.7")
+
+
+def test_hydras_own_folder_is_moved_too(onboarding):
+    onboarding.write("train.py", HYDRA)
+    onboarding.write("settings.yaml", SETTINGS)
+    recipe = onboarding.run(sys.executable, "train.py", "run.rate=0.3")
+    assert (recipe.launch.style, recipe.launch.reserved) == ("hydra", ["io.place", "hydra.run.dir"])
+    assert (recipe.launch.resume, onboarding.to_do) == (["io.restore={{ resume_path | hydra }}"], [])
+    assert any(pin.startswith("hydra-core==") for pin in recipe.environment.packages)
+
+
+def test_settings_in_a_config_file_are_set_in_a_copy_of_it(onboarding):
+    onboarding.write("train.py", FROM_FILE)
+    onboarding.write("settings.yaml", SETTINGS)
+    command = [sys.executable, onboarding.release / "train.py", "--config", "settings.yaml"]
+    launch = onboarding.run(*command).launch
+    assert launch.command == ["{{ python }}", "{{ workdir }}/train.py", "--config", "{{ config_file }}"]
+    assert (launch.style, launch.base_config, onboarding.to_do) == ("file", "settings.yaml", [])
+
+
+def test_a_trainer_with_a_fixed_folder_and_a_finished_run_in_it_runs_in_the_output_folder(onboarding):
+    onboarding.write("train.py", FIXED_FOLDER)
+    onboarding.write("line.txt", "<{step}> cost={loss:.3f}")
+    (onboarding.release / "runs").mkdir()
+    (onboarding.release / "runs/last.pkl").write_bytes(b"I30\n.")
+    recipe = onboarding.run(sys.executable, "train.py", "30")
+    assert "It passed a rehearsal on 2 CPU ranks." in onboarding.said
+    assert (recipe.launch.command[-1], recipe.checkpoints.glob) == ("{{ stop_step or 30 }}", "runs/last.pkl")
+    assert recipe.variables == {"EVERY": "{{ early_save or stop_step or 7 }}"}
+
+
+def test_a_trainer_that_counts_epochs_and_saves_on_request(onboarding, tmp_path):
+    onboarding.write("train.py", EPOCHS)
+    (precious := tmp_path / "kept/model.pkl").parent.mkdir()
+    precious.write_text("weeks of training")
+    command = ["train.py", "-p", "4", "--out-dir", precious.parent, "--api-key", "sesame"]
+    recipe = onboarding.run(sys.executable, *command)
+    assert "It passed a rehearsal on 1 CPU rank." in onboarding.said
+    assert recipe.launch.overrides[0].startswith("passes={{ (stop_step")
+    assert recipe.launch.overrides[1:] == ["out-dir={{ output_dir }}", "save-model"]
+    assert precious.read_text() == "weeks of training"
+    assert "sesame" not in onboarding.out.read_text() + onboarding.said
+    assert [each.holds for each in recipe.constraints] == ["{{ gpus == 1 }}"]
+
+
+def test_what_was_not_learnt_is_marked_in_a_recipe_that_loads(onboarding):
+    onboarding.write("train.py", "import loop\nloop.run(None, 9)")
+    recipe = onboarding.run(sys.executable, "train.py")
+    ending, saving = onboarding.to_do
+    assert ("ends the training" in ending, "No trial left a checkpoint" in saving) == (True, True)
+    assert recipe.experiments["train"].floor <= 9
+    assert "It has not been rehearsed." in onboarding.said
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("import absent_module", "absent_module"),
+        ("print('hello')", "no training step"),
+        ("open({release!r} + '/log.txt', 'w')", "a trial leaves"),
+    ],
+)
+def test_a_command_that_does_not_train_is_refused(onboarding, code, words):
+    onboarding.write("train.py", code.format(release=str(onboarding.release)))
+    onboarding.run(sys.executable, "train.py", code=2)
+    assert (words in onboarding.said, "seatrial/onboarding" in onboarding.said) == (True, False)
+
+
+def test_a_terminated_command_leaves_no_trainer_running(onboarding):
+    onboarding.write("train.py", "import time\ntime.sleep(600)")
+    process = onboarding.start(sys.executable, "train.py")
+    (trainer,) = until(psutil.Process(process.pid).children)
+    process.send_signal(signal.SIGTERM)
+    process.communicate()
+    assert (process.returncode, trainer.is_running(), onboarding.out.exists()) == (143, False, False)
