@@ -81,7 +81,8 @@ class Chooser:
             elif words and not setting.is_unset:
                 yield Resume(setting, words[-1])
             else:
-                yield from (Resume(setting, path) for path in ("{{ resume_path }}", "{{ output_dir }}"))
+                values = ["{{ resume_path }}", *words[-1:], "{{ output_dir }}"]
+                yield from (Resume(setting, value) for value in values)
 
     def _with_shapes(self, choices: Choices, gpus: int, failures: list[Rehearsal]) -> Choices:
         """Mark the launcher if the trainer ran only at the trial's own shape."""

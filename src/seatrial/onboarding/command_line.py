@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from seatrial.config.launch import Style
 from seatrial.config.values import is_secret
+from seatrial.inputs.caches import cache_variables
 from seatrial.judge.wording import shown
 from seatrial.onboarding.commented import Commented, to_do
 from seatrial.onboarding.experiments import Experiments
@@ -16,7 +17,7 @@ from seatrial.onboarding.settings import Argument, Program, Setting
 from seatrial.plan.overrides import key_of
 
 _OF_A_TOKENIZER = re.compile(r"(?i)(?:pad|eos|bos|unk|sep|cls|mask|per|start|end|stop|special)_token|token_")
-_PATH = re.compile(r"\{\{ (output_dir|workdir|resume_path) \}\}([^'{]*)")
+_PATH = re.compile(r"\{\{ (output_dir|workdir|release|resume_path) \}\}([^'{]*)")
 _QUOTING = {"hydra": "hydra", "file": "tojson"}
 _STYLES: dict[Style, str] = {
     "hydra": "follow the command as Hydra's",
@@ -94,7 +95,8 @@ class CommandLine:
         for stand_in, path in workspace.stand_ins.items():
             text = text.replace(stand_in, path)
         parts = workspace.into_copy(text).split(str(workspace.copy))
-        return "{{ workdir }}".join(re.sub(r"\{(?=[{%#])", "{{ '{' }}", part) for part in parts)
+        top = "{{ release }}" if workspace.workdir.parts else "{{ workdir }}"
+        return top.join(re.sub(r"\{(?=[{%#])", "{{ '{' }}", part) for part in parts)
 
     def _override(self, setting: Setting, change: Change) -> str | Commented:
         value, key = change.template, setting.key.removeprefix("--")
@@ -155,9 +157,13 @@ class CommandLine:
         }
 
     def variables(self) -> dict[str, str | Commented]:
-        given = self.experiments.first.variables.items()
+        scratch = self.experiments.workspace.scratch
+        given = {name: self.literal(value) for name, value in self.experiments.first.variables.items()}
         table: dict[str, str | Commented] = {
-            name: self.literal(value) for name, value in given if not is_secret(name) and _is_shareable(value)
+            name: value
+            for name, value in given.items()
+            if _is_shareable(value) and not (is_secret(name) or str(scratch) in value)
+            if name not in cache_variables(scratch)  # the pipeline has caches of its own
         }
         changed = [
             (each.key, change) for each, change in self._all_changes.items() if each.place == "variable"

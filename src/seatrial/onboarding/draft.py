@@ -34,6 +34,10 @@ _NO_CHECKPOINT = (
     "Add overrides that make the trainer save under {{ output_dir }}, and write under `checkpoints.glob` a "
     "pattern that matches each checkpoint there."
 )
+_HUB_DATASET = (
+    "The trainer loads a hub dataset by its name, which an offline job cannot do. Add "
+    "`dataset: {layout: files, source: {repo: ORG/NAME}}`, and pass {{ data_root }} in place of the name."
+)
 _NO_LOSS = (
     "The trial logged no training loss, so a NaN would go unseen. Make the trainer print one (in Lightning, "
     r"with `prog_bar=True`). If no known format fits it, write `logs: {steps: 'step (?P<step>\d+) loss "
@@ -84,9 +88,14 @@ class Draft:
 
     @cached_property
     def _inputs(self) -> dict[str, Any]:
-        assets = hub_assets(path for each in self.experiments.results for path in each.trial.paths("read"))
-        comment = "The trainer read these from the hub's cache. Jobs are offline, so they are staged."
-        return {"environment": self._packages.section(), "assets": assets and Commented(assets, comment)}
+        read = {path for each in self.experiments.results for path in each.trial.paths("read")}
+        assets: Any = hub_assets(read)
+        if assets:
+            assets = Commented(assets, "Jobs are offline, so what the trainer read from the hub is staged.")
+        # The datasets library keeps org/name as org___name.
+        if any(re.search(r"/datasets/[^/]+___", str(path)) for path in read):
+            assets = to_do(assets, _HUB_DATASET)
+        return {"environment": self._packages.section(), "assets": assets}
 
     def sections(self, choices: Choices) -> list[dict[str, Any]]:
         experiments = self.experiments
@@ -109,6 +118,8 @@ class Draft:
         heading: dict[str, Any] = {
             "name": Commented(name, f"Written by `seatrial recipe new`. {choices.summary}")
         }
+        if (workdir := self.experiments.workspace.workdir).parts:
+            heading["workdir"] = str(workdir)
         if self.on_cpu:
             heading["cpu"] = Commented(
                 True, "The trial trained on the CPU, so a machine with no GPU may too."

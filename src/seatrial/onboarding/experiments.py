@@ -110,7 +110,7 @@ class Experiments:
         workspace.reset()
         if in_file := [f"{each.key}={value}" for each, value in changes.items() if each.place == "file"]:
             assert program.config and program.config.value
-            config = workspace.copy / program.config.value
+            config = workspace.cwd / program.config.value
             config.write_text(as_file(config, in_file))
         variables = first.inherited | first.variables | {"PYTHONPATH": ":".join(first.python_path)}
         variables |= {"PATH": first.trainer.variables.get("PATH", "")}
@@ -134,7 +134,7 @@ class Experiments:
         for event in trial.events("hydra")[:1]:
             values |= {each: event["values"][each.key] for each in values if each.key == "hydra.run.dir"}
         possible = {each: value for each, value in values.items() if each.declared or not self._declared_only}
-        return Result(trial, changes, patience, values, find_outputs(trial, possible, self.workspace.copy))
+        return Result(trial, changes, patience, values, find_outputs(trial, possible, self.workspace.cwd))
 
 
 def rank_starter(program: Program) -> list[str]:

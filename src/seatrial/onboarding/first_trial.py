@@ -74,6 +74,10 @@ def run_first_trial(workspace: Workspace, command: list[str], seconds: float) ->
         trial = afresh if _trains(afresh) else run(set()) if _trains(trial) else trial
     _require_training(trial, workspace, seconds)
     assert trial.trainer
+    folder = Path(trial.trainer.start["folder"])
+    workspace.workdir = (
+        folder.relative_to(workspace.copy) if folder.is_relative_to(workspace.copy) else Path()
+    )
     return FirstTrial(trial, trial.trainer, inherited, patience)
 
 

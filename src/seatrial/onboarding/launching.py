@@ -57,13 +57,13 @@ def _in_output_script(experiments: Experiments) -> str:
     inputs |= {Path(file) for trial in trials for each in trial.processes for file in each.modules}
     written = {part for path in outputs.strays for part in [path, *path.parents]}
     lines = ["set -euo pipefail", 'cd "$2"']
-    for folder in sorted(path for path in written if (workspace.release / path).is_dir()):
+    for folder in sorted(path for path in written if (workspace.release / workspace.workdir / path).is_dir()):
         place = shlex.quote(str(folder))
         lines += [f"mkdir -p {place}"] if folder.parts else []
         own = {re.sub(r"\d+", "*", path.name) for path in written if path.parts and path.parent == folder}
         if not folder.parts:
             own |= {Path(outputs.checkpoints.glob).parts[0]} - {"*"} if outputs.checkpoints else set()
-        elif not any(path.is_relative_to(workspace.copy / folder) for path in inputs):
+        elif not any(path.is_relative_to(workspace.cwd / folder) for path in inputs):
             continue
         others = " ".join(f"! -name {shlex.quote(name)}" for name in sorted(own))
         lines.append(f'find "$1"/{place} -mindepth 1 -maxdepth 1 {others} -exec ln -sft {place} {{}} +')

@@ -64,8 +64,10 @@ class Learner:
                 continue
             self._tried.update(guesses)
             self.roles |= {role: each for role, each in guesses if result and self._holds(role, each, result)}
-        results = self.experiments.results
-        if not (self.experiments.outputs.checkpoints or any(each.trial.finished for each in results)):
+        is_unshortened = len(self.experiments.results) == 1 and self.baseline.trial.steps > 2 * _STEPS
+        if is_unshortened and "steps" in self.roles and "save_steps" not in self.roles:
+            self._try([])
+        if not (self.experiments.outputs.checkpoints or self.baseline.trial.finished):
             print("Waiting for a checkpoint.", flush=True)
             seconds = min(self.seconds, _SECONDS_FOR_A_CHECKPOINT)
             self.experiments.run(self.fixed, Patience(_STEPS, seconds, self.seconds, until_saved=True))
@@ -165,7 +167,7 @@ class Learner:
         if "steps" in roles:
             numbers = {each: max(steps, each.number or 0) for each in self.raised_epochs} | numbers
         asked = ", ".join(f"{setting.title} as {_MEANINGS[role]}" for role, setting in guesses)
-        print(f"Trying {asked or 'to make it save'}.", flush=True)
+        print(f"Trying {asked or 'whether a short run saves'}.", flush=True)
         changes = self.fixed | {setting: str(number) for setting, number in numbers.items()}
         # The end of two epochs is worth a longer wait.
         return self.experiments.run(

@@ -34,7 +34,7 @@ def new_recipe(release: Path, command: list[str], name: str, seconds: float) -> 
         workspace = Workspace(release, Path(scratch).resolve())
         print("Running the command briefly, in a copy of the release.", flush=True)
         first = run_first_trial(workspace, command, seconds)
-        program = read_program(first.trainer, first.variables, workspace.copy)
+        program = read_program(first.trainer, first.variables, workspace)
         hints = Hints(program.settings, Usage(_own_sources(first.trainer, workspace)))
         experiments = Experiments(workspace, first, program)
         learner = Learner(experiments, hints, seconds)
@@ -50,4 +50,4 @@ def _own_sources(trainer: Observed, workspace: Workspace) -> list[Path]:
     """Return the script, and the modules of the release that it loaded."""
     modules = map(workspace.into_copy, trainer.modules)
     own = {file for file in modules if file.startswith(f"{workspace.copy}/") and "-packages/" not in file}
-    return sorted({workspace.copy / file for file in [*own, trainer.head[-1]] if file.endswith(".py")})
+    return sorted({workspace.cwd / file for file in [*own, trainer.head[-1]] if file.endswith(".py")})

@@ -23,24 +23,24 @@ class Outputs:
     """A checkpoint at a path that is neither in the working folder nor under a setting."""
 
 
-def find_outputs(trial: Trial, values: Mapping[Setting, str | None], copy: Path) -> Outputs:
+def find_outputs(trial: Trial, values: Mapping[Setting, str | None], cwd: Path) -> Outputs:
     """Read a trial's outputs. `values` are those that the settings had in it."""
     made = {Path(event["path"]) for event in trial.events("write") if event["folder"]}
     written = {*trial.files, *(path for path in made if path.is_dir())}
     inputs = trial.paths("read") - written
     settings: dict[Setting, str] = {}
     names: dict[Path, Path] = {}
-    for setting, place in _places(values, copy):
+    for setting, place in _places(values, cwd):
         is_named, is_folder = looks_like_output(setting.name), place.is_dir()
         inside = {path for path in written if path.is_relative_to(place)}
         if not (inside or is_folder) and (is_named or "/" in str(values[setting])):
             inside = {path for path in trial.files if str(path).startswith(str(place))}
-        is_input = copy.is_relative_to(place) or any(path.is_relative_to(place) for path in inputs)
+        is_input = cwd.is_relative_to(place) or any(path.is_relative_to(place) for path in inputs)
         if inside - names.keys() and (is_named or not is_input):
             settings[setting] = "" if is_folder else place.name
             names = {path: path.relative_to(place if is_folder else place.parent) for path in inside} | names
     left = written - names.keys() - {folder for path in written for folder in path.parents}
-    strays = {path: path.relative_to(copy) for path in left if copy in path.parents}
+    strays = {path: path.relative_to(cwd) for path in left if cwd in path.parents}
     series = find_series(
         trial, {path: name for path, name in (names | strays).items() if path in trial.files}
     )
@@ -48,10 +48,10 @@ def find_outputs(trial: Trial, values: Mapping[Setting, str | None], copy: Path)
     return Outputs(settings, sorted(strays.values()), series, min(lost, default=None))
 
 
-def _places(values: Mapping[Setting, str | None], copy: Path) -> list[tuple[Setting, Path]]:
+def _places(values: Mapping[Setting, str | None], cwd: Path) -> list[tuple[Setting, Path]]:
     """Return the settings that could be paths. What was given comes before what may derive from it."""
     places = {
-        setting: Path(os.path.normpath(copy / os.path.expanduser(value)))  # noqa: PTH111 (never raises)
+        setting: Path(os.path.normpath(cwd / os.path.expanduser(value)))  # noqa: PTH111 (never raises)
         for setting, value in values.items()
         if value and not (setting.switch or value.isdecimal() or "\0" in value)
         if max(map(len, value.encode(errors="replace").split(b"/"))) < 250

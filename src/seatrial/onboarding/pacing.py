@@ -26,9 +26,10 @@ def find_pacing(learner: Learner) -> Pacing:
     alike = [each for each in learner.experiments.results if not logging or each.number(logging) == 1]
     longest = max(alike, key=lambda each: len(each.trial.lines.with_loss))
     lines = longest.trial.lines
-    # A bar may count every step, however rare the losses are.
-    counts = sorted({iters for _, iters in lines.counted})
-    spacing = 1 if len(counts) > max(2, lines.iters / 2) else lines.spacing if len(counts) > 1 else 1
+    # A bar is drawn when time has passed, and always at the last step.
+    by_bar = lines.keys.get("format") in ("tqdm", "lightning")
+    counts = {iters for _, iters in lines.counted}
+    spacing = 1 if by_bar or len(counts) > max(2, lines.iters / 2) else lines.spacing
     if limit := roles.get("steps"):
         ended = [each for each in alike if each.ends_at(each.number(limit))]
         templates[limit] = _or_else(_steps_for_floor(limit, longest, ended, spacing), limit)
@@ -44,7 +45,7 @@ def find_pacing(learner: Learner) -> Pacing:
         usual = saving.number if (saving.number or 0) > 0 else 1000
         templates[saving] = f"{{{{ early_save or stop_step or {usual} }}}}"
     templates |= {setting: "1" for role, setting in roles.items() if role in ("save_epochs", "log_steps")}
-    return Pacing(_floor(learner, longest, spacing), templates, lines.keys, lines.spacing)
+    return Pacing(_floor(learner, longest, spacing), templates, lines.keys, spacing)
 
 
 def _or_else(expression: str, limit: Setting) -> str:
@@ -86,9 +87,10 @@ def _floor(learner: Learner, longest: Result, spacing: int) -> int:
         # Its length cannot be set, and may shrink with each GPU.
         shortest = ended.lines.iters * baseline.world // _GPUS_ALLOWED_FOR
         return max(1, min(floor, ended.lines.iters, max(shortest, 3)))
-    saving = [each for each in learner.experiments.results if each.saves]
-    if limit and saving and "save_steps" not in learner.roles:
-        # The run must come as far as the first save, unless the trainer also saves when it ends.
-        first = min((logged for logged, updates in saving[-1].saves if logged or updates), default=0)
-        floor = floor if saving[-1].ends_at(first) else max(floor, first + spacing)
+    results = learner.experiments.results
+    saves_at_end = any(each.changes and each.saves and each.ends_at(max(each.saves[-1])) for each in results)
+    if limit and not (saves_at_end or "save_steps" in learner.roles):
+        # The run must come as far as the first save, which may be a little after the line before it.
+        first = min((save[0] for each in results for save in each.saves if any(save)), default=0)
+        return max(floor, first + spacing * (not learner.baseline.ends_at(first)))
     return floor

@@ -1,6 +1,7 @@
 """What the trainer needs installed and staged, from the modules and hub files that its trials loaded."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ from seatrial.config.reading import read_text
 from seatrial.errors import InputError
 from seatrial.onboarding.commented import Commented, to_do
 from seatrial.onboarding.observations import Observed
+from seatrial.onboarding.trial import HOOKS
 from seatrial.onboarding.workspace import Workspace
 
 _REQUIREMENTS = "requirements.txt"
@@ -33,6 +35,10 @@ class Packages:
     imported: set[str]
     """The top-level names that the release's own code imports."""
     needs_torch: bool
+
+    @property
+    def _requirements_file(self) -> Path:
+        return self.workspace.release / self.workspace.workdir / _REQUIREMENTS
 
     def _installed(self) -> dict[str, Distribution]:
         path = [entry for entry in self.trainer.start["path"] if entry.endswith("-packages")]
@@ -54,8 +60,8 @@ class Packages:
         if listed is not None:
             section["requirements"] = [_REQUIREMENTS]
         why = "The versions that the trial imported."
-        if listed is None and (self.workspace.release / _REQUIREMENTS).is_file():
-            why += f" Its environment does not meet {_REQUIREMENTS}, so that is not used."
+        if listed is None and self._requirements_file.is_file():
+            why += f" {_REQUIREMENTS} is not used, since the trial's environment was not seen to meet it."
         if chosen:
             section["packages"] = Commented([self._pin(name, installed[name]) for name in chosen], why)
         if self._is_own_script(installed):
@@ -82,7 +88,7 @@ class Packages:
         """Return the names in the release's requirements file, if the trial's environment meets it."""
         names = set()
         try:
-            for line in read_text(self.workspace.release / _REQUIREMENTS).splitlines():
+            for line in read_text(self._requirements_file).splitlines():
                 line = re.sub(r"(^|\s)(#|--hash).*|\\$", "", line).strip()
                 if not line or (line.startswith("--") and not line.startswith(("--req", "--edit"))):
                     continue
@@ -104,26 +110,23 @@ class Packages:
             return f"{name} @ {source['vcs']}+{without_credentials(origin['url'])}@{source['commit_id']}"
         if "dir_info" not in origin:
             return pin
-        if origin["url"].rstrip("/") == self.workspace.release.resolve().as_uri():
-            return "."
+        if self._is_release(origin):
+            return os.path.relpath(self.workspace.copy, self.workspace.cwd)
         return to_do(
             pin, f"{name} was installed from a folder. If no index has it, write that folder's path here."
         )
 
+    def _is_release(self, origin: dict[str, Any]) -> bool:
+        return "dir_info" in origin and origin["url"].rstrip("/") == self.workspace.release.resolve().as_uri()
+
     def search_path(self) -> list[str]:
         """Return the folders that PYTHONPATH or an editable install added, and that modules came from."""
         copy = self.workspace.copy
-        entries = [
-            str(copy / entry) for entry in self.trainer.start["path"] if entry and "/lib/python3" not in entry
-        ]
-        entries = [entry for entry in entries if "/seatrial/" not in entry or not entry.endswith("/hook")]
-        for each in self._installed().values():
-            origin = _origin(each)
-            if (
-                origin.get("dir_info", {}).get("editable")
-                and origin["url"] == self.workspace.release.resolve().as_uri()
-            ):
-                entries += [str(copy / "src" if (copy / "src").is_dir() else copy)]
+        entries = [entry for entry in self.trainer.start["path"] if entry and entry not in HOOKS]
+        entries = [str(self.workspace.cwd / entry) for entry in entries if "/lib/python3" not in entry]
+        origins = map(_origin, self._installed().values())
+        if any(self._is_release(each) and each["dir_info"].get("editable") for each in origins):
+            entries.append(str(copy / "src" if (copy / "src").is_dir() else copy))
         files = [self.workspace.into_copy(file) for file in self.modules if "/lib/python3" not in file]
         return [
             entry for entry in dict.fromkeys(entries) if any(file.startswith(f"{entry}/") for file in files)

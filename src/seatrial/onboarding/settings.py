@@ -4,17 +4,18 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Literal
 
 from seatrial.errors import InputError
 from seatrial.onboarding.observations import Event, Observed
+from seatrial.onboarding.workspace import Workspace
 from seatrial.plan.overrides import read_config
 
 Place = Literal["flag", "pair", "word", "variable", "file"]
 
 _PAIR = re.compile(r"(\+{0,2}[A-Za-z_][\w.@/-]*)=(.*)", re.DOTALL)
 _FLAG = re.compile(r"--?[A-Za-z_]")
+_NO_CONFIG = re.compile(r"deepspeed|^ds_|fsdp|data|(?:train|valid\w*|test)_file")
 _LOCAL_RANK = re.compile(r"(--local[-_]rank)=\d+")
 
 
@@ -90,14 +91,14 @@ class Program:
         return words + [word for each in added for word in self.spelled(each, changes[each])]
 
 
-def read_program(trainer: Observed, variables: Mapping[str, str], copy: Path) -> Program:
+def read_program(trainer: Observed, variables: Mapping[str, str], workspace: Workspace) -> Program:
     """Read a trainer's settings. `variables` are those that were set for it."""
     words, options = trainer.arguments, trainer.events["option"]
     passed = _LOCAL_RANK.fullmatch(words[0]) if words and "RANK" in trainer.variables else None
     arguments = list(_parse(words[bool(passed) :], options))
     given = [each.setting for each in arguments if each.setting]
     hydra = trainer.events["hydra"]
-    config, in_file = (None, {}) if hydra else _config_file(given, copy)
+    config, in_file = (None, {}) if hydra else _config_file(given, workspace)
     has_pairs = any(each.place == "pair" for each in given)
     others = [_setting(key, "pair", value) for event in hydra[:1] for key, value in event["values"].items()]
     others += [] if hydra else _declared(options)
@@ -186,18 +187,13 @@ def _values_taken(option: Event | None, rest: list[str]) -> int:
     return min(free, count) if isinstance(count, int) else free
 
 
-def _config_file(given: list[Setting], copy: Path) -> tuple[Setting | None, dict[str, Any]]:
-    for setting in given:
-        path = copy / (setting.value or "")
-        of_a_library = re.search(r"deepspeed|^ds_|fsdp|data|file$(?<!config_file)", setting.name)
-        if path.suffix in (".yaml", ".yml", ".json") and not of_a_library and _is_in(path, copy):
+def _config_file(given: list[Setting], workspace: Workspace) -> tuple[Setting | None, dict[str, Any]]:
+    for setting in (each for each in given if (each.value or "").endswith((".yaml", ".yml", ".json"))):
+        path = workspace.located(setting.value or "")
+        if path.is_relative_to(workspace.copy) and not _NO_CONFIG.search(setting.name):
             with suppress(InputError):
                 return setting, dict(_dotted(read_config(path)))
     return None, {}
-
-
-def _is_in(path: Path, folder: Path) -> bool:
-    return path.is_file() and path.resolve().is_relative_to(folder)
 
 
 def _dotted(section: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -129,7 +129,7 @@ def run_trial(workspace: Workspace, words: list[str], variables: dict[str, str],
         try:
             process = subprocess.Popen(
                 words,
-                cwd=workspace.copy,
+                cwd=workspace.cwd,
                 env=variables | ours,
                 stdin=subprocess.DEVNULL,
                 stdout=output,

@@ -16,6 +16,8 @@ class Workspace:
     release: Path
     """As the user named it, made absolute."""
     scratch: Path
+    workdir: Path = Path()
+    """Where the trainer runs, in the release."""
     left_out: set[Path] = field(default_factory=set)
     """Paths in the release that the copy lacks: what an earlier run left there."""
     stand_ins: dict[str, str] = field(default_factory=dict)
@@ -25,6 +27,10 @@ class Workspace:
     @property
     def copy(self) -> Path:
         return self.scratch / "tree" / self.release.name
+
+    @property
+    def cwd(self) -> Path:
+        return self.copy / self.workdir
 
     @property
     def outputs(self) -> Path:
@@ -42,7 +48,7 @@ class Workspace:
 
     def located(self, text: str) -> Path:
         """Return where a path on the trainer's command line leads."""
-        return Path(os.path.realpath(self.copy / os.path.expanduser(text)))  # noqa: PTH111 (never raises)
+        return Path(os.path.realpath(self.cwd / os.path.expanduser(text)))  # noqa: PTH111 (never raises)
 
     def stand_in(self, text: str) -> str:
         """Return a path in the scratch folder to take the place of one that the trainer may write to."""

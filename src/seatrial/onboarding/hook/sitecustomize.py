@@ -91,9 +91,15 @@ def _look_around() -> None:
                         note("scope", name=f"{scope}.{name}", values=values)
     with suppress(Exception):
         modules = [each for name, each in list(sys.modules.items()) if name not in _preloaded]
-        files = {vars(each).get("__file__") for each in modules if type(each) is ModuleType} - _modules
-        _modules.update(file for file in files if file)
-        note("modules", files=sorted(file for file in files if isinstance(file, str)))
+        # Asking a lazy module for an attribute would load it.
+        contents = [
+            object.__getattribute__(each, "__dict__")
+            for each in modules
+            if issubclass(type(each), ModuleType)
+        ]
+        files = {file for each in contents if isinstance(file := each.get("__file__"), str)} - _modules
+        _modules.update(files)
+        note("modules", files=sorted(file for file in files if not file.startswith(tuple(OPTIONS["hooks"]))))
     with suppress(Exception):
         note("gpu", used=sys.modules["torch"].cuda.is_initialized())
 
@@ -189,7 +195,8 @@ def _watch_variables() -> None:
             frame, default = sys._getframe(1), None
             while frame.f_back and frame.f_code.co_name in ("get", "getenv", "__contains__"):
                 frame, default = frame.f_back, frame.f_locals.get("default")
-            if _is_own_code(frame) and not _SECRET.search(name):
+            # Code that copies all the variables does not name them.
+            if _is_own_code(frame) and name in frame.f_code.co_consts and not _SECRET.search(name):
                 note("variable", name=name, default=default)
         return original(environment, name)
 
