@@ -274,3 +274,11 @@ def test_steps_add_up_over_epochs(line, rows, iters):
 def test_settings_are_no_failure(line):
     assert explain(f"{line}\n" * 4).cause is None
     assert judge(f"{line}\n" * 4 + GENERAL).verdict == "PASS"
+
+
+def test_a_last_epoch_that_max_steps_cuts_short_does_not_shorten_the_earlier_ones():
+    rows = [(0, 8, 16), (0, 16, 16), (1, 2, 4), (1, 4, 4)]
+    lines = [
+        f"Epoch {e}/-2 ━━━╸━━ {n}/{of} 0:00:01 • 0:00:02 9.00it/s train_loss: 0.5\n" for e, n, of in rows
+    ]
+    assert explain("".join(lines)).iters == 20

@@ -25,7 +25,9 @@ class EpochCounter:
         """Count by a number that may run on through the epochs, or start again in each."""
         if batch is None or batch >= _LARGEST:
             return None, 0
-        length = self._length or batches
+        # Lightning's bar gives the last epoch only the length that `max_steps` leaves it.
+        self._longest = max(self._longest, batches or 0)
+        length = self._length or (batches and self._longest)
         if epoch is not None and self._first is not None and length:
             before = (epoch - self._first) * length
             return (before + batch, before) if 0 <= before < _LARGEST else (None, 0)
