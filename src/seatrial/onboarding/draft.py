@@ -9,6 +9,7 @@ from seatrial.config.launch import Launch
 from seatrial.onboarding.command_line import Change, CommandLine, Resume
 from seatrial.onboarding.commented import Commented, to_do
 from seatrial.onboarding.experiments import Experiments
+from seatrial.onboarding.first_trial import LIVE_RICH
 from seatrial.onboarding.launching import Start, constraints, launcher_keys
 from seatrial.onboarding.learning import Learner, Role
 from seatrial.onboarding.pacing import Pacing, find_pacing
@@ -154,12 +155,17 @@ class Draft:
                 changes[setting] = Change(value, when="device == 'cpu'")
         return changes
 
-    def _variables(self, line: CommandLine) -> dict[str, str]:
-        variables = {
+    def _variables(self, line: CommandLine) -> dict[str, Any]:
+        trainer = self.experiments.first.trainer
+        variables: dict[str, Any] = {
             name: f"{{{{ '{value}' if device == 'cpu' }}}}"
             for package, (name, value) in _CPU_VARIABLES.items()
-            if self.on_cpu and self.experiments.first.trainer.uses(package)
+            if self.on_cpu and trainer.uses(package)
         }
+        has_bar = trainer.uses("rich") and self.pacing.logs.get("format") == "lightning"
+        if has_bar or any(file.endswith("/rich/logging.py") for file in trainer.modules):
+            comment = "These make Rich write whole lines, and draw its bar at each step."
+            variables |= LIVE_RICH | {"TTY_COMPATIBLE": Commented(LIVE_RICH["TTY_COMPATIBLE"], comment)}
         if entries := self._packages.search_path():
             variables["PYTHONPATH"] = ":".join(map(line.literal, entries))
         return variables

@@ -58,8 +58,9 @@ class Result:
     def logs_each_step(self) -> bool:
         """Tell whether there is a loss line for each update, or for each step that the log itself counts."""
         lines = self.trial.lines
-        counts_lines = lines.keys.get("format") in ("transformers", "epochs")
-        return len(lines.with_loss) >= max(2, 0.7 * (self.trial.steps if counts_lines else lines.iters))
+        if lines.keys.get("format") in ("transformers", "epochs"):
+            return lines.losses >= max(2, 0.7 * self.trial.steps)
+        return len(lines.with_loss) >= max(2, 0.7 * lines.iters)
 
 
 @dataclass

@@ -20,6 +20,8 @@ _OF_LAUNCHERS = re.compile(
     r"|(MASTER|TORCHELASTIC|SEATRIAL|SLURM|OMPI|PMIX?|KMP|PYENV|CONDA|UV|LC|MAKE|TORCHINDUCTOR)_?.*|MFLAGS"
     r"|TORCH_NCCL_ASYNC_ERROR_HANDLING|(OLD)?PWD|SHLVL|_|(PYTHON)?PATH|VIRTUAL_ENV.*|PS1|TMPDIR|HOME|USER"
 )
+LIVE_RICH = {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "TERM": "xterm", "COLUMNS": "200"}
+"""Without these, Rich draws a bar in a file only when it is done, and breaks its lines."""
 _OF_FRAMEWORKS = ("ACCELERATE_", "DS_")
 
 
@@ -88,7 +90,7 @@ def _trains(trial: Trial) -> bool:
 def _inherited(workspace: Workspace) -> dict[str, str]:
     variables = {name: workspace.into_copy(value) for name, value in os.environ.items()}
     variables |= {"PYTHONUNBUFFERED": "1", "WANDB_MODE": "disabled", "GIT_OPTIONAL_LOCKS": "0"}
-    variables |= {"TMPDIR": str(workspace.tmp), "PWD": str(workspace.copy)}
+    variables |= {"TMPDIR": str(workspace.tmp), "PWD": str(workspace.copy)} | LIVE_RICH
     # An environment inside the release would get its bytecode there.
     if any(workspace.release.glob("*/pyvenv.cfg")):
         variables["PYTHONPYCACHEPREFIX"] = str(workspace.scratch / "bytecode")

@@ -28,6 +28,8 @@ class StepLines:
     """For each step line, the bytes of log up to its end, and the iterations so far."""
     with_loss: list[int]
     """The steps that had a loss, in order."""
+    losses: int = 0
+    """How many lines had a loss."""
 
     @property
     def iters(self) -> int:
@@ -36,6 +38,9 @@ class StepLines:
     @property
     def spacing(self) -> int:
         """The usual number of steps from one loss to the next."""
+        # Its losses have no number, and a quick trainer's bar lags behind them.
+        if self.keys.get("format") == "transformers" and self.losses:
+            return max(1, self.iters // self.losses)
         gaps = Counter(later - earlier for earlier, later in pairwise(self.with_loss))
         return max(gaps, key=lambda gap: (gaps[gap], gap), default=max([1, *self.with_loss]))
 
@@ -58,12 +63,12 @@ def read_step_lines(log: Path, first_losses: Sequence[float]) -> StepLines:
 
 
 def _read(lines: list[tuple[int, str]], keys: dict[str, str]) -> StepLines:
-    reader, counted, with_loss = StepReader(LogFormat.model_validate(keys)), [], set()
+    reader, counted, with_loss = StepReader(LogFormat.model_validate(keys)), [], []
     for end, text in lines:
         if step := reader.feed(text, "out"):
             counted.append((end, reader.iters))
-            with_loss |= {step.step} if step.loss is not None else set()
-    return StepLines(keys, counted, sorted(with_loss))
+            with_loss += [step.step] if step.loss is not None else []
+    return StepLines(keys, counted, sorted(set(with_loss)), len(with_loss))
 
 
 def make_pattern(lines: Sequence[str], first_losses: Sequence[float]) -> str | None:
