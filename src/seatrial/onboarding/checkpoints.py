@@ -13,6 +13,7 @@ from seatrial.runs.tensor_files import holds_tensors
 _OTHER_STATE = re.compile(r"\.(?:pkl|pickle|npz|npy|msgpack|h5|keras|joblib|distcp)$")
 _STATE_NAME = re.compile(r"(?i)ckpt|checkpoint|snap|state|weights|model|step|iter|epoch|save|last")
 _RECORD = re.compile(r"(?i)\.(?:log|csv|jsonl|ya?ml|lock|png|tmp)$|tfevents|args\.|config|metrics|^latest$")
+_STEP_FOLDER = re.compile(r"(?i)^\d+$|ckpt|checkpoint|snap|step|iter|epoch")
 _NO_STEP = re.compile(r"(?i)version|rank|shard|seed|run|\d\d[-_:]\d\d")
 _OF_A_RANK = re.compile(r"(?i)rng|random")
 _VARYING = re.compile(r"(?<![a-z\d])(?=[a-z]*\d[a-z\d]*[a-z]\d)[a-z\d]{8,}|\d+(?:[-_.:]\d+)*")
@@ -43,7 +44,7 @@ def find_series(trial: Trial, names: Mapping[Path, Path]) -> Series | None:
     states = states or [path for path in files if re.search(r"\d", str(names[path]))]
     by_glob: defaultdict[str, dict[Path, Path]] = defaultdict(dict)
     for path in states:
-        name = _checkpoint_of(names[path], max(trial.totals))
+        name = _checkpoint_of(names[path], max(trial.totals), _first_written(trial, path))
         depth = len(names[path].parts) - len(name.parts)
         by_glob[_as_glob(name)][[path, *path.parents][depth]] = name
     every_name = {part for name in names.values() for part in [name, *name.parents[:-1]]}
@@ -63,12 +64,18 @@ def _preference(series: Series) -> tuple[int, ...]:
     return "best" not in name, "optim" not in name, is_numbered, len(series.saved_at), series.size
 
 
-def _checkpoint_of(file: Path, steps: int) -> Path:
+def _first_written(trial: Trial, file: Path) -> tuple[int, ...]:
+    write = trial.first_writes.get(file)
+    return trial.steps_at(write) if write else ()
+
+
+def _checkpoint_of(file: Path, last_step: int, written_at: tuple[int, ...]) -> Path:
     """Return the checkpoint that a file is part of: the folder that is named after a step, or itself."""
     for folder in file.parents[:-1]:
         step = step_in(folder.name)
-        named = folder.name.isdecimal() or _STATE_NAME.search(folder.name) or not re.search(r"\d", file.stem)
-        if named and step is not None and step <= steps + 1 and not _NO_STEP.search(folder.name):
+        if step is None or step > last_step + 1 or _NO_STEP.search(folder.name):
+            continue
+        if _STEP_FOLDER.search(folder.name) or any(abs(step - each) <= 1 < step for each in written_at):
             return folder
     is_part = file.suffix == ".distcp" or file.name == ".metadata"
     return file.parent if is_part and file.parent.parts else file

@@ -95,6 +95,8 @@ class CommandLine:
         for stand_in, path in workspace.stand_ins.items():
             text = text.replace(stand_in, path)
         parts = workspace.into_copy(text).split(str(workspace.copy))
+        if text.startswith("../"):  # the trainer may run in its output folder
+            parts = ["", f"/{workspace.workdir / parts[0]}", *parts[1:]]
         top = "{{ release }}" if workspace.workdir.parts else "{{ workdir }}"
         return top.join(re.sub(r"\{(?=[{%#])", "{{ '{' }}", part) for part in parts)
 

@@ -37,7 +37,8 @@ def new_recipe(release: Path, command: list[str], name: str, seconds: float) -> 
         program = read_program(first.trainer, first.variables, workspace)
         hints = Hints(program.settings, Usage(_own_sources(first.trainer, workspace)))
         experiments = Experiments(workspace, first, program)
-        learner = Learner(experiments, hints, seconds)
+        # A wrong guess may hang the trainer.
+        learner = Learner(experiments, hints, min(seconds, max(150, 10 * first.trial.seconds)))
         learner.learn()
         draft = Draft(experiments, learner, re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:40] or "trainer")
         choices = Chooser(draft).choose()

@@ -11,7 +11,7 @@ from typing import Any
 Event = dict[str, Any]
 
 _LAUNCHER = re.compile(
-    r"(?:^|/)(torchrun|accelerate|deepspeed|ds)$|^(torch\.distributed|accelerate|deepspeed)\.[\w.]+$"
+    r"(?:^|/)(torchrun|accelerate|deepspeed)$|^(torch\.distributed|accelerate|deepspeed)\.[\w.]+$"
 )
 _TAKES_A_VALUE = ("-W", "-X")
 
@@ -50,9 +50,7 @@ class Observed:
     def launcher(self) -> str | None:
         """The name of the launcher that this process is, if it is one."""
         match = _LAUNCHER.search(self.head[-1]) if self.head else None
-        return match and {"torch.distributed": "torchrun", "ds": "deepspeed"}.get(
-            name := match[1] or match[2], name
-        )
+        return match and (match[1] or match[2]).replace("torch.distributed", "torchrun")
 
     @property
     def modules(self) -> set[str]:

@@ -55,7 +55,8 @@ def rehearse(text: str, gpus: int, on_cpu: bool, experiments: Experiments, secon
         "gpus": [gpus],
         "gpus_per_node": gpus,
         "device": "cpu" if on_cpu else "gpu",
-        "time": f"{2 * seconds:.0f}s",
+        "time": f"{4 * seconds:.0f}s",
+        "supervisor": {"watchdog": {"first_step": seconds}},
         "site": {
             "environment": _environment(first, folder / "environment"),
             "variables": _own_variables(first),

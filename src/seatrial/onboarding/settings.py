@@ -1,6 +1,7 @@
 """A trainer's settings: those on its command line, and those that it would also have taken."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -95,32 +96,30 @@ def read_program(trainer: Observed, variables: Mapping[str, str], workspace: Wor
     """Read a trainer's settings. `variables` are those that were set for it."""
     words, options = trainer.arguments, trainer.events["option"]
     passed = _LOCAL_RANK.fullmatch(words[0]) if words and "RANK" in trainer.variables else None
-    arguments = list(_parse(words[bool(passed) :], options))
+    words = words[1:] if passed else words
+    arguments = list(_parse(words, options))
     given = [each.setting for each in arguments if each.setting]
-    hydra = trainer.events["hydra"]
-    config, in_file = (None, {}) if hydra else _config_file(given, workspace)
-    has_pairs = any(each.place == "pair" for each in given)
-    others = [_setting(key, "pair", value) for event in hydra[:1] for key, value in event["values"].items()]
-    others += [] if hydra else _declared(options)
-    others += [_setting(key, "pair" if has_pairs else "file", value) for key, value in in_file.items()]
-    others += _in_scopes(trainer, given) if not hydra and (has_pairs or not options) else []
-    for event in trainer.events["variable"]:
-        name = event["name"]
-        others.append(
-            replace(
-                _setting(name, "variable", variables.get(name, event["default"])), given=name in variables
-            )
-        )
+    has_pairs, config = any(each.place == "pair" for each in given), None
+    if hydra := trainer.events["hydra"]:
+        others = [_setting(key, "pair", value) for key, value in hydra[0]["values"].items()]
+    else:
+        config, in_file = _config_file(given, workspace)
+        flags = {each.name for each in given if each.place == "flag"}
+        others = [each for each in _declared(options) if each.name not in flags]
+        others += [_setting(key, "pair" if has_pairs else "file", value) for key, value in in_file.items()]
+        others += _in_scopes(trainer, given) if has_pairs or not options else []
+    for name, default in ((event["name"], event["default"]) for event in trainer.events["variable"]):
+        setting = _setting(name, "variable", variables.get(name, default))
+        others.append(replace(setting, given=name in variables))
     known = {(each.place, each.key.lstrip("+")): each for each in reversed(given + others)}
-    apart = any(len(each.words) > 1 for each in arguments if each.words[0].startswith("--"))
-    joined = not apart and (
-        not options or any("=" in word for word in words[bool(passed) :] if word.startswith("--"))
-    )
+    long_flags = [each.words for each in arguments if each.words[0].startswith("--")]
+    has_equals = any("=" in flag[0] for flag in long_flags)
     return Program(
         head=trainer.head,
         arguments=arguments,
         settings=list(reversed(known.values())),
-        joined=joined,
+        # Most parsers take both spellings, and home-made ones often only this.
+        joined=all(len(flag) == 1 for flag in long_flags) and (has_equals or not options),
         hydra=bool(hydra),
         config=None if has_pairs else config,
         local_rank=passed and passed[1],
@@ -146,37 +145,35 @@ def _declared(options: list[Event]) -> list[Setting]:
 
 
 def _parse(words: list[str], options: list[Event]) -> Iterator[Argument]:
+    """Yield the arguments. `options` are argparse's, where the trainer uses that."""
     by_flag = {flag: each for each in options for flag in each["flags"]}
     positional = [each for each in options if not each["flags"]]
+    times_given = Counter(word.partition("=")[0] for word in words)
     index = 0
     while index < len(words):
-        word, rest = words[index], words[index + 1 :]
+        word, values = words[index], []
         key, has_value, value = word.partition("=")
-        if not _FLAG.match(word):
-            taken, pair = 0, _PAIR.fullmatch(word)
-            name = next((each["dest"] for each in positional if str(each["value"]) == word), None)
-            positional = [each for each in positional if each["dest"] != name]
-            place = f"argv[{index + 1}]"
-            setting = (
-                _setting(pair[1], "pair", pair[2]) if pair else _setting(place, "word", word, name or "")
-            )
-        else:
+        setting: Setting | None
+        if _FLAG.match(word):
             option = by_flag.get(key)
-            taken = 0 if has_value else _values_taken(option, rest)
-            key = _long_flag(option) if option and not key.startswith("--") else key
-            setting = _setting(
-                key,
-                "flag",
-                value if has_value else rest[0] if taken else True,
-                option["dest"] if option else "",
-            )
-            setting = replace(setting, switch=not (has_value or taken))
-        repeated = sum(each.partition("=")[0] == word.partition("=")[0] for each in words) > 1
-        plain = taken <= 1 and not (repeated and setting.place == "flag")
-        yield Argument(
-            tuple(words[index : index + taken + 1]), replace(setting, given=True) if plain else None
-        )
-        index += taken + 1
+            values = [] if has_value else words[index + 1 :][: _values_taken(option, words[index + 1 :])]
+            setting = _flag(key, [value] if has_value else values, option) if times_given[key] == 1 else None
+        elif _PAIR.fullmatch(word):
+            setting = _setting(key, "pair", value)
+        else:
+            name = next((each["dest"] for each in positional if str(each["value"]) == word), "")
+            positional = [each for each in positional if each["dest"] != name]
+            setting = _setting(f"argv[{index + 1}]", "word", word, name)
+        yield Argument((word, *values), setting and replace(setting, given=True))
+        index += 1 + len(values)
+
+
+def _flag(key: str, values: list[str], option: Event | None) -> Setting | None:
+    if len(values) > 1:
+        return None
+    key = _long_flag(option) if option and not key.startswith("--") else key
+    setting = _setting(key, "flag", values[0] if values else True, option["dest"] if option else "")
+    return replace(setting, switch=not values)
 
 
 def _values_taken(option: Event | None, rest: list[str]) -> int:
@@ -210,15 +207,18 @@ def _in_scopes(trainer: Observed, given: list[Setting]) -> list[Setting]:
     scopes: dict[str, dict[str, Any]] = {event["name"]: event["values"] for event in trainer.events["scope"]}
     names = {each.name for each in keyed}
     best: dict[str, Any] = max([{}, *scopes.values()], key=lambda values: len(names & values.keys()))
-    best = best if keyed else scopes.get("globals.", {})
-    place = keyed[-1].place if keyed else "flag"
+    if not keyed:
+        # These libraries make settings of a function's parameters.
+        functions = [name for name in scopes if name.endswith(".") and name != "globals."]
+        from_function = functions and any(map(trainer.uses, ("click", "typer", "fire")))
+        best = scopes.get(functions[-1] if from_function else "globals.", {})
+    others = {name: value for name, value in best.items() if name not in names}
+    if keyed and keyed[-1].place == "pair":
+        return [replace(_setting(name, "pair", value), declared=False) for name, value in others.items()]
     spellings = "".join(each.key.lstrip("-") for each in keyed)
     dashes = "_" not in spellings and ("-" in spellings or any(map(trainer.uses, ("click", "typer", "tyro"))))
     found = []
-    for name, value in best.items():
-        key = name if place == "pair" else f"--{name.replace('_', '-') if dashes else name}"
-        switch = dashes and place == "flag" and value is False
-        found += [replace(_setting(key, place, value, name), declared=False, switch=switch)] * (
-            name not in names
-        )
+    for name, value in others.items():
+        setting = _setting(f"--{name.replace('_', '-') if dashes else name}", "flag", value, name)
+        found.append(replace(setting, declared=False, switch=dashes and value is False))
     return found

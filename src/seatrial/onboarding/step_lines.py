@@ -110,9 +110,7 @@ def _counters(texts: Sequence[str], columns: list[tuple[str, ...]]) -> dict[int,
 
 
 def _is_clock(texts: Sequence[str], index: int) -> bool:
-    return texts[index] in (":", ",") or (
-        texts[index + 1] == ":" and index + 2 < len(texts) and texts[index + 2] == ":"
-    )
+    return texts[index] in (":", ",") or tuple(texts[index + 1 : index + 3]) == (":", ":")
 
 
 def _loss_column(
@@ -136,5 +134,6 @@ def _pattern(texts: Sequence[str], groups: dict[int, str]) -> str:
     parts = []
     for index in range(min(groups), max(groups) + 1):
         words = [re.sub(r"([.^$*+?{}\[\]\\|()])", r"\\\1", word) for word in texts[index].split()]
+        words = words if parts else words[-2:]  # earlier ones may be a host's name or a date
         parts += [r"\s+".join(words), groups.get(index, r"[-+\w.]+?")]
     return ("^" if not texts[0] and min(groups) == 0 else "") + r"\s*".join(parts).replace(r"\s*\s*", r"\s+")

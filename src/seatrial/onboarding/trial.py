@@ -44,6 +44,7 @@ class Trial:
     log: Path
     exit_code: int | None
     """None if it was stopped."""
+    seconds: float
     processes: list[Observed]
     trainer: Observed | None
     rank: Process | None
@@ -79,6 +80,10 @@ class Trial:
 
     def paths(self, kind: str) -> set[Path]:
         return {Path(event["path"]) for event in self.events(kind)}
+
+    @cached_property
+    def first_writes(self) -> dict[Path, Event]:
+        return {Path(event["path"]): event for event in reversed(self.events("write"))}
 
     def steps_at(self, write: Event) -> tuple[int, int]:
         """Return the logged steps and the updates that had been made when a file was written."""
@@ -124,7 +129,7 @@ def run_trial(workspace: Workspace, words: list[str], variables: dict[str, str],
         "SEATRIAL_PROBE": str(probe),
         "PYTHONPATH": os.pathsep.join(filter(None, [*HOOKS, variables.get("PYTHONPATH")])),
     }
-    before = _sizes_and_times(workspace)
+    before, began = _sizes_and_times(workspace), time.monotonic()
     with log.open("ab") as output:
         try:
             process = subprocess.Popen(
@@ -146,20 +151,21 @@ def run_trial(workspace: Workspace, words: list[str], variables: dict[str, str],
     finally:
         kill_descendants()
         process.wait()
-    processes = read_observed(observed)
-    trained = {
-        int(path.name.partition("-")[0])
-        for path in probe.glob("*.jsonl")
-        if b'"training"' in path.read_bytes()
-    }
-    trial = Trial(log, exit_code, processes, find_trainer(processes, trained), _first_rank(probe), {})
-    trial.files = {
-        path: stamp[0] for path, stamp in _sizes_and_times(workspace).items() if before.get(path) != stamp
-    }
-    # A link in the copy may lead outside it.
-    trial.files |= {path: path.stat().st_size for path in trial.paths("write") if path.is_file()}
-    trial.files = {path: size for path, size in trial.files.items() if not path.is_relative_to(workspace.tmp)}
-    return trial
+    seconds, processes = time.monotonic() - began, read_observed(observed)
+    trainer = find_trainer(processes, _trained(probe))
+    changed = [path for path, stamp in _sizes_and_times(workspace).items() if before.get(path) != stamp]
+    # The trainer may also have written outside the workspace.
+    changed += [
+        Path(event["path"]) for each in processes if not each.launcher for event in each.events["write"]
+    ]
+    files = {path: path.stat().st_size for path in changed if path.is_file()}
+    return Trial(log, exit_code, seconds, processes, trainer, _first_rank(probe), files)
+
+
+def _trained(probe: Path) -> set[int]:
+    """Return the ids of the processes that the probe saw training. Its files are named after them."""
+    files = [path for path in probe.glob("*.jsonl") if b'"training"' in path.read_bytes()]
+    return {int(path.name.partition("-")[0]) for path in files}
 
 
 def _first_rank(probe: Path) -> Process | None:
