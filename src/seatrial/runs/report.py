@@ -92,6 +92,11 @@ class RunResult(Frozen):
     grad_norm_curve: dict[int, FiniteFloat] = {}
     lr_curve: dict[int, FiniteFloat] = {}
     """With `grad_norm_curve`, at the same steps, where the log gives them."""
+    probed_grad_norm_curve: dict[int, FiniteFloat] = {}
+    probed_lr_curve: dict[int, FiniteFloat] = {}
+    """With `probed_grad_norm_curve`, what the probe saw on rank 0, by update."""
+    probed_tensors: str | None = None
+    """A digest of the tensors whose gradients the probe saw. Norms compare only if it is the same."""
     repeatability: Repeatability | None = None
     """Known once the run has passed twice with the same inputs."""
 
