@@ -20,7 +20,9 @@ LOCAL = f"--profile={ROOT / 'workflow/profiles/local'}"
 
 
 def test_a_failure_exits_1_in_a_few_lines_though_the_webhook_refuses_it(toy):
-    toy.configure(experiments="E1").add_to_trainer("raise ValueError(os.getenv('SEATRIAL_WEBHOOK_URL'))")
+    results = toy.results.rename(toy.folder / "results {x}")  # Snakemake's form of a wildcard
+    toy.configure(experiments="E1", results_dir=results.name)
+    toy.add_to_trainer("raise ValueError(os.getenv('SEATRIAL_WEBHOOK_URL'))")
     with chat.webhook() as server:
         server.status, toy.variables["SEATRIAL_WEBHOOK_URL"] = 500, server.url
         said = toy.seatrial("run", code=1).output
@@ -28,6 +30,8 @@ def test_a_failure_exits_1_in_a_few_lines_though_the_webhook_refuses_it(toy):
     assert re.search(r"^E1-1gpu: FAIL.*ValueError: None", said, re.MULTILINE), "the trainer saw the address"
     assert ("\nOverall: FAIL" in said, "the webhook answered 500" in said) == (True, True)
     assert (len(said.splitlines()) < 30, "\x1b" in said, "localrule" in said) == (True, False, False), said
+    assert f"Report: {results}/report.html" in said
+    assert "1 exception" in (results / "history.html").read_text()
     (full,) = toy.folder.glob(".snakemake/log/*.log")
     assert "localrule train_runs" in full.read_text()
 

@@ -7,10 +7,14 @@ import pytest
 from typer.testing import CliRunner
 
 from seatrial.cli.main import build
+from seatrial.config.outputs import Tolerances
 from seatrial.errors import InputError
+from seatrial.report.block import terminal_summary
+from seatrial.report.comparison import side_by_side
+from seatrial.report.markdown import markdown_text
 from seatrial.runs.report import CheckOutcome, Provenance
 from seatrial.runs.sanity import Sanity
-from tests.report.reports import GIB, HOSTILE, failed, report, run
+from tests.report.reports import GIB, HOSTILE, failed, not_run, report, run
 from tests.support.project import ROOT
 
 
@@ -65,8 +69,27 @@ def test_two_reports_are_shown_side_by_side_with_what_changed(tmp_path):
     ):
         assert words in text and words in page.read_text()
     assert "\x1b" not in text and "<script" not in page.read_text()
-    assert page.read_text().count("<polyline") == 2
+    assert page.read_text().count('class="line"') == 2
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.json", "b.json", "page.html"]
+
+
+def test_the_terminal_and_markdown_say_how_a_release_differs_from_its_baseline():
+    same = [run(f"E{number}") for number in range(2, 9)]
+    old = report(measured(1, 1.0, 40), *same)
+    new = report(measured(2, 1.5, 61), *same, provenance=Provenance(seatrial="0", packages={"torch": "2.5"}))
+    new = new.model_copy(update={"comparison": side_by_side(old, new, ("v1", "v2"), Tolerances(), None)})
+    assert terminal_summary(new).split("\n\n")[-2].splitlines() == [
+        "E1-8gpu against v1: PASS in both; beyond tolerance. "
+        "Final loss 1 -> 1.5. Step time 1 s -> 2 s. Peak GPU memory 40.0 GiB -> 61.0 GiB.",
+        "No difference from v1 was found in 7 of the runs.",
+        "Changed since v1: packages (torch).",
+    ]
+    assert "Packages: torch: none -> 2.5" in markdown_text(new)
+
+
+def test_a_baseline_that_was_never_trained_is_not_called_a_failure():
+    both = side_by_side(report(not_run(gpus=8)), report(failed()), ("v1", "v2"), Tolerances(), None)
+    assert (both.a.verdict, both.b.verdict) == ("NOT_RUN", "FAIL")
 
 
 def test_a_report_of_format_1_compares_with_itself_and_a_missing_one_is_named():
@@ -103,4 +126,4 @@ def test_history_has_each_validation_once_with_those_of_format_1_and_its_trends(
     assert "damaged" in history["unreadable"][0]
     assert "+50.0% since the first" in seatrial("history")
     page = (results / "history.html").read_text()
-    assert "b" * 12 in page and "<polyline" in page and "<script" not in page
+    assert "b" * 12 in page and "bbbbbbb (2099-01-03)\nE1-8gpu: 1.5" in page and "<script" not in page

@@ -7,13 +7,16 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from seatrial.config.outputs import Tolerances
 from seatrial.inputs.dataset.record import AuditSummary, DatasetRecord
+from seatrial.report.comparison import side_by_side
 from seatrial.report.write import write_report
 from seatrial.runs.report import Provenance, Shortfall
 from tests.report.reports import (
     DETAILS,
     HOSTILE,
     NO_TIME,
+    SHA,
     checks,
     failed,
     matrix,
@@ -54,6 +57,7 @@ def large(tmp_path_factory):
     runs = matrix(results, experiments=3, steps=50).runs
     runs[0] = with_steps(results, runs[0], [2 + step % 7 / 10 for step in range(100_000)])
     runs[13] = failed("E2", 128, HOSTILE + "x" * 5000, checks=checks(data=("fail", HOSTILE)))
+    runs[13] = runs[13].model_copy(update={"summary": "It ran out of memory."})
     runs[16] = not_run("E2", 256)
     write_report(report(*runs), results)
     return results / "report.html"
@@ -74,6 +78,36 @@ def small(tmp_path_factory):
     shortfalls = [Shortfall(id="cpu", text="trained on the CPU")]
     write_report(report(on_cpu, shortfalls=shortfalls, provenance=provenance), results)
     return results / "report.html"
+
+
+@pytest.fixture(scope="module")
+def compared(tmp_path_factory):
+    """The second of two validations, which has the first as its baseline."""
+    results = tmp_path_factory.mktemp("compared")
+    old = report(run(loss_curve={1: 2, 2: 1}, folder="a"), run("E2"), sha="a" * 40, sha_tested="a", ref="v1")
+    old.save(results / "archive/1/report.json")
+    packages = Provenance(seatrial="1", packages={"torch": HOSTILE})
+    new = report(run(loss_curve={1: 2, 2: 1.5}, step_seconds=3), run("E2"), provenance=packages)
+    both = side_by_side(old, new, (HOSTILE, "v2"), Tolerances(), None)
+    write_report(new.model_copy(update={"comparison": both}), results)
+    return results / "report.html"
+
+
+def test_the_baseline_is_beside_the_release_and_the_history_is_a_link_away(page, compared):
+    page.goto(compared.as_uri())
+    page.click("nav >> text=Baseline")
+    changed = page.locator("details.note")
+    assert changed.locator("summary").inner_text() == "E1-8gpu PASS in both; beyond tolerance"
+    assert "(+50.0%; tolerance 5%)" in changed.inner_text()
+    assert (changed.locator(".line").count(), page.locator("script").count()) == (2, 0)
+    assert "torch: none -> =1+1" in page.inner_text("body")
+    assert not page.evaluate(TOO_WIDE)
+
+    page.click("text=history.html")
+    assert page.locator(".history td:nth-child(3)").all_inner_texts() == [SHA[:12], "aaaaaaaaaaaa (v1)"]
+    hints = page.locator(".strips").first.locator("i").evaluate_all("all => all.map(e => e.dataset.values)")
+    assert hints == ["commit: aaaaaaa (2026-01-02)\nE1-8gpu: 1", "commit: 0123456 (2026-01-02)\nE1-8gpu: 3"]
+    assert not page.evaluate(TOO_WIDE)
 
 
 def test_the_page_is_one_small_file_that_asks_for_nothing(page, large):

@@ -1,14 +1,14 @@
 rule gate:
     """Like report, but exit non-zero unless all is PASS and release grade."""
     input:
-        session.receipt("gate"),
+        files.receipt("gate"),
     localrule: True
 
 
 rule publish:
     """Upload the report, its lock file and chosen checkpoints to the hub."""
     input:
-        session.receipt("publish"),
+        files.receipt("publish"),
     localrule: True
 
 
@@ -18,7 +18,7 @@ rule judge:
         plan=lambda wildcards: ancient(session.existing(files.plan)),
         latest=lambda wildcards: session.latest(wildcards.run),
     output:
-        session.output(files.judgement("{run}")),
+        files.judgement("{run}"),
     log:
         "logs/judge/{run}.log",
     localrule: True
@@ -39,7 +39,7 @@ rule check:
         judgements=lambda wildcards: session.judgements(),
         training=lambda wildcards: session.training(),
     output:
-        session.output(files.verdicts),
+        files.verdicts,
     log:
         "logs/check.log",
     localrule: True
@@ -56,13 +56,13 @@ rule write_report:
     """Write the report in each format."""
     input:
         plan=lambda wildcards: ancient(session.existing(files.plan)),
-        verdicts=session.output(files.verdicts),
+        verdicts=files.verdicts,
     output:
         [
-            report(session.output(path), caption=f"../report/{path.name}.rst", category="Validation")
+            report(str(path), caption=f"../report/{path.name}.rst", category="Validation")
             for path in session.bundled()
         ],
-        [session.output(path) for path in files.report if path not in session.bundled()],
+        [path for path in files.report if path not in session.bundled()],
     log:
         "logs/report.log",
     localrule: True
@@ -81,7 +81,7 @@ rule check_gate:
         plan=lambda wildcards: ancient(session.existing(files.plan)),
         report=rules.write_report.output,
     output:
-        session.receipt("gate"),
+        files.receipt("gate"),
     log:
         "logs/gate.log",
     localrule: True
@@ -100,7 +100,7 @@ rule upload:
         plan=lambda wildcards: ancient(session.existing(files.plan)),
         report=rules.write_report.output,
     output:
-        session.receipt("publish"),
+        files.receipt("publish"),
     log:
         "logs/publish.log",
     localrule: True

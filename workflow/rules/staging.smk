@@ -4,7 +4,7 @@ import os
 rule provision:
     """Check what can be checked before any download, and make the caches."""
     input:
-        session.receipt("provision"),
+        files.receipt("provision"),
     localrule: True
 
 
@@ -20,7 +20,7 @@ rule provision_caches:
     input:
         plan=lambda wildcards: ancient(session.existing(files.plan)),
     output:
-        session.receipt("provision"),
+        files.receipt("provision"),
     log:
         "logs/provision.log",
     localrule: True
@@ -37,9 +37,9 @@ rule stage_environment:
     """Build or repair the trainer's environment with uv."""
     input:
         plan=lambda wildcards: ancient(session.existing(files.plan)),
-        caches=session.receipt("provision"),
+        caches=files.receipt("provision"),
     output:
-        session.receipt("environment"),
+        files.receipt("environment"),
     log:
         "logs/environment.log",
     localrule: True
@@ -56,9 +56,9 @@ rule stage_assets:
     """Fetch the hub files that the cache lacks."""
     input:
         plan=lambda wildcards: ancient(session.existing(files.plan)),
-        caches=session.receipt("provision"),
+        caches=files.receipt("provision"),
     output:
-        session.receipt("assets"),
+        files.receipt("assets"),
     log:
         "logs/assets.log",
     localrule: True
@@ -75,10 +75,10 @@ rule stage_dataset:
     """Gather, transcode and audit the clips."""
     input:
         plan=lambda wildcards: ancient(session.existing(files.plan)),
-        caches=session.receipt("provision"),
+        caches=files.receipt("provision"),
         source=lambda wildcards: session.before_dataset(),
     output:
-        session.receipt("dataset"),
+        files.receipt("dataset"),
     log:
         "logs/dataset.log",
     localrule: True
@@ -98,7 +98,7 @@ rule compare_with_lock:
         plan=lambda wildcards: ancient(session.existing(files.plan)),
         staged=lambda wildcards: session.staging(),
     output:
-        session.receipt("lock"),
+        files.receipt("lock"),
     log:
         "logs/lock.log",
     localrule: True

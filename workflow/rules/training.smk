@@ -1,7 +1,7 @@
 rule preflight:
     """Stage, and run every check that can be run before the queue."""
     input:
-        session.receipt("preflight"),
+        files.receipt("preflight"),
     localrule: True
 
 
@@ -16,10 +16,10 @@ rule check_staged:
     """Count the clips, and let the trainer compose its config."""
     input:
         plan=lambda wildcards: ancient(session.existing(files.plan)),
-        caches=session.receipt("provision"),
+        caches=files.receipt("provision"),
         staged=lambda wildcards: session.staging(),
     output:
-        session.receipt("preflight"),
+        files.receipt("preflight"),
     log:
         "logs/preflight.log",
     localrule: True
@@ -41,8 +41,8 @@ if session.validation.pending:
             plan=lambda wildcards: ancient(session.existing(files.plan)),
             preflight=lambda wildcards: session.before_training(),
         output:
-            session.output(files.training),
-            [session.output(files.latest(run)) for run in session.due.runs],
+            files.training,
+            [files.latest(run) for run in session.due.runs],
         log:
             "logs/train.log",
         localrule: True

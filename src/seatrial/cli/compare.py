@@ -19,7 +19,8 @@ from seatrial.plan.variations import at_commit
 from seatrial.report.collect import collect
 from seatrial.report.comparison import side_by_side
 from seatrial.report.files import COMPARISON_PAGE, comparison_folder, keep_for_history
-from seatrial.report.standalone import write_page
+from seatrial.report.history import read_history
+from seatrial.report.page import write_comparison_page, write_history_page
 from seatrial.report.text import one_line
 from seatrial.runs.comparison import RunPair, SideBySide
 from seatrial.runs.report import Report
@@ -51,6 +52,7 @@ def compare(
         folder = comparison_folder(plan.settings.results_dir, reports[a].sha or "a", reports[b].sha or "b")
         for ref in refs:
             keep_for_history(reports[ref], folder)
+        write_history_page(read_history(plan.settings.results_dir), plan.settings.results_dir)
         pages.insert(0, folder / COMPARISON_PAGE)
     else:
         # Two files need no config. One that is there gives the tolerances and the commits between them.
@@ -58,9 +60,8 @@ def compare(
             plan = load_plan(sources_from(configfile, config, profile))
     rule = (plan and plan.settings.baseline) or Tolerances()
     both = side_by_side(reports[a], reports[b], (a, b), rule, plan.refs if plan else None)
-    report = reports[b].model_copy(update={"comparison": both})
     for page in pages:
-        write_page(page, f"{b} against {a}", "comparison.html.j2", report=report)
+        write_comparison_page(both, page)
     if json:
         print(both.model_dump_json(indent=1))
     else:
@@ -112,13 +113,7 @@ def _show(both: SideBySide) -> None:
         print()
         rows = [(f"  {title}", a, b) for title, a, b in (*pair.rows, ("Loss curve", *_curves(pair)))]
         print_table([(pair.run, "A", "B"), *rows])
-        sides = (("A", pair.a), ("B", pair.b))
-        lines = [f"{letter}: {side.summary}" for letter, side in sides if side and side.verdict != "PASS"]
-        lines += [
-            f"{'BEYOND' if each.beyond else 'within'}: {each.text}" for each in pair.comparison.differences
-        ]
-        lines += pair.comparison.gaps
-        print(*(f"  {one_line(line)}" for line in lines), sep="\n")
+        print(*(f"  {one_line(line)}" for line in pair.findings), sep="\n")
     print()
     for kind, lines in both.changed.items():
         more = [f"and {len(lines) - _MOST_LINES - 1} more; --json has them"] * (len(lines) > _MOST_LINES + 1)

@@ -7,8 +7,9 @@ import typer
 
 from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, settings_for_results
 from seatrial.cli.tables import print_table
+from seatrial.report.files import HISTORY_PAGE
 from seatrial.report.history import Trend, read_history
-from seatrial.report.standalone import write_page
+from seatrial.report.page import write_history_page
 
 _LATEST = 5
 
@@ -21,12 +22,12 @@ def history(
 ) -> None:
     """List the validations with their trends, and write them to history.html in the results folder."""
     results = settings_for_results(configfile, config, profile).results_dir
-    found, page = read_history(results), results / "history.html"
+    found, page = read_history(results), results / HISTORY_PAGE
     for text in found.unreadable:
         print(f"warning: left out: {text}", file=sys.stderr)
     if found.validations:
         try:
-            write_page(page, "History", "history.html.j2", history=found)
+            write_history_page(found, results)
             print(f"Page: {page}", file=sys.stderr)
         except OSError as error:
             print(f"warning: {page} cannot be written: {error.strerror}.", file=sys.stderr)

@@ -1,7 +1,7 @@
 """A plot's axis: where each value falls on it, and which values it labels."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +9,8 @@ import numpy as np
 from seatrial.report.metrics import Values
 
 _LARGEST = 1e300
-"""Values are drawn as if they were no larger, so that no difference between two of them overflows."""
-_TICKS = 6
+"""Larger values are drawn at this one, so that subtracting two values never overflows."""
+_TICKS, _NAMED_TICKS = 6, 4
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Axis:
     ticks: tuple[float, ...]
     log: bool = False
     whole: bool = False
+    names: tuple[str, ...] = ()
+    """The names of the positions 0, 1, 2 and so on, for an axis of commits and not of numbers."""
 
     def shares(self, values: Values) -> Values:
         """Return each value's place on the axis, from 0 to 1."""
@@ -31,8 +33,16 @@ class Axis:
 
     def labels(self) -> list[str]:
         """Return the ticks as text, with the fewest digits that tell them apart."""
+        if self.names:
+            return [self.names[round(tick)].split()[0] for tick in self.ticks]
         written = ([number(tick, digits) for tick in self.ticks] for digits in range(4, 18))
         return next(labels for labels in written if len(set(labels)) == len(set(self.ticks)))
+
+    def name_of(self, value: float) -> str:
+        if self.names:
+            return self.names[round(value)]
+        # Steps are whole, though the middle of a stretch of steps need not be.
+        return number(round(value) if self.whole else value)
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -55,6 +65,12 @@ def linear_axis(title: str, low: float, high: float, *, whole: bool = False, rou
     else:
         first, last = math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9)
     return Axis(title, low, high, tuple(index * step for index in range(first, last + 1)), whole=whole)
+
+
+def named_axis(title: str, names: Sequence[str]) -> Axis:
+    """Return an axis with a place for each name. A few of them are labelled, by their first word."""
+    ticks = range(len(names) - 1, -1, -math.ceil(len(names) / _NAMED_TICKS))
+    return Axis(title, -0.5, len(names) - 0.5, tuple(ticks), names=tuple(names))
 
 
 def log_axis(title: str, low: float, high: float, ticks: Iterable[float] = ()) -> Axis:

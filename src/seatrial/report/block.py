@@ -6,12 +6,24 @@ from seatrial.report.checks import verdict_line
 from seatrial.report.text import one_line, shortened
 from seatrial.runs.report import Report, RunResult
 
-_WIDTH = 13
+_WIDTH, _FEW_RUNS = 13, 6
 
 
 def terminal_summary(report: Report) -> str:
-    """Return what a command prints at its end: each shape's block, and then the verdict."""
-    return f"{blocks(report)}\n\nOverall: {one_line(verdict_line(report))}"
+    """Return what a command prints at its end: each shape's block, the comparison, and the verdict."""
+    parts = [blocks(report), *_against_the_baseline(report), f"Overall: {one_line(verdict_line(report))}"]
+    return "\n\n".join(parts)
+
+
+def _against_the_baseline(report: Report) -> list[str]:
+    """Return a paragraph with the runs' comparisons and what has changed, if there is a baseline."""
+    if (both := report.comparison) is None:
+        return []
+    shown = [pair for pair in both.runs if pair.differs or len(both.runs) <= _FEW_RUNS]
+    lines = [f"{pair.run} against {both.a.name}: {pair.headline}. {pair.figures}" for pair in shown]
+    if rest := len(both.runs) - len(shown):
+        lines.append(f"No difference from {both.a.name} was found in {rest} of the runs.")
+    return ["\n".join(map(one_line, [*lines, both.change_summary]))]
 
 
 def blocks(report: Report) -> str:
@@ -79,7 +91,7 @@ def run_notes(run: RunResult) -> list[str]:
 
 
 def grade(report: Report) -> str:
-    """Say whether the report is release grade, unless that would read as approval of a FAIL."""
+    """Return a sentence on release grade. It is empty for a release-grade FAIL, where it would mislead."""
     if report.release_grade:
         return "Release grade." if report.verdict == "PASS" else ""
     return f"Not release grade: {'; '.join(shortfall.text for shortfall in report.shortfalls)}."

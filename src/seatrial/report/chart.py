@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seatrial.report.axes import Axis, number
+from seatrial.report.axes import Axis
 from seatrial.report.metrics import Values
 from seatrial.report.traces import Trace
 
@@ -23,7 +23,7 @@ _HOVER_STRIPS = 40
 class Line(NamedTuple):
     name: str
     style: int
-    """The number of its colour and dashes in report.css."""
+    """The index of the class in report.css that gives the line its colour and dashes."""
     path: str
     band: str
     dots: str
@@ -50,7 +50,7 @@ class Chart(NamedTuple):
 def chart(
     caption: str, traces: Mapping[str, Trace], x: Axis, y: Axis, limit: tuple[float, str] | None = None
 ) -> Chart:
-    """Lay out the traces, of which an empty one still takes its colour. `limit` is a level to mark."""
+    """Lay out a line for each trace, and a level line at `limit`. An empty trace still uses up a colour."""
 
     def across(values: Values) -> Values:
         return np.round(x.shares(values) * WIDTH).astype(int)
@@ -95,8 +95,7 @@ def _strips(traces: Mapping[str, Trace], x: Axis) -> list[Strip]:
         every = every[np.unique(np.searchsorted(x.shares(every), wanted).clip(max=len(every) - 1))]
     places = x.shares(every)
     borders = (places[:-1] + places[1:]) / 2
-    # Steps are whole, though the middle of a stretch of steps need not be.
-    texts = [[f"{x.title}: {near}{number(round(value) if x.whole else value)}"] for value in every.tolist()]
+    texts = [[f"{x.title}: {near}{x.name_of(value)}"] for value in every.tolist()]
     for name, trace in traces.items():
         own = np.searchsorted(borders, x.shares(trace.x))
         strips, starts, counts = np.unique(own, return_index=True, return_counts=True)

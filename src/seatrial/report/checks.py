@@ -1,4 +1,4 @@
-"""The checks of all runs taken together, as each format shows them."""
+"""Summaries of the checks across all runs, which the report's formats share."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -7,12 +7,12 @@ from seatrial.config.checks import CHECK_NAMES
 from seatrial.runs.report import Report, RunResult
 
 WORDS = {"fail": "FAIL", "note": "note", "not_measured": "not measured", "pass": "pass"}
-"""How each status is written, from the one that most needs attention to the one that least does."""
+"""The word for each status, the most urgent first."""
 _NAMED_RUNS = 6
 
 
 class Finding(NamedTuple):
-    """What a check that did not pass says, with all the runs of which it says the same."""
+    """A check's result other than a pass, with all the runs that have this very result."""
 
     name: str
     status: str

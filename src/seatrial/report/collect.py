@@ -1,4 +1,4 @@
-"""The report's facts, from the plan and the results folder alone."""
+"""Building the report from the plan and the results folder alone."""
 
 from seatrial import __version__
 from seatrial.inputs.inventory import Inputs

@@ -8,6 +8,7 @@ from seatrial.errors import InputError
 from seatrial.judge.checks.regression import compare, not_compared
 from seatrial.refs.commits import commits, diffstat
 from seatrial.refs.pins import Refs
+from seatrial.report.tables import tally
 from seatrial.runs.comparison import Change, Changes, RunPair, RunSide, Side, SideBySide
 from seatrial.runs.report import Report, RunResult
 
@@ -33,7 +34,10 @@ def side_by_side(
 
 
 def _side(report: Report, name: str) -> Side:
-    return Side(name=name, **report.model_dump(include=set(Side.model_fields)))
+    facts = report.model_dump(include=set(Side.model_fields))
+    if all(run.verdict == "NOT_RUN" for run in report.runs):
+        facts["verdict"] = "NOT_RUN"
+    return Side(name=name, tally=tally(report), **facts)
 
 
 def _run_side(run: RunResult) -> RunSide:
@@ -69,6 +73,6 @@ def _data(report: Report) -> dict[str, Any]:
 
 
 def _differing(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Change]:
-    """A setting that an earlier report does not know is no change while it is empty."""
+    """Return the values that differ. A missing value equals an empty one, as for a setting that is new."""
     names = [name for name in sorted(a | b) if a.get(name) != b.get(name) and (a.get(name) or b.get(name))]
     return {name: Change(a=a.get(name), b=b.get(name)) for name in names}

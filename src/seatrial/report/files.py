@@ -1,4 +1,4 @@
-"""The report's files in the results folder: whether they are current, and moving them aside when not."""
+"""Where reports are kept in the results folder, and how an outdated one is recognised and archived."""
 
 import json
 import shutil
@@ -14,6 +14,7 @@ from seatrial.runs.report import Report
 REPORT_FILES = ("report.md", "report.html", "report.json", "report.csv", "junit.xml", "metrics.parquet")
 LOCK_FILE = "lock.json"
 COMPARISON_PAGE = "comparison.html"
+HISTORY_PAGE = "history.html"
 _STAMP = "inputs/report.json"
 # These say where and how fast things run, or what is done with a report, and show nowhere in it.
 _NOT_REPORTED = {
@@ -54,7 +55,7 @@ def report_key(validation: Validation) -> str:
 
 
 def current_summary(results: Path, key: str | None) -> str | None:
-    """Return the text to print for the report on disk, if that is whole and has this key. None is any key."""
+    """Return the stored report's terminal summary, if its files are complete and match `key` (if given)."""
     try:
         stamp = json.loads((results / _STAMP).read_bytes())
         whole = all((results / name).stat().st_size == size for name, size in stamp["sizes"].items())

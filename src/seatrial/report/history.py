@@ -13,8 +13,11 @@ class RunFigures(Frozen):
     run: str
     experiment: str
     gpus: int
+    hardware: str
+    folder: str | None
     verdict: str
     cause: str | None
+    floor: int
     iters: int
     step_seconds: float | None
     peak_memory: int | None
@@ -22,7 +25,7 @@ class RunFigures(Frozen):
 
 
 class Entry(Frozen):
-    """One validation."""
+    """One validation of one commit."""
 
     date: str
     sha: str | None
@@ -34,7 +37,7 @@ class Entry(Frozen):
     verdict: str
     release_grade: bool
     report: str
-    """Its report's path, from the results folder."""
+    """The path of its report.json, relative to the results folder."""
     page: str
     runs: list[RunFigures]
 
@@ -64,7 +67,7 @@ class Point(RunFigures):
 
 
 class Trend(Frozen):
-    """One run's trainings on the same hardware that reached their floor, oldest first."""
+    """A run's figures at each validation in which it reached its floor on this hardware, oldest first."""
 
     recipe: str
     tier: str
@@ -78,7 +81,7 @@ class Trend(Frozen):
 
     @property
     def series(self) -> dict[str, list[tuple[Point, float]]]:
-        """The values that are known, by what they measure."""
+        """For each figure, the points at which it was measured, with its value there."""
         values = {
             "Step time (s)": [point.step_seconds for point in self.points],
             "Peak GPU memory (GiB)": [
@@ -102,25 +105,22 @@ class History(Record):
 
 
 def read_history(results: Path) -> History:
-    """A report that was only written again, with the same attempts and verdicts, counts once."""
+    """Read the stored reports. One that was only written again, with the same attempts, counts once."""
     entries: dict[object, Entry] = {}
     trends: dict[tuple[str, str, str, str], dict[object, Point]] = {}
-    unreadable, reports = [], []
+    unreadable, found = [], []
     for path in stored_reports(results):
         try:
-            reports.append((path, Report.load(path)))
+            found.append(_entry(Report.load(path), path.relative_to(results)))
         except InputError as error:
             unreadable.append(str(error))
-    for path, report in sorted(reports, key=lambda each: each[1].created_at):
-        entry = _entry(report, path.relative_to(results))
-        key = (report.sha_tested, *((run.name, run.folder, run.verdict, run.cause) for run in report.runs))
+    for entry in sorted(found, key=lambda each: each.date):
+        key = (entry.sha_tested, *((run.run, run.folder, run.verdict, run.cause) for run in entry.runs))
         entries[key] = entry.model_copy(update={"date": entries.get(key, entry).date})
-        for run in (run for run in report.runs if run.iters >= run.floor):
-            points = trends.setdefault(
-                (report.recipe, report.tier, run.name, run.gpu_model or run.device), {}
-            )
-            point = Point(sha=entry.sha, commit=entry.short_sha, date=entry.date, **dict(_figures(run)))
-            points.setdefault((report.sha_tested, run.folder), point)
+        for run in (run for run in entry.runs if run.iters >= run.floor):
+            points = trends.setdefault((entry.recipe, entry.tier, run.run, run.hardware), {})
+            point = Point(sha=entry.sha, commit=entry.short_sha, date=entry.date, **dict(run))
+            points.setdefault((entry.sha_tested, run.folder), point)
     return History(
         validations=list(entries.values()),
         trends=[
@@ -139,6 +139,5 @@ def _entry(report: Report, path: Path) -> Entry:
 
 
 def _figures(run: RunResult) -> RunFigures:
-    return RunFigures(
-        run=run.name, **{name: getattr(run, name) for name in RunFigures.model_fields if name != "run"}
-    )
+    named = {"run": run.name, "hardware": run.gpu_model or run.device}
+    return RunFigures(**{name: named.get(name) or getattr(run, name) for name in RunFigures.model_fields})

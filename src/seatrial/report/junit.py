@@ -1,4 +1,4 @@
-"""junit.xml: a case for each run and for each of its checks, within both Ant's schema and Jenkins's."""
+"""junit.xml, with a case for each run and each check. It fits the schemas of both Ant and Jenkins."""
 
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element

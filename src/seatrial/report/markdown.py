@@ -1,4 +1,4 @@
-"""report.md: what fits in a pull request, the most important first."""
+"""report.md, which is ordered by importance and cut to fit in a pull request."""
 
 import html
 import re
@@ -14,6 +14,7 @@ from seatrial.runs.report import Report, RunResult
 LIMIT = 60_000
 _FOR_BLOCKS, _FOR_FAILURES, _FOR_A_LIST = 24_000, 20_000, 3_000
 _LINE, _EVIDENCE, _FOR_FINDINGS = 600, 2_500, 8_000
+_CHANGES = 10
 _MORE = "*Shortened to fit in a pull request: report.html has the rest.*"
 
 
@@ -38,7 +39,7 @@ def _size(text: str) -> int:
 
 
 def _within(pieces: Iterable[str], room: int) -> Iterator[str]:
-    """Yield the pieces that fit in `room` bytes. None is cut, so that no fence is left open."""
+    """Yield the pieces that fit in `room` bytes, each of them whole, so that no code block is left open."""
     room -= _size(_MORE)
     for piece in pieces:
         if (room := room - _size(piece)) < 0:
@@ -62,7 +63,7 @@ def _failure(run: RunResult) -> str:
 
 
 def _checks(report: Report, room: int) -> list[str]:
-    """Return a table of each check of each run, and what those that did not pass say, in `room` bytes."""
+    """Return a table of statuses and the details of the checks that did not pass, within `room` bytes."""
     if not (names := checks.names(report.runs)):
         return []
     rows = [["Run", *names]]
@@ -82,7 +83,7 @@ def _checks(report: Report, room: int) -> list[str]:
 
 
 def _passed(report: Report) -> Iterator[str]:
-    """Yield the numbers of each run's checks that passed, folded away."""
+    """Yield a collapsed section for each run, with the details of the checks that passed."""
     said = {
         run.name: [one_line(f"{c.name}: {c.detail}") for c in run.checks if c.status == "pass"]
         for run in report.runs
@@ -103,6 +104,9 @@ def _table(rows: list[list[str]], alignment: str) -> list[str]:
 def _comparisons(report: Report) -> Iterator[str]:
     compared = [f"{run.name}: {run.baseline.summary}" for run in report.runs if run.baseline]
     yield from _listed("Baseline", [report.baseline, *compared] if report.baseline else [])
+    if both := report.comparison:
+        changed = [f"{kind}: {line}" for kind, lines in both.changed.items() for line in lines[:_CHANGES]]
+        yield from _listed("What changed", [both.change_summary, *changed])
     for experiment, runs in by_experiment(report.runs).items():
         if rows := tables.figures(runs):
             parts = [f"## Figures for {_plain(experiment)}", "\n".join(_table(rows, "---:"))]

@@ -17,7 +17,7 @@ from seatrial.runs.telemetry import read_node
 
 Values = npt.NDArray[np.float64]
 Columns = dict[str, Values]
-"""Arrays of one length, by name. A value that is absent is NaN."""
+"""A table as named arrays of equal length, with NaN for a missing value."""
 
 _STEP_TYPES = {"step": "int64", "loss": "float64", "grad_norm": "float64", "seconds": "float64"}
 _SCHEMA = pa.schema([("experiment", "string"), ("gpus", "int64"), *_STEP_TYPES.items()])

@@ -1,41 +1,43 @@
-"""report.html: one file, which needs no script and no network."""
+"""The pages: report.html, the page of a comparison, and history.html."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
-import jinja2
-
-from seatrial.report import block, chart, checks, tables
-from seatrial.report.plots import plots_of
+from seatrial.files import write_atomic
+from seatrial.report import block, checks
+from seatrial.report.files import HISTORY_PAGE
+from seatrial.report.history import History
+from seatrial.report.plots import comparison_plots, plots_of, trend_plots
 from seatrial.report.scaling import by_experiment
-from seatrial.report.text import printable, shortened
+from seatrial.report.templates import render
 from seatrial.report.traces import Traces
+from seatrial.runs.comparison import SideBySide
 from seatrial.runs.report import Report, RunResult
-
-_LONGEST_LINE = 2_000
 
 
 def page_text(report: Report, traces: Mapping[str, Traces]) -> str:
-    """Return the page, given each run's traces by its name. Experiments with a failure come first."""
+    """Return report.html, given each run's traces by its name. Experiments with a failure come first."""
     in_order = by_experiment(report.runs).items()
     experiments = dict(sorted(in_order, key=lambda item: min(map(checks.worst_first, item[1]))))
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["log"] = lambda lines: "\n".join(shortened(line, _LONGEST_LINE) for line in lines)
-    templates.globals.update(block=block, checks=checks, tables=tables, area=(chart.WIDTH, chart.HEIGHT))
-    page = templates.get_template("report.html.j2").render(
+    return render(
+        "report.html.j2",
         report=report,
         experiments=experiments,
         plots={name: plots_of(runs, traces) for name, runs in experiments.items()},
+        comparison_plots=report.comparison and comparison_plots(report.comparison),
         causes=_by_cause(report),
         notes=_notes(report),
+        history_page=HISTORY_PAGE,
     )
-    return printable(page)
+
+
+def write_comparison_page(both: SideBySide, path: Path) -> None:
+    write_atomic(path, render("comparison.html.j2", both=both, plots=comparison_plots(both)))
+
+
+def write_history_page(history: History, results: Path) -> None:
+    trends = [(trend, trend_plots(trend)) for trend in history.trends]
+    write_atomic(results / HISTORY_PAGE, render("history.html.j2", history=history, trends=trends))
 
 
 def _by_cause(report: Report) -> dict[str | None, list[RunResult]]:

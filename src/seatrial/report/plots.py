@@ -1,13 +1,15 @@
-"""Which plots an experiment gets, and on which axes."""
+"""Which plots an experiment, a comparison and a trend get, and on which axes."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
-from seatrial.report.axes import linear_axis, log_axis
+from seatrial.report.axes import linear_axis, log_axis, named_axis
 from seatrial.report.chart import Chart, chart
+from seatrial.report.history import Trend
 from seatrial.report.tables import GIB, shape_name
 from seatrial.report.traces import Trace, Traces
+from seatrial.runs.comparison import RunSide, SideBySide
 from seatrial.runs.report import RunResult
 
 _WIDE_RANGE = 100
@@ -32,8 +34,32 @@ def plots_of(runs: list[RunResult], traces: Mapping[str, Traces]) -> list[Chart]
     return [plot for plot in found if plot]
 
 
+def comparison_plots(both: SideBySide) -> dict[str, Chart | None]:
+    """Return a plot of the two loss curves of each run, by the run's name."""
+
+    def losses(side: RunSide | None) -> Trace:
+        points = sorted(side.loss_curve.items()) if side else []
+        return Trace.through(*np.array(points, dtype=float).reshape(-1, 2).T)
+
+    a, b = both.a.name, both.b.name + " again" * (both.a.name == both.b.name)
+    return {pair.run: by_step("Loss", "loss", {a: losses(pair.a), b: losses(pair.b)}) for pair in both.runs}
+
+
+def trend_plots(trend: Trend) -> dict[str, Chart]:
+    """Return a plot of each figure that several validations have measured, by its caption."""
+    plots = {}
+    for caption, series in trend.series.items():
+        if len(series) > 1:
+            values = np.array([value for _, value in series])
+            x = named_axis("commit", [f"{(point.sha or '-')[:7]} ({point.date[:10]})" for point, _ in series])
+            line = Trace.through(np.arange(len(values), dtype=float), values)
+            y = linear_axis("", values.min(), values.max(), rounded=True)
+            plots[caption] = chart(caption, {trend.run: line}, x, y)
+    return plots
+
+
 def by_step(caption: str, unit: str, lines: Lines, from_zero: bool = False) -> Chart | None:
-    """Plot values against the step, on a log scale where one diverging run would flatten all the rest."""
+    """Plot values against the step. A wide range gets a log scale, so that a diverging run hides no other."""
     if not _any_points(lines):
         return None
     low, high = _range(lines, "low")[0], _range(lines, "high")[1]

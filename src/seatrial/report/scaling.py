@@ -73,7 +73,7 @@ def _with_figures(run: RunResult, shapes: list[RunResult]) -> RunResult:
 
 
 def _first_losses(runs: list[RunResult]) -> dict[str, bool]:
-    """Return sentences that compare the first losses. One that reports a disagreement maps to False."""
+    """Return sentences that compare the first losses, each with False if it reports a disagreement."""
     batches: dict[str, dict[str, float]] = {}
     for run in runs:
         if run.first_loss is not None and run.loss_curve:
@@ -95,7 +95,7 @@ def _first_losses(runs: list[RunResult]) -> dict[str, bool]:
 
 
 def _first_batch(run: RunResult) -> str:
-    """Describe the batch of the first logged step. Where its size is unknown, the DP stands for it."""
+    """Describe the first logged step's batch by its size, or by the DP size if that is unknown."""
     batch = f"batch {run.samples_per_step:g}" if run.samples_per_step else f"DP {run.dp}"
     step = min(run.loss_curve)
     return f"{batch} at step {step}" if step > 1 else batch

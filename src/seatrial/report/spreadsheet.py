@@ -35,6 +35,6 @@ def _row(report: Report, run: RunResult) -> dict[str, object]:
 
 
 def _inert(text: str) -> str:
-    """Return the text so that no spreadsheet takes it for a formula, which quoting would not prevent."""
+    """Put an apostrophe before text that a spreadsheet would take for a formula, even in quotes."""
     text = one_line(text)
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text

@@ -46,7 +46,7 @@ def figures(runs: list[RunResult]) -> list[list[str]]:
 
 
 def measurements(run: RunResult) -> dict[str, str]:
-    """Return all that is known of how one run went, by label."""
+    """Return a run's shape, job and measured figures, by label."""
     layout = f"{run.nodes} x {run.gpus_per_node} (FSDP={run.fsdp}, CP={run.cp}, DP={run.dp})"
     facts = {
         "Shape": ", ".join(filter(None, [layout, run.gpu_model])),

@@ -1,4 +1,4 @@
-"""Text from logs and configs, made fit for any of the report's formats."""
+"""Making text from logs and configs safe to show in any of the report's formats."""
 
 import re
 

@@ -11,7 +11,7 @@ POINTS = 120
 
 
 class Trace(NamedTuple):
-    """A point for each stretch of a run: its mean, and its extremes so that thinning cannot hide a spike."""
+    """A thinned curve. Each point has the mean and the range of the values it covers, so a spike shows."""
 
     x: Values
     y: Values

@@ -1,4 +1,4 @@
-"""Writing the report in each of its formats."""
+"""Writing the report in each of its formats, and the history page that it links to."""
 
 from pathlib import Path
 
@@ -6,10 +6,11 @@ import numpy as np
 
 from seatrial.files import write_atomic
 from seatrial.judge.checks.baseline import loss_curve
+from seatrial.report.history import read_history
 from seatrial.report.junit import junit_text
 from seatrial.report.markdown import markdown_text
 from seatrial.report.metrics import metrics_file, read_gpu_samples, read_steps
-from seatrial.report.page import page_text
+from seatrial.report.page import page_text, write_history_page
 from seatrial.report.scaling import across_shapes
 from seatrial.report.spreadsheet import csv_text
 from seatrial.report.traces import traces_of
@@ -33,4 +34,5 @@ def write_report(report: Report, results: Path) -> Report:
     write_atomic(results / "junit.xml", junit_text(report))
     write_atomic(results / "report.html", page_text(report, traces))
     report.save(results / "report.json")
+    write_history_page(read_history(results), results)
     return report

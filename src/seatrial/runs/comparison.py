@@ -7,6 +7,9 @@ from pydantic import FiniteFloat
 from seatrial.records import Frozen, Record
 from seatrial.refs.commits import Commit
 
+_KINDS = ("packages", "assets", "data", "settings")
+_NAMED = 3
+
 
 class Repeatability(Frozen):
     """How far trainings with the same inputs differ."""
@@ -53,6 +56,8 @@ class Side(Frozen):
     dirty: bool
     sha_tested: str
     verdict: str
+    """The report's, or NOT_RUN if none of its runs has been trained."""
+    tally: str = ""
     release_grade: bool
 
 
@@ -76,21 +81,62 @@ class RunPair(Frozen):
     comparison: Comparison
 
     @property
+    def differs(self) -> bool:
+        """Whether the two runs have other verdicts, or differ by more than a tolerance."""
+        return self.comparison.state == "beyond" or _outcome(self.a) != _outcome(self.b)
+
+    @property
+    def headline(self) -> str:
+        a, b, state = _outcome(self.a), _outcome(self.b), self.comparison.state
+        verdicts = f"{a} in both" if a == b else f"{a}, then {b}"
+        return verdicts if state == "not_compared" else f"{verdicts}; {state} tolerance"
+
+    @property
     def rows(self) -> list[tuple[str, str, str]]:
-        """What to show of the two runs: a title, and a text for each."""
+        """The rows of the runs' table: a title, and a text for each run."""
         checks = [name for side in (self.a, self.b) if side for name in side.checks]
-        a, b = (_shown(side, checks) if side else {"Verdict": "not planned"} for side in (self.a, self.b))
+        a, b = (_shown(side, checks) if side else {"Verdict": _outcome(side)} for side in (self.a, self.b))
         return [(title, a.get(title, "-"), b.get(title, "-")) for title in (a | b if self.a else b)]
+
+    @property
+    def figures(self) -> str:
+        """The final loss, step time and memory in one line, as far as both runs have them."""
+        a, b = (_figures(side) if side else {} for side in (self.a, self.b))
+        return " ".join(f"{title} {a[title]} -> {b[title]}." for title in a if a[title] and b.get(title))
+
+    @property
+    def findings(self) -> list[str]:
+        """The sentences below the table: why a run did not pass, and how far the two differ."""
+        sides = (("Before", self.a), ("After", self.b))
+        lines = [
+            f"{when}: {side.summary}"
+            for when, side in sides
+            if side and side.verdict != "PASS" and side.cause != "regression"
+        ]
+        lines += [
+            f"{'BEYOND' if each.beyond else 'Within'}: {each.text}" for each in self.comparison.differences
+        ]
+        return lines + self.comparison.gaps
+
+
+def _outcome(side: RunSide | None) -> str:
+    return " ".join(filter(None, [side.verdict, side.cause])) if side else "not planned"
 
 
 def _shown(side: RunSide, checks: list[str]) -> dict[str, str]:
     unknown = "not measured"
     return {
-        "Verdict": " ".join(filter(None, [side.verdict, side.cause])),
+        "Verdict": _outcome(side),
         **{f"Check {name}": side.checks.get(name, unknown).replace("_", " ") for name in checks},
-        "Final loss": unknown if side.final_loss is None else f"{side.final_loss:.5g}",
-        "Step time": f"{side.step_seconds:.3g} s" if side.step_seconds else unknown,
-        "Peak GPU memory": f"{side.peak_memory / 2**30:.1f} GiB" if side.peak_memory else unknown,
+        **{title: text or unknown for title, text in _figures(side).items()},
+    }
+
+
+def _figures(side: RunSide) -> dict[str, str | None]:
+    return {
+        "Final loss": None if side.final_loss is None else f"{side.final_loss:.5g}",
+        "Step time": f"{side.step_seconds:.3g} s" if side.step_seconds else None,
+        "Peak GPU memory": f"{side.peak_memory / 2**30:.1f} GiB" if side.peak_memory else None,
     }
 
 
@@ -120,6 +166,19 @@ class SideBySide(Record):
     changes: Changes
 
     @property
+    def change_summary(self) -> str:
+        """One line that counts the commits, and names the first few of the other things that changed."""
+        changes, count = self.changes, self.changes.commit_count
+        parts = [f"{count:,} commit{'s' * (count != 1)}"] if count else []
+        if not parts and (self.a.sha_tested != self.b.sha_tested):
+            parts = ["the code"]
+        for kind in _KINDS:
+            if names := list(getattr(changes, kind)):
+                more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+                parts.append(f"{kind} ({', '.join(names[:_NAMED])}{more})")
+        return f"Changed since {self.a.name}: {'; '.join(parts) or 'nothing'}."
+
+    @property
     def changed(self) -> dict[str, list[str]]:
         """The lines to show for each kind of change. A kind that has none is unchanged."""
         changes = self.changes
@@ -131,7 +190,7 @@ class SideBySide(Record):
         commits += [f"only in {self.a.name}: {commit.title}" for commit in changes.commits_only_in_a]
         commits += [f"{side.name} has uncommitted changes" for side in (self.a, self.b) if side.dirty]
         lines = {"Commits": commits} | ({"Files": changes.diffstat} if changes.diffstat else {})
-        for kind in ("packages", "assets", "data", "settings"):
+        for kind in _KINDS:
             lines[kind.title()] = [
                 f"{name}: {'none' if each.a is None else each.a} -> {'none' if each.b is None else each.b}"
                 for name, each in getattr(changes, kind).items()

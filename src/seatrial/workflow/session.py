@@ -3,13 +3,16 @@
 Nothing that a rule calls here changes anything. What a command does at its start and end is in `lifecycle`.
 """
 
+import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
-from seatrial.config.load import Sources, with_safe_url
+from seatrial.config.load import LAST_SOURCES, Sources, with_safe_url
 from seatrial.config.settings import BackendName
 from seatrial.errors import InputError
+from seatrial.files import value_digest
 from seatrial.inputs.inventory import Inputs
 from seatrial.judge.checks.baseline import baseline_plan
 from seatrial.judge.validation import Validation
@@ -23,6 +26,17 @@ def portable(path: Path) -> Path:
     """Return the path relative to the working folder if it lies there, so that the folder may move."""
     path = path.absolute()
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def without_braces(folder: Path) -> Path:
+    """Return the folder, or a link to it if its path has braces, which Snakemake takes for a wildcard."""
+    if not {"{", "}"} & set(str(folder)):
+        return folder
+    link = LAST_SOURCES.with_name(f"results-{value_digest(str(folder))[:16]}")
+    link.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        link.symlink_to(folder if folder.is_absolute() else os.path.relpath(folder, link.parent))
+    return link
 
 
 def _refs_as_typed() -> dict[str, str]:
@@ -69,16 +83,8 @@ class Session:
         except InputError as error:
             raise InputError(*(f"baseline: {problem}" for problem in error.problems)) from None
         self.validation = Validation(Inputs(self.plan), store=False)
-        self.outputs = Outputs(portable(self.plan.settings.results_dir))
+        self.outputs = Outputs(without_braces(portable(self.plan.settings.results_dir)))
         self.due = Due(self.validation, self.outputs)
-
-    def output(self, path: Path) -> str:
-        """Return a path as an output pattern, in which only `{run}` is a wildcard."""
-        results = str(self.outputs.results)
-        return results.replace("{", "{{").replace("}", "}}") + str(path).removeprefix(results)
-
-    def receipt(self, step: str) -> str:
-        return self.output(self.outputs.receipt(step))
 
     def step(self, wildcards: Any, output: Any) -> list[str]:
         """Return the command of a step. Since this takes `output`, a change to it makes no rule run again."""

@@ -180,6 +180,27 @@ def test_gradient_norms_and_rates_are_compared_and_one_spike_is_let_be(curves, w
     assert (words or "") in result.summary
 
 
+@pytest.mark.parametrize(
+    ("changes", "logged", "words"),
+    [
+        ({}, {}, None),
+        ({"probed_grad_norm_curve": {1: 6.0}}, {}, "The gradient norm on rank 0 at step 1 is 6 against"),
+        ({"probed_grad_norm_curve": {1: 6.0}, "probed_tensors": "sharded otherwise"}, {}, None),
+        (
+            {"probed_lr_curve": {1: 0.2}, "probed_tensors": "sharded otherwise"},
+            {},
+            "optimizer's learning rate",
+        ),
+        ({"probed_grad_norm_curve": {1: 6.0}}, {"grad_norm_curve": {1: 3.0}}, None),
+    ],
+)
+def test_the_probe_stands_in_for_norms_and_rates_that_are_not_logged(changes, logged, words):
+    same = {"probed_grad_norm_curve": {1: 3.0}, "probed_lr_curve": {1: 0.1}, "probed_tensors": "a"} | logged
+    result = against(run(loss_curve=CURVE, **same), run(**same | changes), gate=True)
+    assert result.verdict == ("FAIL" if words else "PASS")
+    assert (words or "") in result.summary
+
+
 @pytest.mark.parametrize("given", [{}, {"path": "a.json", "ref": "v1"}, {"ref": " "}])
 def test_a_baseline_is_one_path_or_one_ref(given):
     with pytest.raises(ValueError, match="ref"):

@@ -8,6 +8,7 @@ from statistics import median_high
 from typing import Any, NamedTuple
 
 from seatrial.judge.attempt import JudgedAttempt, rules_for
+from seatrial.judge.checks.probed_curves import probed_curves
 from seatrial.plan.variations import REPEAT
 from seatrial.runs.attempt import Attempt, attempts_in
 from seatrial.runs.comparison import Repeatability
@@ -18,7 +19,7 @@ Curve = Mapping[int, float]
 
 
 class Quantity(NamedTuple):
-    """A value that a trainer may log at each step. Tolerances are shares of the baseline's value."""
+    """A value that a training has at each step. Tolerances are shares of the baseline's value."""
 
     column: str
     title: str
@@ -28,10 +29,19 @@ class Quantity(NamedTuple):
     """The tolerance while the trainer's noise is unknown."""
     has_spikes: bool = False
     """Whether single steps say so little that the median difference counts, and not the largest."""
+    stands_in_for: str | None = None
+    """For a value that the probe measures, the logged one that is compared instead if both runs have it."""
 
     def of(self, run: RunResult) -> Curve:
         curve: Curve = getattr(run, f"{self.column}_curve")
         return curve
+
+    def applies(self, new: RunResult, old: RunResult) -> bool:
+        """Tell whether to compare two runs by this. The probe's norms must be of the same tensors."""
+        if self.stands_in_for is None:
+            return True
+        logged = all(getattr(run, f"{self.stands_in_for}_curve") for run in (new, old))
+        return not logged and (self.stands_in_for == "lr" or new.probed_tensors == old.probed_tensors)
 
     def changes(self, new: Curve, old: Curve) -> dict[int, float]:
         """Return the change at each step that both have, as a share of the old value."""
@@ -48,10 +58,14 @@ class Quantity(NamedTuple):
 
 
 LOSS = Quantity("loss", "loss", tightest=0.001, unmeasured=0.05)
+_NORM = Quantity("grad_norm", "gradient norm", tightest=0.01, unmeasured=0.25, has_spikes=True)
+_RATE = Quantity("lr", "learning rate", tightest=0.001, unmeasured=0.05)
 QUANTITIES = (
     LOSS,
-    Quantity("grad_norm", "gradient norm", tightest=0.01, unmeasured=0.25, has_spikes=True),
-    Quantity("lr", "learning rate", tightest=0.001, unmeasured=0.05),
+    _NORM,
+    _RATE,
+    _NORM._replace(column="probed_grad_norm", title="gradient norm on rank 0", stands_in_for=_NORM.column),
+    _RATE._replace(column="probed_lr", title="optimizer's learning rate", stands_in_for=_RATE.column),
 )
 
 
@@ -81,9 +95,10 @@ def _marks(last: int) -> Iterator[int]:
 
 
 def curves_of(judged: JudgedAttempt) -> dict[str, Curve]:
-    """Return each quantity's curve, by its column. One that the log does not give is empty."""
-    columns, curves = judged.columns, dict[str, Curve]()
-    for name in (quantity.column for quantity in QUANTITIES):
+    """Return each quantity's curve, by its column. One that was neither logged nor probed is empty."""
+    columns, probed = judged.columns, probed_curves(judged.attempt)
+    curves: dict[str, Curve] = {"probed_grad_norm": probed.grad_norm, "probed_lr": probed.lr}
+    for name in (quantity.column for quantity in QUANTITIES if not quantity.stands_in_for):
         logged = zip(columns["step"], columns.get(name, []), strict=False)
         curves[name] = {step: value for step, value in logged if value is not None}
     return curves
@@ -116,7 +131,7 @@ def repeatability(state: RunState) -> Repeatability | None:
 
 
 def _trained_alike(attempt: Attempt, latest: Attempt) -> bool:
-    """A resumed training may have lost its place in the data, and so says nothing about noise."""
+    """Tell whether two attempts differ by noise alone. A resumed one may have lost its place in the data."""
     if attempt.spec.identity != latest.spec.identity or attempt.spec.resume:
         return False
     record = attempt.record()
@@ -128,7 +143,10 @@ def measurements(state: RunState, judged: JudgedAttempt | None = None) -> dict[s
     """Return the fields of a finished run's row in the report by which another run is compared with it."""
     judged = judged or JudgedAttempt(state.attempts[-1], rules_for(state.plan, state.run), store=False)
     curves = {f"{name}_curve": thinned(curve) for name, curve in curves_of(judged).items()}
-    return curves | {"repeatability": repeatability(state)}
+    return curves | {
+        "probed_tensors": probed_curves(judged.attempt).tensors,
+        "repeatability": repeatability(state),
+    }
 
 
 def comparable(state: RunState, judged: JudgedAttempt | None = None) -> RunResult:

@@ -94,7 +94,7 @@ def curve_difference(
 ) -> Difference | None:
     """Return the difference at the step that counts, or None if the runs share no step."""
     now, before = quantity.of(new), quantity.of(old)
-    if not (changes := quantity.changes(now, before)):
+    if not (quantity.applies(new, old) and (changes := quantity.changes(now, before))):
         return None
     allowed = dict.fromkeys(changes, tolerance.share)
     if tolerance.basis:

@@ -1,0 +1,24 @@
+"""Filling in the HTML templates. Each page is one file that needs no script and no network."""
+
+from pathlib import Path
+
+import jinja2
+
+from seatrial.report import block, chart, checks, tables
+from seatrial.report.text import printable, shortened
+
+_LONGEST_LINE = 2_000
+
+
+def render(template: str, **context: object) -> str:
+    """Return a page in which every value is escaped."""
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["log"] = lambda lines: "\n".join(shortened(line, _LONGEST_LINE) for line in lines)
+    templates.globals.update(block=block, checks=checks, tables=tables, area=(chart.WIDTH, chart.HEIGHT))
+    return printable(templates.get_template(template).render(**context))
