@@ -103,6 +103,13 @@ def test_a_baseline_ref_is_trained_once_and_a_repeat_exposes_a_small_change(toy)
 
     assert toy.configure(release_ref="HEAD~1", gpus=1).validate().trained == ONCE
     assert toy.verdicts() == {"E1-1gpu": "PASS"}
+
+    # That commit has the baseline's very losses, so the next change needs no repeat to be told from noise.
+    commit(toy, "Raise the rate again", '"lr": "0.101"', '"lr": "0.102"')
+    assert (toy.configure(release_ref=None).validate().trained, toy.verdicts()) == (
+        ONCE,
+        {"E1-1gpu": "regression"},
+    )
     assert "baseline: " in toy.configure(baseline={"ref": "v9"}).run(code=2).output
 
 

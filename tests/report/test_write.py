@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from seatrial.report.files import REPORT_FILES
+from seatrial.report.files import HISTORY_PAGE, REPORT_FILES
 from seatrial.report.metrics import read_gpu_samples, read_steps
 from seatrial.report.traces import POINTS, thinned, traces_of
 from seatrial.report.write import write_report
@@ -20,7 +20,7 @@ def test_every_format_shows_a_failure_and_the_json_opens_as_written(tmp_path):
     written = write_report(report(with_steps(tmp_path, failed(), [2.0, 1.8])), tmp_path)
     assert written.runs[0].loss_curve == {1: 2.0, 2: 1.8}
     assert Report.load(tmp_path / "report.json") == written
-    assert {path.name for path in tmp_path.iterdir()} == {*REPORT_FILES, "runs"}
+    assert {path.name for path in tmp_path.iterdir()} == {*REPORT_FILES, HISTORY_PAGE, "runs"}
     for name in set(REPORT_FILES) - {"metrics.parquet"}:
         assert "cuda_oom" in (tmp_path / name).read_text(), name
 
@@ -39,7 +39,7 @@ def test_parquet_holds_every_step_of_every_run(tmp_path):
 
 def test_a_report_in_which_nothing_ran_is_still_whole(tmp_path):
     write_report(report(not_run()), tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == set(REPORT_FILES)
+    assert {path.name for path in tmp_path.iterdir()} == {*REPORT_FILES, HISTORY_PAGE}
     assert pd.read_parquet(tmp_path / "metrics.parquet").shape == (0, 6)
 
 

@@ -24,7 +24,7 @@ def collect(validation: Validation) -> Report:
         reference = baseline_plan(plan)
         assert reference and baseline.ref
         earlier, name = _own_facts(Validation(Inputs(reference))), baseline.ref
-    compared = describe_comparison(report.runs, earlier)
+    compared = describe_comparison(report.runs, earlier, baseline.ref)
     both = side_by_side(earlier, report, (name, report.ref or "this release"), baseline, plan.refs)
     return report.model_copy(
         update={"notes": [*report.notes, compared], "baseline": compared, "comparison": both}

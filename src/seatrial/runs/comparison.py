@@ -16,9 +16,9 @@ class Repeatability(Frozen):
 
     trainings: int
     noise: dict[str, FiniteFloat] = {}
-    """For `loss`, `grad_norm` and `lr`, as a share. 0 means that the trainer repeats exactly."""
+    """For `loss`, `grad_norm`, `lr` and their `probed_` forms, as a share. 0 means an exact repeat."""
     step_seconds: list[float] = []
-    """That of each training, oldest first."""
+    """The step time of each training with the same inputs, oldest first, if there were several."""
 
 
 class Difference(Frozen):

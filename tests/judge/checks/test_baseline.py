@@ -101,6 +101,14 @@ def test_a_slow_step_fails_nothing_until_a_repeat_confirms_it():
     assert "No repeat has confirmed" in result.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "state"),
+    [(0.04, 0.05, "within"), (0.045, 0.055, "within"), (0.04, 0.06, "beyond"), (0.0412, 0.0498, "beyond")],
+)
+def test_the_last_digit_of_a_coarse_step_time_may_turn(old, new, state):
+    assert against(run(loss_curve=CURVE, step_seconds=old), run(step_seconds=new)).baseline.state == state
+
+
 def test_the_fastest_training_is_the_one_that_is_compared():
     twice = run(step_seconds=2, repeatability=Repeatability(trainings=2, step_seconds=[2, 1.05]))
     assert against(run(loss_curve=CURVE), twice, gate=True).baseline.state == "within"
@@ -129,6 +137,13 @@ def test_the_tolerance_follows_the_measured_noise_of_either_side(measured, facto
     losses, known = FINE | {3: FINE[3] * factor}, noise(loss=measured)
     assert against(run(loss_curve=FINE, repeatability=known), run(), losses).baseline.state == state
     assert against(run(loss_curve=FINE), run(repeatability=known), losses).baseline.state == state
+
+
+def test_a_small_difference_gets_a_note_only_while_the_noise_is_unknown():
+    losses = FINE | {3: 1.03}
+    assert "may be noise or a bug" in against(run(loss_curve=FINE), run(), losses).notes[0]
+    assert against(run(loss_curve=FINE, repeatability=noise(loss=0.01)), run(), losses).notes == []
+    assert against(run(loss_curve=FINE), run(), FINE).notes == []
 
 
 def test_a_release_that_became_noisy_cannot_widen_the_baselines_tolerance():

@@ -17,6 +17,7 @@ from seatrial.judge.checks.regression import (
     mostly_equal,
     not_compared,
     step_times,
+    was_timed_twice,
 )
 from seatrial.plan.identity import identity_of
 from seatrial.plan.matrix import Plan, Run
@@ -70,22 +71,22 @@ class AgainstBaseline(Check):
             return []
         slow = any(each.beyond and each.quantity == STEP_TIME for each in comparison.differences)
         again, plans = only(self.plan, state.run, variant=REPEAT), []
-        wanted = not new.repeatability and (slow or self._noise_matters(state, new, old, comparison))
+        wanted = not was_timed_twice(new) if slow else self._noise_matters(state, new, old, comparison)
         if wanted or _was_trained(state.inputs, again.runs[0]):
             plans.append(again)
         if further and further[0].attempts[-1].spec.created_at < judged.attempt.spec.created_at:
             # The machine may have become slower since the baseline was timed.
             timing = only(further[0].plan, state.run, variant=f"{REPEAT}-{judged.attempt.spec.token}")
-            if (slow and new.repeatability) or _was_trained(further[0].inputs, timing.runs[0]):
+            if (slow and was_timed_twice(new)) or _was_trained(further[0].inputs, timing.runs[0]):
                 plans.append(timing)
             elif wanted:
                 self._undecided.add(state.run.name)
         return plans
 
     def _noise_matters(self, state: RunState, new: RunResult, old: RunResult, comparison: Comparison) -> bool:
-        """A large difference may be noise. A small one may be a bug, and is pursued at the cheapest shape."""
+        """Tell whether to measure the noise: for a large difference, and at the cheapest shape for any."""
         assert self.rule
-        if self.rule.loss_tolerance is not None or old.repeatability:
+        if self.rule.loss_tolerance is not None or old.repeatability or new.repeatability:
             return False
         if any(each.beyond and each.quantity != STEP_TIME for each in comparison.differences):
             return not mostly_equal(new, old)
@@ -181,10 +182,10 @@ def loss_curve(losses: Mapping[int, float]) -> dict[int, float]:
     return thinned(losses)
 
 
-def describe_comparison(runs: list[RunResult], earlier: Report) -> str:
+def describe_comparison(runs: list[RunResult], earlier: Report, ref: str | None = None) -> str:
     """Say which report the runs were compared with, and how many of them."""
     count = sum(run.baseline is not None and run.baseline.state != "not_compared" for run in runs)
-    source = f"{earlier.recipe} at {earlier.sha_tested}, of {earlier.created_at}"
+    source = f"{earlier.recipe} at {earlier.sha_tested}, " + (ref or f"of {earlier.created_at}")
     if not count:
         return f"Nothing was compared: no run is comparable with one in the baseline: {source}."
     return f"{count} of {len(runs)} runs were compared with the baseline: {source}."

@@ -3,11 +3,12 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import combinations
 from statistics import median_high
 from typing import Any, NamedTuple
 
-from seatrial.judge.attempt import JudgedAttempt, rules_for
+from seatrial.judge.attempt import JudgedAttempt, rules_for, step_columns
 from seatrial.judge.checks.probed_curves import probed_curves
 from seatrial.plan.variations import REPEAT
 from seatrial.runs.attempt import Attempt, attempts_in
@@ -16,6 +17,8 @@ from seatrial.runs.report import RunResult
 from seatrial.runs.state import RunState
 
 Curve = Mapping[int, float]
+
+_TELLING_LOSSES, _NEAREST_ATTEMPTS = 3, 12
 
 
 class Quantity(NamedTuple):
@@ -104,7 +107,7 @@ def curves_of(judged: JudgedAttempt) -> dict[str, Curve]:
     return curves
 
 
-def repeatability(state: RunState) -> Repeatability | None:
+def _noise_between_repeats(state: RunState) -> Repeatability | None:
     """Measure the noise between the run's trainings, retries and repeats alike, if two of them passed."""
     latest = state.attempts[-1]
     repeats = [
@@ -130,6 +133,25 @@ def repeatability(state: RunState) -> Repeatability | None:
     return Repeatability(trainings=len(passed), noise=noise, step_seconds=times)
 
 
+def _exactness_shown_by_a_twin(state: RunState, judged: JudgedAttempt) -> Repeatability | None:
+    """Look for a training of other inputs with the very same losses, which noise would not allow.
+
+    A commit that changes only comments gives such a twin, and so measures the noise at no cost.
+    """
+    own, losses = judged.attempt, judged.columns["loss"]
+    if len(set(losses)) < _TELLING_LOSSES or own.spec.resume:
+        return None
+    for other in attempts_in(state.folder):
+        if not 0 < abs(other.number - own.number) <= _NEAREST_ATTEMPTS:
+            continue
+        with suppress(FileNotFoundError):  # it has not been judged
+            if step_columns(other)["loss"] == losses and not other.spec.resume:
+                ours, theirs = curves_of(judged), curves_of(JudgedAttempt(other, judged.rules, store=False))
+                exact = [name for name, curve in ours.items() if curve and curve == theirs[name]]
+                return Repeatability(trainings=2, noise=dict.fromkeys(exact, 0))
+    return None
+
+
 def _trained_alike(attempt: Attempt, latest: Attempt) -> bool:
     """Tell whether two attempts differ by noise alone. A resumed one may have lost its place in the data."""
     if attempt.spec.identity != latest.spec.identity or attempt.spec.resume:
@@ -145,7 +167,7 @@ def measurements(state: RunState, judged: JudgedAttempt | None = None) -> dict[s
     curves = {f"{name}_curve": thinned(curve) for name, curve in curves_of(judged).items()}
     return curves | {
         "probed_tensors": probed_curves(judged.attempt).tensors,
-        "repeatability": repeatability(state),
+        "repeatability": _noise_between_repeats(state) or _exactness_shown_by_a_twin(state, judged),
     }
 
 

@@ -30,15 +30,20 @@ def probed_curves(attempt: Attempt) -> ProbedCurves:
     for event in ranks[0].events["gradients"]:
         if event["when"] != "backward":
             first.setdefault(event["updates"] + 1, event)
-    norms = {update: math.hypot(*filter(None, event["norms"])) for update, event in first.items()}
+    # The probe looks before the clipping only at the first updates, and a clipped norm says little.
+    moment = first[1]["when"] if 1 in first else None
+    norms = {
+        update: math.hypot(*filter(None, event["norms"]))
+        for update, event in first.items()
+        if event["when"] == moment
+    }
     rates = {
         before + 1: max(filter(None, groups), default=0)
         for before, groups in ranks[0].rates.items()
         if groups and None not in groups
     }
     held = sorted((name, each.get("size")) for name, each in ranks[0].tensors.items())
-    moments = sorted({event["when"] for event in first.values()})
-    return ProbedCurves(_finite(norms), _finite(rates), value_digest([held, moments])[:16])
+    return ProbedCurves(_finite(norms), _finite(rates), value_digest([held, moment])[:16])
 
 
 def _finite(curve: dict[int, float]) -> dict[int, float]:

@@ -14,6 +14,11 @@ STEP_TIME = "step_seconds"
 _ROUNDING = 1e-9
 # Two trainings give a rough measure of noise. It must be far smaller to tighten a tolerance than to widen it.
 _MARGIN_TO_WIDEN, _MARGIN_TO_TIGHTEN = 4, 10
+_COARSE_SECONDS = 0.01
+_NOISE_UNKNOWN = (
+    "The curves differ a little, which may be noise or a bug. A repeat would tell: `baseline.gate` or "
+    "`seatrial retry` makes one."
+)
 
 
 class Tolerance(NamedTuple):
@@ -35,8 +40,11 @@ def compare(new: RunResult, old: RunResult | None, rule: Tolerances) -> Comparis
         return not_compared("the two runs share no step with a loss, and no step time")
     gaps = ["The loss was not compared with the baseline's: they share no step."] * (loss is None)
     gaps += ["The step time was not compared with the baseline's: one of them is unknown."] * (time is None)
+    beyond = any(each.beyond for each in differences)
+    is_guess = rule.loss_tolerance is None and not (old.repeatability or new.repeatability)
+    gaps += [_NOISE_UNKNOWN] * (is_guess and not beyond and differs_at_all(new, old))
     return Comparison(
-        state="beyond" if any(each.beyond for each in differences) else "within",
+        state="beyond" if beyond else "within",
         summary=" ".join([each.text for each in differences] + gaps),
         step=loss.step if loss else None,
         loss=loss.value if loss else None,
@@ -130,6 +138,9 @@ def time_difference(new: RunResult, old: RunResult, tolerance: float) -> Differe
     if not (times and before):
         return None
     slower = change(min(times), before[-1])
+    # Logs often print times to 0.01 s, and the least delay can turn that digit. A median may be a half.
+    if all(round(2 * seconds / _COARSE_SECONDS, 6).is_integer() for seconds in (min(times), before[-1])):
+        tolerance = max(tolerance, _COARSE_SECONDS / before[-1])
     at_best = f" in the fastest of {len(times)} trainings," if len(times) > 1 else ""
     return Difference(
         quantity=STEP_TIME,
@@ -138,7 +149,7 @@ def time_difference(new: RunResult, old: RunResult, tolerance: float) -> Differe
         tolerance=tolerance,
         beyond=slower > tolerance + _ROUNDING,
         text=f"A step takes {min(times):.3g} s{at_best} against the baseline's {before[-1]:.3g} s "
-        f"({slower:+.1%}; tolerance {tolerance * 100:g}%).",
+        f"({slower:+.1%}; tolerance {tolerance * 100:.3g}%).",
     )
 
 
@@ -146,6 +157,10 @@ def step_times(run: RunResult) -> list[float]:
     """Return the step time of each of a run's trainings, oldest first."""
     repeated = run.repeatability.step_seconds if run.repeatability else []
     return repeated or ([run.step_seconds] if run.step_seconds else [])
+
+
+def was_timed_twice(run: RunResult) -> bool:
+    return bool(run.repeatability and run.repeatability.step_seconds)
 
 
 def differs_at_all(new: RunResult, old: RunResult) -> bool:

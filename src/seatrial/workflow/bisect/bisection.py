@@ -5,7 +5,7 @@ from pathlib import Path
 
 from seatrial.config.outputs import Tolerances
 from seatrial.errors import InputError
-from seatrial.judge.checks.regression import mostly_equal
+from seatrial.judge.checks.regression import mostly_equal, was_timed_twice
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.variations import REPEAT
 from seatrial.refs.commits import Commit, commits
@@ -176,6 +176,10 @@ class Bisection:
         self.tried |= {trial.commit: trial for trial in trials}
         return trials
 
+    def _try_next(self, ids: list[str]) -> list[Trial]:
+        events.info("try   %s (%d left)", " ".join(each[:12] for each in ids), len(self.search.candidates))
+        return self._try(ids)
+
     def _end(self, commit: str) -> Trial:
         (trial,) = self._try([commit])
         if trial.cause == CLUSTER_FAULT:
@@ -218,11 +222,11 @@ class Bisection:
         if change.knows_its_noise or mostly_equal(change.bad.result, change.good.result):
             return True
         first = [] if self._is_noisy else self._next()
-        return bool(first) and any(map(change.repeats_an_end, self._try(first)))
+        return bool(first) and any(map(change.repeats_an_end, self._try_next(first)))
 
     def _time_again(self, commit: str) -> None:
         """Repeat a slow commit, and the good one too if nothing shows that the machine is still as fast."""
-        if not self.tried[commit].result.repeatability:
+        if not was_timed_twice(self.tried[commit].result):
             self._repeat(commit)
         good, slow = (self.tried[each] for each in (self.range.good, commit))
         assert good.state and slow.state
@@ -244,10 +248,9 @@ class Bisection:
         timed_again = {self.range.bad}
         while True:
             self._mark()
-            culprit, *others = self.search.candidates
+            culprit = self.search.candidates[0]
             if chosen := self._next():
-                events.info("try   %s (%d left)", " ".join(commit[:12] for commit in chosen), len(others) + 1)
-                self._try(chosen)
+                self._try_next(chosen)
             elif isinstance(self.symptom, Slowdown) and culprit not in timed_again:
                 timed_again.add(culprit)
                 self._time_again(culprit)

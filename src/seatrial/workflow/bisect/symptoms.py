@@ -1,4 +1,4 @@
-"""What is wrong with the bad commit, and whether another commit has the same wrong with it."""
+"""How the bad commit fails, and whether another commit fails in the same way."""
 
 import math
 import re
@@ -22,7 +22,7 @@ from seatrial.runs.state import RunState
 from seatrial.workflow.bisect.search import Mark
 
 _EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception|Exit|Interrupt)\b.*")
-_VARYING = re.compile(r"\S*/\S*|0x[0-9a-f]+|\b[0-9a-f]{12,}\b|\d[\d.e+-]*")
+_VARYING = re.compile(r", at \S+:\d+ in .*|\S*/\S*|0x[0-9a-f]+|\b[0-9a-f]{12,}\b|\d[\d.e+-]*")
 # These say too little for two failures to be taken for one without a look at their messages.
 _BROAD_CAUSES = ("exception", "import_error", "config_error")
 

@@ -5,6 +5,7 @@ import re
 from seatrial.judge.validation import Validation
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.variations import at_commit, only
+from seatrial.refs.checkout import releases_folder
 from seatrial.runs.attempt import Attempt, RetryRequest, attempts_in, run_folder
 from seatrial.runs.state import RunState
 from seatrial.workflow.bisect.symptoms import Trial
@@ -107,8 +108,11 @@ class Trials:
 
 
 def trial_of(commit: str, state: RunState) -> Trial:
+    """Return a finished run as a trial, with paths as they are in the repository."""
     assert state.judgement
-    return Trial(commit, state.judgement.cause, state.reason, state.judgement.evidence, state)
+    checkout = f"{releases_folder(state.inputs.cache) / commit}/"
+    summary, *evidence = (line.replace(checkout, "") for line in [state.reason, *state.judgement.evidence])
+    return Trial(commit, state.judgement.cause, summary, evidence, state)
 
 
 def _cause_of(error: UnfitCommitError) -> str:
