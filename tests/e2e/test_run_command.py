@@ -41,8 +41,7 @@ def test_a_step_that_fails_exits_2_with_its_tools_output_and_its_error_once(toy)
     (toy.release / "requirements.txt").write_text("--no-index\nnosuchpackage\n")
     said = toy.seatrial("run", "stage", code=2).output
     assert said.count("Building the trainer's environment failed") == 1
-    assert "nosuchpackage" in said.partition("The end of logs/environment.out:")[2]
-    assert said.splitlines()[-1].startswith("Building the trainer's environment failed"), said
+    assert (said.count("Because nosuchpackage"), "is in logs/environment.out" in said) == (1, True), said
 
 
 @pytest.mark.slow

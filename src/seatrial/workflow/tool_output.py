@@ -10,6 +10,7 @@ from typing import TextIO
 
 _STDOUT, _STDERR = 1, 2
 _LINES_ON_FAILURE = 40
+_QUOTED = 200
 _TAIL_BYTES = 16_384
 
 
@@ -27,7 +28,10 @@ def last_lines(path: Path, count: int) -> list[str]:
 
 @contextmanager
 def set_aside(log_file: str, terminal: "logging.StreamHandler[TextIO]") -> Iterator[None]:
-    """Send all but the step's own `print` and log to the file. If the step fails, print the file's end."""
+    """Send all but the step's own `print` and log to the file.
+
+    If the step fails, print the file's end, unless the error quotes it.
+    """
     path = output_file(log_file)
     try:
         with ExitStack() as stack:
@@ -43,8 +47,11 @@ def set_aside(log_file: str, terminal: "logging.StreamHandler[TextIO]") -> Itera
             stack.callback(terminal.setStream, terminal.stream)
             terminal.setStream(kept[_STDERR])
             yield
-    except Exception:
-        if lines := last_lines(path, _LINES_ON_FAILURE):
+    except Exception as error:
+        lines = last_lines(path, _LINES_ON_FAILURE)
+        if lines and lines[-1].strip()[:_QUOTED] in str(error):
+            print(f"The tool's whole output is in {path}.", file=sys.stderr)
+        elif lines:
             print(f"\nThe end of {path}:", *lines, sep="\n", file=sys.stderr)
         raise
     finally:

@@ -26,6 +26,7 @@ from seatrial.runtimes import runtime_for
 
 log = logging.getLogger(__name__)
 
+_LINES_IN_AN_ERROR = 20
 _BUILD_OPTIONS = ("--no-build-isolation", "--config-setting")
 
 
@@ -174,7 +175,7 @@ class _Builder:
         variables |= {"TMPDIR": str(scratch), "UV_PROJECT_ENVIRONMENT": str(self.folder)}
         variables |= render_table(self.plan.recipe.environment.variables, self.context())
         words = runtime_for(settings.site.modules).wrap(command, {}, [])
-        last_words: deque[str] = deque(maxlen=8)
+        last_words: deque[str] = deque(maxlen=_LINES_IN_AN_ERROR)
         with subprocess.Popen(
             words,
             cwd=self.plan.workdir,
