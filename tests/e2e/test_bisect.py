@@ -68,3 +68,15 @@ def test_a_lost_job_is_tried_again_and_the_budget_stops_a_bisect(toy):
 
     answer, _ = as_json(toy.configure(max_gpu_hours=None), *arguments)
     assert (answer["first_bad"], answer["cause"], answer["trainings"]) == (culprit, "tree_modified", 3)
+
+
+@pytest.mark.slurm
+def test_a_failed_check_is_bisected_on_slurm(toy, cluster):
+    good = git(toy.release, "rev-parse", "HEAD")
+    culprit = commit(toy, "Stop learning", '"lr": "0.1"', '"lr": "0"')
+    commit(toy, "A comment")
+    toy.configure(experiments="E1").use_cluster(cluster)
+    answer, said = as_json(toy, "bisect", "--good", good, "--bad", "HEAD", "--ways", "2")
+    assert (answer["first_bad"], answer["cause"], answer["trainings"]) == (culprit, "static_loss", 3)
+    assert "The loss is 4 at all 3 logged steps" in said
+    assert toy.job_id("E1-1gpu").isdecimal()
