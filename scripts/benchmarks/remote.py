@@ -1,4 +1,4 @@
-"""What Seatrial costs on Kubernetes and over ssh, with the reference trainer on two test hosts. Needs root."""
+"""Time the reference trainer on two test hosts, on Kubernetes and over ssh. This needs root."""
 
 import re
 import shlex
@@ -92,9 +92,7 @@ def measure(project: Project, hosts: Hosts) -> None:
     overrides = ["fault.kind=crash", "fault.rank=1", "fault.at_iter=5", "trainer.step_delay=0.2"]
     seconds, _ = timed_job(project.configure(floors=10_000, overrides=overrides), hosts, "Iteration 4:")
     assert project.verdicts() == {RUN: "exception"}
-    print(
-        f"{hosts.kind}: seconds from a crashed rank to the release of two nodes: {seconds:.1f} (target: at most 15)"
-    )
+    print(f"{hosts.kind}: seconds from a crash until both nodes are free: {seconds:.1f} (target: at most 15)")
 
 
 def main(kinds: list[str]) -> None:

@@ -194,7 +194,7 @@ def survive_a_lost_pipeline(project, hosts, names):
 
 
 def check_the_results(project, hosts, failed):
-    """No run had a twin, nothing is left, `judge` agrees with the report, and another back end trains nothing."""
+    """No run had a twin, nothing is left, `judge` agrees, and another back end would train nothing."""
     runs = project.runs()
     assert sorted(project.journal.read_text().split()) == sorted(runs)
     assert {(run["backend"], run["nodes"], run["attempt"]) for run in runs.values()} == {(hosts.kind, 2, 1)}

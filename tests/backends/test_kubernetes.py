@@ -1,4 +1,4 @@
-"""The Kubernetes back end, on a real cluster of two nodes, with no more rights than the shipped Role gives."""
+"""The Kubernetes back end, on a real cluster of two nodes, with only the rights of the shipped Role."""
 
 import json
 import signal

@@ -1,4 +1,4 @@
-"""Pod statuses that the test cluster cannot bring about in a moment. They are written after the kubelet's own."""
+"""Pod statuses that the test cluster cannot bring about quickly, written after the kubelet's own."""
 
 import pytest
 

@@ -31,7 +31,8 @@ def hosts(tmp_path_factory):
     with running_hosts("ssh", tmp_path_factory.getbasetemp()) as started:
         # No GPU is real: node-1's second is held by a process, and node-2's by one that cannot be seen.
         for node, used, programs in (("node-1", 300, "GPU-node-1-b, 4242, python\\n"), ("node-2", 70000, "")):
-            (program := started.folder / node / "bin/nvidia-smi").write_text(NVIDIA_SMI.format(**locals()))
+            program = started.folder / node / "bin/nvidia-smi"
+            program.write_text(NVIDIA_SMI.format(node=node, used=used, programs=programs))
             program.chmod(0o755)
         yield started
 
@@ -169,7 +170,7 @@ def findings_for(project, hosts, monkeypatch, **values):
 
 
 def test_preflight_names_every_hosts_problem_at_once(toy, inside, tmp_path, monkeypatch):
-    # The machine's own config is not read, and every name leads to the test hosts or to nobody on their network.
+    # The machine's own config is not read, and every name stays on the test hosts' network.
     (config := tmp_path / "ssh_config").write_text(
         "Host unknown\n HostName node-1\n HostKeyAlias unknown\n"
         "Host password\n HostName node-2\n PubkeyAuthentication no\n"
