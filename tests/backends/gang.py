@@ -33,7 +33,7 @@ backend_for(sys.argv[1], Settings()).cancel(Job.load(Path(sys.argv[2])))
 """
 
 
-def on_hosts(project, hosts, **section):
+def on_hosts(project, hosts, /, **section):
     """Make the project's runs span both hosts."""
     (project.folder / hosts.kind).symlink_to(ROOT / hosts.kind)
     config = hosts.config(export=["TOY_JOURNAL"], **section)

@@ -61,7 +61,7 @@ def logins(hosts):
 
 def test_runs_outlive_the_pipeline_and_its_connections_and_faults_get_their_causes(toy, inside):
     names = ["healthy", "crash", "cancelled", "supervisor", "second_host", "first_host", "cable"]
-    gang.held_runs(gang.on_hosts(toy, inside, lost_seconds=8, hosts=None), *names)
+    gang.held_runs(gang.on_hosts(toy, inside, lost_seconds=8, hosts=[]), *names)
     toy.config["overrides"]["crash"] += ["fault=crash", "fault_rank=1"]
     toy.configure().variables["NODE_IP_LIST"] = "node-1:8,root@node-2:8"
     before = logins(inside)
@@ -172,10 +172,10 @@ def findings_for(project, hosts, monkeypatch, **values):
 def test_preflight_names_every_hosts_problem_at_once(toy, inside, tmp_path, monkeypatch):
     # The machine's own config is not read, and every name stays on the test hosts' network.
     (config := tmp_path / "ssh_config").write_text(
-        "Host unknown\n HostName node-1\n HostKeyAlias unknown\n"
-        "Host password\n HostName node-2\n PubkeyAuthentication no\n"
+        "Host unknown\n HostName 10.78.1.1\n HostKeyAlias unknown\n"
+        "Host password\n HostName 10.78.2.1\n PubkeyAuthentication no\n"
         "Host off\n HostName 10.78.0.254\n"
-        "Host again\n HostName node-1\n"
+        "Host again\n HostName 10.78.1.1\n"
         f"Host *\n{(inside.folder / 'ssh_config').read_text()}"
     )
     ssh = {"hosts": "node-1:3,node-2:22,unknown,password,off,again", "options": ["-F", str(config)]}
