@@ -2,13 +2,15 @@
 
 import json
 import os
+import pty
 import re
 import shutil
 import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+import threading
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 
 import psutil
@@ -43,6 +45,31 @@ def on_hosts(project, hosts, /, **section):
 
 def report(project, hosts):
     return project.start("snakemake", "--profile", hosts.kind, "report")
+
+
+@contextmanager
+def on_a_terminal(project, *command):
+    """Yield the command's process, and all that it has shown so far."""
+    (ours, theirs), screen = pty.openpty(), bytearray()
+    process = subprocess.Popen(
+        command,
+        cwd=project.folder,
+        env=project.environment() | {"TERM": "xterm"},
+        start_new_session=True,
+        **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),
+    )
+    os.close(theirs)
+
+    def read():
+        with suppress(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:  # it ends with an error
+            while data := terminal.read(4096):
+                screen.extend(data)
+
+    threading.Thread(target=read, daemon=True).start()
+    try:
+        yield process, screen
+    finally:
+        process.kill()
 
 
 def held_runs(project, *names):
@@ -205,3 +232,30 @@ def check_the_results(project, hosts, failed):
     judged = json.loads(project.seatrial("judge", *files, "--json", code=1).output)
     assert judged["summary"] == runs[f"{failed}-2gpu"]["summary"]
     assert "Nothing to train" in project.seatrial("status", "--profile", "slurm").output
+
+
+def retry_follow_and_cancel(project, hosts, name):
+    """Retry a run that is still held, see it in the live table and with `logs`, and end it with `cancel`."""
+    run = f"{name}-2gpu"
+    with on_a_terminal(project, "seatrial", "retry", "--experiment", name) as (pipeline, screen):
+        until(lambda: re.search(rf"{run} +training +1/3".encode(), screen) or pipeline.poll() is not None)
+        assert pipeline.poll() is None, screen.decode()[-3000:]
+        follower = project.start("seatrial", "logs", "--follow")
+        until(lambda: "Rank 1 of 2" in follower.log.read_text())
+        assert f"cancelled job {project.job_id(run, 2)}" in project.seatrial("cancel").output
+        assert pipeline.wait(120) != 0
+    assert "Iteration 1" in project.finish(follower).output
+    record = json.loads((project.attempt(run, 2) / "run.json").read_text())
+    assert (record["outcome"], record["reason"]) == ("interrupted", "cancelled by `seatrial cancel`")
+    until(lambda: hosts.processes(project.folder) == [])
+
+
+def check_the_reference_run(results, kind):
+    """The ranks formed one world, the probe saw them, and the resume trial started them a second time."""
+    (run,) = json.loads((results / "report.json").read_text())["runs"]
+    assert (run["verdict"], run["backend"], run["nodes"], run["ranks_seen"]) == ("PASS", kind, 2, 2), run
+    statuses = {check["name"]: check["status"] for check in run["checks"]}
+    assert [statuses[name] for name in ("updates", "replicas", "resume")] == ["pass"] * 3, run["checks"]
+    record = json.loads((results / run["folder"] / "run.json").read_text())
+    assert sorted(record["nodes"]) == ["node-1", "node-2"]
+    return results / run["folder"]

@@ -142,6 +142,7 @@ def test_runs_outlive_the_pipeline_and_faults_get_their_causes(toy, inside):
         path for path in toy.results.rglob("*") if path.is_file() and b"a-secret" in path.read_bytes()
     ] == []
     gang.check_the_results(toy, inside, failed="evicted")
+    gang.retry_follow_and_cancel(toy, inside, "cable")
     assert_nothing_is_left(inside)
     assert [secret["metadata"]["name"] for secret in inside.objects("secrets")] == ["of-someone-else"]
 
@@ -164,20 +165,19 @@ def test_a_job_that_cannot_start_is_given_up_with_its_cause(inside, tmp_path):
     assert_nothing_is_left(inside)
 
 
-def test_half_a_job_frees_its_node_with_no_pipeline_and_is_not_run(toy, inside):
-    gang.on_hosts(toy, inside, resources={"example.com/rare": 1}, start_seconds=4).configure(experiments="E1")
-    first = toy.configure(backend="kubernetes").begin()
-    folder = gang.folder_of(toy, "E1")
-    first.kill()
-    until(lambda: folder.end_file(0).exists() or folder.end_file(1).exists())
-    until(lambda: not inside.objects("pods", OURS, "--field-selector=status.phase=Running"))
+def test_half_a_job_is_not_run_and_frees_its_node_even_with_no_pipeline(toy, inside, tmp_path):
+    unwatched = inside.backend(resources={"example.com/seat": 1}, start_seconds=2)
+    job = unwatched.submit(request := request_for(tmp_path / "unwatched", "true", nodes=2))
 
-    # The next command collects that attempt, and gives up its own in the same way.
-    toy.validate()
-    (run,) = toy.report()["runs"]
+    gang.on_hosts(toy, inside, resources={"example.com/rare": 1}, start_seconds=4)
+    toy.configure(experiments="E1", backend="kubernetes").validate()
     assert gang.blames(toy) == {"E1": ("NOT_RUN", "partly_scheduled", "cluster")}
-    assert "only 1 of its 2 pods have a node" in run["summary"]
-    assert "never started, so the rest were freed" in run["earlier"][0]["summary"]
+    assert "only 1 of its 2 pods have a node" in toy.report()["runs"][0]["summary"]
+
+    until(lambda: any(job.folder.glob("end-*.json")))
+    until(lambda: not inside.objects("pods", OURS, "--field-selector=status.phase=Running"))
+    row = ending_of(inside.backend(), job, request).job
+    assert (row.cause, "never started, so the rest were freed" in row.detail) == ("partly_scheduled", True)
     assert_nothing_is_left(inside)
 
 
@@ -336,12 +336,4 @@ def test_the_reference_trainer_forms_one_world_over_two_nodes(hosts, tmp_path):
     project.configure(experiments="E1", waive="exit_barrier", backend="kubernetes").validate("stage")
     with hosts.entered():
         project.validate()
-    (run,) = project.report()["runs"]
-    assert (run["verdict"], run["backend"], run["nodes"], run["ranks_seen"]) == (
-        "PASS",
-        "kubernetes",
-        2,
-        2,
-    ), run["summary"]
-    record = json.loads((project.attempt("E1-2gpu") / "run.json").read_text())
-    assert sorted(record["nodes"]) == ["node-1", "node-2"]
+    gang.check_the_reference_run(project.results, "kubernetes")

@@ -101,10 +101,7 @@ def test_runs_outlive_the_pipeline_and_its_connections_and_faults_get_their_caus
     }
     assert [toy.runs()[f"{name}-2gpu"]["node"] for name in names[-3:]] == ["node-2", "node-1", "node-2"]
     gang.check_the_results(toy, inside, failed="second_host")
-
-    (toy.folder / "hold-cable").unlink()
-    assert toy.seatrial("retry", "--experiment", "cable").trained == ["cable-2gpu"]
-    assert toy.verdicts()["cable-2gpu"] == "PASS"
+    gang.retry_follow_and_cancel(toy, inside, "cable")
 
 
 def test_a_host_that_goes_silent_is_waited_for_and_then_taken_for_lost(inside, tmp_path, monkeypatch):
@@ -219,8 +216,6 @@ def test_try_on_validates_the_reference_trainer_and_leaves_nothing(tmp_path):
         pytest.skip("needs root")
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-3000:]
-    (run,) = json.loads((results / "report.json").read_text())["runs"]
-    assert (run["verdict"], run["backend"], run["nodes"], run["ranks_seen"]) == ("PASS", "ssh", 2, 2)
-    spec = json.loads((results / run["folder"] / "spec.json").read_text())
+    spec = json.loads((gang.check_the_reference_run(results, "ssh") / "spec.json").read_text())
     scratch = spec["output_dir"].split("/")[3]
     assert scratch not in before | set(os.listdir("/var/tmp"))  # noqa: PTH208

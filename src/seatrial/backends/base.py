@@ -108,6 +108,9 @@ class Backend(ABC):
         """Find what would keep these runs' jobs from starting, without taking any GPU."""
         return []
 
+    def ping(self, wanted: Resources) -> None:  # noqa: B027 (Slurm's own commands wait and try again)
+        """Raise NoAnswerError at once if the back end is out of reach, for a job that no check precedes."""
+
     def adopt(self, request: Request) -> None:  # noqa: B027 (most back ends have nothing to do)
         """Prepare to follow a job that an earlier command, perhaps of an earlier Seatrial, submitted."""
 

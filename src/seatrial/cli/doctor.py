@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from seatrial.backends import backend_for
+from seatrial.backends.base import NoAnswerError
 from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_from, with_intended_backend
 from seatrial.findings import Finding, gather
 from seatrial.inputs.inventory import Inputs
@@ -37,7 +38,7 @@ def doctor(
         findings.append(
             Finding(f"The config asks for {wanted} GPUs, and this machine has {there}. {remedy}.")
         )
-    for finding in (finding for finding in findings if not (on_nodes and "--on-nodes" in finding.text)):
+    for finding in (f for f in dict.fromkeys(findings) if not (on_nodes and "--on-nodes" in f.text)):
         print(f"{'problem' if finding.blocks else 'warning'}: {finding.text}")
     if any(finding.blocks for finding in findings):
         raise typer.Exit(1)
@@ -47,11 +48,16 @@ def doctor(
 
 def _survey(plan: Plan) -> list[Finding]:
     """Run the job, print what it found, and keep the nodes' driver for staging."""
-    from seatrial.workflow.survey import run_survey
+    from seatrial.workflow.survey import run_survey, surveyed_run
     from seatrial.workflow.survey_result import Survey
 
-    if refusals := backend_for(plan.backend, plan.settings).refusals(plan, plan.runs[-1:]):
+    backend = backend_for(plan.backend, plan.settings)
+    if refusals := backend.refusals(plan, plan.runs[-1:]):
         return list(map(Finding, refusals))
+    try:
+        backend.ping(backend.resources(plan, surveyed_run(plan)))
+    except NoAnswerError as error:
+        return [Finding(f"No job was sent to the nodes: {str(error).rstrip('.')}.")]
     survey = Survey(*run_survey(plan))
     print(*survey.lines(), sep="\n")
     if driver := survey.oldest_driver():

@@ -23,6 +23,7 @@ def transcode_as_jobs(
     backend: Backend, wanted: Resources, dataset: DatasetRequest, shards: int, interrupted: Callable[[], bool]
 ) -> None:
     """Run a job for each shard, and wait for them all. Those of a command that was killed are picked up."""
+    backend.ping(wanted)
     folder, tracker = dataset.records / "shards", Tracker(backend)
     write_atomic(folder / "request.json", dataset.model_dump_json())
 

@@ -57,7 +57,8 @@ def _wait(tracker: Tracker, cancel: bool) -> Ended:
     return ended[0]
 
 
-def _largest_run(plan: Plan) -> Run:
+def surveyed_run(plan: Plan) -> Run:
+    """Return the largest run, cut down to the nodes that a survey takes."""
     run = plan.runs[-1]
     nodes = min(run.shape.nodes, MOST_NODES)
     shape = run.shape.model_copy(update={"nodes": nodes, "gpus": nodes * run.shape.gpus_per_node})
@@ -66,7 +67,7 @@ def _largest_run(plan: Plan) -> Run:
 
 def _spec(plan: Plan, backend: Backend, folder: Path) -> Spec:
     """Return the spec of the largest run, cut down, with the all-reduce as its command on every rank."""
-    inputs, run, settings = Inputs(plan), _largest_run(plan), plan.settings
+    inputs, run, settings = Inputs(plan), surveyed_run(plan), plan.settings
     staged = not inputs.environment_lacks
     environment = inputs.trainer.folder(inputs.environment) if staged else Path(sys.prefix)
     python = inputs.trainer.image_python or str(environment / "bin/python")

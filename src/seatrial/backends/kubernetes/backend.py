@@ -11,7 +11,14 @@ from dataclasses import replace
 
 import yaml
 
-from seatrial.backends.base import JobState, NoAnswerError, NotSubmittedError, QueueFullError, Request
+from seatrial.backends.base import (
+    JobState,
+    NoAnswerError,
+    NotSubmittedError,
+    QueueFullError,
+    Request,
+    Resources,
+)
 from seatrial.backends.gang.backend import GangBackend, job_name, job_of, open_folders
 from seatrial.backends.gang.ending import Explanation, explain, first_fault
 from seatrial.backends.gang.records import JobFolder, Progress
@@ -69,6 +76,9 @@ class KubernetesBackend(GangBackend):
         yield from map(Finding, refusals)
         shapes = list(dict.fromkeys(self.resources(plan, run) for run in runs))
         yield from site.inspect_cluster(self.api, self.section, plan, shapes)
+
+    def ping(self, wanted: Resources) -> None:
+        sight(self.api, f"{self.section.kind}s", [])
 
     def render(self, request: Request) -> str:
         manifests = self._manifests(request, job_name(request.token, "0000"))

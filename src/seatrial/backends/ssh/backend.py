@@ -7,7 +7,14 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from seatrial.backends.base import JobState, NoAnswerError, NotSubmittedError, QueueFullError, Request
+from seatrial.backends.base import (
+    JobState,
+    NoAnswerError,
+    NotSubmittedError,
+    QueueFullError,
+    Request,
+    Resources,
+)
 from seatrial.backends.gang.backend import GangBackend, job_name, job_of, open_folders
 from seatrial.backends.gang.ending import Explanation, explain
 from seatrial.backends.gang.records import KEEPER, JobFolder, Progress
@@ -53,6 +60,12 @@ class SshBackend(GangBackend):
         if self.pool.hosts:
             largest = max(runs, key=lambda run: run.shape.gpus)
             yield from inspect_hosts(self.pool, plan, self.resources(plan, largest))
+
+    def ping(self, wanted: Resources) -> None:
+        answers = on_each(lambda host: self.pool.ssh.run(host.destination, ["true"]), self.pool.hosts)
+        errors = [str(answer) for answer in answers.values() if isinstance(answer, NoAnswerError)]
+        if errors and len(answers) - len(errors) < wanted.nodes:
+            raise NoAnswerError("; ".join(errors))
 
     def render(self, request: Request) -> str:
         folder, nodes = request.folder / job_name(request.token, "ID"), request.resources.nodes
