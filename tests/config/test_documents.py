@@ -3,9 +3,11 @@
 import re
 
 from scripts.schemas import schemas
+from seatrial.config.kubernetes import Kubernetes
 from seatrial.config.load import Sources, load
 from seatrial.config.settings import Settings
 from seatrial.config.site import Site, Slurm
+from seatrial.config.ssh import Ssh
 from tests.support.project import ROOT
 
 MANUAL = (ROOT / "config/README.md").read_text()
@@ -18,7 +20,7 @@ def test_the_schemas_are_those_of_the_models():
 
 
 def test_the_manual_names_every_key():
-    keys = [key for model in (Settings, Slurm, Site) for key in model.model_fields]
+    keys = [key for model in (Settings, Slurm, Kubernetes, Ssh, Site) for key in model.model_fields]
     assert [key for key in keys if not re.search(rf"`(\w+\.)?{key}[`.]", MANUAL)] == []
 
 
