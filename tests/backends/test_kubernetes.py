@@ -288,6 +288,11 @@ def test_preflight_finds_what_would_keep_a_job_from_starting(toy, inside, tmp_pa
     assert_nothing_is_left(inside)
 
 
+def test_doctor_does_not_wait_for_a_cluster_that_is_out_of_reach(toy, inside):
+    said = gang.on_hosts(toy, inside, context="absent").seatrial("doctor", "--on-nodes", code=1).output
+    assert "No job was sent to the nodes: Your kubeconfig has no context 'absent'" in said
+
+
 def test_a_pytorchjob_runs_when_its_pods_are_made_as_the_operator_makes_them(inside, tmp_path):
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     definition = {

@@ -125,6 +125,8 @@ def test_a_host_that_goes_silent_is_waited_for_and_then_taken_for_lost(inside, t
         assert ending_of(backend, job, request).job.kind == "node_failure"
         with pytest.raises(NotSubmittedError, match="node-2 cannot be reached"):
             backend.submit(other)
+        with pytest.raises(NoAnswerError, match="node-2 cannot be reached"):
+            backend.ping(other.resources)
     for process in frozen:
         process.resume()
     until(lambda: not inside.processes(tmp_path))
@@ -211,7 +213,7 @@ def test_preflight_proves_that_the_folders_are_shared(toy, inside, tmp_path, mon
 
 def test_try_on_validates_the_reference_trainer_and_leaves_nothing(tmp_path):
     results, before = tmp_path / "any: where, really", set(os.listdir("/var/tmp"))  # noqa: PTH208
-    command = [ROOT / "scripts/try-on", "ssh", results.name, "experiments=E1", "waive=exit_barrier"]
+    command = [ROOT / "scripts/try-on", "ssh", results.name, "experiments=E1"]
     if os.geteuid():
         pytest.skip("needs root")
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
