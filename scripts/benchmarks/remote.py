@@ -14,7 +14,7 @@ import psutil
 from seatrial.backends.gang.records import JobFolder
 from seatrial.backends.kubernetes.api import Api
 from seatrial.backends.kubernetes.sighting import sight
-from seatrial.runs.attempt import RetryRequest
+from seatrial.runs.attempt import Attempt, RetryRequest
 from tests.backends.gang import on_hosts
 from tests.support.hosts import Hosts, running_hosts
 from tests.support.project import Project, until
@@ -31,7 +31,7 @@ def timed_job(project: Project, hosts: Hosts, from_line: str = "") -> tuple[floa
     """
     earlier = sorted(project.results.glob(f"runs/{RUN}/0*"))
     for last in earlier[-1:]:
-        RetryRequest().save(last / "retry.json")
+        RetryRequest().save(Attempt(last).retry_file)
     attempt, pipeline = project.attempt(RUN, len(earlier) + 1), project.begin()
     folder = JobFolder(attempt / project.job_id(RUN, len(earlier) + 1))
     began = (attempt / "spec.json").stat().st_mtime
@@ -78,8 +78,9 @@ def bare_seconds(project: Project, hosts: Hosts, attempt: Path) -> float:
     return time.time() - began
 
 
-def measure(project: Project, hosts: Hosts) -> None:
-    project.validate()  # fills the bytecode cache, which both sides then use
+def overhead(project: Project, hosts: Hosts) -> None:
+    """The probe is on. The resume trial is off, since bare torchrun makes no second start."""
+    project.configure(floors=None, overrides=None, checks={"resume": "off"})
     pairs = []
     for _ in range(ROUNDS):
         seconds, attempt = timed_job(project, hosts)
@@ -89,6 +90,8 @@ def measure(project: Project, hosts: Hosts) -> None:
     extra = median(ours - bare for ours, bare in pairs)
     print(f"{hosts.kind}: seconds beyond bare torchrun: {extra:.1f}, of {shown} (target: at most 15)")
 
+
+def release_after_a_crash(project: Project, hosts: Hosts) -> None:
     overrides = ["fault.kind=crash", "fault.rank=1", "fault.at_iter=5", "trainer.step_delay=0.2"]
     seconds, _ = timed_job(project.configure(floors=10_000, overrides=overrides), hosts, "Iteration 4:")
     assert project.verdicts() == {RUN: "exception"}
@@ -99,10 +102,11 @@ def main(kinds: list[str]) -> None:
     for kind in kinds:
         subprocess.run([*Hosts(kind, "").script, "install"], check=True)
         with tempfile.TemporaryDirectory() as folder, running_hosts(kind, folder) as hosts:
-            project = on_hosts(Project.with_torch(Path(folder) / "work"), hosts, poll_seconds=None)
+            project = on_hosts(Project.with_torch(Path(folder) / "work"), hosts, poll_seconds=2)
             project.configure(experiments="E1", backend=kind, waive="exit_barrier").validate("stage")
             with hosts.entered():
-                measure(project, hosts)
+                release_after_a_crash(project, hosts)  # this also fills the bytecode cache for both sides
+                overhead(project, hosts)
 
 
 if __name__ == "__main__":
