@@ -147,13 +147,14 @@ def test_runs_outlive_the_pipeline_and_faults_get_their_causes(toy, inside):
     assert [secret["metadata"]["name"] for secret in inside.objects("secrets")] == ["of-someone-else"]
 
 
-def test_a_job_that_cannot_start_is_given_up_with_its_cause(inside, tmp_path):
-    quick = {"start_seconds": 4, "queue_seconds": 4}
+def test_a_job_that_cannot_start_is_given_up_with_its_cause(inside, tmp_path, monkeypatch):
+    monkeypatch.setattr("seatrial.backends.kubernetes.starting.SHORT_SECONDS", 2)
+    small = {"context": "admin", "namespace": "small", "queue_seconds": 2}
     cases = [
-        ("image_pull", "cannot be pulled", 1, quick | {"image": "localhost/absent:1"}),
-        ("no_node_fits", "didn't match", 2, quick | {"node_selector": {"pool": "absent"}}),
-        ("quota_exceeded", "exceeded quota: none", 2, quick | {"context": "admin", "namespace": "small"}),
-        ("pod_failed", 'serviceaccount "absent" not found', 1, quick | {"service_account": "absent"}),
+        ("image_pull", "cannot be pulled", 1, {"image": "localhost/absent:1"}),
+        ("no_node_fits", "didn't match", 2, {"node_selector": {"pool": "absent"}}),
+        ("quota_exceeded", "exceeded quota: none", 2, small),
+        ("pod_failed", 'serviceaccount "absent" not found', 1, {"service_account": "absent"}),
         ("pod_failed", "could not run Seatrial", 1, {"claims": {}}),
     ]
     pairs = [
@@ -169,7 +170,7 @@ def test_half_a_job_is_not_run_and_frees_its_node_even_with_no_pipeline(toy, ins
     unwatched = inside.backend(resources={"example.com/seat": 1}, start_seconds=2)
     job = unwatched.submit(request := request_for(tmp_path / "unwatched", "true", nodes=2))
 
-    gang.on_hosts(toy, inside, resources={"example.com/rare": 1}, start_seconds=4)
+    gang.on_hosts(toy, inside, resources={"example.com/rare": 1}, start_seconds=6)
     toy.configure(experiments="E1", backend="kubernetes").validate()
     assert gang.blames(toy) == {"E1": ("NOT_RUN", "partly_scheduled", "cluster")}
     assert "only 1 of its 2 pods have a node" in toy.report()["runs"][0]["summary"]

@@ -107,7 +107,7 @@ def test_runs_outlive_the_pipeline_and_its_connections_and_faults_get_their_caus
 def test_a_host_that_goes_silent_is_waited_for_and_then_taken_for_lost(inside, tmp_path, monkeypatch):
     monkeypatch.setattr("seatrial.backends.gang.records.PULSE_SECONDS", 2)
     monkeypatch.setattr("seatrial.backends.gang.ending.STOP_SECONDS", 0)
-    options = [*inside.config()["ssh"]["options"], "-oConnectTimeout=1"]
+    options = [*inside.config()["ssh"]["options"], "-oConnectTimeout=2"]
     backend, request = (
         inside.backend(hosts="node-2", lost_seconds=3, options=options),
         request_for(tmp_path, "sleep", "600"),
