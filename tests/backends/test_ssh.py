@@ -31,7 +31,8 @@ def hosts(tmp_path_factory):
     with running_hosts("ssh", tmp_path_factory.getbasetemp()) as started:
         # No GPU is real: node-1's second is held by a process, and node-2's by one that cannot be seen.
         for node, used, programs in (("node-1", 300, "GPU-node-1-b, 4242, python\\n"), ("node-2", 70000, "")):
-            (program := started.folder / node / "bin/nvidia-smi").write_text(NVIDIA_SMI.format(**locals()))
+            program = started.folder / node / "bin/nvidia-smi"
+            program.write_text(NVIDIA_SMI.format(node=node, used=used, programs=programs))
             program.chmod(0o755)
         yield started
 
@@ -60,7 +61,7 @@ def logins(hosts):
 
 def test_runs_outlive_the_pipeline_and_its_connections_and_faults_get_their_causes(toy, inside):
     names = ["healthy", "crash", "cancelled", "supervisor", "second_host", "first_host", "cable"]
-    gang.held_runs(gang.on_hosts(toy, inside, lost_seconds=8, hosts=None), *names)
+    gang.held_runs(gang.on_hosts(toy, inside, lost_seconds=8, hosts=[]), *names)
     toy.config["overrides"]["crash"] += ["fault=crash", "fault_rank=1"]
     toy.configure().variables["NODE_IP_LIST"] = "node-1:8,root@node-2:8"
     before = logins(inside)
@@ -100,16 +101,13 @@ def test_runs_outlive_the_pipeline_and_its_connections_and_faults_get_their_caus
     }
     assert [toy.runs()[f"{name}-2gpu"]["node"] for name in names[-3:]] == ["node-2", "node-1", "node-2"]
     gang.check_the_results(toy, inside, failed="second_host")
-
-    (toy.folder / "hold-cable").unlink()
-    assert toy.seatrial("retry", "--experiment", "cable").trained == ["cable-2gpu"]
-    assert toy.verdicts()["cable-2gpu"] == "PASS"
+    gang.retry_follow_and_cancel(toy, inside, "cable")
 
 
 def test_a_host_that_goes_silent_is_waited_for_and_then_taken_for_lost(inside, tmp_path, monkeypatch):
     monkeypatch.setattr("seatrial.backends.gang.records.PULSE_SECONDS", 2)
     monkeypatch.setattr("seatrial.backends.gang.ending.STOP_SECONDS", 0)
-    options = [*inside.config()["ssh"]["options"], "-oConnectTimeout=1"]
+    options = [*inside.config()["ssh"]["options"], "-oConnectTimeout=2"]
     backend, request = (
         inside.backend(hosts="node-2", lost_seconds=3, options=options),
         request_for(tmp_path, "sleep", "600"),
@@ -127,6 +125,8 @@ def test_a_host_that_goes_silent_is_waited_for_and_then_taken_for_lost(inside, t
         assert ending_of(backend, job, request).job.kind == "node_failure"
         with pytest.raises(NotSubmittedError, match="node-2 cannot be reached"):
             backend.submit(other)
+        with pytest.raises(NoAnswerError, match="node-2 cannot be reached"):
+            backend.ping(other.resources)
     for process in frozen:
         process.resume()
     until(lambda: not inside.processes(tmp_path))
@@ -169,12 +169,12 @@ def findings_for(project, hosts, monkeypatch, **values):
 
 
 def test_preflight_names_every_hosts_problem_at_once(toy, inside, tmp_path, monkeypatch):
-    # The machine's own config is not read, and every name leads to the test hosts or to nobody on their network.
+    # The machine's own config is not read, and every name stays on the test hosts' network.
     (config := tmp_path / "ssh_config").write_text(
-        "Host unknown\n HostName node-1\n HostKeyAlias unknown\n"
-        "Host password\n HostName node-2\n PubkeyAuthentication no\n"
+        "Host unknown\n HostName 10.78.1.1\n HostKeyAlias unknown\n"
+        "Host password\n HostName 10.78.2.1\n PubkeyAuthentication no\n"
         "Host off\n HostName 10.78.0.254\n"
-        "Host again\n HostName node-1\n"
+        "Host again\n HostName 10.78.1.1\n"
         f"Host *\n{(inside.folder / 'ssh_config').read_text()}"
     )
     ssh = {"hosts": "node-1:3,node-2:22,unknown,password,off,again", "options": ["-F", str(config)]}
@@ -213,13 +213,11 @@ def test_preflight_proves_that_the_folders_are_shared(toy, inside, tmp_path, mon
 
 def test_try_on_validates_the_reference_trainer_and_leaves_nothing(tmp_path):
     results, before = tmp_path / "any: where, really", set(os.listdir("/var/tmp"))  # noqa: PTH208
-    command = [ROOT / "scripts/try-on", "ssh", results.name, "experiments=E1", "waive=exit_barrier"]
+    command = [ROOT / "scripts/try-on", "ssh", results.name, "experiments=E1"]
     if os.geteuid():
         pytest.skip("needs root")
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-3000:]
-    (run,) = json.loads((results / "report.json").read_text())["runs"]
-    assert (run["verdict"], run["backend"], run["nodes"], run["ranks_seen"]) == ("PASS", "ssh", 2, 2)
-    spec = json.loads((results / run["folder"] / "spec.json").read_text())
+    spec = json.loads((gang.check_the_reference_run(results, "ssh") / "spec.json").read_text())
     scratch = spec["output_dir"].split("/")[3]
     assert scratch not in before | set(os.listdir("/var/tmp"))  # noqa: PTH208
