@@ -206,13 +206,13 @@ def restore(run, model, optimizers, schedulers, average):
     else:
         model.load_state_dict(state["model"])
     if not (has("drops_optimizer") or (has("first_rank_loads") and run.rank)):
-        for optimizer, saved in zip(optimizers, state["optimizers"], strict=True):
+        for optimizer, saved in zip(optimizers, state["optimizers"]):
             getattr(optimizer, "optim", optimizer).load_state_dict(saved)
-    for scheduler, saved in zip(schedulers, state["schedulers"], strict=True):
+    for scheduler, saved in zip(schedulers, state["schedulers"]):
         if not has("drops_schedule"):
             scheduler.load_state_dict(saved)
             scheduler.optimizer.param_groups[0]["lr"] = scheduler.get_last_lr()[0]
-    for master, saved in zip(optimizers[0].param_groups[0]["params"], state["masters"], strict=False):
+    for master, saved in zip(optimizers[0].param_groups[0]["params"], state["masters"]):
         master.data.copy_(saved)
     if average and not has("drops_average"):
         average.load_state_dict(state["average"])
@@ -285,7 +285,7 @@ def main():
             total += loss.item()
         if has("by_hand"):
             reduce_by_hand(run, model)
-        for master, tensor in zip(masters, model.parameters(), strict=False):
+        for master, tensor in zip(masters, model.parameters()):
             master.grad, tensor.grad = tensor.grad.float(), None
         scaler.unscale_(optimizers[0])
         if has("own_clip"):
@@ -314,13 +314,9 @@ def main():
         for scheduler in [] if has("one_rank_schedules") and run.rank else schedulers:
             scheduler.step()
         with torch.no_grad():
-            for master, tensor in zip(
-                [] if has("not_copied_back") else masters, model.parameters(), strict=False
-            ):
+            for master, tensor in zip([] if has("not_copied_back") else masters, model.parameters()):
                 tensor.copy_(master)
-            for mean, tensor in zip(
-                average.parameters() if average else [], model.parameters(), strict=False
-            ):
+            for mean, tensor in zip(average.parameters() if average else [], model.parameters()):
                 mean.lerp_(tensor, 0.1)
             for tensor in model.parameters() if has("local_sgd") and step % 4 == 0 else []:
                 dist.all_reduce(tensor)

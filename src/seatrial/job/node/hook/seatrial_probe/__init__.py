@@ -26,9 +26,12 @@ def start(folder: str) -> None:
     atexit.register(records.write_exit)
 
     def watch(torch: ModuleType) -> None:
-        from seatrial_probe.hooks import install
+        try:
+            from seatrial_probe.hooks import install
 
-        install(records, options)
+            install(records, options)
+        except Exception as error:
+            records.write("fault", message=f"{error!r} with torch {torch.__version__}"[:300])
 
     if options["training"]:
         after_import("torch", watch)

@@ -104,7 +104,8 @@ class Model:
                 ranked.append(((first, -len(tensors), not wrapped, -trainable, _kind(root)), root))
         kinds: Counter[str] = Counter()
         for _, root in sorted(ranked, key=lambda pair: pair[0]):
-            kinds[kind := _kind(root)] += 1
+            kind = _kind(root)
+            kinds[kind] += 1
             label = kind if kinds[kind] == 1 else f"{kind}#{kinds[kind]}"
             self._roots.append((f"{label}:" if self._roots else "", weakref.ref(root)))
 
