@@ -87,6 +87,13 @@ def test_the_terminal_and_markdown_say_how_a_release_differs_from_its_baseline()
     assert "Packages: torch: none -> 2.5" in markdown_text(new)
 
 
+def test_a_run_that_only_a_check_has_failed_is_still_compared():
+    check = CheckOutcome(name="updates", status="fail", detail="")
+    new = report(measured(1, 1.5, 40, verdict="FAIL", cause="no_update", checks=[check]))
+    (pair,) = side_by_side(report(measured(1, 1.0, 40)), new, ("v1", "v2"), Tolerances(), None).runs
+    assert pair.headline == "PASS, then FAIL no_update; beyond tolerance"
+
+
 def test_a_baseline_that_was_never_trained_is_not_called_a_failure():
     both = side_by_side(report(not_run(gpus=8)), report(failed()), ("v1", "v2"), Tolerances(), None)
     assert (both.a.verdict, both.b.verdict) == ("NOT_RUN", "FAIL")

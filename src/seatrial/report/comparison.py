@@ -22,7 +22,7 @@ def side_by_side(
     old, new = ({run.name: run for run in report.runs} for report in (a, b))
     pairs = []
     for name in new | old:
-        if name not in new or (new[name].verdict != "PASS" and new[name].cause != "regression"):
+        if name not in new or not _trained_to_the_end(new[name]):
             found = not_compared(f"the run is {new[name].verdict if name in new else 'not planned'}")
         elif a.recipe != b.recipe:
             found = not_compared(f"the baseline is of the recipe {a.recipe}")
@@ -31,6 +31,12 @@ def side_by_side(
         sides = [_run_side(runs[name]) if name in runs else None for runs in (old, new)]
         pairs.append(RunPair(run=name, a=sides[0], b=sides[1], comparison=found))
     return SideBySide(a=_side(a, names[0]), b=_side(b, names[1]), runs=pairs, changes=_changes(a, b, refs))
+
+
+def _trained_to_the_end(run: RunResult) -> bool:
+    """A run that only a check has failed still has curves that are worth comparing."""
+    failed_a_check = run.cause == "regression" or any(check.status == "fail" for check in run.checks)
+    return run.verdict == "PASS" or failed_a_check
 
 
 def _side(report: Report, name: str) -> Side:

@@ -216,6 +216,11 @@ def test_the_probe_stands_in_for_norms_and_rates_that_are_not_logged(changes, lo
     assert (words or "") in result.summary
 
 
+def test_a_probed_rate_is_exact_and_has_no_printed_digit_that_may_turn():
+    old = run(loss_curve=CURVE, probed_lr_curve={1: 0.003}, repeatability=noise(probed_lr=0))
+    assert against(old, run(probed_lr_curve={1: 0.0031})).baseline.state == "beyond"
+
+
 @pytest.mark.parametrize("given", [{}, {"path": "a.json", "ref": "v1"}, {"ref": " "}])
 def test_a_baseline_is_one_path_or_one_ref(given):
     with pytest.raises(ValueError, match="ref"):

@@ -105,7 +105,7 @@ def curve_difference(
     if not (quantity.applies(new, old) and (changes := quantity.changes(now, before))):
         return None
     allowed = dict.fromkeys(changes, tolerance.share)
-    if tolerance.basis:
+    if tolerance.basis and not quantity.stands_in_for:
         # However small a difference is, it can turn the last digit that the log prints.
         units = _last_digit(now), _last_digit(before)
         for step in (step for step in changes if before[step]):
