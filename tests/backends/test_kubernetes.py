@@ -1,4 +1,4 @@
-"""The Kubernetes back end, on a real cluster of two nodes, with no more rights than the shipped Role gives."""
+"""The Kubernetes back end, on a real cluster of two nodes, with only the rights of the shipped Role."""
 
 import json
 import signal
@@ -142,17 +142,19 @@ def test_runs_outlive_the_pipeline_and_faults_get_their_causes(toy, inside):
         path for path in toy.results.rglob("*") if path.is_file() and b"a-secret" in path.read_bytes()
     ] == []
     gang.check_the_results(toy, inside, failed="evicted")
+    gang.retry_follow_and_cancel(toy, inside, "cable")
     assert_nothing_is_left(inside)
     assert [secret["metadata"]["name"] for secret in inside.objects("secrets")] == ["of-someone-else"]
 
 
-def test_a_job_that_cannot_start_is_given_up_with_its_cause(inside, tmp_path):
-    quick = {"start_seconds": 4, "queue_seconds": 4}
+def test_a_job_that_cannot_start_is_given_up_with_its_cause(inside, tmp_path, monkeypatch):
+    monkeypatch.setattr("seatrial.backends.kubernetes.starting.SHORT_SECONDS", 2)
+    small = {"context": "admin", "namespace": "small", "queue_seconds": 2}
     cases = [
-        ("image_pull", "cannot be pulled", 1, quick | {"image": "localhost/absent:1"}),
-        ("no_node_fits", "didn't match", 2, quick | {"node_selector": {"pool": "absent"}}),
-        ("quota_exceeded", "exceeded quota: none", 2, quick | {"context": "admin", "namespace": "small"}),
-        ("pod_failed", 'serviceaccount "absent" not found', 1, quick | {"service_account": "absent"}),
+        ("image_pull", "cannot be pulled", 1, {"image": "localhost/absent:1"}),
+        ("no_node_fits", "didn't match", 2, {"node_selector": {"pool": "absent"}}),
+        ("quota_exceeded", "exceeded quota: none", 2, small),
+        ("pod_failed", 'serviceaccount "absent" not found', 1, {"service_account": "absent"}),
         ("pod_failed", "could not run Seatrial", 1, {"claims": {}}),
     ]
     pairs = [
@@ -164,20 +166,19 @@ def test_a_job_that_cannot_start_is_given_up_with_its_cause(inside, tmp_path):
     assert_nothing_is_left(inside)
 
 
-def test_half_a_job_frees_its_node_with_no_pipeline_and_is_not_run(toy, inside):
-    gang.on_hosts(toy, inside, resources={"example.com/rare": 1}, start_seconds=4).configure(experiments="E1")
-    first = toy.configure(backend="kubernetes").begin()
-    folder = gang.folder_of(toy, "E1")
-    first.kill()
-    until(lambda: folder.end_file(0).exists() or folder.end_file(1).exists())
-    until(lambda: not inside.objects("pods", OURS, "--field-selector=status.phase=Running"))
+def test_half_a_job_is_not_run_and_frees_its_node_even_with_no_pipeline(toy, inside, tmp_path):
+    unwatched = inside.backend(resources={"example.com/seat": 1}, start_seconds=2)
+    job = unwatched.submit(request := request_for(tmp_path / "unwatched", "true", nodes=2))
 
-    # The next command collects that attempt, and gives up its own in the same way.
-    toy.validate()
-    (run,) = toy.report()["runs"]
+    gang.on_hosts(toy, inside, resources={"example.com/rare": 1}, start_seconds=6)
+    toy.configure(experiments="E1", backend="kubernetes").validate()
     assert gang.blames(toy) == {"E1": ("NOT_RUN", "partly_scheduled", "cluster")}
-    assert "only 1 of its 2 pods have a node" in run["summary"]
-    assert "never started, so the rest were freed" in run["earlier"][0]["summary"]
+    assert "only 1 of its 2 pods have a node" in toy.report()["runs"][0]["summary"]
+
+    until(lambda: any(job.folder.glob("end-*.json")))
+    until(lambda: not inside.objects("pods", OURS, "--field-selector=status.phase=Running"))
+    row = ending_of(inside.backend(), job, request).job
+    assert (row.cause, "never started, so the rest were freed" in row.detail) == ("partly_scheduled", True)
     assert_nothing_is_left(inside)
 
 
@@ -288,6 +289,11 @@ def test_preflight_finds_what_would_keep_a_job_from_starting(toy, inside, tmp_pa
     assert_nothing_is_left(inside)
 
 
+def test_doctor_does_not_wait_for_a_cluster_that_is_out_of_reach(toy, inside):
+    said = gang.on_hosts(toy, inside, context="absent").seatrial("doctor", "--on-nodes", code=1).output
+    assert "No job was sent to the nodes: Your kubeconfig has no context 'absent'" in said
+
+
 def test_a_pytorchjob_runs_when_its_pods_are_made_as_the_operator_makes_them(inside, tmp_path):
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     definition = {
@@ -336,12 +342,4 @@ def test_the_reference_trainer_forms_one_world_over_two_nodes(hosts, tmp_path):
     project.configure(experiments="E1", waive="exit_barrier", backend="kubernetes").validate("stage")
     with hosts.entered():
         project.validate()
-    (run,) = project.report()["runs"]
-    assert (run["verdict"], run["backend"], run["nodes"], run["ranks_seen"]) == (
-        "PASS",
-        "kubernetes",
-        2,
-        2,
-    ), run["summary"]
-    record = json.loads((project.attempt("E1-2gpu") / "run.json").read_text())
-    assert sorted(record["nodes"]) == ["node-1", "node-2"]
+    gang.check_the_reference_run(project.results, "kubernetes")

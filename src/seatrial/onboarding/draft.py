@@ -1,0 +1,210 @@
+"""Putting all that was learnt together as a recipe."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from seatrial.config.launch import Launch
+from seatrial.onboarding.command_line import Change, CommandLine, Resume
+from seatrial.onboarding.commented import Commented, to_do
+from seatrial.onboarding.experiments import Experiments
+from seatrial.onboarding.first_trial import LIVE_RICH
+from seatrial.onboarding.launching import Start, constraints, launcher_keys
+from seatrial.onboarding.learning import Learner, Role
+from seatrial.onboarding.pacing import Pacing, find_pacing
+from seatrial.onboarding.packages import Packages, hub_assets
+from seatrial.onboarding.settings import Setting
+
+_GPU_VALUES = {"cpu": ("device|accelerator|device_type", "cuda"), "gloo": (r"\w*backend", "nccl")}
+"""By a value for the CPU: the settings that take it, and their value for GPUs."""
+_CPU_SWITCHES = ("cpu", "use_cpu", "no_cuda", "no_accel")
+_CPU_VARIABLES = {"accelerate": ("ACCELERATE_USE_CPU", "true"), "deepspeed": ("DS_ACCELERATOR", "cpu")}
+_ROLES: dict[Role, str] = {
+    "steps": "Ends a short run at its floor. `stop_step` is no part of a run's identity.",
+    "epochs": "Enough epochs for the floor. The run is stopped once it has that and a checkpoint.",
+    "save_steps": "A save shortly before the end gives the resume check later steps to compare.",
+    "save_epochs": "A checkpoint after each epoch.",
+    "log_steps": "A loss for every step.",
+}
+_NO_LIMIT = (
+    "No setting was found that ends the training, so a run goes on until it has its floor and a checkpoint. "
+    "If there is one, add it under `launch.overrides`, as in `max_steps={{ stop_step or 1000 }}`."
+)
+_NO_CHECKPOINT = (
+    "Add overrides that make the trainer save under {{ output_dir }}, and write under `checkpoints.glob` a "
+    "pattern that matches each checkpoint there."
+)
+_HUB_DATASET = (
+    "The trainer loads a hub dataset by its name, which an offline job cannot do. Add "
+    "`dataset: {layout: files, source: {repo: ORG/NAME}}`, and pass {{ data_root }} in place of the name."
+)
+_NO_LOSS = (
+    "The trial logged no training loss, so a NaN would go unseen. Make the trainer print one (in Lightning, "
+    r"with `prog_bar=True`). If no known format fits it, write `logs: {steps: 'step (?P<step>\d+) loss "
+    r"(?P<loss>\S+)'}` in its words."
+)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What only a rehearsal can settle, and what the rehearsals showed."""
+
+    start: Start
+    resume: Resume | None = None
+    resumes: bool | None = None
+    min_gpus: int = 1
+    subfolder: bool = False
+    """For a trainer that refuses an output folder that is there already."""
+    doubts: dict[Literal["verdict", "launcher", "resume"], str] = field(default_factory=dict)
+    summary: str = ""
+
+
+@dataclass(frozen=True)
+class Draft:
+    experiments: Experiments
+    learner: Learner
+    name: str
+
+    @cached_property
+    def pacing(self) -> Pacing:
+        return find_pacing(self.learner)
+
+    @property
+    def on_cpu(self) -> bool:
+        return not any(event["used"] for event in self.experiments.first.trial.events("gpu"))
+
+    @property
+    def can_pass(self) -> bool:
+        return bool(self.pacing.logs and self.experiments.outputs.checkpoints)
+
+    @cached_property
+    def _packages(self) -> Packages:
+        workspace, first = self.experiments.workspace, self.experiments.first
+        processes = [each for result in self.experiments.results for each in result.trial.processes]
+        modules = {file for each in processes if not each.launcher for file in each.modules}
+        return Packages(
+            workspace, first.trainer, modules, self.learner.hints.usage.imported, bool(first.launcher)
+        )
+
+    @cached_property
+    def _inputs(self) -> dict[str, Any]:
+        read = {path for each in self.experiments.results for path in each.trial.paths("read")}
+        assets: Any = hub_assets(read)
+        if assets:
+            assets = Commented(assets, "Jobs are offline, so what the trainer read from the hub is staged.")
+        # The datasets library keeps org/name as org___name.
+        if any(re.search(r"/datasets/[^/]+___", str(path)) for path in read):
+            assets = to_do(assets, _HUB_DATASET)
+        return {"environment": self._packages.section(), "assets": assets}
+
+    def sections(self, choices: Choices) -> list[dict[str, Any]]:
+        experiments = self.experiments
+        line = CommandLine(experiments, self._changes(choices), choices.resume)
+        floor = Commented(self.pacing.floor, "The iterations that a PASS needs, as the log counts them.")
+        return [
+            self._heading(choices),
+            self._inputs,
+            {"variables": line.variables() | self._variables(line)},
+            {"experiments": {"train": {"floor": floor}}},
+            {"constraints": constraints(choices.start, experiments.first.trial.world)},
+            {"launch": self._launch(choices, line)},
+            {"checkpoints": self._checkpoints(choices)},
+            {"training": _training(choices)},
+            {"logs": self._logs()},
+        ]
+
+    def _heading(self, choices: Choices) -> dict[str, Any]:
+        name = to_do(self.name, doubt) if (doubt := choices.doubts.get("verdict")) else self.name
+        heading: dict[str, Any] = {
+            "name": Commented(name, f"Written by `seatrial recipe new`. {choices.summary}")
+        }
+        if (workdir := self.experiments.workspace.workdir).parts:
+            heading["workdir"] = str(workdir)
+        if self.on_cpu:
+            heading["cpu"] = Commented(
+                True, "The trial trained on the CPU, so a machine with no GPU may too."
+            )
+        return heading | ({"min_gpus": choices.min_gpus} if choices.min_gpus > 1 else {})
+
+    def _changes(self, choices: Choices) -> dict[Setting, Change]:
+        learner = self.learner
+        changes = self._for_either_device() if self.on_cpu else {}
+        changes |= {each: Change(value) for each, value in learner.fixed.items()}
+        if choices.start != "alone":
+            sizes = learner.hints.sizes(self.experiments.first.trial.world)
+            changes |= {each: Change(f"{{{{ {variable} }}}}") for each, variable in sizes.items()}
+        comments = {setting: _ROLES[role] for role, setting in learner.roles.items()}
+        changes |= {
+            each: Change(text, comments.get(each, "")) for each, text in self.pacing.templates.items()
+        }
+        folder = "{{ output_dir }}" + "/run" * choices.subfolder
+        for setting, name in self.experiments.outputs.settings.items():
+            changes[setting] = Change(f"{folder}/{name}" if name else folder, "The trial wrote here.")
+        return changes
+
+    def _for_either_device(self) -> dict[Setting, Change]:
+        """Undo on a GPU what the command did to keep the trainer on the CPU."""
+        changes = {}
+        for setting in (each for each in self.experiments.program.settings if each.given):
+            name, value = setting.name.rpartition(".")[2].lower(), setting.value or ""
+            names, on_gpu = _GPU_VALUES.get(value, ("", ""))
+            if on_gpu and re.fullmatch(names, name):
+                changes[setting] = Change(f"{{{{ '{on_gpu}' if device == 'gpu' else '{value}' }}}}")
+            elif name in _CPU_SWITCHES and value.lower() == "true":
+                changes[setting] = Change(value, when="device == 'cpu'")
+        return changes
+
+    def _variables(self, line: CommandLine) -> dict[str, Any]:
+        trainer = self.experiments.first.trainer
+        variables: dict[str, Any] = {
+            name: f"{{{{ '{value}' if device == 'cpu' }}}}"
+            for package, (name, value) in _CPU_VARIABLES.items()
+            if self.on_cpu and trainer.uses(package)
+        }
+        has_bar = trainer.uses("rich") and self.pacing.logs.get("format") == "lightning"
+        if has_bar or any(file.endswith("/rich/logging.py") for file in trainer.modules):
+            comment = "These make Rich write whole lines, and draw its bar at each step."
+            variables |= LIVE_RICH | {"TTY_COMPATIBLE": Commented(LIVE_RICH["TTY_COMPATIBLE"], comment)}
+        if entries := self._packages.search_path():
+            variables["PYTHONPATH"] = ":".join(map(line.literal, entries))
+        return variables
+
+    def _launch(self, choices: Choices, line: CommandLine) -> dict[str, Any]:
+        launch = (
+            launcher_keys(self.experiments, choices.start, choices.doubts.get("launcher")) | line.launch()
+        )
+        if self.learner.limit is None:
+            launch["overrides"] = to_do(launch["overrides"], _NO_LIMIT)
+        if self.pacing.spacing > Launch.model_fields["silent_steps"].default:
+            launch["silent_steps"] = self.pacing.spacing
+        return launch
+
+    def _checkpoints(self, choices: Choices) -> dict[str, Any]:
+        outputs = self.experiments.outputs
+        if found := outputs.checkpoints:
+            glob = "run/" * choices.subfolder + found.glob
+            return {
+                "glob": Commented(glob, "What the trial saved, from the output folder."),
+                "require": found.require,
+            }
+        seen = "No trial left a checkpoint, and a PASS needs one."
+        if outputs.unreachable:
+            seen = f"The trainer saves to {outputs.unreachable}, and no setting was found that moves that."
+        return {"glob": to_do("checkpoint*", f"{seen} {_NO_CHECKPOINT}")}
+
+    def _logs(self) -> Commented:
+        keys = self.pacing.logs
+        if "steps" in keys:
+            return Commented(keys, "No known format fits, so this was made from the trial's own lines.")
+        if any(each.trial.lines.with_loss for each in self.experiments.results):
+            return Commented(keys, "The step lines are in a format that Seatrial knows.")
+        return to_do(keys, _NO_LOSS)
+
+
+def _training(choices: Choices) -> Any:
+    if doubt := choices.doubts.get("resume"):
+        return to_do({} if choices.resumes is None else {"resumes": choices.resumes}, doubt)
+    return choices.resumes and {
+        "resumes": Commented(True, "It went on from its checkpoint in the rehearsal.")
+    }
