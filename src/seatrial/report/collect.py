@@ -28,7 +28,9 @@ def collect(validation: Validation) -> Report:
     both = side_by_side(earlier, report, (name, report.ref or "this release"), baseline, plan.refs)
     # The section shows the very comparisons that the verdicts rest on.
     judged = {run.name: run.baseline for run in report.runs if run.baseline}
-    pairs = [pair.model_copy(update={"comparison": judged.get(pair.run, pair.comparison)}) for pair in both.runs]
+    pairs = [
+        pair.model_copy(update={"comparison": judged.get(pair.run, pair.comparison)}) for pair in both.runs
+    ]
     both = both.model_copy(update={"runs": pairs})
     return report.model_copy(
         update={"notes": [*report.notes, compared], "baseline": compared, "comparison": both}
