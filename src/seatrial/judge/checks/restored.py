@@ -101,7 +101,9 @@ def compare_states(unbroken: list[Process], resumed: list[Process], updates: int
             )
         }
         _compare_weights(found, rank, restored, saver, saved_states(saver, updates), shared)
-        held = {name for name in shared if "optimizer" in rank.tensors.get(name, ())}
+        # ZeRO-3 shows its optimizer one group at a time, so the others were not seen as restored.
+        seen = shared & set(rank.by_name(restored["sums"]))
+        held = {name for name in seen if "optimizer" in rank.tensors[name]}
         _compare_optimizer(found, rank, restored, saver, saved_states(saver, updates), held)
     return found
 

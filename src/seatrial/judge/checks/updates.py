@@ -34,6 +34,17 @@ class _Tensors:
     def held(self) -> set[str]:
         return {name for rank in self.ranks for name, each in rank.tensors.items() if "optimizer" in each}
 
+    @cached_property
+    def still(self) -> set[str]:
+        """Those that were seen again, unchanged. ZeRO-3 frees a parameter's values between its uses."""
+        again = {
+            name
+            for rank in self.ranks
+            for each in rank.events["weights"][2:]
+            for name in rank.by_name(each["sums"])
+        }
+        return again - self.moved
+
     def with_gradient(self, *moments: str) -> set[str]:
         records = ((rank, each) for rank in self.ranks for each in rank.events["gradients"])
         norms = (
@@ -67,7 +78,8 @@ def check_updates(ranks: list[Process], loss_is_static: bool, resumed: bool) -> 
     )
     if found := [each for each in (stuck, _stopped(first, resumed), _uncleared(ranks)) if each]:
         return max(found, key=lambda each: each.status == "fail")
-    in_model = {name for name, each in tensors.trainable.items() if "root" in each} or set(tensors.trainable)
+    seen_again = set(tensors.trainable) & (tensors.moved | tensors.still)
+    in_model = {name for name in seen_again if "root" in tensors.trainable[name]} or seen_again
     detail = f"{len(in_model & tensors.moved)} of {count(len(in_model), 'trainable tensor')} changed"
     detail += f" in {count(first.updates, 'update')}." if first.updates else ", with no optimizer of torch's."
     still = tensors.in_order(in_model - tensors.moved)
@@ -147,7 +159,7 @@ def _copies_only(tensors: _Tensors) -> CheckResult | None:
     """Find an optimizer that changes copies of the weights, and a model that never gets them."""
     in_model = {name: each for name, each in tensors.trainable.items() if "root" in each}
     trained = tensors.with_gradient("backward") & set(in_model)
-    if not trained or trained & tensors.moved:
+    if not trained & tensors.still or trained & tensors.moved:
         return None
     detail = f"The optimizer's tensors change, but the model's do not: {some(tensors.in_order(trained))}."
     kind = Counter(in_model[name]["dtype"] for name in trained).most_common(1)[0][0]
@@ -172,7 +184,7 @@ def _last_with_values(rank: Process) -> Event:
 def _left_out(tensors: _Tensors, first: Process) -> CheckResult | None:
     """Find tensors that get gradients and never change, while others do."""
     every = tensors.trainable
-    stuck = tensors.with_gradient("backward", "clip", "step") - tensors.moved
+    stuck = tensors.with_gradient("backward", "clip", "step") & tensors.still
     stuck = {
         name for name in stuck & set(every) if "root" in every[name] and not every[name].get("evaluating")
     }
