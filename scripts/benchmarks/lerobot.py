@@ -76,7 +76,7 @@ def make_v2(root: Path, video: Path, settings: GeneratorSettings) -> None:
 
 def convert(work: Path) -> None:
     """Two cameras at 640x480, as the usual arms have; each episode starts at a key frame, as lerobot's do."""
-    settings = GeneratorSettings(clips=4 * CORES, size=(640, 480), frames=280)
+    settings = GeneratorSettings(clips=12 * CORES, size=(640, 480), frames=280)
     videos = sorted(
         make_clips(work / "clips", settings.size, settings.frames, [settings.clips] * 2).iterdir()
     )

@@ -6,11 +6,12 @@ import shutil
 import av
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from seatrial.errors import InputError
 from seatrial.inputs.dataset import state
-from seatrial.inputs.dataset.lerobot import copy, statistics
+from seatrial.inputs.dataset.lerobot import copy, statistics, tables
 from tests.inputs.dataset.builders import POINTER, audit_of, contents, in_process, request_for, stage, write
 from tests.inputs.dataset.robots import (
     CAMERA,
@@ -210,3 +211,10 @@ def test_statistics_of_many_episodes_are_those_of_all_their_rows(monkeypatch):
     found, frame = total.result(), pd.DataFrame(values)
     assert found["mean"] + found["std"] == pytest.approx([*frame.mean(), *frame.std(ddof=0)])
     assert found["q99"] == pytest.approx(list(frame[::2].quantile(0.99)))
+
+
+def test_a_slice_of_a_table_gives_its_own_numbers_and_a_gap_is_nan():
+    whole = pa.table({"joints": [[1.0, 2.0], [3.0, 4.0], [5.0, None]], "done": [False, True, False]})
+    assert tables.values_of(whole.slice(1, 1), "joints").tolist() == [[3, 4]]
+    assert tables.values_of(whole.slice(1), "done").tolist() == [[1], [0]]
+    assert np.isnan(tables.values_of(whole, "joints")[2, 1])

@@ -12,11 +12,14 @@ from seatrial.inputs.dataset.findings import POINTER, UnreadableError
 
 def read_text(path: Path) -> str:
     """Return the text of a UTF-8, UTF-16 or Windows-1252 file, with plain line ends."""
-    from bs4 import UnicodeDammit  # slow to import, and a rerun with nothing to do reads no text
-
     if (content := path.read_bytes()).startswith(GIT_LFS_POINTER):
         raise UnreadableError(path, POINTER, "lfs_pointer")
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if content.isascii():
+        text = content.decode()
+    else:
+        from bs4 import UnicodeDammit  # slow to import
+
+        text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

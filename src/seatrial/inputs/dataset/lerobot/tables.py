@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from seatrial.inputs.dataset.lerobot.metadata import Episode
@@ -58,7 +59,9 @@ def values_of(table: pa.Table, column: str) -> Values | None:
     )
     if not (numeric and len(values)):
         return None
-    numbers = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    values = pc.cast(values, pa.float64(), safe=False)
+    # to_numpy makes gaps NaN, but imports pandas, which costs each worker half a second.
+    numbers = values.to_numpy(zero_copy_only=False) if values.null_count else np.from_dlpack(values)
     return np.asarray(numbers, np.float64).reshape(table.num_rows, -1)
 
 
