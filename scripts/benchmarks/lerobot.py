@@ -74,9 +74,9 @@ def make_v2(root: Path, video: Path, settings: GeneratorSettings) -> None:
     put(root / metadata.EPISODE_STATS, as_lines(number | {"stats": {}} for number in numbers))
 
 
-def convert(work: Path) -> None:
+def convert(work: Path, episodes: int = 12 * CORES) -> None:
     """Two cameras at 640x480, as the usual arms have; each episode starts at a key frame, as lerobot's do."""
-    settings = GeneratorSettings(clips=12 * CORES, size=(640, 480), frames=280)
+    settings = GeneratorSettings(clips=episodes, size=(640, 480), frames=280)
     videos = sorted(
         make_clips(work / "clips", settings.size, settings.frames, [settings.clips] * 2).iterdir()
     )
@@ -97,6 +97,11 @@ def convert(work: Path) -> None:
 
     title = f"v3.0 to v2.1, {settings.clips} episodes of {settings.frames} frames from two cameras at 640x480"
     race(title, work / "in", 1.0, loop, ["--lerobot-version", "v2.1"], rounds=3)
+
+
+def few(work: Path) -> None:
+    """A conversion so short that start-up shows."""
+    convert(work, 4 * CORES)
 
 
 def audit(work: Path) -> None:
@@ -128,7 +133,7 @@ def audit(work: Path) -> None:
         )
 
 
-PARTS = {part.__name__: part for part in (convert, audit)}
+PARTS = {part.__name__: part for part in (convert, few, audit)}
 
 if __name__ == "__main__":
     if not shutil.which("ffmpeg"):
