@@ -75,7 +75,7 @@ def test_inputs_stay_pinned_until_the_user_asks_and_a_lock_carries_them_elsewher
     other.configure(experiments="E1", lock=str(lock), release_dir=str(toy.release)).run()
     assert json.loads((other.results / "lock.json").read_text()) == json.loads(lock.read_text())
     (toy.release / "README").write_text("new")
-    ran = other.configure(dataset={"crf": 30, "audit": False}, tier="dryrun").validate("stage", code="error")
+    ran = other.configure(dataset={"crf": 30, "audit": False}, tier="dryrun").run("stage", code="error")
     assert all(words in ran.output for words in ("the release: README", "the dataset is", "setting tier"))
 
     toy.seatrial("update")
