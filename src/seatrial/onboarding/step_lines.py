@@ -131,7 +131,7 @@ def _loss_column(
 
 
 def _pattern(texts: Sequence[str], groups: dict[int, str]) -> str:
-    parts = []
+    parts: list[str] = []
     for index in range(min(groups), max(groups) + 1):
         words = [re.sub(r"([.^$*+?{}\[\]\\|()])", r"\\\1", word) for word in texts[index].split()]
         words = words if parts else words[-2:]  # earlier ones may be a host's name or a date
