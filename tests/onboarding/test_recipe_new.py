@@ -10,7 +10,7 @@ from tests.support.project import Project, until
 
 pytestmark = pytest.mark.slow
 
-GLOBALS = """import sys, loop
+GLOBALS = """import sys, loop, yaml
 target, horizon, keep_each, talk, start_from, pace = "out", 100000, 5000, 10, "", 0.1
 for word in sys.argv[1:]:
     key, value = word[2:].split("=")
@@ -56,7 +56,7 @@ def test_settings_that_are_globals_take_the_users_overrides_as_key_equals_value(
     assert (recipe.launch.style, recipe.launch.reserved, onboarding.to_do) == ("joined_flags", ["target"], [])
     assert {"horizon={{ stop_step or 40 }}", "talk=1"} < {*recipe.launch.overrides}
 
-    project = Project(tmp_path / "my work").configure(recipe=str(onboarding.out), gpus=3, device="cpu")
+    project = Project.with_torch(tmp_path / "my work").configure(recipe=str(onboarding.out), gpus=3)
     project.configure(release_dir=str(onboarding.release), overrides=["--pace 0.7"]).validate()
     assert project.verdicts() == {"train-3gpu": "PASS"}
     assert project.logged("train-3gpu", "pace is 0.7")

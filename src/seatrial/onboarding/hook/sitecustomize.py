@@ -38,6 +38,7 @@ _CHANGES |= {"os.rename": 1, "os.symlink": 1, "os.link": 1}
 _file = os.open(f"{OPTIONS['folder']}/{os.getpid()}.jsonl", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
 _main_thread, _preloaded = _thread.get_ident(), set(sys.modules)
 _noted: defaultdict[str, set[str]] = defaultdict(set)
+_looking = _thread.allocate_lock()
 _modules: set[str] = set()
 _written: set[str] = set()
 
@@ -107,7 +108,14 @@ def _look_around() -> None:
 def _keep_looking() -> None:
     while True:
         time.sleep(0.5)
-        _look_around()
+        with _looking:
+            _look_around()
+
+
+def _last_look() -> None:
+    """Stop the thread for good, since one that frees a tensor while Python shuts down aborts the process."""
+    _looking.acquire(timeout=2)
+    _look_around()
 
 
 def _before_change(given: Any, event: str) -> None:
@@ -230,7 +238,7 @@ def _start() -> None:
     after_import("safetensors.torch", lambda module: _watch_saves(module, "save_file"))
     _watch_variables()
     sys.addaudithook(_audit)
-    atexit.register(_look_around)
+    atexit.register(_last_look)
     _thread.start_new_thread(_keep_looking, ())
 
 
