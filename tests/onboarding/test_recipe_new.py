@@ -117,7 +117,7 @@ def test_what_was_not_learnt_is_marked_in_a_recipe_that_loads(onboarding):
 @pytest.mark.parametrize(
     ("code", "words"),
     [
-        ("import absent_module", "absent_module"),
+        ("import absent_module", "my code/train.py"),
         ("print('hello')", "no training step"),
         ("open({release!r} + '/log.txt', 'w')", "a trial leaves"),
     ],

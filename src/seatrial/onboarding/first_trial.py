@@ -18,7 +18,8 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _OF_LAUNCHERS = re.compile(
     r"(LOCAL_|GROUP_|ROLE_|CROSS_|NODE_)?(RANK|WORLD_SIZE|SIZE|NAME)|CUDA_VISIBLE_DEVICES|OMP_NUM_THREADS"
     r"|(MASTER|TORCHELASTIC|SEATRIAL|SLURM|OMPI|PMIX?|KMP|PYENV|CONDA|UV|LC|MAKE|TORCHINDUCTOR)_?.*|MFLAGS"
-    r"|TORCH_NCCL_ASYNC_ERROR_HANDLING|(OLD)?PWD|SHLVL|_|(PYTHON)?PATH|VIRTUAL_ENV.*|PS1|TMPDIR|HOME|USER"
+    r"|TORCH_NCCL_ASYNC_ERROR_HANDLING|PYTORCH_NVML_.*|(OLD)?PWD|SHLVL|_|(PYTHON)?PATH|VIRTUAL_ENV.*"
+    r"|PS1|TMPDIR|HOME|USER"
 )
 LIVE_RICH = {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "TERM": "xterm", "COLUMNS": "200"}
 """Without these, Rich draws a bar in a file only when it is done, and breaks its lines."""
@@ -154,7 +155,7 @@ def _require_training(trial: Trial, workspace: Workspace, seconds: float) -> Non
             f"The command writes to {min(refused)}, and a trial leaves {workspace.release} untouched. "
             "Give it an output folder on its command line."
         )
-    if failure := trial.failure():
+    if failure := [line.replace(str(workspace.copy), str(workspace.release)) for line in trial.failure()]:
         raise InputError(
             f"The command does not train. {failure[0]}", *failure[1:], "Put that right, and run this again."
         )
