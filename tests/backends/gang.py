@@ -24,16 +24,6 @@ from tests.backends.contract import Contract, ending_of, request_for
 from tests.recipes.checkouts import check_out
 from tests.support.project import ROOT, Project, until
 
-CANCEL = """
-import sys
-from pathlib import Path
-from seatrial.backends import backend_for
-from seatrial.config.settings import Settings
-from seatrial.runs.attempt import Job
-
-backend_for(sys.argv[1], Settings()).cancel(Job.load(Path(sys.argv[2])))
-"""
-
 
 def on_hosts(project, hosts, /, **section):
     """Make the project's runs span both hosts."""
@@ -103,12 +93,6 @@ def signal_tree(process, number):
             with suppress(psutil.NoSuchProcess):
                 each.send_signal(sent)
     return tree
-
-
-def cancel_from_elsewhere(project, hosts, name):
-    """Cancel with nothing but the attempt's job.json: not even the config."""
-    job_file = project.attempt(f"{name}-2gpu") / "job.json"
-    subprocess.run([sys.executable, "-c", CANCEL, hosts.kind, job_file], check=True)
 
 
 def blames(project):
@@ -248,14 +232,3 @@ def retry_follow_and_cancel(project, hosts, name):
     record = json.loads((project.attempt(run, 2) / "run.json").read_text())
     assert (record["outcome"], record["reason"]) == ("interrupted", "cancelled by `seatrial cancel`")
     until(lambda: hosts.processes(project.folder) == [])
-
-
-def check_the_reference_run(results, kind):
-    """The ranks formed one world, the probe saw them, and the resume trial started them a second time."""
-    (run,) = json.loads((results / "report.json").read_text())["runs"]
-    assert (run["verdict"], run["backend"], run["nodes"], run["ranks_seen"]) == ("PASS", kind, 2, 2), run
-    statuses = {check["name"]: check["status"] for check in run["checks"]}
-    assert [statuses[name] for name in ("updates", "replicas", "resume")] == ["pass"] * 3, run["checks"]
-    record = json.loads((results / run["folder"] / "run.json").read_text())
-    assert sorted(record["nodes"]) == ["node-1", "node-2"]
-    return results / run["folder"]

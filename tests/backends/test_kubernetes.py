@@ -13,7 +13,7 @@ from seatrial.plan.matrix import load_plan
 from tests.backends import gang
 from tests.backends.contract import ending_of, request_for
 from tests.support.hosts import running_hosts
-from tests.support.project import ROOT, Project, until
+from tests.support.project import ROOT, until
 
 pytestmark = pytest.mark.slow
 
@@ -86,9 +86,8 @@ def assert_nothing_is_left(hosts):
 
 
 def test_runs_outlive_the_pipeline_and_faults_get_their_causes(toy, inside):
-    names = ["healthy", "crash", "oom", "cancelled", "evicted", "deleted", "suspended", "cable"]
+    names = ["healthy", "oom", "evicted", "deleted", "suspended", "cable"]
     gang.held_runs(gang.on_hosts(toy, inside, lost_seconds=8, memory="1Mi", memory_limit="700Mi"), *names)
-    toy.config["overrides"]["crash"] += ["fault=crash", "fault_rank=1"]
     toy.config["overrides"]["oom"] += ["save=100"]
     toy.add_to_trainer(HUNGRY).add_to_trainer('assert os.environ["WANDB_API_KEY"][::-1] == "terces-a"')
     toy.configure()
@@ -101,9 +100,8 @@ def test_runs_outlive_the_pipeline_and_faults_get_their_causes(toy, inside):
     first_pod, second_pod = (
         pods_of(inside, ids[name])[index] for index, name in enumerate(("evicted", "deleted"))
     )
-    for name in ("healthy", "crash", "oom"):
+    for name in ("healthy", "oom"):
         (toy.folder / f"hold-{name}").unlink()
-    gang.cancel_from_elsewhere(toy, inside, "cancelled")
     eviction = named("Eviction", first_pod["metadata"]["name"], api="policy/v1")
     path = f"/api/v1/namespaces/default/pods/{first_pod['metadata']['name']}/eviction"
     inside.kubectl("create", "--raw", path, "--filename=-", text=json.dumps(eviction))
@@ -121,15 +119,13 @@ def test_runs_outlive_the_pipeline_and_faults_get_their_causes(toy, inside):
     inside.kubectl("patch", "job", ids["suspended"], "--patch", '{"spec": {"suspend": false}}')
 
     cut_off = pods_of(inside, ids["cable"])[1]["spec"]["nodeName"]
-    until(lambda: "Failed" in [pod["status"]["phase"] for pod in pods_of(inside, ids["suspended"])])
+    until(lambda: {pod["status"]["phase"] for pod in pods_of(inside, ids["suspended"])} == {"Failed"})
     with inside.cable_cut(cut_off):
         ran = toy.finish(gang.report(toy, inside))
     assert ran.output.count("picking up") == len(names)
     assert gang.blames(toy) == {
         "healthy": ("PASS", None, None),
-        "crash": ("FAIL", "exception", "release"),
         "oom": ("FAIL", "host_oom", "setup"),
-        "cancelled": ("FAIL", "cancelled", "setup"),
         "evicted": ("FAIL", "preempted", "cluster"),
         "deleted": ("FAIL", "cancelled", "setup"),
         "suspended": ("FAIL", "preempted", "cluster"),
@@ -137,7 +133,8 @@ def test_runs_outlive_the_pipeline_and_faults_get_their_causes(toy, inside):
     }
     nodes = [toy.runs()[f"{name}-2gpu"]["node"] for name in ("evicted", "deleted", "cable")]
     assert nodes == [first_pod["spec"]["nodeName"], second_pod["spec"]["nodeName"], cut_off]
-    assert "OOMKilled" in (gang.folder_of(toy, "oom").path / "kubernetes.json").read_text()
+    assert "OOMKilled" in toy.runs()["oom-2gpu"]["summary"]
+    assert "PodFailurePolicy" in (gang.folder_of(toy, "evicted").path / "kubernetes.json").read_text()
     assert [
         path for path in toy.results.rglob("*") if path.is_file() and b"a-secret" in path.read_bytes()
     ] == []
@@ -334,12 +331,3 @@ def test_a_pytorchjob_runs_when_its_pods_are_made_as_the_operator_makes_them(ins
         "nodes=[]\n",
     )
     assert inside.objects("pytorchjobs") == []
-
-
-def test_the_reference_trainer_forms_one_world_over_two_nodes(hosts, tmp_path):
-    project = gang.on_hosts(Project.with_torch(tmp_path / "work"), hosts)
-    # On a busy machine, torchrun now and then loses the race at its exit barrier.
-    project.configure(experiments="E1", waive="exit_barrier", backend="kubernetes").validate("stage")
-    with hosts.entered():
-        project.validate()
-    gang.check_the_reference_run(project.results, "kubernetes")

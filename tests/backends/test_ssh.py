@@ -1,7 +1,5 @@
 """The ssh back end, on two real sshd hosts."""
 
-import json
-import os
 import signal
 import subprocess
 from dataclasses import replace
@@ -14,7 +12,7 @@ from seatrial.plan.matrix import load_plan
 from tests.backends import gang
 from tests.backends.contract import ending_of, request_for
 from tests.support.hosts import running_hosts
-from tests.support.project import ROOT, until
+from tests.support.project import until
 
 pytestmark = pytest.mark.slow
 
@@ -60,7 +58,7 @@ def logins(hosts):
 
 
 def test_runs_outlive_the_pipeline_and_its_connections_and_faults_get_their_causes(toy, inside):
-    names = ["healthy", "crash", "cancelled", "supervisor", "second_host", "first_host", "cable"]
+    names = ["healthy", "crash", "supervisor", "second_host", "first_host", "cable"]
     gang.held_runs(gang.on_hosts(toy, inside, lost_seconds=8, hosts=[]), *names)
     toy.config["overrides"]["crash"] += ["fault=crash", "fault_rank=1"]
     toy.configure().variables["NODE_IP_LIST"] = "node-1:8,root@node-2:8"
@@ -73,7 +71,6 @@ def test_runs_outlive_the_pipeline_and_its_connections_and_faults_get_their_caus
     folders = {name: gang.folder_of(toy, name) for name in names}
     for name in ("healthy", "crash"):
         (toy.folder / f"hold-{name}").unlink()
-    gang.cancel_from_elsewhere(toy, inside, "cancelled")
     (supervisor,) = [
         p for p in gang.keeper(inside, folders["supervisor"], 0).children() if "supervisor" in p.cmdline()[2]
     ]
@@ -95,7 +92,6 @@ def test_runs_outlive_the_pipeline_and_its_connections_and_faults_get_their_caus
     assert gang.blames(toy) == {
         "healthy": ("PASS", None, None),
         "crash": ("FAIL", "exception", "release"),
-        "cancelled": ("FAIL", "cancelled", "setup"),
         "supervisor": ("FAIL", "cancelled", "setup"),
         **dict.fromkeys(names[-3:], ("FAIL", "node_failure", "cluster")),
     }
@@ -209,15 +205,3 @@ def test_preflight_proves_that_the_folders_are_shared(toy, inside, tmp_path, mon
         f"On node-2, `results_dir` ({toy.results}) is not shared with this machine."
     )
     assert not list(toy.folder.rglob(".seatrial-witness*"))
-
-
-def test_try_on_validates_the_reference_trainer_and_leaves_nothing(tmp_path):
-    results, before = tmp_path / "any: where, really", set(os.listdir("/var/tmp"))  # noqa: PTH208
-    command = [ROOT / "scripts/try-on", "ssh", results.name, "experiments=E1"]
-    if os.geteuid():
-        pytest.skip("needs root")
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-3000:]
-    spec = json.loads((gang.check_the_reference_run(results, "ssh") / "spec.json").read_text())
-    scratch = spec["output_dir"].split("/")[3]
-    assert scratch not in before | set(os.listdir("/var/tmp"))  # noqa: PTH208

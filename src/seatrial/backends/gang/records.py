@@ -61,6 +61,8 @@ class End(Record):
     exit_code: int | None = None
     """That of the job's command, which the first keeper runs."""
     fault: Fault | None = None
+    oom_kills: int = 0
+    """How many processes the kernel killed for want of memory in the keeper's container, if it has one."""
 
 
 class GivenUp(Record):

@@ -11,7 +11,7 @@ from seatrial.backends.base import NoAnswerError
 
 Object = dict[str, Any]
 
-_CONNECT_SECONDS, _READ_SECONDS = 5, 30
+_CONNECT_SECONDS, _READ_SECONDS, _LOG_SECONDS = 5, 30, 5
 _EVENT_SECONDS = 2
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 GROUPS = {"jobs": "batch", "pytorchjobs": "kubeflow.org", "selfsubjectaccessreviews": "authorization.k8s.io"}
@@ -82,6 +82,7 @@ class Api:
         root = f"/apis/{GROUPS[resource]}/v1" if resource in GROUPS else "/api/v1"
         root += "" if resource in _OF_THE_CLUSTER else f"/namespaces/{self.namespace}"
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        seconds = _LOG_SECONDS if path.endswith("/log") else _READ_SECONDS  # a lost node never answers
         client = self._client = self._client or self._connect()
         try:
             request = client.param_serialize(
@@ -92,7 +93,7 @@ class Api:
                 body=body,
                 auth_settings=["BearerToken"],
             )
-            response = client.call_api(*request, _request_timeout=(_CONNECT_SECONDS, _READ_SECONDS))
+            response = client.call_api(*request, _request_timeout=(_CONNECT_SECONDS, seconds))
             data: bytes = response.read()
         except (HTTPError, ApiException, OSError) as error:
             words = " ".join(str(error.__cause__ or error).split())[:200]
@@ -111,6 +112,10 @@ class Api:
     def items(self, resource: str, **query: object) -> list[Object]:
         items: list[Object] = json.loads(self.call("GET", resource, None, **query))["items"]
         return items
+
+    def log(self, pod: str, container: str) -> bytes:
+        """Return the end of a container's output, which the server fetches from its node."""
+        return self.call("GET", f"pods/{pod}/log", container=container, tailLines=1000)
 
     def recent_events(self) -> list[Object]:
         """Return the namespace's events. They can be many, so one list serves for a moment."""

@@ -170,7 +170,7 @@ class KubernetesBackend(GangBackend):
             if not (was_given_up or sighting.is_final or time.time() - progress.last_sign > _STATUS_SECONDS):
                 continue
             why, fault = explain(folder, progress), first_fault(folder, progress)
-            why = why if was_given_up else faults.explain(sighting, fault, progress.started is not None, why)
+            why = why if was_given_up else faults.explain(sighting, fault, progress, why)
             self._keep_evidence(folder, sighting, with_logs=why.kind != "completed")
             for pod in sighting.pods:
                 if why.kind == "node_failure" and fault and pod.index == fault.index:
@@ -194,11 +194,11 @@ class KubernetesBackend(GangBackend):
             ],
         }
         write_atomic(folder.path / "kubernetes.json", json.dumps(evidence, indent=1))
-        for pod in (pod for pod in sighting.pods if with_logs and any(pod.states("terminated"))):
-            with suppress(NoAnswerError):
-                path = f"pods/{pod.name}/log"
-                if text := self._api(folder).call("GET", path, container=CONTAINER, tailLines=1000):
-                    write_atomic(folder.path / f"keeper-{pod.index}.log", text)
+        with suppress(NoAnswerError):  # one node that is out of reach is wait enough
+            for pod in (pod for pod in sighting.pods if with_logs and any(pod.states("terminated"))):
+                with suppress(RefusedError):
+                    if text := self._api(folder).log(pod.name, CONTAINER):
+                        write_atomic(folder.path / f"keeper-{pod.index}.log", text)
 
     def cancel_command(self, job: Job) -> str:
         for folder in open_folders([job]):

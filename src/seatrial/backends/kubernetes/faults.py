@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from seatrial.backends.gang.ending import Explanation
-from seatrial.backends.gang.records import Fault
+from seatrial.backends.gang.records import Fault, Progress
 from seatrial.backends.kubernetes.api import Object
 from seatrial.backends.kubernetes.sighting import Pod, Sighting, condition
 
@@ -18,6 +18,7 @@ _MAY_FREE_UP = re.compile(
 _SCALING_UP = ("TriggeredScaleUp", "Nominated")
 _OVER_ITS_OWN_LIMIT = re.compile(r"exceeded its local|exceeds the (total )?limit")
 _NODE_GONE = ("DeletionByTaintManager", "DeletionByPodGC", "TaintManagerEviction", "NodeLost", "Terminated")
+_CLOCK_SLACK = 3
 
 
 class Wait(NamedTuple):
@@ -80,18 +81,18 @@ def _why_not_placed(sighting: Sighting, nodes: int) -> Wait:
     )
 
 
-def explain(sighting: Sighting, fault: Fault | None, started: bool, own: Explanation) -> Explanation:
+def explain(sighting: Sighting, fault: Fault | None, progress: Progress, own: Explanation) -> Explanation:
     """Correct what the keepers saw, `own`, by what Kubernetes knows: they cannot tell who signalled them."""
-    for pod in sighting.pods:
-        if any(state.get("reason") == "OOMKilled" for state in pod.states("terminated")):
-            return Explanation("out_of_memory", f"pod {pod.name} was OOMKilled", "host_oom", pod.node)
+    if killed := _out_of_memory(sighting, progress):
+        return killed
     if fault is None or fault.reason in ("cancelled", "deadline", "unreachable"):
         return own
     outcome = sighting.outcome or {}
     if outcome.get("reason") == "DeadlineExceeded" or "specified deadline" in outcome.get("message", ""):
         return Explanation("time_limit")
+    started = progress.started
     pods = [pod for pod in sighting.pods if pod.index == fault.index or not started]
-    for found in filter(None, (_from_status(pod, started) for pod in pods)):
+    for found in filter(None, (_from_status(pod, started is not None) for pod in pods)):
         return found
     if event := sighting.event("Preempted", "Evicted", "TaintManagerEviction"):
         return _disruption(event["involvedObject"]["name"], event, own.node)
@@ -100,13 +101,24 @@ def explain(sighting: Sighting, fault: Fault | None, started: bool, own: Explana
     if outcome.get("reason") == "PodFailurePolicy":
         return Explanation("preempted", f"a pod was evicted: {_words(outcome)}", "preempted", own.node)
     # Kueue takes nodes back by suspending the job, and may have let it in again by now.
-    if started and (sighting.is_suspended or sighting.event("Stopped")):
+    if started and (sighting.is_suspended or sighting.let_in_at > started.time + _CLOCK_SLACK):
         return Explanation("preempted", "the job was suspended while it ran", "preempted")
     if sighting.workload is None:
         return Explanation("cancelled", "the job was deleted")
     if fault.reason == "signal":
         return own._replace(detail=f"its pod on {own.node} was deleted")
     return _from_exits(sighting) or own
+
+
+def _out_of_memory(sighting: Sighting, progress: Progress) -> Explanation | None:
+    for pod in sighting.pods:
+        if any(state.get("reason") == "OOMKilled" for state in pod.states("terminated")):
+            return Explanation("out_of_memory", f"pod {pod.name} was OOMKilled", "host_oom", pod.node)
+    for index, member in enumerate(progress.started.members if progress.started else []):
+        if index in progress.ends and progress.ends[index].oom_kills > 0:
+            detail = f"a process of its pod on {member.node} was OOMKilled"
+            return Explanation("out_of_memory", detail, "host_oom", member.node)
+    return None
 
 
 def _from_status(pod: Pod, started: bool) -> Explanation | None:

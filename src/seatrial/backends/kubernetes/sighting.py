@@ -91,6 +91,12 @@ class Sighting:
         return bool((spec.get("runPolicy") or spec).get("suspend"))
 
     @property
+    def let_in_at(self) -> float:
+        """When the workload last stopped being suspended, or 0."""
+        when = (condition(self.workload or {}, "Suspended", "False") or {}).get("lastTransitionTime")
+        return datetime.fromisoformat(when).timestamp() if when else 0
+
+    @property
     def outcome(self) -> Object | None:
         """The condition in which the workload has ended."""
         return next(filter(None, (condition(self.workload or {}, kind) for kind in _FINISHED)), None)

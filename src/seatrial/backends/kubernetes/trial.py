@@ -62,7 +62,7 @@ def try_a_pod(api: Api, plan: Plan, job: Manifests) -> Iterator[Finding]:
 
 def _output(api: Api, pod: Pod) -> str:
     with suppress(NoAnswerError):
-        if text := api.call("GET", f"pods/{pod.name}/log", container=CONTAINER):
+        if text := api.log(pod.name, CONTAINER):
             return text.decode(errors="replace")
     return " ".join(str(each.get("message", "")) for each in (*pod.states("terminated"), pod.status))
 

@@ -1,9 +1,11 @@
 """The keeper of one node: `python -m seatrial.job.keeper.main FOLDER INDEX NODE ADDRESS`."""
 
 import os
+import re
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from seatrial.backends.gang import wire
@@ -14,6 +16,17 @@ from seatrial.job.keeper.node import TICK, Node, wait_until
 
 # An image's own Python, and the options that Kubeflow's operator gives every torchrun.
 _NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME", "PET_")
+# With cgroups of version 2, and of version 1.
+_MEMORY_EVENTS = (Path("/sys/fs/cgroup/memory.events"), Path("/sys/fs/cgroup/memory/memory.oom_control"))
+
+
+def oom_kills() -> int:
+    """Return the container's count. Its status need not say OOMKilled if the keeper was spared."""
+    for path in _MEMORY_EVENTS:
+        with suppress(OSError):
+            if found := re.search(r"^oom_kill (\d+)", path.read_text(), re.MULTILINE):
+                return int(found[1])
+    return 0
 
 
 def follow(node: Node) -> End | None:
@@ -56,12 +69,14 @@ def main(path: str, index: str, name: str, address: str) -> int:
     for variable in [variable for variable in os.environ if variable.startswith(_NOT_INHERITED)]:
         del os.environ[variable]
     os.chdir(folder.path.parent)
+    killed_before = oom_kills()
     node.open(name, address)
     try:
         end = follow(node) if node.index else FirstKeeper(node).run()
     finally:
         node.clear()
     if end and folder.order_file.exists():
+        end = end.model_copy(update={"oom_kills": oom_kills() - killed_before})
         end.save(folder.end_file(node.index))
     if node.signalled:
         return 128 + signal.SIGTERM
