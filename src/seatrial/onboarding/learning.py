@@ -1,0 +1,185 @@
+"""Finding which settings end the training and pace its saves and its log: a guess, and then a trial."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from seatrial.onboarding.experiments import Experiments, Result
+from seatrial.onboarding.hints import Hints
+from seatrial.onboarding.settings import Setting
+from seatrial.onboarding.trial import Patience
+
+Role = Literal["steps", "epochs", "save_steps", "save_epochs", "log_steps"]
+Guess = tuple[Role, Setting]
+
+_MOST_EXPERIMENTS, _MOST_OF_A_KIND = 8, 3
+_STEPS = 12
+_SECONDS_FOR_A_CHECKPOINT = 120
+_MEANINGS: dict[Role, str] = {
+    "steps": "the steps",
+    "epochs": "the epochs",
+    "save_steps": "the steps between saves",
+    "save_epochs": "the epochs between saves",
+    "log_steps": "the steps between losses",
+}
+
+
+@dataclass
+class Learner:
+    experiments: Experiments
+    hints: Hints
+    seconds: float
+    """The limit for each trial."""
+    roles: dict[Role, Setting] = field(default_factory=dict)
+    fixed: dict[Setting, str] = field(default_factory=dict)
+    """Changes that the trainer needs in order to save or log by steps."""
+    _tried: set[Guess] = field(default_factory=set)
+
+    @property
+    def baseline(self) -> Result:
+        return self.experiments.baseline
+
+    @property
+    def limit(self) -> Setting | None:
+        return self.roles.get("steps") or self.roles.get("epochs")
+
+    @property
+    def raised_epochs(self) -> list[Setting]:
+        """The limits on epochs that could end the training before its limit on steps does."""
+        limits = [each for each in self.hints.epoch_limits if (each.number or 0) > 0 and each != self.limit]
+        return [each for each in limits if each.given or self.hints.usage.mentions(each.name)]
+
+    def learn(self) -> None:
+        self._learn_from_baseline()
+        self.fixed = self.hints.by_steps
+        if not self.baseline.outputs.checkpoints:
+            self._turn_saving_on()
+        at_once = 3
+        for _ in range(_MOST_EXPERIMENTS):
+            if not (guesses := self._next_guesses()[:at_once]):
+                break
+            result = self._try(guesses)
+            if result is None and len(guesses) > 1:
+                at_once = 1
+                continue
+            self._tried.update(guesses)
+            self.roles |= {role: each for role, each in guesses if result and self._holds(role, each, result)}
+        is_unshortened = len(self.experiments.results) == 1 and self.baseline.trial.steps > 2 * _STEPS
+        if is_unshortened and "steps" in self.roles and "save_steps" not in self.roles:
+            self._try([])
+        if not (self.experiments.outputs.checkpoints or self.baseline.trial.finished):
+            print("Waiting for a checkpoint.", flush=True)
+            seconds = min(self.seconds, _SECONDS_FOR_A_CHECKPOINT)
+            self.experiments.run(self.fixed, Patience(_STEPS, seconds, self.seconds, until_saved=True))
+        self.experiments.confirm_outputs()
+
+    def _learn_from_baseline(self) -> None:
+        """Take what the user's own values already show, where only one likely setting can be the cause."""
+        baseline = self.baseline
+        ending = [each for each in self.hints.step_limits if baseline.ends_at(baseline.number(each))]
+        saving = [each for each in self.hints.save_intervals if baseline.saves_every(baseline.number(each))]
+        if len(ending) == 1:
+            self.roles["steps"] = ending[0]
+        if len(saving) == 1:
+            self.roles["save_steps"] = saving[0]
+
+    def _turn_saving_on(self) -> None:
+        """Try the switch, or the path left unset, without which some trainers save nothing."""
+        changes = self.hints.save_switches
+        for setting in [] if self.baseline.outputs.settings else self.hints.unset_outputs[:1]:
+            is_folder = "dir" in setting.name or "folder" in setting.name
+            changes[setting] = str(
+                self.experiments.workspace.outputs / ("" if is_folder else "checkpoint.pt")
+            )
+        if not changes.keys() <= self.fixed.keys():
+            before, self.fixed = self.fixed, self.fixed | changes
+            guesses = self._next_guesses()
+            if result := self._try(guesses):
+                self._tried.update(guesses)
+                self.roles |= {role: each for role, each in guesses if self._holds(role, each, result)}
+            else:
+                self.fixed = before
+
+    def _next_guesses(self) -> list[Guess]:
+        """Return a guess for each open question, each about another setting."""
+        guesses: list[Guess] = []
+        for queue in (self._limit_guesses(), self._log_guesses(), self._save_guesses()):
+            taken = {*self.roles.values(), *(setting for _, setting in guesses)}
+            guesses += [guess for guess in queue if guess not in self._tried and guess[1] not in taken][:1]
+        return guesses
+
+    def _limit_guesses(self) -> Iterator[Guess]:
+        if self.limit:
+            return
+        hints, reached = self.hints, min(filter(None, self.baseline.trial.totals), default=0)
+        passed = [each for each in hints.settings if 0 < (each.number or 0) < reached - 1]
+        yield from (("steps", each) for each in hints.step_limits[:_MOST_OF_A_KIND] if each not in passed)
+        yield from (("epochs", each) for each in hints.epoch_limits[:_MOST_OF_A_KIND])
+        yield from (
+            ("epochs", each) for each in hints.step_limits[:_MOST_OF_A_KIND] if (each.number or 0) > 0
+        )
+        others = [each for each in hints.other_counts if each not in passed]
+        others.sort(key=lambda each: not self.baseline.ends_at(each.number or 0))
+        yield from (("steps", each) for each in others[:_MOST_OF_A_KIND])
+
+    def _log_guesses(self) -> Iterator[Guess]:
+        if "log_steps" in self.roles or self.baseline.logs_each_step:
+            return
+        lines = self.baseline.trial.lines
+        matching = [
+            each for each in self.hints.other_counts if lines.with_loss and each.number == lines.spacing
+        ]
+        likely = self.hints.log_intervals[:_MOST_OF_A_KIND]
+        yield from (("log_steps", each) for each in likely + matching if each.number != 1)
+
+    def _save_guesses(self) -> Iterator[Guess]:
+        if self.roles.keys() & {"save_steps", "save_epochs"}:
+            return
+        baseline, likely = self.baseline, self.hints.save_intervals[:_MOST_OF_A_KIND]
+        is_open = not (baseline.saves or baseline.trial.finished)
+        others = [
+            each for each in self.hints.other_counts if is_open or baseline.saves_every(each.number or 0)
+        ]
+        for setting in likely + others[:_MOST_OF_A_KIND]:
+            number = baseline.number(setting)
+            refuted = (
+                baseline.saves and 0 < 2 * number < baseline.trial.steps and not baseline.saves_every(number)
+            )
+            if not (refuted or self.hints.counts_epochs(setting)):
+                yield "save_steps", setting
+            if number != 1 and setting in likely and "epochs" in self.roles:
+                yield "save_epochs", setting
+
+    def _value(self, role: Role, setting: Setting) -> int:
+        """Return a small value whose effect differs from all that the user's own command showed."""
+        baseline = self.baseline
+        if role == "steps":
+            least = _STEPS if baseline.trial.rank else max(_STEPS, min(2 * baseline.trial.lines.spacing, 200))
+            return next(steps for steps in range(least, 10**6, 6) if not baseline.ends_at(steps))
+        if role == "save_steps":
+            return next((steps for steps in (5, 4, 3) if not baseline.saves_every(steps)), 2)
+        return 2 if role == "epochs" and setting.number != 2 else 1
+
+    def _try(self, guesses: list[Guess]) -> Result | None:
+        roles = self.roles | dict(guesses)
+        numbers = {setting: self._value(role, setting) for role, setting in roles.items()}
+        steps = numbers[roles["steps"]] if "steps" in roles else _STEPS
+        if "steps" in roles:
+            numbers = {each: max(steps, each.number or 0) for each in self.raised_epochs} | numbers
+        asked = ", ".join(f"{setting.title} as {_MEANINGS[role]}" for role, setting in guesses)
+        print(f"Trying {asked or 'whether a short run saves'}.", flush=True)
+        changes = self.fixed | {setting: str(number) for setting, number in numbers.items()}
+        # The end of two epochs is worth a longer wait.
+        return self.experiments.run(
+            changes, Patience(3 * steps, 12 if "epochs" in roles else 3, self.seconds)
+        )
+
+    def _holds(self, role: Role, setting: Setting, result: Result) -> bool:
+        before, trial = self.baseline.trial, result.trial
+        if role == "epochs":
+            return trial.finished and (not before.finished or trial.steps != before.steps)
+        if role == "save_epochs":
+            return len(result.saves) >= result.number(self.roles["epochs"])
+        if role == "log_steps":
+            return result.logs_each_step
+        return (result.ends_at if role == "steps" else result.saves_every)(result.number(setting))
