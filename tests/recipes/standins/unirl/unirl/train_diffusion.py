@@ -15,7 +15,7 @@ class Worker:
         self.weight = 0.0
 
     def node(self):
-        return os.environ["SLURMD_NODENAME"]
+        return os.environ.get("SLURMD_NODENAME") or os.environ["SEATRIAL_NODE"]
 
     def has_bootstrap_config(self):
         return Path("~/ray_bootstrap_config.yaml").expanduser().exists()
