@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -153,20 +152,6 @@ class GangContract(Contract):
         backend.cancel(job)
         assert ending_of(backend, job, request).job.kind == "cancelled"
         assert [path for path in tmp_path.rglob("*") if path.is_file() and secret in path.read_text()] == []
-
-    def test_doctor_surveys_both_nodes(self, toy, inside):
-        ran = on_hosts(toy, inside).seatrial("doctor", "--on-nodes")
-        assert sorted(re.findall(r"^Node (\S+)", ran.output, re.MULTILINE)) == ["node-1", "node-2"]
-        assert ran.output.count("results_dir ok") == 2
-        assert "No problem found" in ran.output
-
-    def test_shards_are_transcoded_as_jobs(self, toy, inside):
-        shutil.rmtree(toy.cache / "datasets")
-        on_hosts(toy, inside, transcode_cpus=1).configure(backend=inside.kind)
-        toy.configure(dataset={"shard_size": 4, "audit": False})
-        ran = toy.validate("stage")
-        assert len(set(re.findall(r"shard \d of 2 is job (seatrial-transcode\S+)", ran.output))) == 2
-        assert len(list(toy.cache.glob("datasets/trees/*/*/*/*.mp4"))) == 8
 
     @pytest.mark.skipif("SEATRIAL_TEST_RAY" not in os.environ, reason="takes a minute; set SEATRIAL_TEST_RAY")
     def test_ray_spans_both_nodes_and_ends_with_the_job(self, tmp_path, hub, hosts):

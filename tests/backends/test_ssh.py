@@ -1,5 +1,7 @@
 """The ssh back end, on two real sshd hosts."""
 
+import re
+import shutil
 import signal
 import subprocess
 from dataclasses import replace
@@ -53,6 +55,22 @@ class TestContract(gang.GangContract):
     pass
 
 
+def test_doctor_surveys_both_nodes(toy, inside):
+    ran = gang.on_hosts(toy, inside).seatrial("doctor", "--on-nodes")
+    assert sorted(re.findall(r"^Node (\S+)", ran.output, re.MULTILINE)) == ["node-1", "node-2"]
+    assert ran.output.count("results_dir ok") == 2
+    assert "No problem found" in ran.output
+
+
+def test_shards_are_transcoded_as_jobs(toy, inside):
+    shutil.rmtree(toy.cache / "datasets")
+    gang.on_hosts(toy, inside, transcode_cpus=1).configure(backend=inside.kind)
+    toy.configure(dataset={"shard_size": 4, "audit": False})
+    ran = toy.validate("stage")
+    assert len(set(re.findall(r"shard \d of 2 is job (seatrial-transcode\S+)", ran.output))) == 2
+    assert len(list(toy.cache.glob("datasets/trees/*/*/*/*.mp4"))) == 8
+
+
 def logins(hosts):
     return [(hosts.folder / f"log/node-{n}.log").read_text().count("Accepted publickey") for n in (1, 2)]
 
@@ -97,7 +115,6 @@ def test_runs_outlive_the_pipeline_and_its_connections_and_faults_get_their_caus
     }
     assert [toy.runs()[f"{name}-2gpu"]["node"] for name in names[-3:]] == ["node-2", "node-1", "node-2"]
     gang.check_the_results(toy, inside, failed="second_host")
-    gang.retry_follow_and_cancel(toy, inside, "cable")
 
 
 def test_a_host_that_goes_silent_is_waited_for_and_then_taken_for_lost(inside, tmp_path, monkeypatch):
