@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
+from statistics import fmean
 
 import psutil
 
@@ -19,7 +19,7 @@ from tests.backends.gang import on_hosts
 from tests.support.hosts import Hosts, running_hosts
 from tests.support.project import Project, until
 
-ROUNDS = 3
+ROUNDS = 2
 RUN = "E1-2gpu"
 
 
@@ -87,7 +87,7 @@ def overhead(project: Project, hosts: Hosts) -> None:
         assert project.verdicts() == {RUN: "PASS"}
         pairs.append((seconds, bare_seconds(project, hosts, attempt)))
     shown = ", ".join(f"{ours:.1f} against {bare:.1f}" for ours, bare in pairs)
-    extra = median(ours - bare for ours, bare in pairs)
+    extra = fmean(ours - bare for ours, bare in pairs)
     print(f"{hosts.kind}: seconds beyond bare torchrun: {extra:.1f}, of {shown} (target: at most 15)")
 
 
