@@ -61,6 +61,7 @@ class Closing:
         finally:
             if address is not None:
                 os.environ[WEBHOOK_VARIABLE] = address
+            self._interrupted |= not succeeded and self._invocation.was_told_to_stop
             # These two steps fail after the report. If another fails, a report on disk is not this command's.
             reported = succeeded or bool(self._invocation.messages().keys() & {"gate", "publish"})
             self._close(reporting and reported, (address or "").strip())

@@ -64,11 +64,16 @@ class Invocation:
         with suppress(OSError):
             (self._folder / "interrupted").touch()
 
+    @property
+    def was_told_to_stop(self) -> bool:
+        """Whether Ctrl-C or `seatrial cancel` has interrupted the command."""
+        return (self._folder / "interrupted").exists()
+
     def interrupted(self) -> bool:
         """Tell whether the user pressed Ctrl-C. If Snakemake is gone, exit and leave the jobs running."""
         with suppress(psutil.NoSuchProcess):
             if psutil.Process(self.command.pid).status() != psutil.STATUS_ZOMBIE:
-                return (self._folder / "interrupted").exists()
+                return self.was_told_to_stop
         raise SystemExit(1)
 
     def say_last(self, name: str, text: str) -> None:
