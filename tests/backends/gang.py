@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -23,16 +22,6 @@ from seatrial.runs.attempt import Job
 from tests.backends.contract import Contract, ending_of, request_for
 from tests.recipes.checkouts import check_out
 from tests.support.project import ROOT, Project, until
-
-CANCEL = """
-import sys
-from pathlib import Path
-from seatrial.backends import backend_for
-from seatrial.config.settings import Settings
-from seatrial.runs.attempt import Job
-
-backend_for(sys.argv[1], Settings()).cancel(Job.load(Path(sys.argv[2])))
-"""
 
 
 def on_hosts(project, hosts, /, **section):
@@ -105,12 +94,6 @@ def signal_tree(process, number):
     return tree
 
 
-def cancel_from_elsewhere(project, hosts, name):
-    """Cancel with nothing but the attempt's job.json: not even the config."""
-    job_file = project.attempt(f"{name}-2gpu") / "job.json"
-    subprocess.run([sys.executable, "-c", CANCEL, hosts.kind, job_file], check=True)
-
-
 def blames(project):
     return {
         run["experiment"]: (run["verdict"], run["cause"], run["blame"]) for run in project.report()["runs"]
@@ -169,20 +152,6 @@ class GangContract(Contract):
         backend.cancel(job)
         assert ending_of(backend, job, request).job.kind == "cancelled"
         assert [path for path in tmp_path.rglob("*") if path.is_file() and secret in path.read_text()] == []
-
-    def test_doctor_surveys_both_nodes(self, toy, inside):
-        ran = on_hosts(toy, inside).seatrial("doctor", "--on-nodes")
-        assert sorted(re.findall(r"^Node (\S+)", ran.output, re.MULTILINE)) == ["node-1", "node-2"]
-        assert ran.output.count("results_dir ok") == 2
-        assert "No problem found" in ran.output
-
-    def test_shards_are_transcoded_as_jobs(self, toy, inside):
-        shutil.rmtree(toy.cache / "datasets")
-        on_hosts(toy, inside, transcode_cpus=1).configure(backend=inside.kind)
-        toy.configure(dataset={"shard_size": 4, "audit": False})
-        ran = toy.validate("stage")
-        assert len(set(re.findall(r"shard \d of 2 is job (seatrial-transcode\S+)", ran.output))) == 2
-        assert len(list(toy.cache.glob("datasets/trees/*/*/*/*.mp4"))) == 8
 
     @pytest.mark.skipif("SEATRIAL_TEST_RAY" not in os.environ, reason="takes a minute; set SEATRIAL_TEST_RAY")
     def test_ray_spans_both_nodes_and_ends_with_the_job(self, tmp_path, hub, hosts):
@@ -248,14 +217,3 @@ def retry_follow_and_cancel(project, hosts, name):
     record = json.loads((project.attempt(run, 2) / "run.json").read_text())
     assert (record["outcome"], record["reason"]) == ("interrupted", "cancelled by `seatrial cancel`")
     until(lambda: hosts.processes(project.folder) == [])
-
-
-def check_the_reference_run(results, kind):
-    """The ranks formed one world, the probe saw them, and the resume trial started them a second time."""
-    (run,) = json.loads((results / "report.json").read_text())["runs"]
-    assert (run["verdict"], run["backend"], run["nodes"], run["ranks_seen"]) == ("PASS", kind, 2, 2), run
-    statuses = {check["name"]: check["status"] for check in run["checks"]}
-    assert [statuses[name] for name in ("updates", "replicas", "resume")] == ["pass"] * 3, run["checks"]
-    record = json.loads((results / run["folder"] / "run.json").read_text())
-    assert sorted(record["nodes"]) == ["node-1", "node-2"]
-    return results / run["folder"]

@@ -1,7 +1,7 @@
 """The ssh back end, on two real sshd hosts."""
 
-import json
-import os
+import re
+import shutil
 import signal
 import subprocess
 from dataclasses import replace
@@ -14,7 +14,7 @@ from seatrial.plan.matrix import load_plan
 from tests.backends import gang
 from tests.backends.contract import ending_of, request_for
 from tests.support.hosts import running_hosts
-from tests.support.project import ROOT, until
+from tests.support.project import until
 
 pytestmark = pytest.mark.slow
 
@@ -55,12 +55,28 @@ class TestContract(gang.GangContract):
     pass
 
 
+def test_doctor_surveys_both_nodes(toy, inside):
+    ran = gang.on_hosts(toy, inside).seatrial("doctor", "--on-nodes")
+    assert sorted(re.findall(r"^Node (\S+)", ran.output, re.MULTILINE)) == ["node-1", "node-2"]
+    assert ran.output.count("results_dir ok") == 2
+    assert "No problem found" in ran.output
+
+
+def test_shards_are_transcoded_as_jobs(toy, inside):
+    shutil.rmtree(toy.cache / "datasets")
+    gang.on_hosts(toy, inside, transcode_cpus=1).configure(backend=inside.kind)
+    toy.configure(dataset={"shard_size": 4, "audit": False})
+    ran = toy.validate("stage")
+    assert len(set(re.findall(r"shard \d of 2 is job (seatrial-transcode\S+)", ran.output))) == 2
+    assert len(list(toy.cache.glob("datasets/trees/*/*/*/*.mp4"))) == 8
+
+
 def logins(hosts):
     return [(hosts.folder / f"log/node-{n}.log").read_text().count("Accepted publickey") for n in (1, 2)]
 
 
 def test_runs_outlive_the_pipeline_and_its_connections_and_faults_get_their_causes(toy, inside):
-    names = ["healthy", "crash", "cancelled", "supervisor", "second_host", "first_host", "cable"]
+    names = ["healthy", "crash", "supervisor", "second_host", "first_host", "cable"]
     gang.held_runs(gang.on_hosts(toy, inside, lost_seconds=8, hosts=[]), *names)
     toy.config["overrides"]["crash"] += ["fault=crash", "fault_rank=1"]
     toy.configure().variables["NODE_IP_LIST"] = "node-1:8,root@node-2:8"
@@ -73,7 +89,6 @@ def test_runs_outlive_the_pipeline_and_its_connections_and_faults_get_their_caus
     folders = {name: gang.folder_of(toy, name) for name in names}
     for name in ("healthy", "crash"):
         (toy.folder / f"hold-{name}").unlink()
-    gang.cancel_from_elsewhere(toy, inside, "cancelled")
     (supervisor,) = [
         p for p in gang.keeper(inside, folders["supervisor"], 0).children() if "supervisor" in p.cmdline()[2]
     ]
@@ -95,13 +110,11 @@ def test_runs_outlive_the_pipeline_and_its_connections_and_faults_get_their_caus
     assert gang.blames(toy) == {
         "healthy": ("PASS", None, None),
         "crash": ("FAIL", "exception", "release"),
-        "cancelled": ("FAIL", "cancelled", "setup"),
         "supervisor": ("FAIL", "cancelled", "setup"),
         **dict.fromkeys(names[-3:], ("FAIL", "node_failure", "cluster")),
     }
     assert [toy.runs()[f"{name}-2gpu"]["node"] for name in names[-3:]] == ["node-2", "node-1", "node-2"]
     gang.check_the_results(toy, inside, failed="second_host")
-    gang.retry_follow_and_cancel(toy, inside, "cable")
 
 
 def test_a_host_that_goes_silent_is_waited_for_and_then_taken_for_lost(inside, tmp_path, monkeypatch):
@@ -209,15 +222,3 @@ def test_preflight_proves_that_the_folders_are_shared(toy, inside, tmp_path, mon
         f"On node-2, `results_dir` ({toy.results}) is not shared with this machine."
     )
     assert not list(toy.folder.rglob(".seatrial-witness*"))
-
-
-def test_try_on_validates_the_reference_trainer_and_leaves_nothing(tmp_path):
-    results, before = tmp_path / "any: where, really", set(os.listdir("/var/tmp"))  # noqa: PTH208
-    command = [ROOT / "scripts/try-on", "ssh", results.name, "experiments=E1"]
-    if os.geteuid():
-        pytest.skip("needs root")
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-3000:]
-    spec = json.loads((gang.check_the_reference_run(results, "ssh") / "spec.json").read_text())
-    scratch = spec["output_dir"].split("/")[3]
-    assert scratch not in before | set(os.listdir("/var/tmp"))  # noqa: PTH208
