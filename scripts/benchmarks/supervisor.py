@@ -82,6 +82,7 @@ def main() -> None:
         subprocess.run([*cluster.script, "start"], check=True)
         try:
             project = Project(Path(folder) / "work").configure(experiments="E1", floors=STEPS)
+            project.configure(checks={"resume": "off"})  # a second start, which bare torchrun does not make
             # A step long enough for the log's hundredths of a second to resolve one per cent.
             project.configure(overrides=["dataloader_train.batch_size=8"]).use_cluster(cluster)
             overhead(project, cluster)
