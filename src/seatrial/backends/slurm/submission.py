@@ -10,6 +10,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from seatrial.shipped import SHIPPED
 log = logging.getLogger(__name__)
 
 QUEUE_FULL = re.compile(r"(Max|Grp)Submit")
+_SUBMITTED = re.compile(r"submitted with SLURM jobid (\d+)")
 _PLUGIN_OPTIONS = (
     *("--executor=slurm", "--jobs=1", "--immediate-submit", "--notemp", "--nolock", "--scheduler=greedy"),
     *("--slurm-no-requeue", "--slurm-keep-successful-logs", "--slurm-jobname-prefix=seatrial"),
@@ -107,7 +109,7 @@ class Submission:
         (_folder(self.request) / "logs").mkdir(parents=True, exist_ok=True)
         if self.by_plugin:
             said = self._run_plugin()
-            if match := re.search(r"submitted with SLURM jobid (\d+)", said):
+            if match := _SUBMITTED.search(said):
                 return match[1]
             if refused := re.search(r"The error message was '(.*?)'\.\n", said, re.DOTALL):
                 raise _error(f"`sbatch` says: {' '.join(refused[1].split())}")
@@ -135,7 +137,7 @@ class Submission:
         # The child inherits the lock, so that `find` waits for it even if we are killed while sbatch runs.
         held: list[int] = []
         with FileLock(folder / "lock", on_acquired=held.append):
-            return subprocess.run(
+            process = subprocess.Popen(
                 [*command, *_PLUGIN_OPTIONS],
                 cwd=folder,
                 env=variables,
@@ -146,7 +148,20 @@ class Submission:
                 errors="replace",
                 start_new_session=True,
                 pass_fds=held,
-            ).stdout
+            )
+            return _output_until_submitted(process)
+
+
+def _output_until_submitted(process: subprocess.Popen[str]) -> str:
+    """Kill Snakemake once it has named the job. It would sleep ten more seconds before it ends."""
+    said = ""
+    with process:
+        for line in process.stdout or ():
+            said += line
+            if _SUBMITTED.search(line):
+                os.killpg(process.pid, signal.SIGKILL)
+                break
+    return said
 
 
 def _error(words: str) -> Exception:
