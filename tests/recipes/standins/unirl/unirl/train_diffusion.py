@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import pickle
 from pathlib import Path
 
 import hydra
@@ -39,14 +40,15 @@ def main(cfg):
     log.info("workers on %s", sorted(ray.get([worker.node.remote() for worker in workers])))
     found = all(ray.get([worker.has_bootstrap_config.remote() for worker in workers]))
     log.info("the services' HOME has ray_bootstrap_config.yaml: %s", found)
-    for step in range(1, cfg.num_rollouts + 1):
+    done = int(cfg.load_dir.rpartition("-")[2]) if "load_dir" in cfg else 0
+    for step in range(done + 1, cfg.num_rollouts + 1):
         reward = sum(ray.get([worker.rollout.remote() for worker in workers])) / nodes
         log.info(f"rollout {step}/{cfg.num_rollouts}  reward={reward:.4f}  loss={-reward:.4f} gn=0.1000")
-        if step % cfg.save_interval == 0:
+        if step % cfg.save_interval == 0 or step == cfg.num_rollouts:
             folder = Path(cfg.save_dir, f"checkpoint-{step}")
             log.info(f"Saving checkpoint at rollout {step}/{cfg.num_rollouts} -> {folder}")
             folder.mkdir()
-            (folder / "checkpoint.pt").write_text(str(reward))
+            (folder / "checkpoint.pt").write_bytes(pickle.dumps({"reward": reward}))
             (folder / "trainer_state.json").write_text(json.dumps({"step": step}))
     # So short a run could exit during the first import of Ray's log thread, which then prints a traceback.
     ray.shutdown()

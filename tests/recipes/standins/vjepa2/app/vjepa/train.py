@@ -19,7 +19,9 @@ def main(args):
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     latest, steps = Path(args["folder"], "latest.pt"), args["optimization"]["ipe"]
-    for epoch in range(torch.load(latest)["epoch"] if latest.exists() else 0, args["optimization"]["epochs"]):
+    saved = torch.load(latest) if latest.exists() else {"epoch": 0, "encoder": model.state_dict()}
+    model.load_state_dict(saved["encoder"])
+    for epoch in range(saved["epoch"], args["optimization"]["epochs"]):
         total, start = 0.0, time.monotonic()
         for itr in range(steps):
             loss = (model(sizes) - 1).abs().mean()
