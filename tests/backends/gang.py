@@ -153,7 +153,6 @@ class GangContract(Contract):
         assert ending_of(backend, job, request).job.kind == "cancelled"
         assert [path for path in tmp_path.rglob("*") if path.is_file() and secret in path.read_text()] == []
 
-    @pytest.mark.skipif("SEATRIAL_TEST_RAY" not in os.environ, reason="takes a minute; set SEATRIAL_TEST_RAY")
     def test_ray_spans_both_nodes_and_ends_with_the_job(self, tmp_path, hub, hosts):
         folders = ("scheduler", "text_encoder", "tokenizer", "transformer", "vae")
         model = {f"{folder}/config.json": b"{}" for folder in folders} | {"model_index.json": b"{}"}

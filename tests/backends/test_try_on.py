@@ -20,6 +20,7 @@ def test_the_reference_trainer_is_probed_and_resumed_over_two_nodes_and_nothing_
     results, cache = tmp_path / "any: where, really", SHARED / "try-on"
     link_to_shared(cache / "uv", "uv")
     command = [ROOT / "scripts/try-on", kind, results.name, "experiments=E1", f"cache_dir={cache}"]
+    command.append("dataset={audit: false}")
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
 

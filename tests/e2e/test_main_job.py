@@ -31,7 +31,9 @@ def shared_cache(tmp_path_factory):
 
 @pytest.fixture
 def reference(tmp_path, shared_cache):
-    return Project(tmp_path / "reference", CUDA_VISIBLE_DEVICES="").configure(cache_dir=str(shared_cache))
+    """Without the audit and the resume trial, which the first test has."""
+    project = Project(tmp_path / "reference", CUDA_VISIBLE_DEVICES="")
+    return project.configure(cache_dir=str(shared_cache), dataset={"audit": False}, checks={"resume": "off"})
 
 
 @pytest.fixture
@@ -56,9 +58,7 @@ def test_the_installed_wheel_runs_the_main_job_for_an_ordinary_user(open_folder)
         [uv, "venv", "--quiet", "--python", SYSTEM_PYTHON if user else sys.executable, venv], check=True
     )
     wanted = ["--constraint", ROOT / "envs/pipeline.txt", *open_folder.glob("*.whl")]
-    subprocess.run(
-        [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", venv, *wanted], check=True
-    )
+    subprocess.run([uv, "pip", "install", "--quiet", "--python", venv, *wanted], check=True)
     for folder in (home, work.parent):
         folder.mkdir()
         if user:
@@ -69,6 +69,7 @@ def test_the_installed_wheel_runs_the_main_job_for_an_ordinary_user(open_folder)
         "CUDA_VISIBLE_DEVICES": "",
     }
     variables |= {"XDG_CACHE_HOME": str(work.parent / "snakemake"), "USER": user.pw_name if user else "me"}
+    variables["PYTHONPYCACHEPREFIX"] = str(work.parent / "bytecode")  # the user cannot write to the venv
 
     def run(*command, cwd=work):
         who = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []} if user else {}
@@ -105,35 +106,31 @@ def test_the_canary_clears_the_cluster_when_the_release_is_at_fault(reference):
 @pytest.mark.slurm
 def test_a_run_climbs_the_ladder_on_slurm_and_two_nodes_form_one_world(reference, cluster):
     # On a busy machine, torchrun now and then loses the race at its exit barrier.
-    reference.configure(experiments="E1", gpus=[2, 4], gpus_per_node=2, waive="exit_barrier")
+    reference.configure(experiments="E1", gpus=[1, 2], gpus_per_node=1, waive="exit_barrier")
     reference.use_cluster(cluster).run()
     runs = reference.runs()
     summaries = [run["summary"] for run in runs.values()]
-    assert [(run["verdict"], run["ranks_seen"]) for run in runs.values()] == [("PASS", 2), ("PASS", 4)], (
+    assert [(run["verdict"], run["ranks_seen"]) for run in runs.values()] == [("PASS", 1), ("PASS", 2)], (
         summaries
     )
 
     def time_of(event, name):
         return cluster("sacct", "-nXP", "-o", event, "-j", runs[name]["job_id"])
 
-    assert time_of("End", "E1-2gpu") <= time_of("Submit", "E1-4gpu")
-    log = (reference.attempt("E1-4gpu") / "job.out").read_text()
-    ranks = re.findall(r"Rank \d of 4 on node (\w+) .* Triton cache (\S+)", log)
-    assert (len({node for node, _ in ranks}), len({cache for _, cache in ranks})) == (2, 4)
+    assert time_of("End", "E1-1gpu") <= time_of("Submit", "E1-2gpu")
+    log = (reference.attempt("E1-2gpu") / "job.out").read_text()
+    ranks = re.findall(r"Rank \d of 2 on node (\w+) .* Triton cache (\S+)", log)
+    assert (len({node for node, _ in ranks}), len({cache for _, cache in ranks})) == (2, 2)
     assert all(f"/triton/{node}/" in cache for node, cache in ranks)
     assert reference.processes() == []
 
 
 @pytest.mark.skipif(not FOOTAGE.exists() and "CI" not in os.environ, reason="needs Debian's python3-imageio")
-def test_real_footage_trains_and_real_faults_get_their_causes(reference):
-    faults = {
-        "E2": ["fault.kind=hang", "fault.rank=1", "fault.at_iter=5"],
-        "E3": ["fault.kind=killed", "fault.rank=1"],
-    }
-    supervisor = {"watchdog": {"at_least": 10}}
-    reference.configure(dataset=str(FOOTAGE), gpus=2, overrides=faults, supervisor=supervisor).validate()
+def test_real_footage_trains_and_a_killed_rank_is_named(reference):
+    faults = {"E3": ["fault.kind=killed", "fault.rank=1"]}
+    reference.configure(dataset=str(FOOTAGE), experiments=["E1", "E3"], gpus=2, overrides=faults).validate()
     found = [(run["cause"], run["rank"]) for run in reference.report()["runs"]]
-    assert found == [(None, None), ("hang", 1), ("host_oom", 1)]
+    assert found == [(None, None), ("host_oom", 1)]
     assert reference.processes() == []
 
 

@@ -7,8 +7,7 @@ import signal
 import pytest
 
 from tests.e2e.test_supervision import each_experiment
-from tests.support.planted.cases import REFERENCE
-from tests.support.planted_project import first_causes, planted, planted_reference
+from tests.support.planted_project import planted
 from tests.support.project import until
 
 pytestmark = pytest.mark.slow
@@ -75,9 +74,12 @@ def test_the_culprit_of_a_hang_and_a_straggler_are_named(tmp_path, frameworks_py
     assert (slow["checks"][0]["name"], slow["checks"][0]["status"]) == ("checkpoint", "pass")
 
 
-@pytest.mark.parametrize("case", ["never_steps", "context_scaling"])
-def test_a_bug_in_the_reference_trainer_fails_with_its_cause(tmp_path, case):
+def test_one_batch_on_all_ranks_shows_a_summed_gradient_where_the_batch_grows(tmp_path, frameworks_python):
     checks = {"resume": "off", "gradients": {"same_batch": True}}
-    project = planted_reference(tmp_path / "work", case, checks=checks, dataset={"audit": False})
+    project = planted(
+        tmp_path / "work", "plain", ["grows+by_hand+sum_not_mean"], frameworks_python, checks=checks
+    )
     project.validate()
-    assert first_causes(project) == {"E1": REFERENCE[case][0]}
+    one, two = project.report()["runs"]
+    assert (one["verdict"], two["cause"]) == ("PASS", "gradient_mismatch")
+    assert "2.00 times" in two["summary"]

@@ -1,5 +1,6 @@
 """Slurm sites that are set up otherwise than the default test cluster."""
 
+import json
 import os
 import re
 import shutil
@@ -103,8 +104,9 @@ def test_folders_with_odd_characters_work_and_the_trainer_gets_the_users_own_var
     one.use_cluster(cluster).run()
     assert (one.verdicts(), one.logged("E1-1gpu", "[None, '7', None]")) == ({"E1-1gpu": "PASS"}, True)
 
-    one.configure(results_dir="results %j").run()
-    assert '"verdict": "PASS"' in (one.folder / "results %j/report.json").read_text()
+    one.results.rename(one.folder / "results %j")
+    assert one.configure(results_dir="results %j", overrides=["lr=0.2"]).validate().trained == ["E1-1gpu"]
+    assert json.loads((one.folder / "results %j/report.json").read_text())["verdict"] == "PASS"
 
 
 @pytest.fixture

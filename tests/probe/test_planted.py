@@ -7,26 +7,28 @@ from tests.support.planted.cases import expected
 
 pytestmark = pytest.mark.slow
 
-# The supervisor finds these, and has tests of its own.
-BY_THE_SUPERVISOR = (
-    "truncated",
-    "empty_shard",
-    "no_ddp+rank_leaves",
-    "counter_jumps",
-    "saves_first+never_again",
-)
-CASES = {case: cause for case, cause in expected("plain").items() if case not in BY_THE_SUPERVISOR}
-BUGS = {case: cause for case, cause in CASES.items() if cause}
+# One of each kind. `scripts/benchmark bugs` has them all.
+BUGS = """never_steps never_steps+distributed_state stale_copy missed_layer rate_zero rate_collapses
+    cleared_early not_copied_back idle_optimizer never_cleared fsdp2+never_cleared never_syncs
+    one_rank_clips by_hand+bias_not_reduced fsdp2+one_rank_schedules no_sampler+dropout same_seed
+    workers_repeat first_batch_only small_stride same_seed+first_rank_evaluates by_hand+head_summed
+    accumulate+not_divided summed_loss+own_clip drops_optimizer drops_schedule other_prefix first_rank_loads
+    ignores_checkpoint at_the_end+drops_schedule nan_weights no_tensors saves_stale_copy zero_loss ascent
+    leak"""
+HEALTHY = """frozen unused_head average alternating master_copy bf16+two_decimals scaler accumulate
+    manual_sgd zero fsdp1 fsdp2 dtensor tensor_parallel batch_norm noise negatives shared_prompts own_slice
+    validation stream one_file cache local_sgd no_loader+first_rank_evaluates"""
 
 
-@pytest.mark.parametrize(("case", "cause"), BUGS.items())
-def test_a_planted_bug_fails_with_its_cause(bench, case, cause):
+@pytest.mark.parametrize("case", BUGS.split())
+def test_a_planted_bug_fails_with_its_cause(bench, case):
+    cause = expected("plain")[case.removesuffix("+distributed_state")]
     shapes = (1, 2) if cause == "gradient_mismatch" else (2,)
     results = bench.checks(case, shapes, resume=cause == "resume_mismatch")
     assert next((each.cause for each in results.values() if each.status == "fail"), None) == cause, results
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case not in BUGS])
+@pytest.mark.parametrize("case", HEALTHY.split())
 def test_a_healthy_variant_raises_no_alarm_and_is_measured(bench, case):
     results = bench.checks(case)
     assert not [each for each in results.values() if each.status == "fail"]

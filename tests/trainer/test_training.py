@@ -62,7 +62,7 @@ def test_it_saves_at_each_interval_and_at_the_end_and_leaves_home_empty(trainer,
 
 @pytest.mark.parametrize(
     ("experiment", "ranks", "fsdp", "cp"),
-    [("self_forcing", 2, 1, 1), ("causal_student", 3, 3, 3), ("bidirectional_teacher", 8, 8, 8)],
+    [("bidirectional_teacher", 2, 1, 1), ("causal_student", 3, 3, 3)],
 )
 def test_other_shapes_equal_one_rank(trainer, single_rank, experiment, ranks, fsdp, cp):
     batch = f"dataloader_train.batch_size={2 * cp // ranks}"

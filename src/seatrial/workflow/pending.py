@@ -25,7 +25,7 @@ def _resume_trials(validation: Validation) -> list[str]:
         return []
     return [
         f"resume {', '.join(tried)}: a second start and {STEPS_AFTER_RESUME} steps after the training, "
-        "inside the same time limit"
+        "in the same time limit, if the trainer can resume"
     ]
 
 

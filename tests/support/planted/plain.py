@@ -249,6 +249,10 @@ def main():
     torch.manual_seed(1 + run.rank * (not has("tensor_parallel")))
 
     def state(step):
+        if has("distributed_state"):
+            from torch.distributed.checkpoint.state_dict import get_state_dict
+
+            get_state_dict(wrapped, optimizers)  # steps an optimizer that has no state yet
         saved = [getattr(each, "optim", each).state_dict() for each in optimizers]
         others = {
             "schedulers": [each.state_dict() for each in schedulers],
