@@ -114,6 +114,7 @@ def test_a_slurm_job_is_explained_by_its_id_even_when_the_controller_has_forgott
     (tmp_path / "scontrol").chmod(0o755)
     for path in ("/usr/bin:/bin", f"{tmp_path}:/usr/bin:/bin"):
         code, output = run("--job", job, "--json", prefix=[*cluster.prefix, "env", f"PATH={path}"])
-        assert (code, json.loads(output)["cause"], json.loads(output)["iters"]) == (1, "dataset_error", 2)
+        assert code == 1, output
+        assert (json.loads(output)["cause"], json.loads(output)["iters"]) == ("dataset_error", 2)
     code, output = run("--job", "999999", prefix=cluster.prefix)
     assert (code, "no record of job 999999" in output) == (2, True)

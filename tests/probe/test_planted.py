@@ -47,3 +47,8 @@ def test_the_probe_changes_no_bit_of_the_training(bench, case):
     assert [
         bool(rank.moved) and not rank.events["fault"] for rank in read_ranks(bench.folder / "on/probe")
     ] == [True] * 2
+
+
+def test_a_resume_that_the_machine_keeps_from_loading_is_not_the_releases_fault(bench):
+    result = bench.checks("out_of_space_at_resume", shapes=(1,))["resume"]
+    assert (result.status, "No space left" in result.detail) == ("not_measured", True), result.detail

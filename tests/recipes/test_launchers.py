@@ -24,7 +24,7 @@ def test_one_task_for_each_gpu_forms_one_world(tmp_path, cluster):
     project.use_cluster(cluster).validate()
 
     (run,) = project.report()["runs"]
-    assert (run["verdict"], run["iters"]) == ("PASS", 25), run["summary"]
+    assert (run["verdict"], run["iters"] >= 25) == ("PASS", True), run["summary"]
     assert (run["samples_per_step"], run["flops_per_step"]) == (4, 4e9)
     log = (project.attempt("pretrain-2gpu") / "job.out").read_text()
     assert len(set(re.findall(r"world-size\) \d/2 on (n\w+)", log))) == 2

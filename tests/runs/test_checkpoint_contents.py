@@ -73,3 +73,9 @@ def test_a_large_checkpoint_is_sampled_up_to_its_end(tmp_path, monkeypatch):
     values[-1] = np.nan
     safetensors(tmp_path, values)
     assert "NaN" in looked_at(tmp_path).damage
+
+
+@pytest.mark.parametrize(("name", "counted"), [("layer.weight", 1), ("step", 0)])
+def test_a_single_value_counts_only_as_a_weight(tmp_path, name, counted):
+    zipped(tmp_path, VALUES[:1], name)
+    assert looked_at(tmp_path).tensors == counted

@@ -25,7 +25,7 @@ class Contents(Record):
     damage: str | None = None
     """A sentence, if there is any."""
     tensors: int = 0
-    """Those with several values, apart from the bytes in which a random state is kept."""
+    """Apart from counters, and the bytes in which a random state is kept."""
     bytes_stored: int = 0
     bytes_read: int = 0
     tensor_files: int = 0
@@ -67,6 +67,11 @@ def _read(tensor: StoredTensor, share: float) -> tuple[int, int | None]:
     return count, (total + (1 << 31)) % (1 << 32) - (1 << 31) if count == tensor.size else None
 
 
+def _is_counter(tensor: StoredTensor) -> bool:
+    """Tell a single value, such as a step count or a score, from a weight."""
+    return tensor.size <= _FLOATS[tensor.kind][0] and not (tensor.size and _LEARNT.search(tensor.name))
+
+
 def examine(paths: list[Path], folder: Path) -> Contents:
     """Look into the files and folders that make up one checkpoint."""
     names = [str(path.relative_to(folder)) for path in paths]
@@ -80,7 +85,7 @@ def examine(paths: list[Path], folder: Path) -> Contents:
                 and (file in paths or file.stat().st_size > 1 << 16)
             )
             tensors, known = tensors + (found or []), known + (found is not None)
-        floats = [each for each in tensors if each.kind in _FLOATS and each.size > _FLOATS[each.kind][0]]
+        floats = [each for each in tensors if each.kind in _FLOATS and not _is_counter(each)]
         stored, read = sum(each.size for each in floats), []
         for tensor in floats:
             file = tensor.file

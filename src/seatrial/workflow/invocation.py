@@ -42,13 +42,15 @@ class Invocation:
         return self.results / ".command"
 
     def open(self, trains: bool, quiet: bool = False) -> None:
-        self.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
         variables = {name: os.environ[name] for name in _SET_BY_SNAKEMAKE if name in os.environ}
         command = _Command(pid=os.getpid(), trains=trains, quiet=quiet, variables=variables)
         command.save(self._folder / "command.json")
 
     def close(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        # Ctrl-C can end the command before its watcher has seen the order to cancel the jobs.
+        if not self.was_told_to_stop:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     @cached_property
     def command(self) -> _Command:

@@ -200,6 +200,8 @@ def save(run, step, state):
 def restore(run, model, optimizers, schedulers, average):
     has = run.has
     path = run.resume.replace("_rank0", f"_rank{run.rank}")
+    if has("out_of_space_at_resume"):
+        raise OSError(28, "No space left on device")
     state = torch.load(path, weights_only=False)
     if has("other_prefix"):
         model.load_state_dict({f"module.{key}": value for key, value in state["model"].items()}, strict=False)

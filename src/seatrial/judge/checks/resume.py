@@ -49,10 +49,17 @@ class Resumed:
             else None
         )
 
+    @property
+    def _finished_loading(self) -> bool:
+        """A trainer that died before its first step may not have come to restoring anything."""
+        return self.trial.ending == "exited" or any(rank.backwards or rank.updates for rank in self.ranks)
+
     @cached_property
     def differences(self) -> Differences:
+        if not (self.updates and self._finished_loading):
+            return Differences()
         compare = compare_resharded if self.trial.kind == "resharded" else compare_states
-        return compare(self.unbroken, self.ranks, self.updates) if self.updates else Differences()
+        return compare(self.unbroken, self.ranks, self.updates)
 
     @property
     def counts_afresh(self) -> bool:
@@ -78,11 +85,8 @@ class Resumed:
     @property
     def got_going(self) -> bool:
         """Tell whether the trainer took up the checkpoint and came as far as training."""
-        began = (
-            any(rank.backwards or rank.events["weights"] for rank in self.ranks)
-            or self.trial.first_step is not None
-        )
-        return began and not self.ignored_checkpoint
+        seen = self._finished_loading and any(rank.backwards or rank.events["weights"] for rank in self.ranks)
+        return (seen or self.trial.first_step is not None) and not self.ignored_checkpoint
 
     @property
     def start(self) -> str:

@@ -19,7 +19,7 @@ TOKENIZER = ["nvidia/Cosmos-Predict2-2B-Video2World", "tokenizer/tokenizer.pth"]
 def lay_out_as_omnidreams():
     from reference_trainer import checkpoints
 
-    initialise, save = checkpoints.Checkpoints.__init__, checkpoints.save
+    initialise, save, load = checkpoints.Checkpoints.__init__, checkpoints.save, checkpoints.load
 
     def in_project_folder(self, job_name, *rest, **named):
         initialise(self, job_name, *rest, **named)
@@ -30,6 +30,7 @@ def lay_out_as_omnidreams():
 
     checkpoints.Checkpoints.__init__ = in_project_folder
     checkpoints.save = lambda state, checkpoint_id: save(state, checkpoint_id=checkpoint_id / "model")
+    checkpoints.load = lambda state, checkpoint_id: load(state, checkpoint_id=checkpoint_id / "model")
 
 
 parser = argparse.ArgumentParser()
