@@ -1,8 +1,8 @@
 import gzip
 import json
+import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -10,6 +10,7 @@ import pytest
 from seatrial.backends.slurm.sacct import read_ending
 from seatrial.runs.markers import Checkpoint, End, Problem, Start
 from tests.judge.jobs import OOM, SIGNAL, explain, marks, notice, steps, stop, uncaught
+from tests.support.project import until
 
 SEATRIAL = Path(sys.executable).with_name("seatrial")
 FIELDS = [
@@ -107,9 +108,12 @@ def test_a_slurm_job_is_explained_by_its_id_even_when_the_controller_has_forgott
         f'#!/bin/sh\n#SBATCH -J "a b"\n#SBATCH --output=%x-%6j.out\n{sys.executable} -c "{program}"\n'
     )
     job = cluster("env", "-C", folder, "sbatch", "--parsable", "--account=trial", "-e", "%j.err", "job.sh")
-    deadline = time.monotonic() + 120
-    while "FAILED" not in cluster("sacct", "-Xnj", job, "-o", "State") and time.monotonic() < deadline:
-        time.sleep(0.5)
+    # So short a job's end can reach the accounting before its submission does.
+    until(
+        lambda: re.search(
+            r"FAILED\|.+\|.*job\.sh", cluster("sacct", "-XPnj", job, "-o", "State,WorkDir,SubmitLine")
+        )
+    )
     (tmp_path / "scontrol").write_text("#!/bin/sh\necho 'Invalid job id specified' >&2; exit 1\n")
     (tmp_path / "scontrol").chmod(0o755)
     for path in ("/usr/bin:/bin", f"{tmp_path}:/usr/bin:/bin"):

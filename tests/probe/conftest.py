@@ -105,7 +105,7 @@ class Bench:
             step=chosen.step,
             written_ns=chosen.written_ns,
             ending="crashed" if any(codes) else "exited",
-            first_step=int(((folder / "job.out").read_text() or "step 0").split()[1]),
+            first_step=next(map(int, (folder / "job.out").read_text().split()[1:2]), None),
             gpus=spec.tasks,
             seconds=0,
         ).save(folder / "trial.json")
