@@ -66,5 +66,5 @@ def test_two_ranks_pass_and_leave_the_checkout_as_it_was(tmp_path, hub):
     assert not [name for name, _ in hub.downloads if "unwanted" in name or "student" in name]
     assert "samples/post-training/prepare.py do not name" in " ".join(ran.output.split())
     provenance = project.report()["provenance"]
-    assert "is 10, not 1000" in " ".join(provenance["departures"])
+    assert "save_iter is 7, not 1000" in " ".join(provenance["departures"])
     assert provenance["not_exercised"] == ["samples/post-training/smoke_test.slurm"]
