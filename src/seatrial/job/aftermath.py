@@ -16,9 +16,7 @@ Findings = Iterator[Problem | str]
 
 
 def of_checkpoints(saves: Saves, watch: Watch, damaged: str | None, complete: bool) -> Findings:
-    """`complete` tells whether the run came to its floor unharmed."""
-    if saves.on_disk():
-        return
+    """Say why no checkpoint is on disk. `complete` tells whether the run came to its floor unharmed."""
     if damaged:
         yield Problem(cause="checkpoint_corrupt", message=damaged.rstrip("."))
     # A trainer that writes each checkpoint over the last can be stopped with none whole.

@@ -286,8 +286,9 @@ class Supervisor:
         unharmed = not watch.failed_task if finished else reason in ("evidence", "wall_clock")
         damaged = self.saves.damage(finished) if unharmed else None
         complete = unharmed and watch.step >= self.spec.run.floor
+        on_disk = self.saves.on_disk()
         findings = [
-            *aftermath.of_checkpoints(self.saves, watch, damaged, complete),
+            *(() if on_disk else aftermath.of_checkpoints(self.saves, watch, damaged, complete)),
             *(aftermath.of_ranks(self.saves, watch) if complete and not self.spec.same_batch else ()),
             *aftermath.of_nodes(nodes, watch),
             *aftermath.of_release(manifests, ignored_before),
@@ -298,7 +299,7 @@ class Supervisor:
         self.save(
             first_step=watch.first_step,
             damaged=damaged,
-            checkpoints=self.saves.on_disk(),
+            checkpoints=on_disk,
             gpu_model=", ".join(sorted({gpu.name for node in nodes for gpu in node.gpus})) or None,
             sanity=self.gate.final(nodes),
             notes=[*self.record.notes, *(each for each in findings if isinstance(each, str))],
