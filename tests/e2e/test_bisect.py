@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 
 import pytest
 
@@ -49,6 +50,20 @@ def test_a_bisect_with_a_merge_and_broken_commits_survives_a_kill(toy):
 def commit_requirement(toy, name):
     (toy.release / "requirements.txt").write_text(f"--no-index\ntinydep\n{name}\n")
     return commit_all(toy.release)
+
+
+def test_a_build_that_cannot_reach_its_server_blames_no_commit(toy):
+    good = git(toy.release, "rev-parse", "HEAD")
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        wheel = f"http://127.0.0.1:{not_listening.getsockname()[1]}/newdep-1.0-py3-none-any.whl"
+        commit_requirement(toy, f"newdep @ {wheel}")
+        toy.variables |= {"UV_OFFLINE": "0", "UV_HTTP_RETRIES": "0"}
+        answer, said = as_json(
+            toy.configure(experiments="E1"), "bisect", "--good", good, "--bad", "HEAD", code=1
+        )
+    assert (answer["first_bad"], answer["trainings"]) == (None, 0)
+    assert said.count("not the commit's doing") == 3
 
 
 def test_a_lost_job_is_tried_again_and_the_budget_stops_a_bisect(toy):

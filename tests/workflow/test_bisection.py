@@ -17,7 +17,7 @@ from seatrial.runs.comparison import Repeatability
 from seatrial.runs.verdict import CheckResult
 from seatrial.workflow.bisect.bisection import Bisection, Range
 from seatrial.workflow.bisect.symptoms import Trial
-from seatrial.workflow.bisect.trials import CLUSTER_FAULT
+from seatrial.workflow.commits import CLUSTER_FAULT
 from tests.report.reports import run as row
 from tests.support.project import ROOT
 

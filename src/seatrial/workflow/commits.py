@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import socket
 import sys
@@ -34,6 +35,15 @@ from seatrial.workflow.watcher import Watcher
 events = logging.getLogger("seatrial.events")
 """What the command tells its user, a line at a time."""
 
+CLUSTER_FAULT = "cluster_fault"
+"""The cause of a failure that says nothing about the commit."""
+# As uv and git report a network that is down, a server in trouble, or a full disk.
+_OUTAGE = re.compile(
+    r"(?i)dns error|(?:could not|failed to) (?:resolve host|connect|lookup address)|tcp connect error"
+    r"|connection (?:refused|reset|timed out)|operation timed out|network (?:is unreachable|timeout)"
+    r"|http status server error|returned error: 5\d\d|too many requests|no space left|disk quota exceeded"
+)
+
 
 class UnfitCommitError(InputError):
     """A commit cannot be checked out or built, or its trainer refuses to start."""
@@ -48,7 +58,7 @@ def _blaming_the_commit(cause: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise UnfitCommitError(cause, error) from None
+        raise UnfitCommitError(CLUSTER_FAULT if _OUTAGE.search(str(error)) else cause, error) from None
 
 
 class CommitTrainer:

@@ -12,8 +12,8 @@ from seatrial.refs.commits import Commit, commits
 from seatrial.refs.git import ask_git
 from seatrial.workflow.bisect.search import Search
 from seatrial.workflow.bisect.symptoms import CurveChange, Failure, Slowdown, Symptom, Trial, regressions
-from seatrial.workflow.bisect.trials import CLUSTER_FAULT, StoppedError, Trials, trial_of
-from seatrial.workflow.commits import events
+from seatrial.workflow.bisect.trials import StoppedError, Trials, trial_of
+from seatrial.workflow.commits import CLUSTER_FAULT, events
 
 MOST_COMMITS = 20_000
 _LONGEST_REASON = 160

@@ -9,12 +9,10 @@ from seatrial.refs.checkout import releases_folder
 from seatrial.runs.attempt import Attempt, RetryRequest, attempts_in, run_folder
 from seatrial.runs.state import RunState
 from seatrial.workflow.bisect.symptoms import Trial
-from seatrial.workflow.commits import CommitTrainer, UnfitCommitError, events
+from seatrial.workflow.commits import CLUSTER_FAULT, CommitTrainer, UnfitCommitError, events
 from seatrial.workflow.watcher import LEFT_TO_THE_NEXT
 
 TRIES = 3
-CLUSTER_FAULT = "cluster_fault"
-"""The cause of a trial whose every try the cluster spoilt."""
 _NOT_THE_COMMITS = (
     "cancelled",
     "disk_full",
@@ -82,7 +80,9 @@ class Trials:
                 trials[commit] = self.build(commit, runs, variant)
                 if trials[commit].cause is None:
                     plans[commit] = self._plan(commit, runs, variant)
-            waiting = []
+            waiting = [commit for commit in waiting if trials[commit].cause == CLUSTER_FAULT]
+            for commit in waiting:
+                events.info("fault %s: not the commit's doing: %s", commit[:12], trials[commit].summary)
             for commit, look in zip(plans, self.trainer.train(*plans.values()) if plans else [], strict=True):
                 if refused := _refusal(look):
                     stop = f"{commit[:12]} was not trained: {refused.rstrip('.')}."
