@@ -104,6 +104,9 @@ SAMPLES = [
         "Epoch: [0]  [{n:3}/97]  eta: 0:01:00  loss: {loss} (7.0)",
         "Test:  [9/10]  loss: {loss} (7.0)",
     ),
+    ("general", "iter {n} | loss train: {loss}, val: n/a", "iter 99: val loss {loss}"),
+    ("general", '{{"iter": {n}, "loss/total": {loss}}}', '{{"iter": 99, "val/loss": {loss}}}'),
+    ("general", "[1, {n:5}] loss: {loss}", "Validation [1,    99] loss: {loss}"),
     ("general", "{n} | loss {loss} | lr 1e-3 | 20.1ms", "step 99: val loss {loss}"),
     (
         "tqdm",

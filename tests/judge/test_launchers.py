@@ -77,6 +77,18 @@ def deepspeed_saw(code):
         ("run.sh: line 4:  912 Killed                  python train.py\n", "host_oom", None),
         (" 12%|#| 3/25 [00:03<00:22,  1.00it/s]Killed\n", "host_oom", None),
         ("srun: error: n2: task 3: Segmentation fault (core dumped)\n", "native_crash", 3),
+        (
+            "[n1:00412] Signal: Aborted (6)\n",
+            "native_crash",
+            None,
+        ),
+        ("double free or corruption (!prev)\n", "native_crash", None),
+        (
+            "=   BAD TERMINATION OF ONE OF YOUR PROCESSES\n=   EXIT CODE: 139\n",
+            "native_crash",
+            None,
+        ),
+        ("ORTE has lost communication with a remote daemon.\n", "node_failure", None),
         (torchrun_saw(127, 0), "launch_failed", 0),
         (torchrun_saw(-6, 1), "native_crash", 1),
         (uncaught(SIGNAL), "cancelled", None),

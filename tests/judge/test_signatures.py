@@ -130,6 +130,19 @@ WORDINGS = [
         "wandb.errors.errors.CommError: Error uploading run: returned error 401: PERMISSION_ERROR",
     ),
     ("nonfinite_loss", "AssertionError: loss is nan"),
+    ("nonfinite_loss", "FloatingPointError: gradients are Nan/Inf"),
+    (
+        "nonfinite_loss",
+        "ValueError: Expected reals, but found invalid values:\ntensor([[nan, nan]])",
+    ),
+    ("node_failure", "ray.exceptions.NodeDiedError: Task failed"),
+    ("driver_mismatch", "RuntimeError: cuDNN version incompatibility: PyTorch was compiled against 9"),
+    ("driver_mismatch", "RuntimeError: FlashAttention only supports Ampere GPUs or newer."),
+    ("gpu_binding", "RuntimeError: Tensor found on device cuda:1 but backend constrained to cuda:0"),
+    ("no_gpu", "RuntimeError: Cannot access accelerator device when none is available."),
+    ("shape_mismatch", "ValueError: loaded state dict has a different number of parameter groups"),
+    ("dataset_error", "AssertionError: One or both of the .idx and .bin files cannot be found at /d/x"),
+    ("cuda_error", "RuntimeError: GET was unable to find an engine to execute this computation"),
     ("cuda_error", "RuntimeError: CUDA error: an illegal memory access was encountered"),
     ("exception", "FileNotFoundError: [Errno 2] No such file or directory: '/runs/oom_fix/notes.txt'"),
     ("exception", "OSError: [Errno 116] Stale file handle"),
@@ -193,6 +206,19 @@ LOOK_ALIKES = [
 def test_exception_names_its_cause(cause, message, file):
     result = judge(err=traceback(message, 3, file, "load") + torchrun_saw(1, 3), sacct=FAILED)
     assert (result.cause, result.rank) == (cause, 3)
+
+
+@pytest.mark.parametrize(
+    ("message", "blame"),
+    [
+        ("OSError: [Errno 5] Input/output error: '/lustre/shard'", "cluster"),
+        ("OSError: [Errno 107] Transport endpoint is not connected: '/mnt/bucket'", "cluster"),
+        ("RuntimeError: Detected mismatch between collectives on ranks.", "release"),
+    ],
+)
+def test_an_exception_with_no_cause_of_its_own_may_show_who_is_to_blame(message, blame):
+    result = judge(err=traceback(message), sacct=FAILED)
+    assert (result.cause, result.blame) == ("exception", blame)
 
 
 @pytest.mark.parametrize(("cause", "line"), LAST_WORDS)

@@ -32,7 +32,7 @@ _SO_FAR_TRAINING = f"(?:(?!{_NOT_TRAINING}).)*?"
 # By preference the loss that is called the training loss, then the plain or total one, then any.
 _TRAINING_LOSS = (
     rf"(?:.*?(?<![a-z])train(?:ing)?[ _/]|{_SO_FAR_TRAINING}(?<![\w/])(?:total[_ ])?|{_SO_FAR_TRAINING})"
-    rf"loss(?:_step|_value|_total|_avg|_g|/train)?{_IS}{_LOSS}"
+    rf"loss(?:_step|_value|_total|_avg|_g|[/ _]train|/total)?{_IS}{_LOSS}"
 )
 _EPOCH_LABEL = r"""(?<![a-z_])epoch(?: num)?['"]?[ :=#\[(]{0,8}"""
 _EPOCH = rf"{_EPOCH_LABEL}(?P<epoch>\d+)"
@@ -54,7 +54,7 @@ def _with_loss(position: str) -> str:
 _SHARED: dict[str, Any] = {
     "nonfinite": [
         rf"(?i)^(?=.*{_NOT_FINITE})(?:(?!{_NOT_TRAINING}|#|\bif\b).)*?(?<![\w/])"
-        f"(?:train(?:ing)?[_/])?loss(?: is)?{_IS}{_WRAPPER}{_NOT_FINITE}",
+        f"(?:train(?:ing)?[_/])?loss(?: is|[/ _]train|/total)?{_IS}{_WRAPPER}{_NOT_FINITE}",
         r"Attempted loss scale: 1(?:\.0)?, reducing to 1\b",
     ],
     "stamps": [
@@ -142,6 +142,7 @@ _FORMATS: dict[str, dict[str, Any]] = {
                 rf"(?!.*%\|)(?:.*?(?:{_EPOCH_LABEL}|\btrain: +)(?P<epoch>\d++).{{0,24}}?[\[(]|\W{{0,4}}) *"
                 rf"(?P<batch>\d+)(?:{_OF}(?![\d/])| \| (?=loss))"
             ),
+            _with_loss(r".*?\[(?P<epoch>\d+), +(?P<batch>\d+)\] loss: "),
         ],
     },
     "tqdm": {"steps": _with_loss(f"(?=(?:.*?{_EPOCH})?).*?%\\|[^|]*{_BAR}")},

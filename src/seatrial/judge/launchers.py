@@ -19,6 +19,7 @@ _OTHER_NOTICES = {
         r"|was active (?:on the node )?longer than (?:the )?specified deadline"
     ),
     "preempted": re.compile(r"TERM_PREEMPT: |this job is preempted"),
+    "node_failure": re.compile(r"RTE has lost communication with a remote daemon"),
     "cancelled": re.compile(
         r"Received (?:\d+|Signals\.\w+) death signal|Received SIGTERM: |TERM_OWNER: "
         r"|(?:Detected|Caught|Received) KeyboardInterrupt|Keyboard interrupt"

@@ -33,6 +33,9 @@
     - 'GPU has fallen off the bus|GPU is lost|GPU requires reset|NVRM: Xid .{0,40}: (?:48|74|79|94|95|119),'
     - 'Unable to determine the device handle for GPU|system not yet initialized|hardware stack error'
 
+- cause: node_failure
+  pattern: 'ray\.exceptions\.NodeDiedError|The actor is dead because its node has died'
+
 - cause: open_files
   explains: [exit, worker_gone, nccl_error]
   pattern: 'Too many open files|received 0 items of ancdata'
@@ -93,6 +96,12 @@
     - 'PTX was compiled with an unsupported toolchain|no kernel image is available for execution'
     - 'API call is not supported in the installed CUDA driver|device kernel image is invalid'
 - cause: driver_mismatch
+  pattern: 'cuDNN version incompatibility: '
+  remedy: Take the other cuDNN off LD_LIBRARY_PATH, so that PyTorch finds its own.
+- cause: driver_mismatch
+  pattern: 'FlashAttention only supports \w+ GPUs|Current CUDA Device does not support bfloat16'
+  remedy: These GPUs are too old for this kernel or precision. Use newer ones, or turn the feature off.
+- cause: driver_mismatch
   explains: [exit, compile_error]
   pattern:
     - 'CUDAMismatchException|does not match the version torch was compiled with'
@@ -101,6 +110,7 @@
 - cause: gpu_binding
   explains: [exit, nccl_cuda]
   pattern:
+    - 'Tensor found on device cuda:\d+ but backend constrained to'
     - 'invalid device ordinal|Duplicate GPU detected|device_id cuda:\d+ is out of range|Invalid device id'
     - 'device >= 0 && device < num_gpus|But your machine only has: \[\d|but torch\.cuda\.device_count\(\) is [1-9]'
 - cause: no_gpu
@@ -109,6 +119,7 @@
     - 'no GPUs found|No CUDA GPUs are available|no CUDA-capable device is detected|Found no NVIDIA driver'
     - 'Torch not compiled with CUDA enabled|CUDA driver initialization failed|But your machine only has: \[\]'
     - 'but torch\.cuda\.is_available\(\) is False|device\(s\) is/are busy or unavailable'
+    - 'Cannot access accelerator device when none is available|FP16 .{0,120} can only be used on CUDA'
     - 'No supported gpu backend found|0 active drivers|CUDA unknown error - this may be due to an incorrectly'
 
 - cause: cuda_error
@@ -229,6 +240,11 @@
     - '(?i:(?:failed|unable) to (?:save|write) (?:the )?checkpoint|error (?:while )?saving (?:the )?checkpoint)'
 
 - cause: exception
+  pattern: 'Detected mismatch between collectives on ranks'
+  blame: release
+  remedy: The ranks called different collectives. Look for one inside a branch that only some ranks take.
+
+- cause: exception
   pattern: 'Weights only load failed(?![\s\S]*Unsupported operand)'
   remedy: Since PyTorch 2.6, torch.load refuses pickled objects. If you trust the file, pass weights_only=False.
 - cause: checkpoint_corrupt
@@ -262,6 +278,7 @@
     - 'DDP expects same model across all ranks|appears not to match (?:sizes|strides) of the same param'
     - 'op\.preamble\.length <= op\.nbytes|The shape of the mask .{0,80} does not match|Dimension out of range'
     - 'input and target batch or spatial sizes don.t match|that is different to the input size|inconsistent tensor size'
+    - 'loaded state dict (?:contains a parameter group that doesn.t match|has a different number of parameter)'
     - 'mat1 dim 1 must match|Expected target size [\[(]|Expected \d-dimensional input for|Global shape mismatch'
     - 'Error\(s\) in loading weights|cannot reshape (?:array|tensor) of|input\.size\(-1\) must be equal to input_size'
 
@@ -272,6 +289,7 @@
     - "Feature type '\\w+' not found|Parquet magic bytes not found|Couldn't find any class folder"
     - 'BackwardCompatibilityError|not found in feature config|(?i:dataset is empty|empty dataset|no samples found)'
     - 'UnidentifiedImageError|image file is truncated|corresponds to no data|violate the tolerance'
+    - '\.idx and \.bin files cannot be found'
     - 'broken data stream when reading image|Dataset not found or corrupted|Found no valid file for the classes'
     - "Couldn't find (?:a dataset script|any data file)|doesn't contain any data files|Found 0 (?:files|images) in"
 
@@ -283,6 +301,7 @@
     - '(?i:(?:loss|gradient norm|grad norm) (?:is|became|was) (?:nan|inf\b|infinite|non-finite|not finite))'
     - '(?i:(?:nan|non-?finite) (?:loss|grad))|returned nan values in its|is non-finite, so it cannot be clipped'
     - '(?i:found (?:nan|inf) in |nan detected in )|Detected inf/nan during|Unexpected result (?:nan|inf)|Loss became infinite or NaN'
+    - '(?i:gradients? (?:is|are) (?:nan|inf\b))|but found invalid values:\s+tensor\(\[+nan'
     - 'loss become infinite or NaN|Predicted boxes or scores contain Inf/NaN|probability tensor contains either `inf`'
 
 - cause: nccl_network
@@ -378,12 +397,20 @@
     - '(?:divisible by|divide) .{0,60}(?i:(?:world|parallel|shard|group)[ _]size)|yaml\.(?:scanner|parser)\.'
     - 'MisconfigurationException|Incorrect path_or_model_id|argparse\.ArgumentError'
 
+- cause: exception
+  generic: true
+  pattern: '\[Errno (?:107|108)\] [^:]{0,60}: .?/|\[Errno 5\] Input/output error: .?/'
+  blame: cluster
+  remedy: A file system failed. Check its mount on that node, and retry.
+
 - {id: wandb_error, cause: exception, generic: true, pattern: 'wandb\.errors\.'}
 - {id: nccl_cuda, cause: cuda_error, generic: true, pattern: 'ncclUnhandledCudaError|unhandled cuda error'}
 - id: cuda_library
   cause: cuda_error
   generic: true
-  pattern: '(?:CUDA|HIP|cuDNN|cuda runtime|cublas runtime) error[: ]|CU(?:BLAS|DNN|SOLVER)_STATUS_|CUDA_ERROR_|Error \[CUDA\]'
+  pattern:
+    - '(?:CUDA|HIP|cuDNN|cuda runtime|cublas runtime) error[: ]|CU(?:BLAS|DNN|SOLVER)_STATUS_|CUDA_ERROR_|Error \[CUDA\]'
+    - 'was unable to find an engine to execute|Unable to find a valid cuDNN algorithm'
 - cause: exception
   generic: true
   pattern: "KeyError: '(?:LOCAL_RANK|RANK|WORLD_SIZE|MASTER_(?:ADDR|PORT)|SLURM_\\w+)'"

@@ -37,6 +37,7 @@ _FROM_LAUNCHERS = (
     r"detected that one or more processes exited with non-zero status",
     rf"BAD TERMINATION OF ONE OF YOUR|TERMINATED WITH THE EXIT STRING: {_WORDS}",
     rf"= +KILLED BY SIGNAL: {_SIGNAL}",
+    rf"^= +EXIT CODE: (?!0){_CODE}",
     rf": rank {_RANK} died from signal {_SIGNAL}",
     rf": rank {_RANK} exited with code (?!0){_CODE}",
     rf"\[rank: {_RANK}\] Child process with PID \d+ terminated with code {_CODE}",
@@ -50,6 +51,11 @@ _FROM_OTHERS = (
     r"A worker died or was killed while executing a task(?P<other>)",
     rf"\*\*\* (?!SIGTERM){_SIGNAL} received at time=",
     rf"command terminated with exit code {_CODE}",
+    rf":\d+\] Signal: {_WORDS} \(\d+\)",
+    # The C library prints these as it aborts a process.
+    r"^(?:(?:free|malloc|realloc|munmap_chunk)\(\): (?:invalid|corrupted|double free|unaligned) "
+    r"|double free or corruption \(|corrupted (?:double-linked list|size vs\. prev_size)"
+    r"|\*\*\* (?:stack smashing|buffer overflow) detected \*\*\*)(?P<aborted>)",
 )
 _IN_EXCEPTIONS = (
     rf"process {_RANK} terminated with (?:signal {_SIGNAL}|exit code {_CODE})",
@@ -86,6 +92,8 @@ def exit_code(text: str) -> int | None:
     if name := report.get("signal"):
         name = _DESCRIBED.get(name, name)
         return -int(name if name.isdigit() else getattr(signal, name, 128))
+    if "aborted" in report:
+        return -signal.SIGABRT
     if "code" not in report:
         return None if not report else 255 if "other" in report else 1
     return as_signal(int(report["code"]))
