@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
-from filelock import FileLock, Timeout
+from filelock import lock_descriptor
 
 from seatrial.backends.gang.records import KEEPER, JobFolder
 from seatrial.locks import is_held
@@ -24,8 +24,6 @@ from seatrial.locks import is_held
 MARK = "[seatrial] "
 _IDLE_MEGABYTES = 1024
 _START_SECONDS = 45
-_held: list[object] = []
-"""The locks that were taken for a keeper. Dropping one would release it."""
 
 
 class Slot(NamedTuple):
@@ -94,10 +92,11 @@ def start(
     if not folder.order_file.exists():
         sys.exit(f"it does not see {folder.path.parent}. Put `results_dir` on storage that it shares")
     for slot in look(kind, node, limit, wanted):
-        with suppress(Timeout):
-            if slot.is_free and len(names) < wanted:
-                lock = FileLock(_lock_file(kind, slot), on_acquired=descriptors.append)
-                _held.append(lock.acquire(blocking=False))
+        if slot.is_free and len(names) < wanted:
+            # The keeper inherits the descriptor, and so holds the lock when this process has ended.
+            descriptor = os.open(_lock_file(kind, slot), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
+            if lock_descriptor(descriptor, blocking=False):
+                descriptors.append(descriptor)
                 names.append(slot.name)
     if len(names) < wanted:
         return False
@@ -131,5 +130,4 @@ def alive(paths: list[str]) -> list[str]:
 
 if __name__ == "__main__":
     questions: dict[str, Any] = {"look": look, "start": start, "alive": alive}
-    print(f"\n{MARK}{json.dumps(questions[sys.argv[1]](**json.load(sys.stdin)))}", flush=True)
-    os._exit(0)  # an ordinary exit would release the locks, which are now the keeper's
+    print(f"\n{MARK}{json.dumps(questions[sys.argv[1]](**json.load(sys.stdin)))}")

@@ -109,7 +109,7 @@ def _end_with_parent(lifeline: Connection, held: Connection) -> None:
 
     def watch() -> None:
         lifeline.poll(None)
-        os._exit(1)
+        signal.raise_signal(signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()
 

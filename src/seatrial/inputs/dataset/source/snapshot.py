@@ -8,8 +8,11 @@ import gc
 import hashlib
 import json
 import marshal
+import multiprocessing
 import os
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -76,19 +79,20 @@ def _holds(top: bytes, check: Check) -> bool:
 
 def _all_hold(holds: Callable[[Check], bool], checks: Sequence[Check], processes: int) -> bool:
     """Forked helpers answer by their exit status; a pool would take longer to start than they take to end."""
-    helpers = []
+
+    def help_with(share: int) -> None:
+        with suppress(OSError, KeyboardInterrupt):
+            sys.exit(not all(map(holds, checks[share::processes])))
+        sys.exit(1)
+
     if processes > 1 and not gc.get_freeze_count():
         # Else each helper, and this process at its end, would sweep all that Snakemake has imported.
         gc.freeze()
-    try:
-        for share in range(1, processes):
-            if not (pid := os.fork()):
-                try:
-                    os._exit(not all(map(holds, checks[share::processes])))
-                finally:
-                    os._exit(1)
-            helpers.append(pid)
+    forking = multiprocessing.get_context("fork")
+    helpers = [forking.Process(target=help_with, args=(share,)) for share in range(1, processes)]
+    with ExitStack() as running:
+        for helper in helpers:
+            helper.start()
+            running.callback(helper.join)
         own = all(map(holds, checks[::processes]))
-    finally:
-        failed = [os.waitpid(pid, 0)[1] for pid in helpers]
-    return own and not any(failed)
+    return own and not any(helper.exitcode for helper in helpers)
