@@ -1,6 +1,7 @@
 """Reading what the probe wrote in each of a trainer's processes."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -109,6 +110,15 @@ class Process:
     def losses(self) -> list[float]:
         """What the first backward passes were called on."""
         return [event["loss"] for event in self.events["backward"] if event["loss"] is not None]
+
+    def has_losses_of(self, other: "Process") -> bool:
+        """Compare the passes that both have recorded: a rank that saves records more than its peers."""
+        mine, theirs = (
+            {event["number"]: event["loss"] for event in each.events["backward"] if event["loss"] is not None}
+            for each in (self, other)
+        )
+        both = mine.keys() & theirs.keys()
+        return bool(both) and all(math.isclose(mine[n], theirs[n], rel_tol=1e-6) for n in both)
 
     @property
     def rates(self) -> dict[int, list[float | None]]:

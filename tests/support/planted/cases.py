@@ -2,17 +2,19 @@
 
 PLAIN = {
     "no_update": """never_steps stale_copy missed_layer rate_zero rate_collapses cleared_early
-        not_copied_back idle_optimizer stops_stepping fsdp2+never_steps compile+missed_layer""",
+        not_copied_back idle_optimizer stops_stepping fsdp2+never_steps compile+missed_layer
+        replaced_layer""",
     "stale_gradient": "never_cleared fsdp2+never_cleared",
     "replica_drift": """never_syncs no_ddp one_rank_clips one_rank_schedules by_hand+bias_not_reduced
-        by_hand+no_broadcast never_joined fsdp2+one_rank_schedules""",
+        by_hand+no_broadcast never_joined fsdp2+one_rank_schedules own_scale""",
     "duplicate_data": """no_sampler no_sampler+dropout no_sampler+noise same_seed same_seed+compile
-        workers_repeat first_batch_only fsdp2+no_sampler small_stride same_seed+first_rank_evaluates""",
+        workers_repeat first_batch_only fsdp2+no_sampler small_stride same_seed+first_rank_evaluates
+        no_sampler+first_rank_saves no_sampler+thread""",
     "gradient_mismatch": """by_hand+sum_not_mean by_hand+head_summed summed_loss accumulate+not_divided
         by_hand+sum_not_mean+dropout summed_loss+own_clip""",
     "resume_mismatch": """drops_optimizer drops_schedule other_prefix first_rank_loads
         average+drops_average ignores_checkpoint one_file+drops_schedule at_the_end+drops_schedule
-        fsdp2+drops_optimizer""",
+        fsdp2+drops_optimizer optimizer_made_anew""",
     "checkpoint_corrupt": "nan_weights no_tensors truncated garbage empty_shard",
     "no_checkpoint": "saves_first+never_again saves_stale_copy",
     "static_loss": "zero_loss constant_log",
@@ -24,7 +26,8 @@ PLAIN = {
         scaler fused autocast accumulate zeroed by_hand manual_sgd zero fsdp1 fsdp1+original fsdp2
         dtensor tensor_parallel compile batch_norm dropout noise negatives own_clip shared_prompts policy
         own_slice validation one_batch same_order no_loader stream grows data_restarts one_file
-        at_the_end saves_first mask cache local_sgd no_loader+first_rank_evaluates""",
+        at_the_end saves_first mask cache local_sgd no_loader+first_rank_evaluates thread
+        first_rank_saves""",
 }
 HUGGINGFACE = {
     "no_update": "rate_zero missed_layer cleared_early",

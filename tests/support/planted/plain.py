@@ -3,7 +3,9 @@
 import copy
 import math
 import os
+import queue
 import sys
+import threading
 import time
 from contextlib import nullcontext
 from itertools import chain, islice
@@ -79,6 +81,12 @@ def batches(run, size, skip):
                 yield [part[run.rank :: run.world] for part in batch] if has("own_slice") else batch
 
 
+def fetched_by_a_thread(source):
+    ready = queue.Queue(4)
+    threading.Thread(target=lambda: [*map(ready.put, source)], daemon=True).start()
+    return iter(ready.get, None)
+
+
 def build(run):
     has = run.has
     torch.manual_seed(run.rank if has("no_broadcast") or has("never_joined") else 0)
@@ -121,8 +129,16 @@ def optimizers_for(run, model):
     has, tensors = run.has, [tensor for tensor in model.parameters() if tensor.requires_grad]
     if has("stale_copy"):
         tensors = list(copy.deepcopy(model).parameters())
-    if has("missed_layer"):
+    if has("missed_layer") or has("replaced_layer"):
         tensors = [*model.body.parameters(), *model.head.parameters()]
+    if has("replaced_layer"):
+        tensors = [
+            *model.body.parameters(),
+            *model.head.parameters(),
+            *copy.deepcopy(model.middle).parameters(),
+        ]
+    if has("own_scale"):
+        tensors.append(run.scale)
     if has("master_copy") or has("not_copied_back"):
         tensors = [tensor.detach().float().requires_grad_() for tensor in tensors]
     rate = 1e-6 if has("bf16") else 1e-2
@@ -146,6 +162,8 @@ def loss_of(run, model, inputs, labels):
         DEVICE, torch.float16 if has("scaler") else torch.bfloat16, enabled=has("autocast") or has("scaler")
     ):
         scores = model(inputs).float()
+    if has("own_scale"):
+        scores = scores * run.scale
     if has("shared_prompts") or has("policy"):
         policy = torch.distributions.Categorical(logits=scores)
         actions = policy.sample()
@@ -226,6 +244,7 @@ def main():
     has = run.has
     dist.init_process_group(BACKEND, os.environ.get("MEETING_PLACE"), rank=run.rank, world_size=run.world)
     model, wrapped = build(run)
+    run.scale = torch.ones((), device=DEVICE, requires_grad=True)
     first_weights = copy.deepcopy(model.state_dict()) if has("saves_stale_copy") else None
     optimizers, scaler = (
         optimizers_for(run, model),
@@ -241,6 +260,8 @@ def main():
         if run.resume and not has("ignores_checkpoint")
         else 0
     )
+    if has("optimizer_made_anew") and done:
+        optimizers = optimizers_for(run, model)
     parts = 2 // run.world if has("accumulate") else 1
     size = (
         GLOBAL_BATCH
@@ -248,9 +269,12 @@ def main():
         // parts
     )
     data, kept = batches(run, size, 0 if has("data_restarts") else done * parts), []
+    data = fetched_by_a_thread(data) if has("thread") else data
     torch.manual_seed(1 + run.rank * (not has("tensor_parallel")))
 
     def state(step):
+        if has("first_rank_saves") and run.rank:
+            return {}
         if has("distributed_state"):
             from torch.distributed.checkpoint.state_dict import get_state_dict
 
@@ -313,9 +337,9 @@ def main():
             elif not (has("never_steps") or resting or (has("stops_stepping") and step > 2)):
                 scaler.step(optimizer)
             if not has("never_cleared"):
-                (model if has("stale_copy") or has("missed_layer") else optimizer).zero_grad(
-                    set_to_none=not has("zeroed")
-                )
+                (
+                    model if has("stale_copy") or has("missed_layer") or has("replaced_layer") else optimizer
+                ).zero_grad(set_to_none=not has("zeroed"))
         scaler.update()
         for scheduler in [] if has("one_rank_schedules") and run.rank else schedulers:
             scheduler.step()

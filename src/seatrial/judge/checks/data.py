@@ -60,6 +60,8 @@ def check_data(ranks: list[Process], shape: Shape, shared_batches: bool) -> Chec
         return _shared(alike, length, shape)
     if found := (shape.dp == shape.gpus and not shared_batches and _out_of_step(ranks, streams)):
         return found
+    if len(fed := _fed(first)) >= 4 and len(set(fed)) == 1:
+        return noted("The loader's batches vary, but not what was seen to enter the model. Is each one used?")
     if order := _same_order(first):
         return order
     if len(groups) == 1:
@@ -84,7 +86,7 @@ def _shared(alike: list[Process], length: int, shape: Shape) -> CheckResult:
         return noted(
             f"{detail} They seem to split the model or the sequence; if so, give `tp` or `cp` in the recipe."
         )
-    same_losses = len(set(one.losses)) > 1 and one.losses == other.losses
+    same_losses = len(set(one.losses)) > 1 and one.has_losses_of(other)
     if not same_losses:
         if one.samples_actions:
             return noted(f"{detail} They sample their own actions, as a policy does from shared prompts.")

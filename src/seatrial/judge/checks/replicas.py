@@ -33,6 +33,8 @@ class _Rank:
         own = {name for name, each in process.tensors.items() if "root" in each and not each.get("frozen")}
         self.model = hash(tuple(sorted((name, value) for name, value in self.start.items() if name in own)))
         """The same on ranks that start with the same model."""
+        self.trains_model_itself = bool(own) and all("optimizer" in process.tensors[name] for name in own)
+        """Whether the optimizers hold the model's tensors, and not copies or partitions of them."""
 
 
 class _Drift(NamedTuple):
@@ -75,7 +77,9 @@ def _copies(name: str, ranks: list[_Rank], may_be_split: bool) -> Iterator[tuple
         and not (may_be_split and len({rank.start[name] for rank in group}) > 1)
     )
     constant = holders[0].process.starts_constant(name)
-    if "root" in facts and not (constant and facts.get("shard")):
+    # An optimizer's own tensors may be shards, but not a single number beside a model that it trains itself.
+    is_whole = "root" in facts or (facts["size"] == 1 and holders[0].trains_model_itself)
+    if is_whole and not (constant and facts.get("shard")):
         yield from ((group, not may_be_split) for group in _grouped(holders, lambda rank: rank.model))
     if not constant:
         yield from ((group, False) for group in _grouped(holders, lambda rank: rank.start[name]))
@@ -189,7 +193,7 @@ def _unrelated(ranks: list[_Rank], names: list[str], traits: set[str], shape: Sh
     first = ranks[0].process
     whole = all(set(rank.start) >= set(names) and rank.process.losses for rank in ranks)
     split = shape.fsdp > 1 or any(each.get("shard") or "root" not in each for each in first.tensors.values())
-    if whole and names and not split and "profiled" in traits and first.losses != ranks[1].process.losses:
+    if whole and names and not split and "profiled" in traits and not first.has_losses_of(ranks[1].process):
         detail = "The ranks start from different weights and share no gradient, so each trains its own model."
         return failed("replica_drift", f"{detail} Is the model wrapped in DDP?")
     return None

@@ -207,7 +207,8 @@ def _left_out(tensors: _Tensors, first: Process) -> CheckResult | None:
         f"but no optimizer changes {'it' if len(missed) == 1 else 'them'}."
     )
     in_model = [name for name, each in every.items() if "root" in each]
-    if copies := len(every) - len(in_model):
+    # The tensors of a layer that was replaced stay in the optimizer too, but they never change.
+    if (copies := len(every) - len(in_model)) and set(every) - set(in_model) - tensors.still:
         # With master copies, a weight in low precision can stand still while its copy moves.
         return (
             failed("no_update", detail)

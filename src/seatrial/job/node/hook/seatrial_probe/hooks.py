@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import os
+import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -32,6 +33,7 @@ class Hooks:
         self.training: Training | None = Training(records, options)
         self._deliver = self._deliver_now
         self._compiles = self._busy = False
+        self._turn = threading.RLock()
         self._forward_hook: Any = None
         self._code: list[CodeType] = [Hooks.tell.__code__, Hooks.on_forward.__code__]
 
@@ -40,6 +42,11 @@ class Hooks:
             self._deliver(event, *arguments)
 
     def _deliver_now(self, event: str, *arguments: Any) -> None:
+        """A thread that fetches batches ahead waits its turn, so that no event is lost."""
+        with self._turn:
+            self._handle(event, *arguments)
+
+    def _handle(self, event: str, *arguments: Any) -> None:
         training = self.training
         if training is None or self._busy or torch.jit.is_tracing():
             return
@@ -124,6 +131,7 @@ class Hooks:
         """Start afresh in a child, which may be a loader's worker or may become a rank."""
         self._stop_forward()
         self.training, self._busy = Training(self.records, self.options), False
+        self._turn = threading.RLock()
 
 
 def install(records: Records, options: dict[str, Any]) -> None:

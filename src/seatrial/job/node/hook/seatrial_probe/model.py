@@ -8,6 +8,7 @@ import weakref
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -32,6 +33,10 @@ def _subclasses(base: type) -> set[type]:
 
 def _group(*facts: Any) -> int:
     return zlib.crc32(repr(facts).encode())
+
+
+def _tensor_ids(optimizer: Any) -> set[int]:
+    return {id(tensor) for group in optimizer.param_groups for tensor in group["params"]}
 
 
 def _layout(tensor: Tensor, data_parallel: Any) -> dict[str, Any]:
@@ -63,6 +68,7 @@ class Model:
         self.optimizers: list[weakref.ref[Any]] = []
         self.steps: Counter[int] = Counter()
         """By the optimizer's place in `optimizers`."""
+        self.replaced: weakref.WeakSet[Any] = weakref.WeakSet()
         self.described: list[dict[str, Any]] = []
         """A tensor's place here is its number in all records."""
         self._numbers: dict[str, int] = {}
@@ -77,8 +83,14 @@ class Model:
 
     def live_optimizers(self) -> Iterator[tuple[int, Any]]:
         for number, reference in enumerate(self.optimizers):
-            if (optimizer := reference()) is not None and hasattr(optimizer, "param_groups"):
+            if hasattr(optimizer := reference(), "param_groups") and optimizer not in self.replaced:
                 yield number, optimizer
+
+    def pass_over_replaced(self, stepping: Any) -> None:
+        """Leave out an optimizer that was made anew before its first step, since its state is not used."""
+        for _, earlier in takewhile(lambda pair: pair[1] is not stepping, self.live_optimizers()):
+            if type(earlier) is type(stepping) and _tensor_ids(earlier) == _tensor_ids(stepping):
+                self.replaced.add(earlier)
 
     def find_modules(self) -> None:
         """Look through the collector's objects, since no hook sees a module that was copied or unpickled."""

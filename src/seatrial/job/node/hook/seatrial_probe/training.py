@@ -196,6 +196,9 @@ class Training:
             return self.note("steps_in_backward")
         if not self.updates and _is_dummy_step():
             return None
+        self.model.replaced.discard(optimizer)
+        if not self.updates:
+            self.model.pass_over_replaced(optimizer)
         # With no backward pass at all, the trainer takes its gradients in another way.
         if not self._in_closure and (self._pending or closure or not self.backwards):
             self._begin_update()
