@@ -14,10 +14,12 @@ BUGS = """never_steps never_steps+distributed_state stale_copy missed_layer rate
     workers_repeat first_batch_only small_stride same_seed+first_rank_evaluates by_hand+head_summed
     accumulate+not_divided summed_loss+own_clip drops_optimizer drops_schedule other_prefix first_rank_loads
     ignores_checkpoint at_the_end+drops_schedule nan_weights no_tensors saves_stale_copy zero_loss ascent
-    leak replaced_layer own_scale no_sampler+first_rank_saves no_sampler+thread optimizer_made_anew"""
+    leak replaced_layer own_scale no_sampler+first_rank_saves no_sampler+thread optimizer_made_anew
+    zero_weights batch_norm+drops_statistics"""
 HEALTHY = """frozen unused_head average alternating master_copy bf16+two_decimals scaler accumulate
     manual_sgd zero fsdp1 fsdp2 dtensor tensor_parallel batch_norm noise negatives shared_prompts own_slice
-    validation stream one_file cache local_sgd no_loader+first_rank_evaluates thread first_rank_saves"""
+    validation stream one_file cache local_sgd no_loader+first_rank_evaluates thread first_rank_saves
+    batch_norm+drops_their_count"""
 
 
 @pytest.mark.parametrize("case", BUGS.split())
@@ -47,6 +49,11 @@ def test_the_probe_changes_no_bit_of_the_training(bench, case):
     assert [
         bool(rank.moved) and not rank.events["fault"] for rank in read_ranks(bench.folder / "on/probe")
     ] == [True] * 2
+
+
+def test_a_group_whose_rate_stays_0_is_named_in_a_note(bench):
+    result = bench.checks("one_group_at_rest", shapes=(1,), resume=False)["updates"]
+    assert (result.status, "body.0.weight" in result.detail) == ("note", True), result.detail
 
 
 def test_no_step_goes_unseen_while_a_thread_fetches_batches(bench):

@@ -56,6 +56,13 @@ def test_a_file_that_holds_no_tensors_is_named_beside_a_good_one(tmp_path, data,
     assert words in damage
 
 
+@pytest.mark.parametrize(("scale", "damage"), [(0, "every weight in model.pt is zero."), (1, None)])
+def test_one_layer_may_be_zero_but_not_all(tmp_path, scale, damage):
+    tensors = {"gate.weight": VALUES * 0, "body.weight": VALUES * scale, "exp_avg": VALUES}
+    (tmp_path / "model.pt").write_bytes(torch_file(tensors))
+    assert examine([tmp_path / "model.pt"], tmp_path).damage == damage
+
+
 def test_no_pickled_code_is_run(tmp_path):
     class MakesAFolder:
         def __reduce__(self):

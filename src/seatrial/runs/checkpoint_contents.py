@@ -72,6 +72,13 @@ def _is_counter(tensor: StoredTensor) -> bool:
     return tensor.size <= _FLOATS[tensor.kind][0] and not (tensor.size and _LEARNT.search(tensor.name))
 
 
+def _weights_are_zero(tensors: list[StoredTensor], stored: int) -> bool:
+    """One layer may start at zero and stay there, but not all of several."""
+    weights = [each for each in tensors if each.name.endswith("weight")]
+    blocks = (block for each in weights for block in _blocks(each, BUDGET / stored))
+    return len({each.name for each in weights}) > 1 and not any(block.strip(b"\0") for block in blocks)
+
+
 def examine(paths: list[Path], folder: Path) -> Contents:
     """Look into the files and folders that make up one checkpoint."""
     names = [str(path.relative_to(folder)) for path in paths]
@@ -92,6 +99,8 @@ def examine(paths: list[Path], folder: Path) -> Contents:
             read.append(_read(tensor, BUDGET / stored))
     except DamagedError as error:
         return Contents(paths=names, damage=f"{file.relative_to(folder)} {error}.")
+    if _weights_are_zero(floats, stored):
+        return Contents(paths=names, damage=f"every weight in {names[-1]} is zero.")
     return Contents(
         paths=names,
         tensors=len(floats) + sum(each.kind not in (*_FLOATS, "U8", "Long", "I64") for each in tensors),

@@ -14,8 +14,8 @@ PLAIN = {
         by_hand+sum_not_mean+dropout summed_loss+own_clip""",
     "resume_mismatch": """drops_optimizer drops_schedule other_prefix first_rank_loads
         average+drops_average ignores_checkpoint one_file+drops_schedule at_the_end+drops_schedule
-        fsdp2+drops_optimizer optimizer_made_anew""",
-    "checkpoint_corrupt": "nan_weights no_tensors truncated garbage empty_shard",
+        fsdp2+drops_optimizer optimizer_made_anew batch_norm+drops_statistics""",
+    "checkpoint_corrupt": "nan_weights zero_weights no_tensors truncated garbage empty_shard",
     "no_checkpoint": "saves_first+never_again saves_stale_copy",
     "static_loss": "zero_loss constant_log",
     "diverged_loss": "ascent",
@@ -27,7 +27,7 @@ PLAIN = {
         dtensor tensor_parallel compile batch_norm dropout noise negatives own_clip shared_prompts policy
         own_slice validation one_batch same_order no_loader stream grows data_restarts one_file
         at_the_end saves_first mask cache local_sgd no_loader+first_rank_evaluates thread
-        first_rank_saves""",
+        first_rank_saves one_group_at_rest batch_norm+drops_their_count""",
 }
 HUGGINGFACE = {
     "no_update": "rate_zero missed_layer cleared_early",

@@ -148,6 +148,8 @@ def optimizers_for(run, model):
         return [ZeroRedundancyOptimizer(tensors, torch.optim.AdamW, lr=rate)]
     if has("two_optimizers") or has("alternating") or has("idle_optimizer"):
         return [torch.optim.AdamW(tensors[:4], rate), torch.optim.SGD(tensors[4:], rate, momentum=0.9)]
+    if has("one_group_at_rest"):
+        return [torch.optim.AdamW([{"params": tensors[:4], "lr": 0}, {"params": tensors[4:]}], rate)]
     if has("ascent"):
         return [torch.optim.AdamW(tensors, 0.03, maximize=True)]
     return [torch.optim.AdamW(tensors, rate, fused=has("fused") or None, foreach=not has("dtensor") and None)]
@@ -193,6 +195,8 @@ def save(run, step, state):
     has, name = run.has, "last.pt" if run.has("one_file") else f"ckpt_{step}.pt"
     if has("nan_weights"):
         state = state | {"model": {key: value * math.nan for key, value in state["model"].items()}}
+    if has("zero_weights"):
+        state = state | {"model": {key: torch.zeros_like(value) for key, value in state["model"].items()}}
     if has("no_tensors"):
         state = {"step": step}
     sharded = (
@@ -223,6 +227,10 @@ def restore(run, model, optimizers, schedulers, average):
     state = torch.load(path, weights_only=False)
     if has("other_prefix"):
         model.load_state_dict({f"module.{key}": value for key, value in state["model"].items()}, strict=False)
+    elif has("drops_statistics") or has("drops_their_count"):
+        dropped = "tracked" if has("drops_their_count") else ("tracked", "mean", "var")
+        kept = {key: value for key, value in state["model"].items() if not key.endswith(dropped)}
+        model.load_state_dict(kept, strict=False)
     else:
         model.load_state_dict(state["model"])
     if not (has("drops_optimizer") or (has("first_rank_loads") and run.rank)):

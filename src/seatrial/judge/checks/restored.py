@@ -151,6 +151,13 @@ def _compare_optimizer(
                 found.state_lost.setdefault(f"{kind} of {name}", rank)
 
 
+def lost_statistics(unbroken: Process, resumed: Process, updates: int) -> bool:
+    """Tell whether the batch norms began afresh. They are seen after a pass, so no value is as saved."""
+    saved = next(iter(saved_states(unbroken, updates)), {}).get("statistics")
+    now = (restored_state(resumed) or {}).get("statistics")
+    return bool(saved and now and all(now[key] < 0.6 * saved[key] for key in ("batches", "means")))
+
+
 def compare_resharded(unbroken: list[Process], resumed: list[Process], updates: int) -> Differences:
     """Compare each tensor's norm over all ranks, since the shards themselves are cut differently."""
     saved = _whole_norms([(rank, each[-1]) for rank in unbroken if (each := saved_states(rank, updates))])

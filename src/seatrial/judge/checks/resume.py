@@ -11,6 +11,7 @@ from seatrial.judge.checks.restored import (
     Differences,
     compare_resharded,
     compare_states,
+    lost_statistics,
     restored_state,
     saved_states,
     values_in,
@@ -140,6 +141,9 @@ def _judge(resumed: Resumed, training: Training) -> CheckResult:
         return not_measured(
             f"The trainer was started from {trial.checkpoint}{went}, but its state was not compared: {why}."
         )
+    if lost_statistics(resumed.unbroken[0], resumed.ranks[0], resumed.updates or 0):
+        hint = "Are buffers saved and loaded too, or only parameters?"
+        return failed(CAUSE, f"{start}, the batch norms' running statistics begin afresh. {hint}")
     if wrong := _rates(resumed):
         return wrong
     detail = (

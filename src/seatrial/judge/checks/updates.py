@@ -76,7 +76,8 @@ def check_updates(ranks: list[Process], loss_is_static: bool, resumed: bool) -> 
         or _copies_only(tensors)
         or _left_out(tensors, first)
     )
-    if found := [each for each in (stuck, _stopped(first, resumed), _uncleared(ranks)) if each]:
+    findings = (stuck, _stopped(first, resumed), _uncleared(ranks), _groups_at_rest(tensors, first))
+    if found := [each for each in findings if each]:
         return max(found, key=lambda each: each.status == "fail")
     seen_again = set(tensors.trainable) & (tensors.moved | tensors.still)
     in_model = {name for name in seen_again if "root" in tensors.trainable[name]} or seen_again
@@ -223,6 +224,17 @@ def _left_out(tensors: _Tensors, first: Process) -> CheckResult | None:
     return failed(
         "no_update", f"{detail} Was a layer added after the optimizer was made, or left out of its groups?"
     )
+
+
+def _groups_at_rest(tensors: _Tensors, first: Process) -> CheckResult | None:
+    """Find groups whose rate stays 0. Some trainers freeze layers that way."""
+    by_group = enumerate(zip(*first.rates.values(), strict=False))
+    at_rest = {group for group, rates in by_group if len(rates) > 2 and set(rates) == {0}}
+    names = {name for name, each in first.tensors.items() if each.get("group") in at_rest} & tensors.still
+    if not names:
+        return None
+    detail = f"The learning rate of {some(tensors.in_order(names))} stays 0, while other tensors are trained."
+    return noted(f"{detail} If that is meant, requires_grad=False would save the work.")
 
 
 def _stopped(first: Process, resumed: bool) -> CheckResult | None:

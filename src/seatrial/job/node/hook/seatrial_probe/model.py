@@ -184,14 +184,16 @@ class Model:
                     kinds.setdefault(str(kind), [None] * len(tensors))[numbers[id(tensor)]] = value
         return kinds
 
+    def batch_norms(self) -> list[Any]:
+        return [each for each in self.modules() if isinstance(each, torch.nn.modules.batchnorm._BatchNorm)]
+
     def traits(self) -> list[str]:
         """Return what is in the model that makes healthy ranks or shapes differ."""
         modules = self.modules()
         groups = [group for _, optimizer in self.live_optimizers() for group in optimizer.param_groups]
         joins = [getattr(vars(module).get("_join_config"), "enable", False) for module in modules]
-        batch_norm = torch.nn.modules.batchnorm._BatchNorm
         found = {
-            "batch_norm": any(isinstance(module, batch_norm) and module.training for module in modules),
+            "batch_norm": any(module.training for module in self.batch_norms()),
             "several_devices": any(isinstance(module, torch.nn.DataParallel) for module in modules)
             or len({each.device for each in self.tensors() if each is not None and each.is_cuda}) > 1,
             "uneven_inputs": any(joins),

@@ -43,7 +43,17 @@ class Snapshots:
             schedulers = [reference() for reference in self.model.schedulers]
             counts = [getattr(each, "last_epoch", None) for each in schedulers]
             facts["schedulers"] = sorted(count for count in counts if isinstance(count, int))
+            facts["statistics"] = self._statistics()
         self.records.write("weights", **facts)
+
+    def _statistics(self) -> dict[str, float]:
+        """Return the most batches that a batch norm has counted, and the size of the running means."""
+        buffers = [module._buffers for module in self.model.batch_norms()]
+        batches, means = (
+            [norm or 0 for norm in norms([local_values(each.get(name)) for each in buffers])]
+            for name in ("num_batches_tracked", "running_mean")
+        )
+        return {"batches": max(batches, default=0), "means": sum(means)}
 
     def gradients(self, *, exact: bool = False, **facts: Any) -> None:
         views = [*map(gradient_of, self.tensors())]
