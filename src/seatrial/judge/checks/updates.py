@@ -13,6 +13,7 @@ from seatrial.runs.verdict import CheckResult
 
 _OVERFLOWS = 40
 """A float16 loss scale may need nearly this many skipped steps to come down from its start."""
+_FREEZE_HINT = "If that is meant, requires_grad=False would save the work."
 
 
 @dataclass
@@ -220,7 +221,7 @@ def _left_out(tensors: _Tensors, first: Process) -> CheckResult | None:
     ours = [name for name in missed if every[name]["root"] in trained_roots or "copies" in every[name]]
     most = len(missed) > 0.75 * len(in_model)
     if not ours or most or not first.updates:
-        return noted(f"{detail} If that is meant, requires_grad=False would save the work.")
+        return noted(f"{detail} {_FREEZE_HINT}")
     return failed(
         "no_update", f"{detail} Was a layer added after the optimizer was made, or left out of its groups?"
     )
@@ -234,7 +235,7 @@ def _groups_at_rest(tensors: _Tensors, first: Process) -> CheckResult | None:
     if not names:
         return None
     detail = f"The learning rate of {some(tensors.in_order(names))} stays 0, while other tensors are trained."
-    return noted(f"{detail} If that is meant, requires_grad=False would save the work.")
+    return noted(f"{detail} {_FREEZE_HINT}")
 
 
 def _stopped(first: Process, resumed: bool) -> CheckResult | None:
