@@ -34,12 +34,16 @@ class Closing:
         self._interrupted = False
 
     def interrupt(self, *_: object) -> None:
-        """Handle Ctrl-C: tell the steps, so that they cancel their jobs, and stop Snakemake."""
-        self._interrupted = True
+        """Handle Ctrl-C: tell the steps, so that they cancel their jobs, and stop Snakemake.
+
+        Pressed again, it does not cut short the wait for those jobs.
+        """
+        again, self._interrupted = self._interrupted, True
         self._invocation.interrupt()
         with suppress(OSError):  # not `print`, which the signal may have interrupted
             os.write(sys.stderr.fileno(), b"Stopping, and cancelling this command's jobs.\n")
-        raise KeyboardInterrupt
+        if not again:
+            raise KeyboardInterrupt
 
     def show_messages(self) -> None:
         """Print the steps' messages that have not been printed yet. Any thread may call this."""

@@ -48,7 +48,7 @@ class Invocation:
         command.save(self._folder / "command.json")
 
     def close(self) -> None:
-        # Ctrl-C can end the command before its watcher has seen the order to cancel the jobs.
+        # The command can end before its watcher has seen the order to cancel the jobs.
         if not self.was_told_to_stop:
             shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -72,10 +72,12 @@ class Invocation:
         return (self._folder / "interrupted").exists()
 
     def interrupted(self) -> bool:
-        """Tell whether the user pressed Ctrl-C. If Snakemake is gone, exit and leave the jobs running."""
+        """Tell whether the user pressed Ctrl-C. If not, and Snakemake is gone, exit and leave the jobs."""
+        if self.was_told_to_stop:
+            return True
         with suppress(psutil.NoSuchProcess):
             if psutil.Process(self.command.pid).status() != psutil.STATUS_ZOMBIE:
-                return self.was_told_to_stop
+                return False
         raise SystemExit(1)
 
     def say_last(self, name: str, text: str) -> None:

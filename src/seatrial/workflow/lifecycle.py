@@ -79,9 +79,17 @@ def attach(session: "Session") -> None:
                 with refusing_bad_input(session.sources, archive=not dryrun), ExitStack() as begun:
                     _begin(session, executor_plugin.name, dryrun, begun)
                     stack.enter_context(begun.pop_all())
+            stack.callback(_wait_for_local_jobs, workflow)
             return execute(executor_plugin, *arguments, **keywords)
 
     workflow.execute = around
+
+
+def _wait_for_local_jobs(workflow: Any) -> None:
+    """After Ctrl-C, Snakemake waits for the cluster's executor alone, while our steps still cancel jobs."""
+    for job in list(workflow.scheduler.running) if workflow.scheduler else []:
+        if job.is_local:
+            workflow.scheduler.get_executor(job).shutdown()
 
 
 def _begin(session: "Session", executor: Any, dryrun: bool, stack: ExitStack) -> None:
