@@ -26,6 +26,12 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item not in long]
 
 
+@pytest.fixture(autouse=True)
+def no_command_outlives_its_test():
+    yield
+    Project.end_commands()
+
+
 @pytest.fixture
 def hub():
     server = Hub()
@@ -74,10 +80,17 @@ def running_cluster(*variants):
 
 
 @pytest.fixture(scope="session")
-def cluster():
-    """A real Slurm of this test session's own."""
+def shared_cluster():
     with running_cluster() as own:
         yield own
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """A real Slurm with accounting. It is idle, whatever became of the test that had it before."""
+    yield shared_cluster
+    Project.end_commands()  # or they would submit more
+    shared_cluster.reset()
 
 
 @pytest.fixture

@@ -168,7 +168,7 @@ class GangContract(Contract):
         (run,) = project.report()["runs"]
         assert (run["verdict"], run["iters"]) == ("PASS", 10), run["summary"]
         assert "workers on ['node-1', 'node-2']" in (project.attempt("grpo-2gpu") / "job.out").read_text()
-        assert hosts.processes("ray") == []
+        until(lambda: not hosts.processes("ray"), 30)
 
 
 def survive_a_lost_pipeline(project, hosts, names):

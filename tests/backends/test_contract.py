@@ -10,9 +10,10 @@ from tests.backends.contract import Contract
 
 
 @pytest.fixture(params=["local", pytest.param("slurm", marks=pytest.mark.slurm)])
-def backend(request, monkeypatch):
+def backend(request):
     if request.param == "slurm":
-        monkeypatch.setenv("PATH", f"{request.getfixturevalue('cluster').commands}:{os.environ['PATH']}")
+        path = f"{request.getfixturevalue('cluster').commands}:{os.environ['PATH']}"
+        request.getfixturevalue("monkeypatch").setenv("PATH", path)  # undone before the cluster is reset
     made = backend_for(request.param, Settings(slurm={"account": "trial"}))
     made.name, made.nodes = request.param, 1 if request.param == "local" else 2
     return made

@@ -13,9 +13,4 @@ def hold(toy):
 def closed_queue(cluster):
     """Jobs wait until the returned function is called."""
     cluster("scontrol", "update", "partition=main", "state=down")
-
-    def reopen():
-        cluster("scontrol", "update", "partition=main", "state=up")
-
-    yield reopen
-    reopen()
+    return lambda: cluster("scontrol", "update", "partition=main", "state=up")

@@ -54,7 +54,7 @@ def test_variables_stacks_and_the_images_identity_hold_inside(toy, image, hold):
     toy.finish(command)
     assert [(run["cause"], run["rank"]) for run in toy.report()["runs"]] == [("hang", 1), (None, None)]
     assert toy.logged("E2-3gpu", "[True, '$(a) b', '/ours:/image/lib")
-    assert (toy.validate().trained, toy.processes()) == ([], [])
+    assert (toy.validate().trained, toy.lingering()) == ([], [])
 
 
 def test_a_container_that_does_not_start_is_not_run_in_the_runtimes_words(toy, image):

@@ -34,7 +34,7 @@ def test_logs_are_followed_and_one_run_or_all_are_cancelled_from_another_shell(t
     until(lambda: toy.logged("E2-1gpu", "Iteration 1"))
     toy.seatrial("cancel")
     toy.finish(validation, code="error")
-    assert (toy.processes(), toy.attempt("E2-2gpu", 2).exists()) == ([], False)
+    assert (toy.lingering(), toy.attempt("E2-2gpu", 2).exists()) == ([], False)
     assert json.loads((toy.attempt("E2-1gpu") / "run.json").read_text())["outcome"] == "interrupted"
 
 

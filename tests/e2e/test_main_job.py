@@ -115,14 +115,14 @@ def test_a_run_climbs_the_ladder_on_slurm_and_two_nodes_form_one_world(reference
     )
 
     def time_of(event, name):
-        return cluster("sacct", "-nXP", "-o", event, "-j", runs[name]["job_id"])
+        return cluster.accounted(runs[name]["job_id"], event)
 
     assert time_of("End", "E1-1gpu") <= time_of("Submit", "E1-2gpu")
     log = (reference.attempt("E1-2gpu") / "job.out").read_text()
     ranks = re.findall(r"Rank \d of 2 on node (\w+) .* Triton cache (\S+)", log)
     assert (len({node for node, _ in ranks}), len({cache for _, cache in ranks})) == (2, 2)
     assert all(f"/triton/{node}/" in cache for node, cache in ranks)
-    assert reference.processes() == []
+    assert reference.lingering() == []
 
 
 @pytest.mark.skipif(not FOOTAGE.exists() and "CI" not in os.environ, reason="needs Debian's python3-imageio")
@@ -131,7 +131,7 @@ def test_real_footage_trains_and_a_killed_rank_is_named(reference):
     reference.configure(dataset=str(FOOTAGE), experiments=["E1", "E3"], gpus=2, overrides=faults).validate()
     found = [(run["cause"], run["rank"]) for run in reference.report()["runs"]]
     assert found == [(None, None), ("host_oom", 1)]
-    assert reference.processes() == []
+    assert reference.lingering() == []
 
 
 def test_the_workflow_can_be_imported_as_a_module(toy):

@@ -88,4 +88,4 @@ def test_a_terminal_shows_the_live_table_until_ctrl_c_cancels_the_job(toy, hold)
     last = screen.decode().rpartition("\x1b[2K")[2]
     assert last.strip() == "Interrupted. Finished runs are kept, and the same command does the rest."
     assert json.loads((toy.attempt("E1-1gpu") / "run.json").read_text())["outcome"] == "interrupted"
-    assert toy.processes() == []
+    assert toy.lingering() == []

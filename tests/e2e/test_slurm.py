@@ -23,10 +23,6 @@ def node_local(toy, tmp_path):
     return folder
 
 
-def field(cluster, job, name):
-    return cluster("sacct", "-nXP", "-j", job, "-o", name)
-
-
 def test_training_is_refused_on_the_login_node(toy):
     ran = toy.configure(slurm={"partition": "main"}).run(code=2)
     assert "snakemake --profile slurm report" in ran.output
@@ -47,7 +43,9 @@ def test_gpus_are_asked_for_and_a_node_without_them_fails(toy, cluster):
     assert toy.finish(toy.configure(device=None).start(*command)).trained == []
     run = toy.runs()["E1-4gpu"]
     assert (run["cause"], run["device"]) == ("no_gpu", "GPU")
-    asked = field(cluster, run["job_id"], "Account,Partition,QOS,Timelimit,NNodes,NCPUS,AllocTRES").split("|")
+    asked = cluster.accounted(run["job_id"], "Account,Partition,QOS,Timelimit,NNodes,NCPUS,AllocTRES").split(
+        "|"
+    )
     assert asked[:6] == ["trial", "main", "quick", "01:30:00", "2", "12"]
     assert "gres/gpu=4" in asked[6]
 
@@ -76,7 +74,7 @@ def test_slurm_kills_allocations_and_the_report_is_still_written(toy, cluster, h
         True,
         True,
     )
-    assert (toy.processes(), list(node_local.iterdir())) == ([], [])
+    assert (toy.lingering(), list(node_local.iterdir())) == ([], [])
 
 
 def test_agents_that_are_killed_outright_leave_no_dataset_on_the_nodes(toy, cluster, hold, node_local):
@@ -94,18 +92,22 @@ def test_agents_that_are_killed_outright_leave_no_dataset_on_the_nodes(toy, clus
     assert (toy.verdicts(), list(node_local.iterdir())) == ({"E1-4gpu": "host_oom"}, [])
 
 
-def test_ctrl_c_cancels_our_jobs_and_no_others(toy, cluster, hold):
+def test_ctrl_c_cancels_our_jobs_and_no_others(toy, cluster_with, hold):
+    cluster = cluster_with("epilog")
     toy.configure(overrides=[f"hold={hold}"]).use_cluster(cluster, nodelist="n1", cpus_per_task=40)
     other = cluster("sbatch", "--parsable", "--output=/dev/null", "--nodelist=n2", "--wrap=sleep 600")
     command = toy.snakemake("report")
     ours = [toy.job_id(name) for name in ("E1-1gpu", "E2-1gpu")]
     until(lambda: toy.journal.read_text())
     os.killpg(command.pid, signal.SIGINT)
-    toy.finish(command, code="error")
-    until(lambda: not toy.processes())
+    until(lambda: "Stopping" in command.log.read_text())
+    os.killpg(command.pid, signal.SIGINT)  # an impatient user
+    until(lambda: "Interrupted" in command.log.read_text())
     assert cluster("squeue", "-h", "-o", "%i %T") == f"{other} RUNNING"
-    assert all(field(cluster, job, "State").startswith("CANCELLED") for job in ours)
-    cluster("scancel", other)
+    assert "Traceback" not in toy.finish(command, code="error").output
+    assert toy.lingering() == []
+    states = cluster("squeue", "-h", "--states=all", "-j", ",".join(ours), "-o", "%T")
+    assert states.split() == ["CANCELLED"] * 2
 
     hold.unlink()
     assert toy.validate().trained == ["E1-1gpu", "E2-1gpu"]
@@ -135,7 +137,7 @@ def test_a_lost_shell_never_makes_a_twin_even_across_an_upgrade(toy, cluster, cl
 
     second = toy.snakemake("report")
     until(lambda: second.log.read_text().count("picking up") == 2)
-    assert sorted(cluster("squeue", "-h", "-o", "%i").split()) == sorted(ours)
+    assert cluster.queue() == dict.fromkeys(ours, "PENDING")
     workflow = toy.attempt("E1-1gpu") / ".slurm"
     assert "seatrial.job.supervisor" in (workflow / "job.json").read_text()
     assert "exiting" not in (workflow / "Snakefile").read_text()
@@ -150,10 +152,10 @@ def test_every_run_is_queued_however_few_cores_snakemake_has(toy, cluster, close
     toy.change_recipe(experiments={f"E{number}": {"floor": 3} for number in range(1, 8)})
     command = toy.use_cluster(cluster).snakemake("report")
     ours = [toy.job_id(f"E{number}-1gpu") for number in range(1, 8)]
-    assert sorted(cluster("squeue", "-h", "-o", "%i").split()) == sorted(ours)
+    assert cluster.queue() == dict.fromkeys(ours, "PENDING")
     os.killpg(command.pid, signal.SIGINT)
     toy.finish(command, code="error")
-    assert cluster("squeue", "-h") == ""
+    assert cluster.queue() == {}
 
 
 def test_a_queued_job_trains_what_was_submitted_or_refuses(toy, cluster, closed_queue):

@@ -46,7 +46,7 @@ def test_each_run_ends_as_soon_as_its_result_is_known_and_leaves_no_process(toy)
     assert stops == ["evidence", "nonfinite", "crash"]
     assert record(toy, "healthy-2gpu")["checkpoints"][0]["files"]
     assert toy.runs()["crash-2gpu"]["trainer_exit_code"] == 1
-    assert toy.processes() == []
+    assert toy.lingering() == []
     assert (toy.report()["verdict"], toy.report()["release_grade"]) == ("FAIL", False)
     assert {run["device"] for run in toy.report()["runs"]} == {"CPU"}
 
@@ -62,7 +62,7 @@ def test_the_watchdog_names_the_stuck_rank(toy):
     assert (run["cause"], run["rank"]) == ("hang", 2)
     assert "wait_for_data" in run["summary"]
     assert (toy.attempt("E1-3gpu") / "stacks.txt").read_text().count("wait_for_other_ranks") == 2
-    assert toy.processes() == []
+    assert toy.lingering() == []
 
 
 def test_a_run_that_asked_for_gpus_and_got_none_fails(toy):
@@ -101,7 +101,7 @@ def test_ctrl_c_stops_the_run_and_a_lost_shell_does_not(toy):
     assert "Another Seatrial command" in toy.run(code=2).output
     os.killpg(first.pid, signal.SIGINT)
     toy.finish(first, code="error")
-    assert (record(toy, "E1-1gpu")["outcome"], toy.processes()) == ("interrupted", [])
+    assert (record(toy, "E1-1gpu")["outcome"], toy.lingering()) == ("interrupted", [])
 
     second = toy.snakemake("report")
     until(lambda: toy.logged("E1-1gpu", "Iteration 1", number=2))
@@ -125,7 +125,7 @@ def test_a_killed_supervisor_takes_its_trainer_with_it_and_is_no_pass(toy):
     psutil.Process(json.loads((toy.attempt("E1-1gpu") / "job.json").read_text())["pid"]).kill()
     toy.finish(command)
     assert toy.verdicts() == {"E1-1gpu": "NOT_RUN"}
-    until(lambda: not toy.processes(), 20)
+    assert toy.lingering() == []
 
 
 def test_max_gpu_hours_holds_back_what_could_exceed_it(toy):

@@ -6,7 +6,7 @@ import subprocess
 from functools import cached_property
 from pathlib import Path
 
-from tests.support.project import ROOT
+from tests.support.project import ROOT, until
 
 
 class Cluster:
@@ -19,6 +19,25 @@ class Cluster:
         return subprocess.run(
             [*self.prefix, *command], check=True, capture_output=True, text=True
         ).stdout.strip()
+
+    def queue(self):
+        """The state of each job that waits or runs. One that Slurm is still clearing away is left out."""
+        rows = self("squeue", "--noheader", "--states=PENDING,CONFIGURING,RUNNING", "--format=%i %T")
+        return dict(map(str.split, rows.splitlines()))
+
+    def accounted(self, job, fields):
+        """What sacct says of a job, once word of its end has reached it."""
+        until(lambda: self("sacct", "-nXP", "-j", job, "-o", "End")[:1].isdigit())
+        return self("sacct", "-nXP", "-j", job, "-o", fields)
+
+    def reset(self):
+        """Leave no job, and every node and the partition ready for the next."""
+        if jobs := self.queue():
+            self("scancel", *jobs)
+        if down := self("sinfo", "--noheader", "--partition=main", "--states=down,drain", "--format=%N"):
+            self("scontrol", "update", f"node={down}", "state=resume")
+        self("scontrol", "update", "partition=main", "state=up")
+        until(lambda: not self("squeue", "--noheader"))
 
     @cached_property
     def commands(self):

@@ -5,12 +5,14 @@ import os
 import random
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import psutil
 import yaml
@@ -74,6 +76,8 @@ class Ran:
 
 
 class Project:
+    started: ClassVar[list] = []
+
     def __init__(self, folder, **variables):
         self.folder, self.config, self.prefix = folder, {}, []
         self.variables = variables
@@ -139,7 +143,16 @@ class Project:
                 start_new_session=True,
             )
         process.log, process.before = log, len(self.journal.read_text().split())
+        self.started.append(process)
         return process
+
+    @classmethod
+    def end_commands(cls):
+        """Kill what `start` began and nobody waited for, as after a failed assertion."""
+        while cls.started:
+            if (process := cls.started.pop()).poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
 
     def finish(self, process, code=0):
         process.wait()
@@ -226,9 +239,12 @@ class Project:
         path = self.attempt(name, number) / "job.out"
         return path.exists() and text in path.read_text()
 
-    def processes(self):
-        """Whatever still runs with this folder on its command line."""
-        every = psutil.process_iter(["cmdline"])
-        return [
-            p.info["cmdline"] for p in every if any(str(self.folder) in w for w in p.info["cmdline"] or [])
-        ]
+    def lingering(self):
+        """The command lines that name this folder, of processes that do not end within 20 seconds."""
+        deadline = time.monotonic() + 20
+        while True:
+            lines = (process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"]))
+            ours = [line for line in lines if any(str(self.folder) in word for word in line)]
+            if not ours or time.monotonic() > deadline:
+                return ours
+            time.sleep(0.1)
