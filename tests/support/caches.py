@@ -33,8 +33,10 @@ def torch_environment():
 
 
 def link_to_shared(path, name):
-    if not path.is_symlink():
-        (SHARED / name).mkdir(parents=True, exist_ok=True)
+    (SHARED / name).mkdir(parents=True, exist_ok=True)
+    with FileLock(SHARED / "links.lock"):  # projects that run side by side may have one cache
+        if path.is_symlink():
+            return
         if path.exists():
             shutil.copytree(path, SHARED / name, dirs_exist_ok=True)
             shutil.rmtree(path)
