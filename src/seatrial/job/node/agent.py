@@ -5,7 +5,6 @@ It reports the trainer's exit code in job.err and stays until the supervisor say
 
 import json
 import os
-import random
 import select
 import shlex
 import signal
@@ -28,6 +27,7 @@ from seatrial.job.node import stacks
 from seatrial.job.node.checks import RuntimeFailedError, look_inside, node_facts, node_problems
 from seatrial.job.node.children import Child, end
 from seatrial.job.node.gpus import Gpus
+from seatrial.job.node.ports import reserved_port
 from seatrial.job.node.scratch import copy_dataset, home_with, scratch
 from seatrial.job.node.task import Task
 from seatrial.runs import telemetry
@@ -38,7 +38,6 @@ from seatrial.runs.telemetry import TaskExit, TaskStatus
 STOP_GRACE = 7
 DENSE_SAMPLES = 3600
 NOT_LAUNCHED = 125
-_PORTS = range(20_000, 29_000)
 _RECORDED = ("CUDA_", "NCCL_", "TORCH", "PYTORCH_", "FI_", "SLURM_", "OMP_", "MKL_", "LD_")
 
 
@@ -93,16 +92,17 @@ class Agent:
             self.stopping, self.failing = True, order == "fail"
 
     def run(self) -> None:
-        task, code = self.task, None
+        task, code, port = self.task, None, 0
         self.say(TaskStatus(task.number, task.node, "preparing"))
         with ExitStack() as stack:
             try:
                 problems = self.prepare(stack)
+                port = stack.enter_context(reserved_port())
             except (OSError, RuntimeFailedError) as error:
                 problems = [Problem(cause="node_unfit", message=str(error), node=task.node)]
             for problem in problems:
                 self.say(problem)
-            self.say(TaskStatus(task.number, task.node, "ready", _free_port()))
+            self.say(TaskStatus(task.number, task.node, "ready", port))
             while self.pause() and not self.go:
                 pass
             if self.go and not self.stopping:
@@ -202,15 +202,6 @@ class Agent:
         processes.kill_descendants()
         if report and self.trainer:
             self.say(TaskExit(self.task.number, self.task.node, -9 if code is None else code))
-
-
-def _free_port() -> int:
-    """Return a port below those of outgoing connections, which could take it before the trainer does."""
-    for port in random.sample(_PORTS, 100):
-        with socket.socket() as probe, suppress(OSError):
-            probe.bind(("", port))
-            break
-    return port
 
 
 def _run_quietly(argv: list[str]) -> None:
