@@ -121,7 +121,7 @@ def running(backend, request):
 
 
 class GangContract(Contract):
-    """A subclass's module also supplies `hosts`, and `inside`, for which the test is on their network."""
+    """A subclass's module also supplies `hosts`."""
 
     def test_a_keeper_obeys_only_who_has_the_secret_and_the_secret_is_on_no_disk(
         self, backend, inside, tmp_path

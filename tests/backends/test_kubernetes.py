@@ -59,12 +59,6 @@ def hosts(tmp_path_factory):
 
 
 @pytest.fixture
-def inside(hosts):
-    with hosts.entered():
-        yield hosts
-
-
-@pytest.fixture
 def backend(inside):
     made = inside.backend()
     made.name, made.nodes = "kubernetes", 2
