@@ -35,6 +35,14 @@ line = pathlib.Path("line.txt").read_text()
 every = int(os.environ.get("EVERY", 7))
 loop.run("runs", int(sys.argv[1]), every, 1, last.exists() and last, line, last.name)
 """
+IGNORES_RESUME = """import argparse, loop
+parser = argparse.ArgumentParser()
+parser.add_argument("--steps", type=int)
+parser.add_argument("--out-dir", default="out")
+parser.add_argument("--resume")
+args = parser.parse_args()
+loop.run(args.out_dir, args.steps, name="last.pkl")
+"""
 EPOCHS = """import argparse, pickle
 parser = argparse.ArgumentParser()
 parser.add_argument("-p", "--passes", type=int)
@@ -103,6 +111,14 @@ def test_a_trainer_that_counts_epochs_and_saves_on_request(onboarding, tmp_path)
     assert precious.read_text() == "weeks of training"
     assert "sesame" not in onboarding.out.read_text() + onboarding.said
     assert [each.holds for each in recipe.constraints] == ["{{ gpus == 1 }}"]
+
+
+def test_a_trainer_that_starts_afresh_beside_its_checkpoint_is_not_said_to_resume(onboarding):
+    onboarding.write("train.py", IGNORES_RESUME)
+    recipe = onboarding.run(sys.executable, "train.py", "--steps", "30")
+    assert (recipe.checkpoints.glob, recipe.launch.resume) == ("last.pkl", [])
+    assert not recipe.training.resumes
+    assert any("No way to resume was found" in line for line in onboarding.to_do)
 
 
 def test_what_was_not_learnt_is_marked_in_a_recipe_that_loads(onboarding):

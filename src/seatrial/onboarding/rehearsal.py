@@ -87,7 +87,7 @@ def _outcome(state: RunState, attempt: Attempt, copy: Path) -> Rehearsal:
     failures = {
         each.name: each.detail.replace(f"{copy}/", "") for each in state.checks if each.status == "fail"
     }
-    went_on = any(Resumed(attempt, ranks, *each).got_going for each in trials_in(attempt.folder))
+    went_on = any(Resumed(attempt, ranks, *each).seen_to_resume for each in trials_in(attempt.folder))
     return Rehearsal(
         gpus,
         trained=state.from_logs.verdict == "PASS",

@@ -85,9 +85,16 @@ class Resumed:
 
     @property
     def got_going(self) -> bool:
-        """Tell whether the trainer took up the checkpoint and came as far as training."""
+        """Tell whether the trainer came as far as training, with no sign that it ignored the checkpoint."""
         seen = self._finished_loading and any(rank.backwards or rank.events["weights"] for rank in self.ranks)
         return (seen or self.trial.first_step is not None) and not self.ignored_checkpoint
+
+    @property
+    def seen_to_resume(self) -> bool:
+        """Tell whether its state or its log shows that the trainer took up the checkpoint."""
+        began, logged = self.attempt.record().first_step, self.trial.first_step
+        logs_later = began is not None and logged is not None and logged > began
+        return self.got_going and (bool(self.differences.compared) or logs_later)
 
     @property
     def start(self) -> str:
@@ -137,7 +144,7 @@ def _judge(resumed: Resumed, training: Training) -> CheckResult:
         return stopped
     if not found.compared:
         why = "the probe did not see that save" if resumed.ranks else "the probe saw no training with torch"
-        went = f" and went on at step {trial.first_step}" if trial.first_step else ""
+        went = f" and first logged step {trial.first_step}" if trial.first_step else ""
         return not_measured(
             f"The trainer was started from {trial.checkpoint}{went}, but its state was not compared: {why}."
         )
