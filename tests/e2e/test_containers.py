@@ -62,3 +62,11 @@ def test_a_container_that_does_not_start_is_not_run_in_the_runtimes_words(toy, i
     assert toy.configure(experiments="E1", site=site).validate().trained == []
     run = toy.runs()["E1-1gpu"]
     assert (run["verdict"], run["blame"], "/no/such/folder" in run["summary"]) == ("NOT_RUN", "cluster", True)
+
+
+def test_a_python_that_the_image_lacks_is_named_with_the_remedy(toy, image):
+    site = {"container": {"image": str(image), "python": "/opt/absent/bin/python"}}
+    assert toy.configure(experiments="E1", site=site).validate().trained == []
+    run = toy.runs()["E1-1gpu"]
+    assert (run["verdict"], "The image lacks /opt/absent/bin/python" in run["summary"]) == ("NOT_RUN", True)
+    assert "`site.container.python`" in run["summary"]

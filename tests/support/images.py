@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -20,9 +21,14 @@ def apptainer():
 
 
 def write_root(folder):
-    """Make a root file system with a shell and the libraries that Python and torch need, and no Python."""
+    """Make a root file system with a shell and the libraries that Python and torch need.
+
+    It has our Python only if that is the system's own, which Seatrial does not mount.
+    """
     modules = Path(sys.base_prefix).glob("lib/python3.*/lib-dynload/*.so")
     programs = [shutil.which(name, path="/usr/bin:/bin") for name in PROGRAMS]
+    if sys.base_prefix == "/usr":
+        programs.append(str(Path(sys.executable).resolve()))
     linked = subprocess.run(
         ["ldd", *programs, shutil.which("apt-get"), *modules], capture_output=True, text=True
     )
@@ -37,6 +43,9 @@ def write_root(folder):
     for name in (*programs, *libraries):
         (folder / name.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(name, folder / name.lstrip("/"))
+    if sys.base_prefix == "/usr":
+        stdlib, unneeded = sysconfig.get_path("stdlib"), shutil.ignore_patterns("config-*", "test")
+        shutil.copytree(stdlib, folder / stdlib.lstrip("/"), symlinks=True, ignore=unneeded)
     (folder / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\n")
     (folder / "etc/group").write_text("root:x:0:\n")
     (folder / "etc/in-the-image").touch()

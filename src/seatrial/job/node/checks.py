@@ -19,6 +19,7 @@ from seatrial.runs.telemetry import Gpu
 
 _INSIDE = Path(__file__).with_name("inside.py")
 _START_PAUSES = (1, 3)
+_NOT_FOUND = 127
 
 
 class RuntimeFailedError(Exception):
@@ -62,6 +63,11 @@ def look_inside(task: Task, start: Callable[..., Child], pause: Callable[[], boo
             return dict(json.loads(answer.read_bytes()))
         time.sleep(seconds)
     words = "\n".join(said.read_text(errors="replace").strip().splitlines()[-6:])[-1500:]
+    if task.spec.container and child.poll() == _NOT_FOUND and argv[0] in words:
+        words += (
+            f". The image lacks {Path(argv[0]).resolve()}, or a library that it needs. "
+            "Add that, or name the image's own Python in `site.container.python`"
+        )
     raise RuntimeFailedError(f"{argv[0]} does not start there (exit code {child.poll()}): {words}")
 
 
