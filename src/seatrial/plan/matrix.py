@@ -37,6 +37,10 @@ class Run(Frozen):
     def title(self) -> str:
         return f"{self.experiment} on {self.shape.gpus} GPU{'s' * (self.shape.gpus > 1)}"
 
+    @property
+    def retry_command(self) -> str:
+        return f"seatrial retry --experiment {self.experiment} --gpus {self.shape.gpus}"
+
 
 class Plan(Record):
     settings: Settings

@@ -35,7 +35,7 @@ def _never_probed(validation: Validation) -> list[str]:
         return []
     return [
         f"not measured in {state.run.name}, which was trained without the probe: "
-        f"`seatrial retry --experiment {state.run.experiment} --gpus {state.run.shape.gpus}` trains it again"
+        f"`{state.run.retry_command}` trains it again"
         for state in validation.planned
         if state.from_logs and state.from_logs.verdict == "PASS" and not state.attempts[-1].spec.probed
     ]

@@ -90,8 +90,7 @@ class Measurements:
 
     @property
     def _how_to_measure(self) -> str:
-        run = self.judged.attempt.spec.run
-        return f"`seatrial retry --experiment {run.experiment} --gpus {run.shape.gpus}` trains it again."
+        return f"`{self.judged.attempt.spec.run.retry_command}` trains it again."
 
     def _checkpoint(self) -> CheckResult:
         from seatrial.judge.checks.checkpoint import check_checkpoint
