@@ -30,10 +30,10 @@ def test_logs_are_followed_and_one_run_or_all_are_cancelled_from_another_shell(t
     assert "Did you mean 'E1-2gpu'" in toy.seatrial("logs", "E1-3gpu", code=2).output
 
     hold.touch()
-    validation = toy.configure(gpus=[1, 2], max_gpus_at_once=2).begin()
+    validation = toy.configure(gpus=[1, 2], max_gpus_at_once=2).start("seatrial", "run")
     until(lambda: toy.logged("E2-1gpu", "Iteration 1"))
     toy.seatrial("cancel")
-    toy.finish(validation, code="error")
+    toy.finish(validation, code=130)
     assert (toy.lingering(), toy.attempt("E2-2gpu", 2).exists()) == ([], False)
     assert json.loads((toy.attempt("E2-1gpu") / "run.json").read_text())["outcome"] == "interrupted"
 

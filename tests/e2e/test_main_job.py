@@ -45,20 +45,20 @@ def open_folder():
     shutil.rmtree(folder)
 
 
-def test_the_installed_wheel_runs_the_main_job_for_an_ordinary_user(open_folder):
-    uv, venv, home, work = (
-        find_uv_bin(),
-        open_folder / "venv",
-        open_folder / "home",
-        open_folder / "own/my work",
-    )
-    user = pwd.getpwnam("nobody") if os.geteuid() == 0 and SYSTEM_PYTHON.exists() else None
-    subprocess.run([uv, "build", "--quiet", "--wheel", "--out-dir", open_folder, ROOT], check=True)
-    subprocess.run(
-        [uv, "venv", "--quiet", "--python", SYSTEM_PYTHON if user else sys.executable, venv], check=True
-    )
-    wanted = ["--constraint", ROOT / "envs/pipeline.txt", *open_folder.glob("*.whl")]
+def install_wheel(folder, python):
+    """Return an environment that needs nothing of this checkout, which another user may be unable to read."""
+    uv, venv = find_uv_bin(), folder / "venv"
+    subprocess.run([uv, "build", "--quiet", "--wheel", "--out-dir", folder, ROOT], check=True)
+    subprocess.run([uv, "venv", "--quiet", "--python", python, venv], check=True)
+    wanted = ["--constraint", ROOT / "envs/pipeline.txt", *folder.glob("*.whl")]
     subprocess.run([uv, "pip", "install", "--quiet", "--python", venv, *wanted], check=True)
+    return venv
+
+
+def test_the_installed_wheel_runs_the_main_job_for_an_ordinary_user(open_folder):
+    home, work = open_folder / "home", open_folder / "own/my work"
+    user = pwd.getpwnam("nobody") if os.geteuid() == 0 and SYSTEM_PYTHON.exists() else None
+    venv = install_wheel(open_folder, SYSTEM_PYTHON if user else sys.executable)
     for folder in (home, work.parent):
         folder.mkdir()
         if user:
@@ -89,6 +89,20 @@ def test_the_installed_wheel_runs_the_main_job_for_an_ordinary_user(open_folder)
     run("snakemake", "--report", "summary.html")
     assert "paste into a pull request" in (work / "summary.html").read_text()
     assert list(home.iterdir()) == []
+
+
+@pytest.mark.slurm
+def test_an_ordinary_user_trains_over_two_nodes_of_slurm(open_folder, hub, cluster_with):
+    cluster = cluster_with("unprivileged")
+    venv, work = install_wheel(open_folder, SYSTEM_PYTHON), open_folder / "own/work"
+    subprocess.run([venv / "bin/seatrial", "init", work], check=True, capture_output=True)
+    project = Project.toy(work, hub).add_to_trainer('log(f"uid={os.getuid()}")')
+    project.variables["PATH"] = f"{venv}/bin:/usr/bin:/bin"
+    project.configure(experiments="E1", gpus=2, gpus_per_node=1).use_cluster(cluster, account=None)
+    subprocess.run(["chown", "-hR", "nobody", work.parent], check=True)
+    project.run()
+    assert project.verdicts() == {"E1-2gpu": "PASS"}
+    assert project.logged("E1-2gpu", f"uid={pwd.getpwnam('nobody').pw_uid}")
 
 
 def test_the_canary_clears_the_cluster_when_the_release_is_at_fault(reference):
