@@ -7,7 +7,6 @@ import re
 import signal
 import socket
 import subprocess
-import sys
 import threading
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
@@ -20,8 +19,8 @@ from seatrial.backends.gang.records import KEEPER, JobFolder
 from seatrial.backends.tracker import Tracker
 from seatrial.runs.attempt import Job
 from tests.backends.contract import Contract, ending_of, request_for
-from tests.recipes.checkouts import check_out
-from tests.support.project import ROOT, Project, until
+from tests.recipes.checkouts import check_out_unirl
+from tests.support.project import ROOT, until
 
 
 def on_hosts(project, hosts, /, **section):
@@ -154,15 +153,9 @@ class GangContract(Contract):
         assert [path for path in tmp_path.rglob("*") if path.is_file() and secret in path.read_text()] == []
 
     def test_ray_spans_both_nodes_and_ends_with_the_job(self, tmp_path, hub, hosts):
-        folders = ("scheduler", "text_encoder", "tokenizer", "transformer", "vae")
-        model = {f"{folder}/config.json": b"{}" for folder in folders} | {"model_index.json": b"{}"}
-        hub.put("stabilityai/stable-diffusion-3.5-medium", model)
-        hub.put("yuvalkirstain/PickScore_v1", {"config.json": b"{}", "model.safetensors": b"x"})
-        hub.put("laion/CLIP-ViT-H-14-laion2B-s32B-b79K", {"vocab.json": b"{}", "merges.txt": b"x"})
-        project = check_out(Project.with_torch(tmp_path / "work", HF_ENDPOINT=hub.url), "unirl")
-        on_hosts(project, hosts).configure(options={"python": "{}.{}".format(*sys.version_info)}).validate(
-            "stage"
-        )
+        # Ray is slow to start, and its resume is tried on Slurm.
+        project = check_out_unirl(tmp_path / "work", hub).configure(checks={"resume": "off"})
+        on_hosts(project, hosts).validate("stage")
         with hosts.entered():
             project.finish(report(project, hosts))
         (run,) = project.report()["runs"]

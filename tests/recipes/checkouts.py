@@ -9,7 +9,7 @@ import psutil
 from uv import find_uv_bin
 
 from seatrial.files import file_digest
-from tests.support.project import commit_all
+from tests.support.project import Project, commit_all
 
 
 def check_out(project, name):
@@ -18,6 +18,17 @@ def check_out(project, name):
     commit_all(project.release)
     room = {"cache": 0, "release": 0, "checkpoints": 0}
     return project.configure(recipe=name, release_dir="release", min_free_gb=room)
+
+
+def check_out_unirl(folder, hub):
+    """With its models on `hub`."""
+    parts = ("scheduler", "text_encoder", "tokenizer", "transformer", "vae")
+    model = {f"{part}/config.json": b"{}" for part in parts} | {"model_index.json": b"{}"}
+    hub.put("stabilityai/stable-diffusion-3.5-medium", model)
+    hub.put("yuvalkirstain/PickScore_v1", {"config.json": b"{}", "model.safetensors": b"x"})
+    hub.put("laion/CLIP-ViT-H-14-laion2B-s32B-b79K", {"vocab.json": b"{}", "merges.txt": b"x"})
+    project = check_out(Project.with_torch(folder, HF_ENDPOINT=hub.url), "unirl")
+    return project.configure(options={"python": "{}.{}".format(*sys.version_info)})
 
 
 def lock(project, folder, **extras):

@@ -1,11 +1,10 @@
 """Direct srun and Ray, each through its shipped recipe, over two nodes of the test cluster."""
 
 import re
-import sys
 
 import pytest
 
-from tests.recipes.checkouts import check_out, contents, processes_in
+from tests.recipes.checkouts import check_out, check_out_unirl, contents, processes_in
 from tests.support.project import Project
 
 pytestmark = pytest.mark.slurm
@@ -36,13 +35,7 @@ def test_one_task_for_each_gpu_forms_one_world(tmp_path, cluster):
 
 
 def test_ray_spans_the_allocation_and_ends_with_it(tmp_path, hub, cluster):
-    folders = ("scheduler", "text_encoder", "tokenizer", "transformer", "vae")
-    model = {f"{folder}/config.json": b"{}" for folder in folders} | {"model_index.json": b"{}"}
-    hub.put("stabilityai/stable-diffusion-3.5-medium", model)
-    hub.put("yuvalkirstain/PickScore_v1", {"config.json": b"{}", "model.safetensors": b"x"})
-    hub.put("laion/CLIP-ViT-H-14-laion2B-s32B-b79K", {"vocab.json": b"{}", "merges.txt": b"x"})
-    project = check_out(Project.with_torch(tmp_path / "work", HF_ENDPOINT=hub.url), "unirl")
-    project.configure(gpus=2, gpus_per_node=1, options={"python": "{}.{}".format(*sys.version_info)})
+    project = check_out_unirl(tmp_path / "work", hub).configure(gpus=2, gpus_per_node=1)
     before = contents(project.release)
     project.use_cluster(cluster).validate()
 
