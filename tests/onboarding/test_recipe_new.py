@@ -79,6 +79,13 @@ def test_hydras_own_folder_is_moved_too(onboarding):
     assert any(pin.startswith("hydra-core==") for pin in recipe.environment.packages)
 
 
+def test_a_setting_that_names_the_working_folder_gets_no_credit_for_what_lands_there(onboarding):
+    onboarding.write("train.py", HYDRA)
+    onboarding.write("settings.yaml", SETTINGS + "hydra: {run: {dir: ./}}\n")
+    recipe = onboarding.run(sys.executable, "train.py")
+    assert (sorted(recipe.launch.reserved), onboarding.to_do) == (["hydra.run.dir", "io.place"], [])
+
+
 def test_settings_in_a_config_file_are_set_in_a_copy_of_it(onboarding):
     onboarding.write("train.py", FROM_FILE)
     onboarding.write("settings.yaml", SETTINGS)

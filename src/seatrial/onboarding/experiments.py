@@ -94,15 +94,25 @@ class Experiments:
         return self._telling.outputs
 
     def confirm_outputs(self) -> None:
-        """Move the outputs that were only found in the trainer's variables, which need not be settings."""
+        """Move the settings that may only seem to say where the trainer writes, and see what follows them."""
+        last, workspace = self._telling, self.workspace
+        # Whatever has a relative path lies under a setting such as `./`.
+        places = {each: workspace.located(last.values[each] or "") for each in last.outputs.settings}
+        if here := [each for each, place in places.items() if workspace.cwd.is_relative_to(place)]:
+            self._move(here)
+        # What was only found in the trainer's variables need not be a setting.
         last = self._telling
-        found = [each for each in last.outputs.settings if not each.declared]
-        if doubtful := {each: self.workspace.stand_in(last.values[each] or "") for each in found}:
-            print(f"Trying {', '.join(each.title for each in doubtful)} as the output.", flush=True)
-            result = self.run({**last.changes, **doubtful}, last.patience)
-            if not (result and doubtful.keys() <= result.outputs.settings.keys()):
+        if doubtful := [each for each in last.outputs.settings if not each.declared]:
+            result = self._move(doubtful)
+            if not (result and {*doubtful} <= result.outputs.settings.keys()):
                 self._declared_only = True
                 self.run(last.changes, last.patience)
+
+    def _move(self, settings: list[Setting]) -> Result | None:
+        last = self._telling
+        print(f"Trying {', '.join(each.title for each in settings)} as the output.", flush=True)
+        moved = {each: self.workspace.stand_in(last.values[each] or "") for each in settings}
+        return self.run({**last.changes, **moved}, last.patience)
 
     def run(self, changes: Mapping[Setting, str], patience: Patience) -> Result | None:
         """Run the trainer at the user's own shape, and return nothing if it fails."""
