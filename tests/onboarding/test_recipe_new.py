@@ -43,6 +43,17 @@ parser.add_argument("--resume")
 args = parser.parse_args()
 loop.run(args.out_dir, args.steps, name="last.pkl")
 """
+SELDOM_LOGGED = """import argparse, os, pickle
+parser = argparse.ArgumentParser()
+parser.add_argument("--epochs", type=int)
+parser.add_argument("--out-dir", default="out")
+args = parser.parse_args()
+for epoch in range(args.epochs if os.environ.get("RANK", "0") == "0" else 0):
+    for step in range(0, 57 // int(os.environ.get("WORLD_SIZE", 1)), 10):
+        print(f"Epoch {epoch} | Iter {step} | Loss {3 / (1 + epoch + step / 60):.4f}")
+    os.makedirs(args.out_dir, exist_ok=True)
+    pickle.dump(epoch, open(f"{args.out_dir}/model.pkl", "wb"))
+"""
 EPOCHS = """import argparse, pickle
 parser = argparse.ArgumentParser()
 parser.add_argument("-p", "--passes", type=int)
@@ -118,6 +129,16 @@ def test_a_trainer_that_counts_epochs_and_saves_on_request(onboarding, tmp_path)
     assert precious.read_text() == "weeks of training"
     assert "sesame" not in onboarding.out.read_text() + onboarding.said
     assert [each.holds for each in recipe.constraints] == ["{{ gpus == 1 }}"]
+
+
+def test_a_shape_whose_epochs_are_too_short_to_be_logged_is_refused_before_the_queue(onboarding, tmp_path):
+    onboarding.write("train.py", SELDOM_LOGGED)
+    onboarding.run(sys.executable, "train.py", "--epochs", "3")
+    project = Project.with_torch(tmp_path / "my work")
+    project.configure(recipe=str(onboarding.out), release_dir=str(onboarding.release), floors=100)
+    project.configure(gpus=3).validate()  # an epoch has 19 steps, and the log shows 10
+    assert project.verdicts() == {"train-3gpu": "PASS"}
+    assert "shorter than the 10 steps" in project.configure(gpus=6).validate(code="error").output
 
 
 def test_a_trainer_that_starts_afresh_beside_its_checkpoint_is_not_said_to_resume(onboarding):

@@ -107,7 +107,10 @@ class Draft:
             self._inputs,
             {"variables": line.variables() | self._variables(line)},
             {"experiments": {"train": {"floor": floor}}},
-            {"constraints": constraints(choices.start, experiments.first.trial.world)},
+            {
+                "constraints": constraints(choices.start, experiments.first.trial.world)
+                + self.pacing.constraints
+            },
             {"launch": self._launch(choices, line)},
             {"checkpoints": self._checkpoints(choices)},
             {"training": _training(choices)},

@@ -18,10 +18,11 @@ class Pacing:
     logs: dict[str, str]
     spacing: int
     """The steps between two loss lines."""
+    constraints: list[dict[str, str]]
 
 
 def find_pacing(learner: Learner) -> Pacing:
-    roles, templates = learner.roles, {}
+    roles, templates, constraints = learner.roles, {}, []
     logging = roles.get("log_steps")
     alike = [each for each in learner.experiments.results if not logging or each.number(logging) == 1]
     longest = max(alike, key=lambda each: len(each.trial.lines.with_loss))
@@ -41,11 +42,12 @@ def find_pacing(learner: Learner) -> Pacing:
             if each.trial.finished and each.number(limit)
         )
         templates[limit] = _or_else(_epochs_for_floor(result, result.number(limit), spacing), limit)
+        constraints = [_epochs_are_logged(result, result.number(limit), spacing)] if spacing > 1 else []
     if saving := roles.get("save_steps"):
         usual = saving.number if (saving.number or 0) > 0 else 1000
         templates[saving] = f"{{{{ early_save or stop_step or {usual} }}}}"
     templates |= {setting: "1" for role, setting in roles.items() if role in ("save_epochs", "log_steps")}
-    return Pacing(_floor(learner, longest, spacing), templates, lines.keys, spacing)
+    return Pacing(_floor(learner, longest, spacing), templates, lines.keys, spacing, constraints)
 
 
 def _or_else(expression: str, limit: Setting) -> str:
@@ -72,8 +74,21 @@ def _steps_for_floor(limit: Setting, longest: Result, ended: list[Result], spaci
 def _epochs_for_floor(result: Result, epochs: int, spacing: int) -> str:
     """Return enough epochs for `stop_step`, although more GPUs make each shorter, and one to spare."""
     length = max(1, result.trial.lines.iters // epochs)
-    shortest = f"max(1, min({length}, {length * result.trial.world} // gpus))"
-    return f"(stop_step + {spacing}) // {shortest} + 1" if length > 1 else "stop_step + 1"
+    shortest = f"min({length}, {length * result.trial.world} // gpus)"
+    logged = shortest if spacing == 1 else f"{shortest} // {spacing} * {spacing}"
+    return f"(stop_step + {spacing}) // max({spacing}, {logged}) + 1" if length > 1 else "stop_step + 1"
+
+
+def _epochs_are_logged(result: Result, epochs: int, spacing: int) -> dict[str, str]:
+    """Return the constraint without which the log may show no progress, and a healthy run would fail."""
+    trial = result.trial
+    steps = max(trial.steps, trial.lines.iters) // epochs * trial.world
+    most = max(steps // (spacing + 1), trial.world, 2)  # the rehearsal may try two
+    return {
+        "holds": f"{{{{ gpus <= {most} }}}}",
+        "message": f"on more than {most} GPUs an epoch may be shorter than the {spacing} steps between two "
+        "logged losses. Log more often or train on more data, and remove this constraint from the recipe",
+    }
 
 
 def _floor(learner: Learner, longest: Result, spacing: int) -> int:
