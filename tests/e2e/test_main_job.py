@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.support.caches import link_to_shared
+from tests.support.caches import build_environment, link_to_shared
 from tests.support.project import ROOT, Project
 
 FOOTAGE = Path("/usr/lib/python3/dist-packages/imageio/resources/images")
@@ -47,11 +47,10 @@ def open_folder():
 
 def install_wheel(folder, python):
     """Return an environment that needs nothing of this checkout, which another user may be unable to read."""
-    uv, venv = find_uv_bin(), folder / "venv"
-    subprocess.run([uv, "build", "--quiet", "--wheel", "--out-dir", folder, ROOT], check=True)
-    subprocess.run([uv, "venv", "--quiet", "--python", python, venv], check=True)
+    venv = folder / "venv"
+    subprocess.run([find_uv_bin(), "build", "--quiet", "--wheel", "--out-dir", folder, ROOT], check=True)
     wanted = ["--constraint", ROOT / "envs/pipeline.txt", *folder.glob("*.whl")]
-    subprocess.run([uv, "pip", "install", "--quiet", "--python", venv, *wanted], check=True)
+    build_environment(venv, *wanted, base=python)
     return venv
 
 

@@ -14,13 +14,13 @@ SHARED = Path(sys.prefix) / "cache"
 FRAMEWORKS = ["torch==2.13.0", "numpy", "transformers==5.27.1", "accelerate==1.16.0", "lightning==2.6.6"]
 
 
-def build_environment(folder, *requirements, cwd=None):
+def build_environment(folder, *requirements, cwd=None, base=sys.executable):
     variables = dict(os.environ) | {"UV_CACHE_DIR": str(SHARED / "uv")}
     if wheelhouse := variables.get("PIP_FIND_LINKS"):
         variables.setdefault("UV_FIND_LINKS", wheelhouse)
     python = folder / "bin" / "python"
     for command in (
-        [find_uv_bin(), "venv", "--quiet", "--allow-existing", "--python", sys.executable, folder],
+        [find_uv_bin(), "venv", "--quiet", "--allow-existing", "--python", base, folder],
         [find_uv_bin(), "pip", "install", "--quiet", "--python", python, *requirements],
     ):
         subprocess.run(command, cwd=cwd, env=variables, check=True)

@@ -43,9 +43,7 @@ def run_result(state: RunState) -> RunResult:
             facts["summary"] = (
                 f"It was stopped at {facts['iters']} iterations, short of the raised floor of {run.floor}."
             )
-            facts["remedy"] = (
-                f"Extend it: `seatrial retry --experiment {run.experiment} --gpus {run.shape.gpus} --extend`"
-            )
+            facts["remedy"] = f"Extend it: `{run.retry_command} --extend`"
             facts["blame"] = "setup"
     others = [other for other in attempts_in(state.folder) if other != latest]
     return RunResult(
