@@ -12,8 +12,8 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from seatrial.config.logs import LogFormat
-from seatrial.judge.logs.literals import required_phrases
-from seatrial.judge.reading import pattern_groups
+from seatrial.diagnosis.reading import pattern_groups
+from seatrial.logs.literals import required_phrases
 
 STEPS, BYTES_A_STEP, FLOOD_BYTES = 100_000, 10_000, 100_000_000
 SEATRIAL = Path(sys.executable).with_name("seatrial")

@@ -14,9 +14,9 @@ import pandas as pd
 
 from scripts.benchmarks.video import CORES, make_clips, peak_megabytes, race, x264_arguments
 from seatrial.config.dataset import GeneratorSettings
-from seatrial.inputs.dataset.generate import robot
-from seatrial.inputs.dataset.lerobot import metadata
-from seatrial.inputs.dataset.lerobot.metadata import V3_PATHS, as_json, as_lines, path_in
+from seatrial.datasets.generate import robot
+from seatrial.datasets.lerobot import metadata
+from seatrial.datasets.lerobot.metadata import V3_PATHS, as_json, as_lines, path_in
 
 FPS = 30
 

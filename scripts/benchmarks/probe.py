@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from statistics import fmean
 
-from seatrial.job.node.stacks import HOOK
+from seatrial.probe import HOOK
 from seatrial.runs.probe import ProbeOptions, read_ranks
 from tests.support.caches import torch_environment
 

@@ -21,13 +21,13 @@ import numpy as np
 from scripts.benchmarks.turns import seconds_in_turns
 from seatrial.config.dataset import DatasetLayout, DatasetSettings, GeneratorSettings
 from seatrial.config.encoding import Encoding
-from seatrial.inputs.dataset import state
-from seatrial.inputs.dataset.generate.scenes import Scene, write_av1
-from seatrial.inputs.dataset.record import DatasetRecord
-from seatrial.inputs.dataset.request import DatasetRequest
-from seatrial.inputs.dataset.source.manifest import Manifest, scan
-from seatrial.inputs.dataset.workers import available_cores
-from seatrial.inputs.video.writer import x264_options
+from seatrial.datasets import state
+from seatrial.datasets.generate.scenes import Scene, write_av1
+from seatrial.datasets.record import DatasetRecord
+from seatrial.datasets.request import DatasetRequest
+from seatrial.datasets.source.manifest import Manifest, scan
+from seatrial.datasets.workers import available_cores
+from seatrial.video.writer import x264_options
 
 FOOTAGE = Path("/usr/lib/python3/dist-packages/imageio/resources/images/cockatoo.mp4")
 """720p, from Debian's python3-imageio."""

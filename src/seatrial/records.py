@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from seatrial import owned
 from seatrial.errors import InputError
-from seatrial.files import write_atomic
 
 
 def _read(path: Path) -> bytes:
@@ -32,7 +32,15 @@ class Record(Frozen):
     format: int = 1
 
     def save(self, path: Path) -> None:
-        write_atomic(path, self.model_dump_json(indent=1) + "\n")
+        if path.is_file() and not owned.is_ours(path) and self._is_stored_at(path):
+            owned.adopt(path)
+        owned.write(path, self.model_dump_json(indent=1) + "\n")
+
+    @classmethod
+    def _is_stored_at(cls, path: Path) -> bool:
+        """Tell whether a file with no mark is a record of this kind, as an earlier release wrote it."""
+        stored = cls.cached(path)
+        return stored is not None and "format" in json.loads(_read(path))
 
     @classmethod
     def migrate(cls, data: dict[str, Any]) -> dict[str, Any]:

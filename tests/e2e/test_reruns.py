@@ -245,7 +245,7 @@ def test_previews_tell_what_would_run_and_change_nothing(done):
 def test_a_change_to_the_judges_tables_judges_again(toy, tmp_path):
     toy.configure(experiments="E1", overrides=["fault=crash"]).validate()
     package = shutil.copytree(ROOT / "src/seatrial", tmp_path / "upgraded/seatrial")
-    with (package / "judge/signatures.yaml").open("a") as table:
+    with (package / "diagnosis/signatures.yaml").open("a") as table:
         table.write("- {cause: dataset_error, pattern: a bug in the release}\n")
     assert "FAIL exception" in toy.seatrial("status").output
     toy.variables["PYTHONPATH"] = str(package.parent)

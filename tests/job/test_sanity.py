@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from seatrial.config.recipes import load_recipe
-from seatrial.judge.accounting import read_accounting
-from seatrial.judge.job import judge_chain
+from seatrial.diagnosis.accounting import read_accounting
+from seatrial.diagnosis.job import judge_chain
 from seatrial.runs.sanity import assess, unused_node
 from seatrial.runs.telemetry import Gpu, LoaderWait, NodeReport, Sample, read_node
 

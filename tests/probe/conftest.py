@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pytest
 
+from seatrial.checks.training import Measurements
 from seatrial.config.checks import Checks, Training
 from seatrial.config.load import resolve
 from seatrial.config.recipe import Recipe
 from seatrial.config.settings import Settings
-from seatrial.job.node.stacks import HOOK
-from seatrial.judge.attempt import JudgedAttempt, last_rules
-from seatrial.judge.checks.training import Measurements
+from seatrial.diagnosis.attempt import JudgedAttempt, last_rules
 from seatrial.plan.command import Derived
 from seatrial.plan.matrix import make_plan
+from seatrial.probe import HOOK
 from seatrial.runs.attempt import Attempt, RunRecord, now_utc
 from seatrial.runs.checkpoints import complete_checkpoints, newest
 from seatrial.runs.freeze import make_spec

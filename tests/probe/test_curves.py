@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from seatrial.judge.checks.probed_curves import probed_curves
+from seatrial.checks.probed_curves import probed_curves
 
 
 @pytest.mark.slow

@@ -7,9 +7,9 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from seatrial.config.recipes import load_recipe
-from tests.inputs.video.clips import make_clip
 from tests.recipes.checkouts import check_out, contents, lock
 from tests.support.project import ROOT, Project
+from tests.video.clips import make_clip
 
 TOKEN = "hf_recipe_test"
 REFERENCE = ROOT / "trainers/reference"

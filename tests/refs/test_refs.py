@@ -15,7 +15,7 @@ from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.release import read_release
 from seatrial.plan.matrix import load_plan
 from seatrial.refs.repository import Repository
-from seatrial.workflow.bisect.bisection import Range
+from seatrial.releases.bisect.bisection import Range
 from tests.support.git_server import PASSWORD, GitServer
 from tests.support.project import ROOT, commit_all, git
 

@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from seatrial.inputs.dataset.record import AuditSummary, DatasetRecord
+from seatrial.datasets.record import AuditSummary, DatasetRecord
 from seatrial.report.block import blocks
 from seatrial.report.junit import junit_text
 from seatrial.report.markdown import markdown_text

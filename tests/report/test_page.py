@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from seatrial.config.outputs import Tolerances
-from seatrial.inputs.dataset.record import AuditSummary, DatasetRecord
+from seatrial.datasets.record import AuditSummary, DatasetRecord
 from seatrial.report.comparison import side_by_side
 from seatrial.report.write import write_report
 from seatrial.runs.report import Provenance, Shortfall

@@ -85,7 +85,5 @@ def test_the_report_is_whole_under_a_limit_on_virtual_memory_and_needs_no_pandas
 
 
 def test_reading_a_baseline_imports_nothing_heavy():
-    loaded = python(
-        "import sys, seatrial.judge.checks.baseline, seatrial.report.block; print(*sys.modules)"
-    ).stdout
+    loaded = python("import sys, seatrial.checks.baseline, seatrial.report.block; print(*sys.modules)").stdout
     assert not {"pandas", "numpy", "altair", "pyarrow"} & set(loaded.split())

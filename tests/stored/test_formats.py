@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from seatrial.config.load import Sources
+from seatrial.diagnosis.attempt import JudgedAttempt, last_rules
 from seatrial.errors import InputError
 from seatrial.files import value_digest
 from seatrial.inputs.lockfile import Lock
-from seatrial.judge.attempt import JudgedAttempt, last_rules
 from seatrial.plan.identity import InputDigests, identity_of
 from seatrial.plan.matrix import load_plan
 from seatrial.runs.attempt import Attempt, Job, RunRecord

@@ -8,8 +8,8 @@ import sys
 
 from seatrial.config.load import Sources
 from seatrial.errors import InputError
-from seatrial.judge.validation import Validation
 from seatrial.plan.matrix import load_plan
+from seatrial.validation.states import Validation
 from seatrial.workflow.outputs import Verdicts
 from seatrial.workflow.steps import Steps
 from tests.support.caches import share_bytecode

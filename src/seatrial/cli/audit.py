@@ -11,13 +11,13 @@ import typer
 
 from seatrial.config.dataset import DatasetLayout, DatasetSettings
 from seatrial.config.recipes import load_recipe
+from seatrial.datasets.findings import PULL, UnreadableError
+from seatrial.datasets.text import counted
 from seatrial.errors import InputError
-from seatrial.inputs.dataset.findings import PULL, UnreadableError
-from seatrial.inputs.dataset.text import counted
 from seatrial.plan.shapes import shapes_of
 
 if TYPE_CHECKING:
-    from seatrial.inputs.dataset.audit.examine import Audit
+    from seatrial.datasets.audit.examine import Audit
 
 FINDINGS_PRINTED = 50
 DEFAULT_GPUS = "8"
@@ -36,11 +36,11 @@ def audit(
     cores: Annotated[int | None, typer.Option(min=1, help="Default: all.")] = None,
 ) -> None:
     """Decode every clip of a dataset and say what is wrong. Exits 1 if anything is."""
-    from seatrial.inputs.dataset.audit.examine import Epoch, examine, inspect, unreadable
-    from seatrial.inputs.dataset.source.files import folder_of, source_stamps
-    from seatrial.inputs.dataset.source.manifest import scan
-    from seatrial.inputs.dataset.source.selection import Selection, detect_layout, list_clips
-    from seatrial.inputs.dataset.workers import available_cores
+    from seatrial.datasets.audit.examine import Epoch, examine, inspect, unreadable
+    from seatrial.datasets.source.files import folder_of, source_stamps
+    from seatrial.datasets.source.manifest import scan
+    from seatrial.datasets.source.selection import Selection, detect_layout, list_clips
+    from seatrial.datasets.workers import available_cores
 
     source = Path(os.path.abspath(directory))  # noqa: PTH100 (keeps links)
     page = None if as_json and page is None else _page(source, page)
@@ -77,7 +77,7 @@ def audit(
     result = result.model_copy(update={"shapes": epochs})
     print(result.model_dump_json(indent=1) if as_json else _as_text(result))
     if page:
-        from seatrial.inputs.dataset.audit.page import write_page
+        from seatrial.datasets.audit.page import write_page
 
         files = {video: (folder / video.source, video.span) for video in selection.facts if not video.edges}
         write_page(page, result, selection, files, cores)

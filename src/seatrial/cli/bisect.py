@@ -10,10 +10,10 @@ from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_fro
 from seatrial.config.load import LAST_SOURCES
 from seatrial.plan.matrix import load_plan
 from seatrial.refs.commits import diffstat
+from seatrial.releases.bisect.bisection import Answer, Bisection, Range
+from seatrial.releases.bisect.trials import Trials
+from seatrial.releases.commits import training_commits
 from seatrial.report.text import printable
-from seatrial.workflow.bisect.bisection import Answer, Bisection, Range
-from seatrial.workflow.bisect.trials import Trials
-from seatrial.workflow.commits import training_commits
 
 _MOST_LISTED = 20
 

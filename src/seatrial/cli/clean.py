@@ -8,7 +8,7 @@ from rich.filesize import decimal
 from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_from
 from seatrial.cli.tables import print_table
 from seatrial.plan.matrix import load_plan
-from seatrial.workflow.cleaning import remove, survey
+from seatrial.releases.cleaning import remove, survey
 
 
 def clean(

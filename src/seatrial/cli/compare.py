@@ -8,14 +8,15 @@ from typing import Annotated
 
 import typer
 
+from seatrial.checks.baseline import load_report
 from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_from, with_intended_backend
 from seatrial.cli.tables import print_table
 from seatrial.config.load import LAST_SOURCES, Sources
 from seatrial.config.outputs import Tolerances
 from seatrial.errors import InputError
-from seatrial.judge.checks.baseline import load_report
 from seatrial.plan.matrix import Plan, load_plan
 from seatrial.plan.variations import at_commit
+from seatrial.releases.commits import UnfitCommitError, events, training_commits
 from seatrial.report.collect import collect
 from seatrial.report.comparison import side_by_side
 from seatrial.report.files import COMPARISON_PAGE, comparison_folder, keep_for_history
@@ -24,7 +25,6 @@ from seatrial.report.page import write_comparison_page, write_history_page
 from seatrial.report.text import one_line
 from seatrial.runs.comparison import RunPair, SideBySide
 from seatrial.runs.report import Report
-from seatrial.workflow.commits import UnfitCommitError, events, training_commits
 from seatrial.workflow.pending import most_gpu_hours
 
 _MOST_LINES = 20

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from seatrial.cli.reading_logs import as_text, check_files, loss_range, print_any
+from seatrial.diagnosis.explanation import Explanation, explain_logs
 from seatrial.errors import InputError
-from seatrial.judge.explanation import Explanation, explain_logs
-from seatrial.judge.logs.blocks import STANDARD_INPUT
+from seatrial.logs.blocks import STANDARD_INPUT
 
 FILES_HELP = "One job's logs: merged, .out and .err, or one for each rank. - is standard input."
 _ONLY_IN_TEXT = {"summary", "culprit_because", "notes"}
@@ -26,7 +26,7 @@ def explain(
     """Say why a job failed. Exit 1 is a failure; exit 0 is none found, which is not a PASS."""
     paths, ending = list(dict.fromkeys(files or [])), None
     if job is not None:
-        from seatrial.judge.accounting import look_up_job  # the back ends are half of the start-up time
+        from seatrial.diagnosis.accounting import look_up_job  # the back ends are half of the start-up time
 
         paths, ending = look_up_job(job.strip(), paths)
     elif not paths:

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
+from seatrial.checks.loss import check_logged_loss
 from seatrial.cli.reading_logs import as_text, check_files, loss_range, print_any
 from seatrial.config.logs import LogFormat
+from seatrial.diagnosis.accounting import read_accounting
+from seatrial.diagnosis.job import DEFAULT_FLOOR, judge_chain
 from seatrial.errors import InputError
-from seatrial.judge.accounting import read_accounting
-from seatrial.judge.checks.loss import check_logged_loss
-from seatrial.judge.job import DEFAULT_FLOOR, judge_chain
 from seatrial.runs.ending import Ending
 from seatrial.runs.verdict import Judgement
 
@@ -56,7 +56,7 @@ def _as_in_the_report(
     job: tuple[Path, Path, Ending], floor: int | None, waive: list[str]
 ) -> Judgement | None:
     """Judge one of our own attempts by its rules and checks. Return None if its spec.json is not ours."""
-    from seatrial.judge.attempt import jobs_of, last_checks, last_rules
+    from seatrial.diagnosis.attempt import jobs_of, last_checks, last_rules
     from seatrial.runs.attempt import Attempt
 
     attempt = Attempt(job[1].parent.absolute())

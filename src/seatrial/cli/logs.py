@@ -17,8 +17,8 @@ from seatrial.errors import InputError
 from seatrial.files import refresh
 from seatrial.inputs.hub.token import find_tokens
 from seatrial.job.follow import Follower
-from seatrial.judge.logs.lines import split_line
 from seatrial.locks import is_held
+from seatrial.logs.lines import split_line
 from seatrial.report.text import printable
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.report import Report

@@ -11,13 +11,13 @@ from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_fro
 from seatrial.config.load import Sources
 from seatrial.errors import InputError
 from seatrial.inputs.inventory import Inputs
-from seatrial.judge.validation import Validation
 from seatrial.plan.matrix import load_plan
 from seatrial.report.files import archive
 from seatrial.runs.attempt import RetryRequest
 from seatrial.runs.freeze import resume_point
 from seatrial.runs.spec import Resume
 from seatrial.shipped import SHIPPED
+from seatrial.validation.states import Validation
 
 
 def retry(

@@ -10,9 +10,9 @@ from seatrial.config.load import Sources, load
 from seatrial.config.settings import BackendName
 from seatrial.errors import InputError
 from seatrial.inputs.inventory import Inputs
-from seatrial.judge.validation import Validation
 from seatrial.runs.report import Report
 from seatrial.shipped import SHIPPED
+from seatrial.validation.states import Validation
 from seatrial.workflow.closing import OUTCOMES, Outcome
 from seatrial.workflow.lifecycle import refusing_bad_input
 

@@ -12,9 +12,9 @@ from rich.text import Text
 
 from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_from
 from seatrial.inputs.inventory import Inputs
-from seatrial.judge.validation import Validation
 from seatrial.locks import is_held
 from seatrial.plan.matrix import load_plan
+from seatrial.validation.states import Validation
 from seatrial.workflow.invocation import Invocation
 from seatrial.workflow.pending import describe, most_gpu_hours
 from seatrial.workflow.progress import Progress, progress_of

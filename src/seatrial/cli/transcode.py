@@ -35,8 +35,8 @@ def transcode(
     cores: Annotated[int | None, typer.Option(min=1, help="By default, all.")] = None,
 ) -> None:
     """Mirror a folder, with its videos as H.264 that is quick to seek. Exits 1 if a file is corrupt."""
-    from seatrial.inputs.dataset.output.mirror import mirror
-    from seatrial.inputs.dataset.workers import available_cores
+    from seatrial.datasets.output.mirror import mirror
+    from seatrial.datasets.workers import available_cores
 
     if preset.lower() not in get_args(Preset):
         raise InputError(f"--preset: x264 has no {preset!r}. Choose from: {', '.join(get_args(Preset))}.")

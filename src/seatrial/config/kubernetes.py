@@ -9,7 +9,7 @@ from pydantic import AfterValidator, PositiveFloat
 
 from seatrial.config.base import AnyCase, UserPath
 from seatrial.config.gang import GangSettings
-from seatrial.config.values import is_secret
+from seatrial.secrets import is_secret
 
 # Below these fields of a manifest, a number or `true` is text.
 _TEXT_FIELDS = {

@@ -20,7 +20,8 @@ from seatrial.config.kubernetes import Kubernetes
 from seatrial.config.outputs import Baseline, Publish, Wandb
 from seatrial.config.site import Site, Slurm, Supervisor
 from seatrial.config.ssh import Ssh
-from seatrial.config.values import Minutes, is_secret
+from seatrial.config.values import Minutes
+from seatrial.secrets import is_secret
 
 ALL = "all"
 MAX_GPUS = 65_536

@@ -7,10 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
+from seatrial.secrets import is_secret
+
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_SECRET = re.compile(
-    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|API_?KEY|ACCESS_KEY|CREDENTIALS)($|_(?!PATH))", re.I
-)
 
 
 def clock_seconds(text: str) -> int | None:
@@ -37,10 +36,6 @@ def _megabytes(value: Any) -> int:
     if match := re.fullmatch(r"(\d+(?:\.\d+)?) *([mgt]?)(?:i?b)?", str(value).strip().lower()):
         return round(float(match[1]) * {"": 1, "m": 1, "g": 1 << 10, "t": 1 << 20}[match[2]])
     raise ValueError(f"{value!r} is not an amount of memory. Write megabytes (4000) or 200G")
-
-
-def is_secret(name: str) -> bool:
-    return _SECRET.search(name) is not None
 
 
 def _check_variables(variables: dict[str, str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from seatrial.config.credentials import CREDENTIALS_VARIABLE
-from seatrial.config.values import is_secret
+from seatrial.secrets import is_secret
 
 _FOLDERS = {
     "UV_CACHE_DIR": "uv",

@@ -6,11 +6,11 @@ from functools import cached_property
 from pathlib import Path
 
 from seatrial.config.dataset import DatasetLayout, DatasetSettings
+from seatrial.datasets import state
+from seatrial.datasets.record import DatasetRecord
+from seatrial.datasets.request import DatasetRequest
 from seatrial.errors import InputError
 from seatrial.files import file_digest, stamp_of
-from seatrial.inputs.dataset import state
-from seatrial.inputs.dataset.record import DatasetRecord
-from seatrial.inputs.dataset.request import DatasetRequest
 from seatrial.inputs.environment.request import EnvironmentRecord, TrainerEnvironment
 from seatrial.inputs.hub.assets import AssetRecord, AssetRequest, asset_damage, asset_requests
 from seatrial.inputs.lockfile import Lock, locked_settings

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from seatrial.files import replacing
 from seatrial.job.follow import Follower
-from seatrial.judge.logs.lines import Stream
+from seatrial.logs.lines import Stream
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.markers import Marker, Problem, marker_line
 

@@ -5,9 +5,9 @@ from collections import Counter, deque
 from itertools import pairwise
 from typing import NamedTuple
 
-from seatrial.judge.logs.crash import is_cancel_notice, is_crash
-from seatrial.judge.logs.lines import Stream
-from seatrial.judge.logs.steps import StepReader
+from seatrial.logs.crash import is_cancel_notice, is_crash
+from seatrial.logs.lines import Stream
+from seatrial.logs.steps import StepReader
 from seatrial.runs.markers import StopReason
 from seatrial.runs.spec import Spec
 from seatrial.runs.telemetry import TaskExit, parse_exit

@@ -14,12 +14,12 @@ from datetime import datetime
 from typing import Any
 
 from seatrial.backends.base import Allocation
+from seatrial.checks.resume import Resumed
 from seatrial.files import write_atomic
 from seatrial.job.agents import Agents
 from seatrial.job.logs import Logs
 from seatrial.job.stopping import Watch
 from seatrial.job.trial_folder import copy_checkpoint, copy_the_rest
-from seatrial.judge.checks.resume import Resumed
 from seatrial.plan.checks import STEPS_AFTER_RESUME
 from seatrial.runs import checkpoints
 from seatrial.runs.attempt import Attempt

@@ -1,7 +1,7 @@
 """Whether a job, after its wait in the queue, still has what was submitted."""
 
+from seatrial.datasets import state
 from seatrial.errors import InputError
-from seatrial.inputs.dataset import state
 from seatrial.inputs.environment.packages import installed
 from seatrial.inputs.environment.request import environment_damage
 from seatrial.inputs.hub.assets import asset_damage

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from seatrial.config.launch import Style
-from seatrial.config.values import is_secret
+from seatrial.diagnosis.wording import shown
 from seatrial.inputs.caches import cache_variables
-from seatrial.judge.wording import shown
 from seatrial.onboarding.commented import Commented, to_do
 from seatrial.onboarding.experiments import Experiments
 from seatrial.onboarding.settings import Argument, Program, Setting
 from seatrial.plan.overrides import key_of
+from seatrial.secrets import is_secret
 
 _OF_A_TOKENIZER = re.compile(r"(?i)(?:pad|eos|bos|unk|sep|cls|mask|per|start|end|stop|special)_token|token_")
 _PATH = re.compile(r"\{\{ (output_dir|workdir|release|resume_path) \}\}([^'{]*)")

@@ -9,14 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from seatrial.backends.base import Request
+from seatrial.checks.resume import Resumed
 from seatrial.config.load import resolve
 from seatrial.config.recipes import load_recipe
 from seatrial.config.settings import Settings
 from seatrial.inputs.caches import create_caches
 from seatrial.inputs.inventory import Inputs
 from seatrial.job.processes import kill_descendants
-from seatrial.judge.checks.resume import Resumed
-from seatrial.judge.validation import Validation
 from seatrial.onboarding.experiments import Experiments
 from seatrial.onboarding.first_trial import FirstTrial
 from seatrial.plan.matrix import make_plan
@@ -26,6 +25,7 @@ from seatrial.runs.freeze import freeze
 from seatrial.runs.probe import read_ranks
 from seatrial.runs.state import RunState
 from seatrial.runs.trials import trials_in
+from seatrial.validation.states import Validation
 from seatrial.workflow.settle import settle
 
 

@@ -9,9 +9,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from seatrial.config.logs import LogFormat
-from seatrial.judge.logs.lines import split_line
-from seatrial.judge.logs.steps import StepReader
-from seatrial.judge.reading import recognise_format
+from seatrial.diagnosis.reading import recognise_format
+from seatrial.logs.lines import split_line
+from seatrial.logs.steps import StepReader
 
 _NUMBER = re.compile(r"((?<![A-Za-z\d.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?|(?<=[A-Za-z])\d+)")
 _LOSS_LABEL = re.compile(r"(?i)loss|nll|obj|cost|err|entropy|xent|mse|(?<![a-z])(?:ce|l)(?![a-z])")

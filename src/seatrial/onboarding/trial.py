@@ -10,15 +10,15 @@ from functools import cached_property
 from pathlib import Path
 
 from seatrial.config.logs import LogFormat
+from seatrial.diagnosis.explanation import explain_logs
+from seatrial.diagnosis.wording import shown
 from seatrial.errors import InputError
-from seatrial.job.node.stacks import HOOK
 from seatrial.job.processes import kill_descendants
-from seatrial.judge.explanation import explain_logs
-from seatrial.judge.logs.steps import StepReader
-from seatrial.judge.wording import shown
+from seatrial.logs.steps import StepReader
 from seatrial.onboarding.observations import Event, Observed, find_trainer, read_observed
 from seatrial.onboarding.step_lines import StepLines, read_step_lines
 from seatrial.onboarding.workspace import Workspace
+from seatrial.probe import HOOK
 from seatrial.runs.probe import ProbeOptions, Process, read_ranks
 
 HOOKS = [str(HOOK), str(Path(__file__).with_name("hook"))]

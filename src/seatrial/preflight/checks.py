@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from seatrial.backends import backend_for
+from seatrial.diagnosis.table import check_waivers
 from seatrial.findings import Finding, Inspection, gather
 from seatrial.inputs.hub.assets import AssetRecord
 from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.lockfile import input_differences, setting_differences
-from seatrial.judge.table import check_waivers
 from seatrial.plan.matrix import Run
 from seatrial.preflight import disk, release, site, trainer
 

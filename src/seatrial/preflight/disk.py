@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from seatrial.datasets import state
 from seatrial.findings import Finding
-from seatrial.inputs.dataset import state
 from seatrial.inputs.hub.assets import AssetRecord, unstaged_files
 from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.release import git

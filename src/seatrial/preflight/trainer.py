@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+from seatrial.datasets import state
+from seatrial.datasets.lerobot.metadata import MODALITY
+from seatrial.datasets.request import NO_FILES
+from seatrial.datasets.text import counted
 from seatrial.findings import Finding
 from seatrial.inputs.caches import inherited
-from seatrial.inputs.dataset import state
-from seatrial.inputs.dataset.lerobot.metadata import MODALITY
-from seatrial.inputs.dataset.request import NO_FILES
-from seatrial.inputs.dataset.text import counted
 from seatrial.inputs.inventory import Inputs
 from seatrial.plan.command import Derived, command_for, fill, run_context
 from seatrial.plan.matrix import Plan, Run

@@ -1,17 +1,17 @@
 """Building the report from the plan and the results folder alone."""
 
 from seatrial import __version__
+from seatrial.checks.baseline import baseline_plan, describe_comparison, load_baseline
+from seatrial.checks.curves import measurements
 from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.lockfile import input_differences, setting_differences
-from seatrial.judge.checks.baseline import baseline_plan, describe_comparison, load_baseline
-from seatrial.judge.checks.curves import measurements
-from seatrial.judge.validation import Validation
 from seatrial.report import grade
 from seatrial.report.comparison import side_by_side
 from seatrial.report.runs import run_result
 from seatrial.runs.attempt import now_utc
 from seatrial.runs.report import Provenance, Report, RunResult
 from seatrial.runs.state import RunState
+from seatrial.validation.states import Validation
 
 
 def collect(validation: Validation) -> Report:

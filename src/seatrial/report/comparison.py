@@ -3,9 +3,9 @@
 from contextlib import suppress
 from typing import Any
 
+from seatrial.checks.regression import compare, not_compared
 from seatrial.config.outputs import Tolerances
 from seatrial.errors import InputError
-from seatrial.judge.checks.regression import compare, not_compared
 from seatrial.refs.commits import commits, diffstat
 from seatrial.refs.pins import Refs
 from seatrial.report.tables import tally

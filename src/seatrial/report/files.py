@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from seatrial.config.settings import BACKEND_KEYS
+from seatrial.diagnosis.attempt import evidence_key, rules_for
 from seatrial.files import file_digest, source_digest, value_digest, write_atomic
-from seatrial.judge.attempt import evidence_key, rules_for
-from seatrial.judge.validation import Validation
 from seatrial.runs.report import Report
+from seatrial.validation.states import Validation
 
 REPORT_FILES = ("report.md", "report.html", "report.json", "report.csv", "junit.xml", "metrics.parquet")
 LOCK_FILE = "lock.json"

@@ -9,8 +9,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from seatrial.diagnosis.attempt import step_columns
 from seatrial.files import replacing
-from seatrial.judge.attempt import step_columns
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.report import RunResult
 from seatrial.runs.telemetry import read_node

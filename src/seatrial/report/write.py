@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from seatrial.checks.baseline import loss_curve
 from seatrial.files import write_atomic
-from seatrial.judge.checks.baseline import loss_curve
 from seatrial.report.history import read_history
 from seatrial.report.junit import junit_text
 from seatrial.report.markdown import markdown_text

@@ -5,9 +5,9 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from seatrial.datasets import state
 from seatrial.files import write_atomic
 from seatrial.inputs.caches import cache_variables
-from seatrial.inputs.dataset import state
 from seatrial.inputs.environment.own_packages import own_packages_variable
 from seatrial.inputs.environment.packages import site_packages
 from seatrial.inputs.image import image_stamp

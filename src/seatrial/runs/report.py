@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import FiniteFloat
 
-from seatrial.inputs.dataset.record import DatasetRecord
+from seatrial.datasets.record import DatasetRecord
 from seatrial.records import Frozen, Record
 from seatrial.runs.comparison import Comparison, Repeatability, SideBySide
 from seatrial.runs.sanity import Sanity

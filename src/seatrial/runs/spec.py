@@ -8,8 +8,8 @@ from seatrial.config.launch import Checkpoints
 from seatrial.config.logs import LogFormat
 from seatrial.config.settings import BackendName
 from seatrial.config.site import Supervisor
-from seatrial.inputs.dataset.record import DatasetRecord
-from seatrial.inputs.dataset.request import DatasetRequest
+from seatrial.datasets.record import DatasetRecord
+from seatrial.datasets.request import DatasetRequest
 from seatrial.inputs.hub.assets import AssetRecord
 from seatrial.inputs.release import Release, ReleaseFiles
 from seatrial.plan.command import Command

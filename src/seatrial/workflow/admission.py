@@ -5,9 +5,9 @@ from enum import Enum
 from pathlib import Path
 
 from seatrial.backends.base import Backend
-from seatrial.judge.validation import Validation
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.state import RunState
+from seatrial.validation.states import Validation
 
 RunKey = tuple[Path, str | None]
 

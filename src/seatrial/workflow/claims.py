@@ -8,11 +8,11 @@ from typing import Self
 
 from filelock import FileLock
 
+from seatrial.checks.baseline import baseline_plan
 from seatrial.config.settings import Settings
+from seatrial.datasets import state
 from seatrial.files import value_digest
-from seatrial.inputs.dataset import state
 from seatrial.inputs.inventory import Inputs
-from seatrial.judge.checks.baseline import baseline_plan
 from seatrial.plan.matrix import Plan
 from seatrial.records import Record
 

@@ -12,8 +12,8 @@ from rich.text import Text
 
 from seatrial.errors import InputError
 from seatrial.inputs.inventory import Inputs
-from seatrial.judge.validation import Validation
 from seatrial.report.text import one_line
+from seatrial.validation.states import Validation
 from seatrial.workflow.logger import RunningRule
 from seatrial.workflow.progress import Progress, recorded_progress
 from seatrial.workflow.terminal import live_area

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from seatrial.judge.validation import Validation
 from seatrial.report.files import current_summary, report_key
+from seatrial.validation.states import Validation
 from seatrial.workflow.outputs import STAGING_STEPS, Outputs
 
 # These steps are in the DAG only when they have work to do.

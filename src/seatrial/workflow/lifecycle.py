@@ -15,14 +15,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, get_args
 
 from seatrial.backends import backend_for
+from seatrial.checks.baseline import load_baseline
 from seatrial.config.load import LAST_SOURCES, Sources
 from seatrial.config.settings import BackendName
 from seatrial.errors import InputError
 from seatrial.files import explain
-from seatrial.judge.checks.baseline import load_baseline
 from seatrial.locks import try_lock
 from seatrial.plan.matrix import Plan
 from seatrial.report import files as report_files
+from seatrial.runs.results_folder import reserve_results
 from seatrial.workflow.closing import Closing
 from seatrial.workflow.invocation import Invocation
 from seatrial.workflow.logger import LogHandler
@@ -130,6 +131,7 @@ def _take_results(session: "Session", trains: bool, stack: ExitStack) -> Invocat
     """Lock the results folder, clear it of what is out of date, and freeze the plan in it."""
     results = session.plan.settings.results_dir
     invocation = Invocation(results)
+    reserve_results(results)
     lock = try_lock(invocation.lock_file)
     if lock is None:
         raise ReportInUseError(

@@ -7,7 +7,7 @@ deletes the outputs of a job that fails.
 from dataclasses import dataclass
 from pathlib import Path
 
-from seatrial.judge.attempt import evidence_key, rules_for
+from seatrial.diagnosis.attempt import evidence_key, rules_for
 from seatrial.records import Record
 from seatrial.report.files import REPORT_FILES
 from seatrial.runs.attempt import run_folder

@@ -1,9 +1,9 @@
 """What the next command would do and why, and what that may cost."""
 
-from seatrial.judge.validation import Validation
 from seatrial.plan.checks import STEPS_AFTER_RESUME, why_no_resume
 from seatrial.plan.matrix import Plan
 from seatrial.runs.state import RunState
+from seatrial.validation.states import Validation
 
 
 def describe(validation: Validation, staging: bool) -> list[str]:

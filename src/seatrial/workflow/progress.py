@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from seatrial.backends import backend_for
 from seatrial.backends.base import JobState
-from seatrial.judge.validation import Validation
 from seatrial.runs.attempt import Attempt, Job, RunRecord
 from seatrial.runs.state import RunState
+from seatrial.validation.states import Validation
 
 
 class Progress(NamedTuple):

@@ -9,14 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
+from seatrial.checks.baseline import baseline_plan
 from seatrial.config.load import LAST_SOURCES, Sources, with_safe_url
 from seatrial.config.settings import BackendName
 from seatrial.errors import InputError
 from seatrial.files import value_digest
 from seatrial.inputs.inventory import Inputs
-from seatrial.judge.checks.baseline import baseline_plan
-from seatrial.judge.validation import Validation
 from seatrial.plan.matrix import load_plan
+from seatrial.validation.states import Validation
 from seatrial.workflow import lifecycle
 from seatrial.workflow.due import Due
 from seatrial.workflow.outputs import STAGING_STEPS, Outputs, attempt_to_judge

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from seatrial.backends.base import Backend, Request, Resources
 from seatrial.backends.tracker import Tracker
+from seatrial.datasets.request import DatasetRequest
+from seatrial.datasets.staging import transcode_shard
 from seatrial.errors import InputError
 from seatrial.files import value_digest, write_atomic
-from seatrial.inputs.dataset.request import DatasetRequest
-from seatrial.inputs.dataset.staging import transcode_shard
 from seatrial.runs.attempt import Job
 
 log = logging.getLogger(__name__)

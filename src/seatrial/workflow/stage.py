@@ -5,12 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from seatrial.backends import backend_for
+from seatrial.datasets.request import DatasetRequest
+from seatrial.datasets.source.files import folder_of, locate
+from seatrial.datasets.source.manifest import Manifest
 from seatrial.errors import InputError
 from seatrial.findings import Finding, gather
 from seatrial.inputs.caches import create_caches
-from seatrial.inputs.dataset.request import DatasetRequest
-from seatrial.inputs.dataset.source.files import folder_of, locate
-from seatrial.inputs.dataset.source.manifest import Manifest
 from seatrial.inputs.environment.building import stage_environment
 from seatrial.inputs.hub.assets import AssetRecord, accept_links, verified_stamps
 from seatrial.inputs.hub.token import find_tokens, write_token
@@ -76,8 +76,8 @@ def stage_assets(plan: Plan) -> None:
 
 def stage_dataset(plan: Plan, cores: int, interrupted: Callable[[], bool]) -> Path | None:
     """Return the folder that the trainer will read."""
-    from seatrial.inputs.dataset import staging, state
-    from seatrial.inputs.dataset.workers import available_cores
+    from seatrial.datasets import staging, state
+    from seatrial.datasets.workers import available_cores
     from seatrial.workflow.shards import transcode_as_jobs
 
     inputs = Inputs(plan)

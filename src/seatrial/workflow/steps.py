@@ -9,17 +9,17 @@ import sys
 from contextlib import nullcontext
 from pathlib import Path
 
+from seatrial.checks.baseline import baseline_plan
+from seatrial.diagnosis.attempt import JudgedAttempt, evidence_key, rules_for
 from seatrial.errors import InputError
 from seatrial.files import explain
 from seatrial.inputs.caches import cache_variables, point_tools_at
 from seatrial.inputs.inventory import Inputs
-from seatrial.judge.attempt import JudgedAttempt, evidence_key, rules_for
-from seatrial.judge.checks.baseline import baseline_plan
-from seatrial.judge.validation import Validation
 from seatrial.plan.matrix import Plan
 from seatrial.report.files import LOCK_FILE, mark_current, report_key
 from seatrial.runs.attempt import Attempt, run_folder
 from seatrial.runs.report import Report
+from seatrial.validation.states import Validation
 from seatrial.workflow.claims import claim, needs_of_config
 from seatrial.workflow.invocation import Invocation
 from seatrial.workflow.outputs import (

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from seatrial.backends.tracker import Ended
+from seatrial.diagnosis.table import describe
 from seatrial.findings import Finding
 from seatrial.job.node.all_reduce import MARK
-from seatrial.judge.table import describe
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.markers import Problem, parse_marker
 from seatrial.runs.telemetry import NodeReport, read_node

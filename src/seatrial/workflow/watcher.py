@@ -12,12 +12,12 @@ from seatrial.backends.tracker import Ended, Tracker
 from seatrial.config.settings import BackendName
 from seatrial.errors import InputError
 from seatrial.inputs.inventory import Inputs
-from seatrial.judge.validation import Validation
 from seatrial.plan.matrix import Plan
 from seatrial.runs.attempt import Attempt, Job
 from seatrial.runs.ending import Ending
 from seatrial.runs.freeze import freeze
 from seatrial.runs.state import RunState
+from seatrial.validation.states import Validation
 from seatrial.workflow.admission import Admission, RunKey, Start, awaited_by, gpu_hours_by_attempt, key_of
 from seatrial.workflow.claims import claim, needs_of
 from seatrial.workflow.pending import label

@@ -23,9 +23,9 @@ def rank_process(job, rank):
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(job["world"]), MEETING_PLACE=(folder / "store").as_uri())
     atexit._clear()
     if (folder / "probe").exists():
-        import seatrial_probe
-
-        seatrial_probe.start(str(folder / "probe"))
+        os.environ["SEATRIAL_PROBE"] = str(folder / "probe")
+        runpy.run_path(sys.modules["sitecustomize"].__file__)
+        del os.environ["SEATRIAL_PROBE"]
     sys.argv = job["argv"]
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")

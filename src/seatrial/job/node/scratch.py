@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from seatrial.datasets.listfile import RELATIVE_LIST, write_trainer_list
 from seatrial.errors import InputError
-from seatrial.inputs.dataset.listfile import RELATIVE_LIST, write_trainer_list
 from seatrial.locks import try_lock
 from seatrial.runs.spec import SCRATCH_PREFIX
 

@@ -9,8 +9,6 @@ import psutil
 
 from seatrial.runs.telemetry import LoaderWait, Stack
 
-HOOK = Path(__file__).with_name("hook")
-
 
 def loader_waits(folder: Path) -> list[LoaderWait]:
     waits = []

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seatrial.inputs.caches import inherited
-from seatrial.job.node.stacks import HOOK
 from seatrial.plan.command import fill
+from seatrial.probe import HOOK
 from seatrial.runs.spec import ANY_CHECKPOINT, RANK_WRAPPER, Spec, scratch_name
 from seatrial.runtimes import runtime_for
 from seatrial.runtimes.base import Runtime
@@ -90,7 +90,8 @@ class Task:
 
     def wrapped(self, argv: list[str], more: dict[str, str]) -> list[str]:
         """Return a command inside the run's runtime. All of a node's tasks may share one container."""
-        return self.runtime.wrap(argv, self.own_variables() | more, [RANK_WRAPPER.parent, self.spec.tmpdir])
+        ours = [RANK_WRAPPER.parent, HOOK.parent, self.spec.tmpdir]
+        return self.runtime.wrap(argv, self.own_variables() | more, ours)
 
     def trainer(self, profile: Path, checkpoint: str | None = None) -> list[str]:
         """Return the trainer's command. Its arguments are users' text, in which no placeholder is filled."""

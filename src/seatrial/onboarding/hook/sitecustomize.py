@@ -23,7 +23,7 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from seatrial_probe.imports import after_import
+from .imports import after_import
 
 OPTIONS = json.loads(os.environ["SEATRIAL_OBSERVER"])
 COPY, ORIGINAL = OPTIONS["copy"] + "/", OPTIONS["original"] + "/"

@@ -1,0 +1,186 @@
+"""What a run is compared by: its curves, its step time, and how well both repeat."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import combinations
+from statistics import median_high
+from typing import Any, NamedTuple
+
+from seatrial.checks.probed_curves import probed_curves
+from seatrial.diagnosis.attempt import JudgedAttempt, rules_for, step_columns
+from seatrial.plan.variations import REPEAT
+from seatrial.runs.attempt import Attempt, attempts_in
+from seatrial.runs.comparison import Repeatability
+from seatrial.runs.report import RunResult
+from seatrial.runs.state import RunState
+
+Curve = Mapping[int, float]
+
+_TELLING_LOSSES, _NEAREST_ATTEMPTS = 3, 12
+
+
+class Quantity(NamedTuple):
+    """A value that a training has at each step. Tolerances are shares of the baseline's value."""
+
+    column: str
+    title: str
+    tightest: float
+    """The tolerance for a trainer that repeats exactly, which leaves room for arithmetic in another order."""
+    unmeasured: float
+    """The tolerance while the trainer's noise is unknown."""
+    has_spikes: bool = False
+    """Whether single steps say so little that the median difference counts, and not the largest."""
+    stands_in_for: str | None = None
+    """For a value that the probe measures, the logged one that is compared instead if both runs have it."""
+
+    def of(self, run: RunResult) -> Curve:
+        curve: Curve = getattr(run, f"{self.column}_curve")
+        return curve
+
+    def applies(self, new: RunResult, old: RunResult) -> bool:
+        """Tell whether to compare two runs by this. The probe's norms must be of the same tensors."""
+        if self.stands_in_for is None:
+            return True
+        logged = all(getattr(run, f"{self.stands_in_for}_curve") for run in (new, old))
+        return not logged and (self.stands_in_for == "lr" or new.probed_tensors == old.probed_tensors)
+
+    def changes(self, new: Curve, old: Curve) -> dict[int, float]:
+        """Return the change at each step that both have, as a share of the old value."""
+        return {step: change(new[step], old[step]) for step in old if step in new}
+
+    def telling_step(self, sizes: Mapping[int, float]) -> int:
+        """Return the step whose difference counts."""
+        pairs = [(size, step) for step, size in sizes.items()]
+        return (median_high(pairs) if self.has_spikes else max(pairs))[1]
+
+    def distance(self, new: Curve, old: Curve) -> float | None:
+        sizes = {step: abs(size) for step, size in self.changes(new, old).items() if math.isfinite(size)}
+        return sizes[self.telling_step(sizes)] if sizes else None
+
+
+LOSS = Quantity("loss", "loss", tightest=0.001, unmeasured=0.05)
+_NORM = Quantity("grad_norm", "gradient norm", tightest=0.01, unmeasured=0.25, has_spikes=True)
+_RATE = Quantity("lr", "learning rate", tightest=0.001, unmeasured=0.05)
+QUANTITIES = (
+    LOSS,
+    _NORM,
+    _RATE,
+    _NORM._replace(column="probed_grad_norm", title="gradient norm on rank 0", stands_in_for=_NORM.column),
+    _RATE._replace(column="probed_lr", title="optimizer's learning rate", stands_in_for=_RATE.column),
+)
+
+
+def change(new: float, old: float) -> float:
+    if old == 0:
+        return math.copysign(math.inf, new) if new else 0
+    return (new - old) / abs(old)
+
+
+def thinned(curve: Curve) -> dict[int, float]:
+    """Keep the last value, and the first at or after each step of two significant digits (99, 100, 110).
+
+    Those steps do not depend on a run's length, so that runs of any two lengths share them.
+    """
+    steps = sorted(curve)
+    if not steps:
+        return {}
+    kept = {steps[bisect_left(steps, mark)] for mark in _marks(steps[-1])} | {steps[-1]}
+    return {step: curve[step] for step in sorted(kept)}
+
+
+def _marks(last: int) -> Iterator[int]:
+    step = 0
+    while step <= last:
+        yield step
+        step += 10 ** max(len(str(step)) - 2, 0)
+
+
+def curves_of(judged: JudgedAttempt) -> dict[str, Curve]:
+    """Return each quantity's curve, by its column. One that was neither logged nor probed is empty."""
+    columns, probed = judged.columns, probed_curves(judged.attempt)
+    curves: dict[str, Curve] = {"probed_grad_norm": probed.grad_norm, "probed_lr": probed.lr}
+    for name in (quantity.column for quantity in QUANTITIES if not quantity.stands_in_for):
+        logged = zip(columns["step"], columns.get(name, []), strict=False)
+        curves[name] = {step: value for step, value in logged if value is not None}
+    return curves
+
+
+def _noise_between_repeats(state: RunState) -> Repeatability | None:
+    """Measure the noise between the run's trainings, retries and repeats alike, if two of them passed."""
+    latest = state.attempts[-1]
+    repeats = [
+        each
+        for folder in state.folder.parent.glob(f"{state.run.name}-{REPEAT}*")
+        for each in attempts_in(folder)
+    ]
+    alike = [each for each in state.attempts + repeats if _trained_alike(each, latest)]
+    if len(alike) < 2:
+        return None
+    rules = rules_for(state.plan, state.run)
+    alike.sort(key=lambda attempt: attempt.spec_file.stat().st_mtime_ns)
+    judged = [JudgedAttempt(attempt, rules, store=False) for attempt in alike]
+    passed = [each for each in judged if each.judgement.verdict == "PASS"]
+    if len(passed) < 2:
+        return None
+    pairs, noise = list(combinations(map(curves_of, passed), 2)), {}
+    for quantity in QUANTITIES:
+        distances = [quantity.distance(b[quantity.column], thinned(a[quantity.column])) for a, b in pairs]
+        if known := [distance for distance in distances if distance is not None]:
+            noise[quantity.column] = max(known)
+    times = [seconds for each in passed if (seconds := each.judgement.step_seconds)]
+    return Repeatability(trainings=len(passed), noise=noise, step_seconds=times)
+
+
+def _exactness_shown_by_a_twin(state: RunState, judged: JudgedAttempt) -> Repeatability | None:
+    """Look for a training of other inputs with the very same losses, which noise would not allow.
+
+    A commit that changes only comments gives such a twin, and so measures the noise at no cost.
+    """
+    own, losses = judged.attempt, judged.columns["loss"]
+    if len(set(losses)) < _TELLING_LOSSES or own.spec.resume:
+        return None
+    for other in attempts_in(state.folder):
+        if not 0 < abs(other.number - own.number) <= _NEAREST_ATTEMPTS:
+            continue
+        with suppress(FileNotFoundError):  # it has not been judged
+            if step_columns(other)["loss"] == losses and not other.spec.resume:
+                ours, theirs = curves_of(judged), curves_of(JudgedAttempt(other, judged.rules, store=False))
+                exact = [name for name, curve in ours.items() if curve and curve == theirs[name]]
+                return Repeatability(trainings=2, noise=dict.fromkeys(exact, 0))
+    return None
+
+
+def _trained_alike(attempt: Attempt, latest: Attempt) -> bool:
+    """Tell whether two attempts differ by noise alone. A resumed one may have lost its place in the data."""
+    if attempt.spec.identity != latest.spec.identity or attempt.spec.resume:
+        return False
+    record = attempt.record()
+    same_gpus = record.gpu_model == latest.record().gpu_model
+    return record.outcome == "trained" and not record.restarts and same_gpus
+
+
+def measurements(state: RunState, judged: JudgedAttempt | None = None) -> dict[str, Any]:
+    """Return the fields of a finished run's row in the report by which another run is compared with it."""
+    judged = judged or JudgedAttempt(state.attempts[-1], rules_for(state.plan, state.run), store=False)
+    curves = {f"{name}_curve": thinned(curve) for name, curve in curves_of(judged).items()}
+    return curves | {
+        "probed_tensors": probed_curves(judged.attempt).tensors,
+        "repeatability": _noise_between_repeats(state) or _exactness_shown_by_a_twin(state, judged),
+    }
+
+
+def comparable(state: RunState, judged: JudgedAttempt | None = None) -> RunResult:
+    """Return as much of a run's row in the report as a comparison needs, with the verdict of its logs."""
+    facts: dict[str, Any] = {"verdict": "NOT_RUN", "summary": state.reason}
+    if logs := state.from_logs:
+        facts = logs.model_dump(include={"verdict", "summary", "step_seconds"}) | measurements(state, judged)
+        facts["gpu_model"] = state.attempts[-1].record().gpu_model
+    return RunResult(
+        experiment=state.run.experiment,
+        floor=state.run.floor,
+        device="GPU" if state.plan.device == "gpu" else "CPU",
+        **state.run.shape.as_dict(),
+        **facts,
+    )

@@ -1,0 +1,175 @@
+"""How one run differs from another, and whether that is more than the trainer's own noise."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import NamedTuple
+
+from seatrial.checks.curves import LOSS, QUANTITIES, Curve, Quantity, change
+from seatrial.config.outputs import Tolerances
+from seatrial.runs.comparison import Comparison, Difference
+from seatrial.runs.report import RunResult
+
+STEP_TIME = "step_seconds"
+# So that a difference of just the tolerance is within it, whatever binary fractions make of it.
+_ROUNDING = 1e-9
+# Two trainings give a rough measure of noise. It must be far smaller to tighten a tolerance than to widen it.
+_MARGIN_TO_WIDEN, _MARGIN_TO_TIGHTEN = 4, 10
+_COARSE_SECONDS = 0.01
+_NOISE_UNKNOWN = (
+    "The curves differ a little, which may be noise or a bug. A repeat would tell: `baseline.gate` or "
+    "`seatrial retry` makes one."
+)
+
+
+class Tolerance(NamedTuple):
+    share: float
+    basis: str = ""
+    """Where it comes from, if it was measured."""
+
+
+def compare(new: RunResult, old: RunResult | None, rule: Tolerances) -> Comparison:
+    """Compare a run whose logs passed with its like in a baseline."""
+    if old is None:
+        return not_compared("the baseline has no run of this experiment at this shape")
+    if reason := _unlike(new, old):
+        return not_compared(reason)
+    found = [curve_difference(each, new, old, tolerance_for(each, new, old, rule)) for each in QUANTITIES]
+    loss, time = found[0], time_difference(new, old, rule.time_tolerance)
+    differences = [each for each in (*found, time) if each]
+    if not differences:
+        return not_compared("the two runs share no step with a loss, and no step time")
+    gaps = ["The loss was not compared with the baseline's: they share no step."] * (loss is None)
+    gaps += ["The step time was not compared with the baseline's: one of them is unknown."] * (time is None)
+    beyond = any(each.beyond for each in differences)
+    is_guess = rule.loss_tolerance is None and not (old.repeatability or new.repeatability)
+    gaps += [_NOISE_UNKNOWN] * (is_guess and not beyond and differs_at_all(new, old))
+    return Comparison(
+        state="beyond" if beyond else "within",
+        summary=" ".join([each.text for each in differences] + gaps),
+        step=loss.step if loss else None,
+        loss=loss.value if loss else None,
+        baseline_loss=loss.baseline_value if loss else None,
+        baseline_step_seconds=old.step_seconds,
+        differences=differences,
+        gaps=gaps,
+    )
+
+
+def not_compared(reason: str) -> Comparison:
+    text = f"Not compared with the baseline: {reason}."
+    return Comparison(state="not_compared", summary=text, gaps=[text])
+
+
+def _unlike(run: RunResult, old: RunResult) -> str | None:
+    if old.verdict != "PASS":
+        return f"the baseline's run is {old.verdict}" + (
+            f" ({old.summary.rstrip('.')})" if old.summary else ""
+        )
+    if any(side.device == "GPU" and not side.gpu_model for side in (run, old)):
+        return "the GPU model of one of the two runs is unknown"
+    for describe in (_hardware, _shape):
+        if describe(run) != describe(old):
+            return f"the baseline ran on {describe(old)}, and this on {describe(run)}"
+    return None
+
+
+def _hardware(run: RunResult) -> str:
+    return "the CPU" if run.device == "CPU" else str(run.gpu_model)
+
+
+def _shape(run: RunResult) -> str:
+    return f"{run.nodes} x {run.gpus_per_node} (FSDP={run.fsdp}, CP={run.cp}, DP={run.dp})"
+
+
+def tolerance_for(quantity: Quantity, new: RunResult, old: RunResult, rule: Tolerances) -> Tolerance:
+    """Take the config's, or else the baseline's noise, or else the run's own, or else a fixed share."""
+    if rule.loss_tolerance is not None:
+        return Tolerance(max(rule.loss_tolerance, quantity.unmeasured * quantity.has_spikes))
+    for known in filter(None, (old.repeatability, new.repeatability)):
+        if (noise := known.noise.get(quantity.column)) is not None:
+            return from_noise(quantity, noise)
+    return Tolerance(quantity.unmeasured)
+
+
+def from_noise(quantity: Quantity, noise: float) -> Tolerance:
+    tightened = min(_MARGIN_TO_TIGHTEN * noise, quantity.unmeasured)
+    basis = f"repeats differ by {noise * 100:.2g}%" if noise else "the trainer repeats exactly"
+    return Tolerance(max(_MARGIN_TO_WIDEN * noise, tightened, quantity.tightest), basis)
+
+
+def curve_difference(
+    quantity: Quantity, new: RunResult, old: RunResult, tolerance: Tolerance
+) -> Difference | None:
+    """Return the difference at the step that counts, or None if the runs share no step."""
+    now, before = quantity.of(new), quantity.of(old)
+    if not (quantity.applies(new, old) and (changes := quantity.changes(now, before))):
+        return None
+    allowed = dict.fromkeys(changes, tolerance.share)
+    if tolerance.basis and not quantity.stands_in_for:
+        # However small a difference is, it can turn the last digit that the log prints.
+        units = _last_digit(now), _last_digit(before)
+        for step in (step for step in changes if before[step]):
+            rounding = max(unit(before[step]) for unit in units) / abs(before[step])
+            allowed[step] = max(tolerance.share, min(rounding, quantity.unmeasured))
+    step = quantity.telling_step({step: abs(changes[step]) - allowed[step] for step in changes})
+    basis = f", since {tolerance.basis}" if tolerance.basis else ""
+    return Difference(
+        quantity=quantity.column,
+        step=step,
+        value=now[step],
+        baseline_value=before[step],
+        tolerance=allowed[step],
+        beyond=abs(changes[step]) > allowed[step] + _ROUNDING,
+        text=f"The {quantity.title} at step {step} is {now[step]:.5g} against the baseline's "
+        f"{before[step]:.5g} ({changes[step]:+.1%}; tolerance {allowed[step] * 100:.3g}%{basis}).",
+    )
+
+
+def _last_digit(curve: Curve) -> Callable[[float], float]:
+    """Return what the last printed digit of a value is worth, be it a log of fixed decimals or digits."""
+    printed = [Decimal(repr(value)).normalize().as_tuple() for value in curve.values()]
+    finest, digits = min(int(each.exponent) for each in printed), max(len(each.digits) for each in printed)
+    return lambda value: 10.0 ** max(finest, Decimal(repr(value)).adjusted() - digits + 1)
+
+
+def time_difference(new: RunResult, old: RunResult, tolerance: float) -> Difference | None:
+    """Compare the run's fastest training with the baseline's latest. A busy machine only ever slows one."""
+    times, before = step_times(new), step_times(old)
+    if not (times and before):
+        return None
+    slower = change(min(times), before[-1])
+    # Logs often print times to 0.01 s, and the least delay can turn that digit. A median may be a half.
+    if all(round(2 * seconds / _COARSE_SECONDS, 6).is_integer() for seconds in (min(times), before[-1])):
+        tolerance = max(tolerance, _COARSE_SECONDS / before[-1])
+    at_best = f" in the fastest of {len(times)} trainings," if len(times) > 1 else ""
+    return Difference(
+        quantity=STEP_TIME,
+        value=min(times),
+        baseline_value=before[-1],
+        tolerance=tolerance,
+        beyond=slower > tolerance + _ROUNDING,
+        text=f"A step takes {min(times):.3g} s{at_best} against the baseline's {before[-1]:.3g} s "
+        f"({slower:+.1%}; tolerance {tolerance * 100:.3g}%).",
+    )
+
+
+def step_times(run: RunResult) -> list[float]:
+    """Return the step time of each of a run's trainings, oldest first."""
+    repeated = run.repeatability.step_seconds if run.repeatability else []
+    return repeated or ([run.step_seconds] if run.step_seconds else [])
+
+
+def was_timed_twice(run: RunResult) -> bool:
+    return bool(run.repeatability and run.repeatability.step_seconds)
+
+
+def differs_at_all(new: RunResult, old: RunResult) -> bool:
+    """Tell whether the curves would be beyond the tolerance of a trainer that repeats exactly."""
+    found = (curve_difference(each, new, old, from_noise(each, 0)) for each in QUANTITIES)
+    return any(difference and difference.beyond for difference in found)
+
+
+def mostly_equal(new: RunResult, old: RunResult) -> bool:
+    """Tell whether most losses agree to the last digit, so that the others cannot differ by noise."""
+    changes = list(LOSS.changes(new.loss_curve, old.loss_curve).values())
+    return 2 * changes.count(0) > len(changes)

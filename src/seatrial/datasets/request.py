@@ -1,0 +1,89 @@
+"""Everything that the dataset steps are told, and the places that follow from it."""
+
+from pathlib import Path
+
+from seatrial.config.dataset import DatasetLayout, DatasetSettings, GeneratorSettings
+from seatrial.config.encoding import Encoding
+from seatrial.datasets.source.clips import Video
+from seatrial.files import value_digest
+from seatrial.records import Frozen
+
+DEFAULT_CAMERA = "camera_front_wide_120fov"
+NO_FILES = "The recipe reads plain files. Name their folder, or a hub dataset, in `dataset`."
+CHECKS = 1
+"""Raise this when staging learns to check or repair more. Staged trees are then gone over before use."""
+
+
+class DatasetRequest(Frozen):
+    settings: DatasetSettings
+    layout: DatasetLayout
+    source: Path | None
+    """None means the generator."""
+    cache: Path
+    records: Path
+    source_id: str | None = None
+    """For a hub source, a digest that alone says whether it changed; the folder may then be absent."""
+
+    @property
+    def origin(self) -> DatasetSettings:
+        """The settings that name the source: the user's, or else the recipe's."""
+        return self.settings if self.settings.has_source else self.layout.source or self.settings
+
+    @property
+    def generator(self) -> GeneratorSettings:
+        return self.origin.generate or GeneratorSettings(frames=max(32, self.layout.min_frames))
+
+    @property
+    def transcodes(self) -> bool:
+        if self.layout.layout == "files":
+            return False
+        return self.layout.transcode if self.settings.transcode is None else self.settings.transcode
+
+    @property
+    def content_settings(self) -> dict[str, object]:
+        """The settings that shape the staged files."""
+        settings = self.settings
+        encodes = self.transcodes or self.layout.complete_footage
+        return {
+            "layout": self.layout.layout,
+            "transcode": self.transcodes,
+            "encoding": encodes and [settings.gop, settings.crf, settings.preset, sorted(settings.lossless)],
+        } | ({"version": self.layout.version} if self.layout.version != "v2.1" else {})
+
+    @property
+    def checks(self) -> str:
+        """What a staged tree must have been checked by. Unlike the digests, this retrains nothing."""
+        return f"{CHECKS} {self.layout.reader or ''}".strip()
+
+    @property
+    def settings_digest(self) -> str:
+        """A digest of every setting on which the record depends."""
+        return value_digest(
+            [
+                self.content_settings,
+                self.layout.model_dump(include={"cameras", "min_frames", "complete_footage"}),
+                self.origin.model_dump(include={"subpath", "include", "ignore"}),
+                self.settings.audit,
+            ]
+        )
+
+    @property
+    def generator_digest(self) -> str:
+        return value_digest([self.generator.model_dump(), self.layout.layout, self.layout.cameras])
+
+    @property
+    def record_file(self) -> Path:
+        return self.records / "dataset.json"
+
+    @property
+    def source_manifest(self) -> Path:
+        return self.records / "source.jsonl"
+
+    def encoding_for(self, video: Video) -> Encoding:
+        if not (self.transcodes or video.edges):
+            return Encoding("cut" if video.span and self.layout.version != "v3.0" else "check")
+        settings = self.settings
+        encoding = Encoding(
+            "edges" if video.edges else "transcode", settings.gop, settings.crf, settings.preset
+        )
+        return encoding.for_path(video.target, settings.lossless)

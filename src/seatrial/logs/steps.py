@@ -1,0 +1,92 @@
+"""Training steps, read line by line in the format that fits, from a log that may still be growing."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from types import MappingProxyType
+
+from seatrial.config.log_formats import DEFAULT_FORMAT, FORMATS
+from seatrial.config.logs import LogFormat
+from seatrial.logs.format_reader import FormatReader, Step
+from seatrial.logs.lines import Line, Stream, split_line
+
+_LINES_TO_BE_SURE = 2
+
+
+@lru_cache(maxsize=8)
+def candidate_formats(format: LogFormat) -> tuple[LogFormat, ...]:
+    """Return the format and, if it says nothing about step lines, each known one with its keys."""
+    own = format.model_dump(exclude_defaults=True)
+    if own.keys() & {"format", "steps", "bar"}:
+        return (format,)
+    return (format, *(LogFormat(**own, format=name) for name in FORMATS if name != DEFAULT_FORMAT))
+
+
+class StepReader:
+    """Reads in all candidate formats at once, until one has shown that it fits.
+
+    `variables` holds what the format's counts name, and may hold `resumed_from`.
+    """
+
+    def __init__(self, format: LogFormat, variables: Mapping[str, int] = MappingProxyType({})) -> None:
+        candidates = candidate_formats(format)
+        self.readers = [
+            FormatReader(each, variables, guessed=each is not candidates[0]) for each in candidates
+        ]
+        """In order of preference. Those behind one that fits are dropped."""
+        self.best = self.readers[0]
+        self._own_name = format.format or (DEFAULT_FORMAT if len(candidates) > 1 else None)
+
+    @property
+    def name(self) -> str | None:
+        """Return the known format that step lines were found in, by the name that a recipe uses."""
+        return (self.best.format.format or self._own_name) if self.best.lines else None
+
+    @property
+    def iters(self) -> int:
+        """Return the last step logged."""
+        return self.best.iters
+
+    @property
+    def resumed_from(self) -> int:
+        return self.best.resumed_from
+
+    @property
+    def new_iters(self) -> int:
+        return max(self.iters - self.resumed_from, 0)
+
+    def feed(self, line: str, stream: Stream) -> Step | None:
+        """Return the step in a line of a growing log. A format that is only a guess so far gives none.
+
+        Patterns apply to both streams alike, since sites merge them and loggers differ.
+        """
+        step = None
+        for part in line.rstrip("\r\n").split("\r"):
+            for reader, found in self.read(split_line(part)):
+                trusted = reader is self.best and (not reader.guessed or _fits(reader))
+                if trusted and not (step and step.nonfinite):
+                    step = found
+        return step
+
+    def read(self, line: Line, formats: int = -1) -> list[tuple[FormatReader, Step]]:
+        """Return what each reader finds in a line. `formats` has a bit for each one worth trying."""
+        found = []
+        for index, reader in enumerate(self.readers):
+            if not formats >> index & 1:
+                continue
+            # The known formats share their words for a NaN, so one that has had no step need not look too.
+            any_nan = bool(reader.lines) or not reader.guessed or reader is self.readers[-1]
+            if step := reader.read(line, any_nan):
+                found.append((reader, step))
+                if _fits(reader):
+                    del self.readers[index + 1 :]
+        if found and (self.best is not self.readers[-1] or not _fits(self.best) or len(found) > 1):
+            self.best = max(self.readers, key=_fitness)
+        return found
+
+
+def _fitness(reader: FormatReader) -> tuple[bool, ...]:
+    return _fits(reader), reader.losses > 0, reader.lines > 0, reader.reported_nan
+
+
+def _fits(reader: FormatReader) -> bool:
+    return reader.losses >= _LINES_TO_BE_SURE if reader.guessed else reader.lines > 0

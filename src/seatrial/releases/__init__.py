@@ -1,0 +1,1 @@
+"""Work across releases: training at several commits, bisecting, and cleaning up after them."""

@@ -1,0 +1,164 @@
+"""How the bad commit fails, and whether another commit fails in the same way."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from seatrial.checks.curves import QUANTITIES, Quantity, comparable
+from seatrial.checks.regression import (
+    Tolerance,
+    curve_difference,
+    from_noise,
+    time_difference,
+    tolerance_for,
+)
+from seatrial.config.outputs import Tolerances
+from seatrial.releases.bisect.search import Mark
+from seatrial.runs.comparison import Difference
+from seatrial.runs.report import RunResult
+from seatrial.runs.state import RunState
+
+_EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception|Exit|Interrupt)\b.*")
+_VARYING = re.compile(r", at \S+:\d+ in .*|\S*/\S*|0x[0-9a-f]+|\b[0-9a-f]{12,}\b|\d[\d.e+-]*")
+# These say too little for two failures to be taken for one without a look at their messages.
+_BROAD_CAUSES = ("exception", "import_error", "config_error")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What became of one commit."""
+
+    commit: str
+    cause: str | None
+    """None if it passed."""
+    summary: str
+    evidence: list[str] = field(default_factory=list)
+    state: RunState | None = None
+    """None if it never came to training."""
+
+    @cached_property
+    def result(self) -> RunResult:
+        assert self.state
+        return comparable(self.state)
+
+    @property
+    def message(self) -> str:
+        """The error's own words, without the paths and numbers that differ from commit to commit."""
+        raised = [match[0] for line in self.evidence if (match := _EXCEPTION.search(line))]
+        return _VARYING.sub("", raised[-1] if raised else self.summary.partition(": ")[2]).strip()
+
+
+class Finding(NamedTuple):
+    mark: Mark
+    why: str
+
+
+class Symptom(ABC):
+    cause: str
+
+    @abstractmethod
+    def find_in(self, trial: Trial) -> Finding: ...
+
+
+class Failure(Symptom):
+    """A crash, a failed check, or a commit that never comes to training."""
+
+    def __init__(self, bad: Trial) -> None:
+        assert bad.cause
+        self.bad, self.cause = bad, bad.cause
+        checks = bad.state.checks if bad.state else []
+        self.check = next(
+            (each.name for each in checks if each.status == "fail" and each.cause == bad.cause), None
+        )
+
+    def find_in(self, trial: Trial) -> Finding:
+        check = (
+            next((each for each in trial.state.checks if each.name == self.check), None)
+            if trial.state
+            else None
+        )
+        if check and check.status == "fail" and check.cause == self.cause:
+            return Finding("bad", check.detail)
+        if trial.cause is None:
+            if self.check and (check is None or check.status == "not_measured"):
+                return Finding("skip", f"its {self.check} check was not measured")
+            return Finding("good", trial.summary)
+        alike = trial.cause == self.cause and (trial.state is None) == (self.bad.state is None)
+        if alike and (self.cause not in _BROAD_CAUSES or trial.message == self.bad.message):
+            return Finding("bad", trial.summary)
+        return Finding("skip", trial.summary)
+
+
+class Regression(Symptom):
+    """A run that passes, yet differs from the good commit's."""
+
+    cause = "regression"
+
+    def __init__(self, good: Trial, bad: Trial, rule: Tolerances) -> None:
+        self.good, self.bad, self.rule = good, bad, rule
+
+    @abstractmethod
+    def difference(self, trial: Trial) -> Difference | None: ...
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether the bad commit has this regression."""
+        return self.find_in(self.bad).mark == "bad"
+
+    def find_in(self, trial: Trial) -> Finding:
+        if trial.cause:
+            return Finding("skip", trial.summary)
+        if (difference := self.difference(trial)) is None:
+            return Finding("skip", "its log has nothing to compare")
+        return Finding("bad" if difference.beyond else "good", difference.text)
+
+
+class Slowdown(Regression):
+    def difference(self, trial: Trial) -> Difference | None:
+        """A commit is slow once it is halfway to the bad one, which keeps chance delays on the right side."""
+        good, tolerance = self.good.result, self.rule.time_tolerance
+        if whole := time_difference(self.bad.result, good, tolerance):
+            tolerance = max(tolerance, round(math.sqrt(whole.value / whole.baseline_value) - 1, 2))
+        return time_difference(trial.result, good, tolerance)
+
+
+class CurveChange(Regression):
+    def __init__(self, good: Trial, bad: Trial, rule: Tolerances, quantity: Quantity) -> None:
+        super().__init__(good, bad, rule)
+        self.quantity = quantity
+        self.gap = quantity.distance(quantity.of(bad.result), quantity.of(good.result)) or 0
+
+    @property
+    def knows_its_noise(self) -> bool:
+        known = tolerance_for(self.quantity, self.bad.result, self.good.result, self.rule)
+        return bool(known.basis) or self.rule.loss_tolerance is not None
+
+    def difference(self, trial: Trial) -> Difference | None:
+        """Until the noise is known, the trainer is taken to repeat exactly.
+
+        A change that is small beside the bad commit's, as from arithmetic in another order, is let be.
+        """
+        tolerance = tolerance_for(self.quantity, self.bad.result, self.good.result, self.rule)
+        tolerance = tolerance if self.knows_its_noise else from_noise(self.quantity, 0)
+        halfway = min(self.gap / 2, self.quantity.unmeasured)
+        if self.rule.loss_tolerance is None and halfway > tolerance.share:
+            tolerance = Tolerance(float(f"{halfway:.2g}"))
+        return curve_difference(self.quantity, trial.result, self.good.result, tolerance)
+
+    def repeats_an_end(self, trial: Trial) -> bool:
+        """Tell whether a third commit has the very curve of either end, which noise would not allow."""
+        ends = [self.quantity.of(end.result) for end in (self.good, self.bad)]
+        return trial.cause is None and self.quantity.of(trial.result) in ends
+
+
+def regressions(good: Trial, bad: Trial, rule: Tolerances) -> list[Regression]:
+    """Return the ways in which the bad commit seems worse, the plainest first."""
+    curves, slowdown = [CurveChange(good, bad, rule, each) for each in QUANTITIES], Slowdown(good, bad, rule)
+    large = [each for each in curves if each.gap > each.quantity.unmeasured]
+    small = [each for each in curves if each not in large]
+    much_slower = (time := slowdown.difference(bad)) and time.value > 1.5 * time.baseline_value
+    ordered = [*large, slowdown, *small] if much_slower else [*large, *small, slowdown]
+    return [each for each in ordered if each.is_shown]

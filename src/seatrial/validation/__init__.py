@@ -1,0 +1,1 @@
+"""The state and verdict of every run of a plan."""
