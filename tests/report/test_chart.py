@@ -3,9 +3,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from seatrial.report.chart import HEIGHT, WIDTH
+from seatrial.charts.curve import thinned
+from seatrial.charts.layout import HEIGHT, WIDTH
 from seatrial.report.plots import by_step
-from seatrial.report.traces import thinned
 
 
 def plotted(**losses):

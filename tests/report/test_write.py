@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from seatrial.charts.curve import DEFAULT_POINTS, thinned
+from seatrial.report.curves import curves_of
 from seatrial.report.files import HISTORY_PAGE, REPORT_FILES
 from seatrial.report.metrics import read_gpu_samples, read_steps
-from seatrial.report.traces import POINTS, thinned, traces_of
 from seatrial.report.write import write_report
 from seatrial.runs import telemetry
 from seatrial.runs.attempt import Attempt
@@ -46,22 +47,22 @@ def test_a_report_in_which_nothing_ran_is_still_whole(tmp_path):
 def test_thinning_keeps_a_spike_and_leaves_out_what_is_not_finite():
     losses = np.ones(100_000)
     losses[[54_321, 70_000, 70_001]] = [50.0, float("nan"), float("inf")]
-    trace = thinned(np.arange(100_000), losses)
-    spike = trace.high.argmax()
-    assert len(trace.x) == POINTS
-    assert (trace.high[spike], trace.low[spike], trace.x[spike]) == (50, 1, pytest.approx(54_321, abs=500))
+    curve = thinned(np.arange(100_000), losses)
+    spike = curve.high.argmax()
+    assert len(curve.x) == DEFAULT_POINTS
+    assert (curve.high[spike], curve.low[spike], curve.x[spike]) == (50, 1, pytest.approx(54_321, abs=500))
 
 
-def test_traces_leave_out_compilation_and_span_all_nodes(tmp_path):
+def test_curves_leave_out_compilation_and_span_all_nodes(tmp_path):
     made = with_steps(tmp_path, run(gpus=16), [2.0, 1.5])
     for node, (busy, used) in enumerate([([90, 100], [GIB, 3 * GIB]), ([5, None], [None, 2 * GIB])]):
         path = Attempt(tmp_path / made.folder).node_file(node)
         telemetry.append(path, sample=telemetry.Sample(1000, [None, None], [None, None]))
         telemetry.append(path, sample=telemetry.Sample(1060, busy, used))
-    traces = traces_of(read_steps(made, tmp_path), read_gpu_samples(made, tmp_path))
-    assert np.ravel(traces.seconds).tolist() == [2, 1, 1, 1]
-    assert np.ravel(traces.utilisation).tolist() == [1, 50, 5, 95]
-    assert np.ravel(traces.memory).tolist() == [1, 3, 3, 3]
+    curves = curves_of(read_steps(made, tmp_path), read_gpu_samples(made, tmp_path))
+    assert np.ravel(curves.seconds).tolist() == [2, 1, 1, 1]
+    assert np.ravel(curves.utilisation).tolist() == [1, 50, 5, 95]
+    assert np.ravel(curves.memory).tolist() == [1, 3, 3, 3]
 
 
 def python(code, *arguments):

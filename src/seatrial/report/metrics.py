@@ -9,13 +9,13 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from seatrial.charts.curve import Values
 from seatrial.diagnosis.attempt import step_columns
 from seatrial.files import replacing
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.report import RunResult
 from seatrial.runs.telemetry import read_node
 
-Values = npt.NDArray[np.float64]
 Columns = dict[str, Values]
 """A table as named arrays of equal length, with NaN for a missing value."""
 

@@ -5,25 +5,25 @@ from pathlib import Path
 
 from seatrial.files import write_atomic
 from seatrial.report import block, checks
+from seatrial.report.curves import RunCurves
 from seatrial.report.files import HISTORY_PAGE
 from seatrial.report.history import History
 from seatrial.report.plots import comparison_plots, plots_of, trend_plots
 from seatrial.report.scaling import by_experiment
 from seatrial.report.templates import render
-from seatrial.report.traces import Traces
 from seatrial.runs.comparison import SideBySide
 from seatrial.runs.report import Report, RunResult
 
 
-def page_text(report: Report, traces: Mapping[str, Traces]) -> str:
-    """Return report.html, given each run's traces by its name. Experiments with a failure come first."""
+def page_text(report: Report, curves: Mapping[str, RunCurves]) -> str:
+    """Return report.html, given each run's curves by its name. Experiments with a failure come first."""
     in_order = by_experiment(report.runs).items()
     experiments = dict(sorted(in_order, key=lambda item: min(map(checks.worst_first, item[1]))))
     return render(
         "report.html.j2",
         report=report,
         experiments=experiments,
-        plots={name: plots_of(runs, traces) for name, runs in experiments.items()},
+        plots={name: plots_of(runs, curves) for name, runs in experiments.items()},
         comparison_plots=report.comparison and comparison_plots(report.comparison),
         causes=_by_cause(report),
         notes=_notes(report),

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import jinja2
 
-from seatrial.report import block, chart, checks, tables
+from seatrial.charts.figure import figure, style_sheet
+from seatrial.report import block, checks, tables
 from seatrial.report.text import printable, shortened
 
 _LONGEST_LINE = 2_000
@@ -20,5 +21,7 @@ def render(template: str, **context: object) -> str:
         lstrip_blocks=True,
     )
     templates.filters["log"] = lambda lines: "\n".join(shortened(line, _LONGEST_LINE) for line in lines)
-    templates.globals.update(block=block, checks=checks, tables=tables, area=(chart.WIDTH, chart.HEIGHT))
+    templates.globals.update(
+        block=block, checks=checks, tables=tables, figure=figure, chart_style=style_sheet()
+    )
     return printable(templates.get_template(template).render(**context))

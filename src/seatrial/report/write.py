@@ -6,6 +6,7 @@ import numpy as np
 
 from seatrial.checks.baseline import loss_curve
 from seatrial.files import write_atomic
+from seatrial.report.curves import curves_of
 from seatrial.report.history import read_history
 from seatrial.report.junit import junit_text
 from seatrial.report.markdown import markdown_text
@@ -13,18 +14,17 @@ from seatrial.report.metrics import metrics_file, read_gpu_samples, read_steps
 from seatrial.report.page import page_text, write_history_page
 from seatrial.report.scaling import across_shapes
 from seatrial.report.spreadsheet import csv_text
-from seatrial.report.traces import traces_of
 from seatrial.runs.report import Report
 
 
 def write_report(report: Report, results: Path) -> Report:
     """Add the loss curves and the figures across shapes, write each file, and return what was written."""
-    runs, traces = [], {}
+    runs, curves = [], {}
     with metrics_file(results / "metrics.parquet") as add:
         for run in report.runs:
             steps = read_steps(run, results)
             add(run, steps)
-            traces[run.name] = traces_of(steps, read_gpu_samples(run, results))
+            curves[run.name] = curves_of(steps, read_gpu_samples(run, results))
             logged = np.isfinite(steps["loss"])
             losses = dict(zip(steps["step"][logged].tolist(), steps["loss"][logged].tolist(), strict=True))
             runs.append(run.model_copy(update={"loss_curve": loss_curve(losses)}))
@@ -32,7 +32,7 @@ def write_report(report: Report, results: Path) -> Report:
     write_atomic(results / "report.md", markdown_text(report))
     write_atomic(results / "report.csv", csv_text(report))
     write_atomic(results / "junit.xml", junit_text(report))
-    write_atomic(results / "report.html", page_text(report, traces))
+    write_atomic(results / "report.html", page_text(report, curves))
     report.save(results / "report.json")
     write_history_page(read_history(results), results)
     return report

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seatrial.report.metrics import Values
+from seatrial.charts.curve import Values
 
 _LARGEST = 1e300
 """Larger values are drawn at this one, so that subtracting two values never overflows."""
@@ -55,10 +55,12 @@ def linear_axis(title: str, low: float, high: float, *, whole: bool = False, rou
     low, high = (min(max(value, -_LARGEST), _LARGEST) for value in (low, high))
     if high - low <= max(abs(high) * 1e-9, 1 / _LARGEST):
         margin = 1 if whole or abs(high) < 1 / _LARGEST else abs(high) / 10
-        low, high = low - margin * (low != 0), high + margin
+        low, high = (low - margin if low else 0.0), high + margin
     rough = (high - low) / _TICKS
     unit = 10.0 ** math.floor(math.log10(rough))
-    step = max(next(unit * factor for factor in (1, 2, 5, 10, 20) if unit * factor >= rough), whole)
+    step = next(unit * factor for factor in (1, 2, 5, 10, 20) if unit * factor >= rough)
+    if whole:
+        step = max(step, 1)
     if rounded:
         first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
         low, high = first * step, last * step

@@ -1,0 +1,27 @@
+"""The curves that the report plots for each run."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from seatrial.charts.curve import Curve, thinned
+from seatrial.report.metrics import Columns
+from seatrial.report.tables import GIB
+
+
+class RunCurves(NamedTuple):
+    loss: Curve
+    seconds: Curve
+    utilisation: Curve
+    memory: Curve
+
+
+def curves_of(steps: Columns, samples: Columns) -> RunCurves:
+    minutes = (samples["time"] - samples["time"].min(initial=np.inf)) / 60
+    memory = thinned(minutes, samples["memory"] / GIB)
+    return RunCurves(
+        loss=thinned(steps["step"], steps["loss"]),
+        seconds=thinned(steps["step"][1:], steps["seconds"][1:]),  # the first step includes compilation
+        utilisation=thinned(minutes, samples["utilisation"]),
+        memory=Curve.through(memory.x, memory.high),
+    )
