@@ -1,11 +1,161 @@
-"""What counts as a secret."""
+"""The one definition of a secret: by the name that it goes under, and by the look of its value."""
 
 import re
+from collections.abc import Iterable, Iterator, Mapping
+from mmap import mmap
+from urllib.parse import unquote
 
-_SECRET = re.compile(
-    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|API_?KEY|ACCESS_KEY|CREDENTIALS)($|_(?!PATH))", re.I
+HIDDEN = "[hidden]"
+WEBHOOK_VARIABLE = "SEATRIAL_WEBHOOK_URL"
+CREDENTIALS_VARIABLE = "SEATRIAL_GIT_CREDENTIALS"
+HUB_TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
+_FOR_SEATRIAL_ALONE = (WEBHOOK_VARIABLE, CREDENTIALS_VARIABLE, *HUB_TOKEN_VARIABLES)
+
+# A shorter value turns up in logs by chance, so overwriting it would destroy evidence.
+_SHORTEST_SEARCHED = 8
+
+# These patterns are matched against a name's words, in lower case and joined by underscores.
+_SERVICES = (
+    "access|account|admin|anthropic|api|app|auth|aws|azure|bearer|bot|ci|clearml|client|comet|db|deploy|"
+    "encryption|gh|github|gitlab|hf|hub|huggingface|job|kaggle|license|master|mlflow|mysql|neptune|ngc|oauth|"
+    "openai|private|redis|refresh|registry|s3|service|session|signing|slack|smtp|ssh|swanlab|vault|wandb"
+)
+_SECRET_NAME = re.compile(
+    r"(secret|password|passwd|passphrase|credentials?|apikey|webhook)(_|$)"
+    r"|(^|_)(auth|authorization|cookie|dsn|connection_string|sshpass)$"
+    rf"|(^|_)({_SERVICES})_?(key|token|pass|pwd|pat)(_|$)"
+    r"|^token$"
+)
+_DESCRIBES_A_SECRET = re.compile(r"_(path|file|dir|folder|sock|name|type|mode|method|enabled|timeout|len)$")
+# Trainers also have keys into their batches, tokens in their vocabulary, and forward passes.
+_DOUBTFUL_NAME = re.compile(r"(^|_)(key|token|pass|pwd|pat)(_\d+)?$")
+_OF_THE_TRAINING = re.compile(
+    r"(^|_)(action|audio|batch|bos|cache|cls|data|end|eos|image|input|label|mask|metric|output|pad|per|public|"
+    r"sep|sort|special|start|state|stop|target|text|tokenizer|unk|video)_(key|token)"
 )
 
+_SWITCH_OR_COUNT = re.compile(r"(?i)|true|false|yes|no|on|off|none|null|\d{1,3}")
+_REFERENCE = re.compile(r"<inherited>|\$\w+|\$\{.*\}|\{\{.*\}\}.*")
+_PATH = re.compile(r"(?![A-Za-z0-9+/=]{40}$)(~|\.{0,2})/.*")  # an AWS key may begin with a slash
+_FIELD_NAME = re.compile(r"([a-z]+\d{0,2}([_./-]\d{1,2})*([_./-]|$))+|[<\[].*[>\]]|[\d.]+")
+_GENERATED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=:.-]{16,}")
 
-def is_secret(name: str) -> bool:
-    return _SECRET.search(name) is not None
+# Each shape has a fixed beginning, which is quick to find in a large log. Its group is the secret.
+_SHAPES = {
+    start.encode(): re.compile(pattern.encode())
+    for start, pattern in {
+        "://": r"://(?:[^\s/:@\"'\\]{0,200}:(?!\d+/|\$|\*+@|\[hidden)|(?=[\w-]{20,200}@))([^\s/\"'\\]{1,500})@",
+        "hf_": r"\bhf_([A-Za-z0-9]{20,})(?!\w)",
+        "wandb_v1_": r"\bwandb_v1_(\w{20,})",
+        "gh": r"\bgh[pousr]_([A-Za-z0-9]{20,})",
+        "github_pat_": r"\bgithub_pat_(\w{20,})",
+        "glpat-": r"\bglpat-([\w-]{20,})",
+        "nvapi-": r"\bnvapi-([\w-]{20,})",
+        "sk-": r"(?<![\w-])sk-((?=[\w-]{0,40}[A-Z\d])[\w-]{20,})",
+        "xox": r"\bxox[abeprs]-([\w-]{10,})",
+        "AKIA": r"\bAKIA([A-Z0-9]{16})\b",
+        "eyJ": r"\beyJ([\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,})",
+        "Bearer ": r"Bearer ([\w.~+/=-]{16,})",
+        "hooks.slack.com/": r"hooks\.slack\.com/\w+/([\w/-]{16,})",
+        "/api/webhooks/": r"/api/webhooks/([\w/-]{16,})",
+        "Signature=": r"Signature=([\w%+/=-]{16,})",
+        "token=": r"(?:(?<=[?&])|(?<=[?&]access_)|(?<=[?&]private_))token=([\w%.-]{8,})",
+        "PRIVATE KEY-----": r"PRIVATE KEY-----\s([A-Za-z0-9+/=\s]{32,})-----END",
+    }.items()
+}
+
+
+def is_secret(name: str, value: str | None = None) -> bool:
+    """Tell whether a variable, option or setting holds a secret. Give its value wherever that is known.
+
+    `name` may have any spelling: WANDB_KEY, --wandb-key, logger.wandbKey. A path, a switch, and a reference
+    such as `<inherited>` are no secret under any name.
+    """
+    if value is not None and holds_secret(value):
+        return True
+    if value is not None and _is_plainly_harmless(value):
+        return False
+    words = "_".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+    if _DESCRIBES_A_SECRET.search(words):
+        return False
+    if _SECRET_NAME.search(words):
+        return True
+    if not _DOUBTFUL_NAME.search(words) or _OF_THE_TRAINING.search(words):
+        return False
+    if name.isupper():
+        return value is None or words.endswith("token") or not _FIELD_NAME.fullmatch(value)
+    return value is not None and bool(_GENERATED.fullmatch(value)) and not _FIELD_NAME.fullmatch(value)
+
+
+def _is_plainly_harmless(value: str) -> bool:
+    return any(pattern.fullmatch(value) for pattern in (_SWITCH_OR_COUNT, _REFERENCE, _PATH))
+
+
+def holds_secret(text: str) -> bool:
+    """Tell whether a text has a URL with a password in it, or a token of a well-known shape."""
+    return any(secret_spans(_encoded(text)))
+
+
+def refuse_secret(name: str, value: str) -> None:
+    """Raise ValueError for a secret in a config or recipe, whose settings are stored with the results."""
+    if is_secret(name, value):
+        raise ValueError(f"{name} would be stored with the results. Export it in your shell instead")
+
+
+def secret_values(environment: Mapping[str, str]) -> set[str]:
+    """Return the secrets in an environment that are distinctive enough to search for in other text."""
+    values = set()
+    for name, value in environment.items():
+        data = _encoded(value)
+        parts = {data[start:end].decode(errors="replace") for start, end in secret_spans(data)}
+        values |= parts | set(map(unquote, parts))
+        # A URL that is secret only for its password stays readable.
+        if is_secret(name, value) and (is_secret(name) or not parts):
+            values.add(value.strip())
+    return {value for value in values if len(value) >= _SHORTEST_SEARCHED and not value.isdecimal()}
+
+
+def secret_spans(data: bytes | mmap, known: Iterable[str] = (), start: int = 0) -> Iterator[tuple[int, int]]:
+    """Yield where each of the `known` values, and each secret of a known shape, begins and ends."""
+    for value in map(_encoded, known):
+        for position in _positions(data, value, start):
+            yield position, position + len(value)
+    for beginning, shape in _SHAPES.items():
+        for position in _positions(data, beginning, start):
+            if match := shape.match(data, position):
+                yield match.span(1)
+
+
+def _positions(data: bytes | mmap, text: bytes, start: int) -> Iterator[int]:
+    position = data.find(text, start)
+    while position >= 0:
+        yield position
+        position = data.find(text, position + 1)
+
+
+def hide(text: str, known: Iterable[str] = ()) -> str:
+    """Return a text that is safe to show, with `[hidden]` in place of each secret."""
+    data, pieces, done = _encoded(text), [], 0
+    for start, end in sorted(secret_spans(data, known)):
+        if start >= done:
+            pieces += [data[done:start], HIDDEN.encode()]
+        done = max(done, end)
+    return b"".join([*pieces, data[done:]]).decode(errors="surrogatepass")
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def redacted(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return variables that are safe to store."""
+    known = secret_values(environment)
+    return {
+        name: "(hidden)" if is_secret(name, value) else hide(value, known)
+        for name, value in environment.items()
+    }
+
+
+def without_own_secrets(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return variables for a job, a trainer or a build: none gets the secrets that are meant for Seatrial."""
+    return {name: value for name, value in environment.items() if name not in _FOR_SEATRIAL_ALONE}

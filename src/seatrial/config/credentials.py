@@ -8,7 +8,8 @@ import os
 import re
 from urllib.parse import unquote
 
-CREDENTIALS_VARIABLE = "SEATRIAL_GIT_CREDENTIALS"
+from seatrial.secrets import CREDENTIALS_VARIABLE as CREDENTIALS_VARIABLE
+
 # People paste passwords that hold @ or /. A colon before a number and a slash is a port's.
 _WITH_LOGIN = re.compile(
     r"(?P<scheme>[\w+]+://)(?P<login>[^/:]*:(?!\d+/).*|[^/]*)@(?P<host>[^/@]*)(?P<path>.*)"

@@ -1,0 +1,88 @@
+import pytest
+
+from seatrial.secrets import hide, holds_secret, is_secret, redacted, secret_values, without_own_secrets
+
+LETTERS = "abcdefghijklmnopqrstuvwxyz0123"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "HF_TOKEN",
+        "WANDB_KEY",
+        "WANDB_API_KEY",
+        "SLACK_WEBHOOK_URL",
+        "PGPASSWORD",
+        "MYSQL_PWD",
+        "GITHUB_PAT",
+        "AWS_SECRET_ACCESS_KEY",
+        "SENTRY_DSN",
+        "ACME_KEY",
+        "ACME_TOKEN",
+        "--auth",
+        "--wandb-key",
+        "--hf-token",
+        "--token",
+        "logger.apiKey",
+        "hub_token",
+    ],
+)
+def test_a_secret_is_known_by_its_name_in_any_spelling(name):
+    assert is_secret(name)
+    assert is_secret(name, "Made-Up")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("max_tokens", "100000000"),
+        ("TOKENIZERS_PARALLELISM", "false"),
+        ("tokenizer.pad_token", "<|endoftext|>"),
+        ("eos_token_id", "128001"),
+        ("placeholder_token", "sks"),
+        ("model.batch_key", "FrontCamera2"),
+        ("camera_key", "observation.images.wrist_0"),
+        ("CAMERA_KEY", "observation.images.top"),
+        ("HF_TOKEN_PATH", "token.txt"),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "/etc/keys/a.json"),
+        ("SSH_AUTH_SOCK", "agent.1"),
+        ("GIT_AUTHOR_NAME", "Someone"),
+        ("PWD", "/home/me"),
+        ("use_auth_token", "true"),
+        ("WANDB_API_KEY", "<inherited>"),
+        ("wandb.api_key", "${oc.env:WANDB_API_KEY}"),
+        ("RAY_AUTH_MODE", "token"),
+        ("url", "ssh://git@example.org:22/a@b.git"),
+        ("module", "hf_hub_download_with_a_long_name"),
+    ],
+)
+def test_a_trainers_own_settings_and_references_are_no_secrets(name, value):
+    assert not is_secret(name, value)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("https://me:p@ss@example.org/simple", "https://me:[hidden]@example.org/simple"),
+        ("redis://:letmein@example.org", "redis://:[hidden]@example.org"),
+        (f"https://{LETTERS}@example.org/a.git", "https://[hidden]@example.org/a.git"),
+        (f"é hf_{LETTERS}, ghp_{LETTERS}.", "é hf_[hidden], ghp_[hidden]."),
+        (f"Authorization: Bearer hf_{LETTERS}", "Authorization: Bearer [hidden]"),
+        (f"https://example.org/a?token={LETTERS}&b", "https://example.org/a?token=[hidden]&b"),
+    ],
+)
+def test_a_secret_is_known_by_its_value_under_any_name(text, shown):
+    assert is_secret("INDEX", text)
+    assert hide(text) == shown
+    assert not holds_secret(shown)
+
+
+def test_a_secret_is_hidden_under_every_name_that_holds_it():
+    environment = {"ACME_KEY": "Made-Up-Key", "OPTIONS": "-k Made-Up-Key", "INDEX": "http://me:pass%21word@x"}
+    assert secret_values(environment) == {"Made-Up-Key", "pass%21word", "pass!word"}
+    assert redacted(environment) == {"ACME_KEY": "(hidden)", "OPTIONS": "-k [hidden]", "INDEX": "(hidden)"}
+
+
+def test_a_job_gets_the_trainers_secrets_and_none_of_ours():
+    ours = dict.fromkeys(["SEATRIAL_WEBHOOK_URL", "SEATRIAL_GIT_CREDENTIALS", "HF_TOKEN"], "x")
+    assert without_own_secrets(ours | {"WANDB_KEY": "y"}) == {"WANDB_KEY": "y"}
