@@ -1,77 +1,112 @@
-"""Reading what the probe wrote in each of a trainer's processes."""
+"""Reading what the probe wrote in each of a trainer's processes. `probe/schema.py` defines the records."""
 
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from pydantic import TypeAdapter
+
+from seatrial import owned
 from seatrial.files import refresh
+from seatrial.probe import schema
 from seatrial.records import Record
 
 Event = dict[str, Any]
+Kind = TypeVar("Kind", bound=schema.Event)
+Value = TypeVar("Value")
+
+_LEAST_ROLLOUTS = 2
+"""A validation also runs the model without gradients, but not before several steps in a row."""
 
 
 class ProbeOptions(Record):
     training: bool
-    """Whether to watch torch. Otherwise only the start and the exit of each rank are written."""
     stop: int | None = None
-    """The last update that is expected."""
     saves: bool = False
-    """Whether to write the whole state at each save, for the resume check."""
     overwrite_pause: float = 0
-    """The least seconds between the first two saves, in which a file that is saved over can be copied."""
     resumed: bool = False
     same_batch: str | None = None
-    """The folder of the batches that every rank is to get."""
 
 
-@dataclass
+def save_options(folder: Path, options: schema.Options) -> None:
+    """Tell the probe that will write to `folder` what to watch."""
+    owned.write(folder / "options.json", json.dumps({"format": schema.FORMAT, **asdict(options)}))
+
+
 class Process:
-    events: defaultdict[str, list[Event]] = field(default_factory=lambda: defaultdict(list))
-    """By kind, oldest first."""
+    """The records of one process, and what follows from them."""
 
-    def _about(self, name: str) -> Any:
-        known = [*self.events["training"], *self.events["process"]]
-        return next((event[name] for event in known if event.get(name) is not None), None)
+    def __init__(self, records: Iterable[schema.Event] = (), last_active: float = 0.0) -> None:
+        self.last_active = last_active
+        """When it last wrote a record of its work, in seconds since the epoch."""
+        self.events: defaultdict[str, list[Event]] = defaultdict(list)
+        self._by_kind: defaultdict[type[schema.Event], list[Any]] = defaultdict(list)
+        for record in records:
+            self._by_kind[type(record)].append(record)
+
+    def all(self, kind: type[Kind]) -> list[Kind]:
+        """Return the records of one kind, oldest first."""
+        return self._by_kind[kind]
+
+    def first(self, kind: type[Kind]) -> Kind | None:
+        return next(iter(self.all(kind)), None)
+
+    def last(self, kind: type[Kind]) -> Kind | None:
+        return next(reversed(self.all(kind)), None)
+
+    @property
+    def _places(self) -> list[schema.TrainingBegan | schema.Header]:
+        """What torch.distributed says of the process comes before what its environment says."""
+        return [*self.all(schema.TrainingBegan), *self.all(schema.Header)]
 
     @property
     def rank(self) -> int:
-        return int(self._about("rank") or 0)
+        return next((place.rank for place in self._places if place.rank is not None), 0)
 
     @property
     def world(self) -> int:
-        return int(self._about("world") or 1)
+        return next((place.world for place in self._places if place.world), 1)
 
     @property
     def node(self) -> str | None:
-        node: str | None = self._about("node")
-        return node
+        header = self.first(schema.Header)
+        return header.node if header else None
 
-    def _count(self, name: str) -> int:
-        kinds = ("count", "update", "weights", "gradients", "save")
-        return max((int(event[name]) for kind in kinds for event in self.events[kind]), default=0)
+    @property
+    def _counts(self) -> list[schema.Count | schema.Update | schema.Weights | schema.Gradients | schema.Save]:
+        return [
+            *self.all(schema.Count),
+            *self.all(schema.Update),
+            *self.all(schema.Weights),
+            *self.all(schema.Gradients),
+            *self.all(schema.Save),
+        ]
 
     @cached_property
     def updates(self) -> int:
-        """Each record counts the updates before it."""
-        return max(self._count("updates"), *(event["updates"] + 1 for event in self.events["update"][-1:]), 0)
+        """The number of updates begun."""
+        last = self.last(schema.Update)
+        return max([last.updates + 1 if last else 0, *(record.updates for record in self._counts)])
 
     @cached_property
     def backwards(self) -> int:
-        return max(self._count("backwards"), *(event["number"] for event in self.events["backward"][-1:]), 0)
+        """The number of backward passes begun."""
+        last = self.last(schema.Backward)
+        return max([last.number if last else 0, *(record.backwards for record in self._counts)])
 
     @cached_property
-    def traits(self) -> set[str]:
-        passes = self.events["backward"]
-        found = {event["name"] for event in self.events["trait"]}
-        found |= {trait for event in passes for trait in event["traits"] if trait != "rollout"}
-        # A validation also runs the model without gradients, but not before every step.
-        rollouts = sum("rollout" in event["traits"] for event in passes[1:])
-        return found | ({"rollout"} if rollouts >= 2 else set())
+    def traits(self) -> set[schema.Trait]:
+        passes = self.all(schema.Backward)
+        found = {record.name for record in self.all(schema.TraitSeen)}
+        found.update(trait for record in passes for trait in record.traits)
+        if sum("rollout" in record.traits for record in passes[1:]) < _LEAST_ROLLOUTS:
+            found.discard("rollout")
+        return found
 
     @property
     def samples_actions(self) -> bool:
@@ -79,81 +114,125 @@ class Process:
         return bool(self.traits & {"sampling", "rollout"})
 
     @cached_property
+    def tensor_info(self) -> dict[str, schema.TensorInfo]:
+        """The tensors that could be read, by name, in the order of the records' lists."""
+        return {tensor.name: tensor for record in self.all(schema.Tensors) for tensor in record.tensors}
+
+    @cached_property
+    def unreadable(self) -> dict[str, int]:
+        """The whole size of each trainable parameter that could never be read on this rank, by name."""
+        sizes = {
+            name: size for record in self.all(schema.Tensors) for name, size in record.unreadable.items()
+        }
+        return {name: size for name, size in sizes.items() if name not in self.tensor_info}
+
+    @cached_property
     def tensors(self) -> dict[str, Event]:
         return {each["name"]: each for event in self.events["tensors"] for each in event["tensors"]}
 
-    def by_name(self, values: list[Any] | None) -> dict[str, Any]:
-        """Return a record's list for the tensors as a mapping, without those that were not read."""
-        pairs = zip(self.tensors, values or [], strict=False)
+    def by_name(self, values: Sequence[Value | None] | None) -> dict[str, Value]:
+        """Return one of a record's lists by the tensors' names, without those that were not read."""
+        pairs = zip(self.tensor_info, values or [], strict=False)
         return {name: value for name, value in pairs if value is not None}
 
     @cached_property
     def start(self) -> Event:
-        """The weights before any update."""
         return next((event for event in self.events["weights"] if "samples" in event), {})
 
+    @cached_property
+    def initial_weights(self) -> schema.Weights:
+        """The weights before any update, with norms and samples. Empty if they were not seen."""
+        with_values = (record for record in self.all(schema.Weights) if record.samples is not None)
+        return next(with_values, schema.Weights())
+
     def starts_constant(self, name: str) -> bool:
+        """Tell whether all sampled values of a tensor start the same, as those of a bias of zeros do."""
         return name in self._constant
 
     @cached_property
     def _constant(self) -> set[str]:
-        return {name for name, few in self.by_name(self.start.get("samples")).items() if len(set(few)) == 1}
+        samples = self.by_name(self.initial_weights.samples)
+        return {name for name, values in samples.items() if len(set(values)) == 1}
 
     @cached_property
     def moved(self) -> set[str]:
         """The tensors that were seen to change."""
         first: dict[str, int] = {}
-        sums = (pair for event in self.events["weights"] for pair in self.by_name(event["sums"]).items())
-        return {name for name, value in sums if first.setdefault(name, value) != value}
+        sums = (pair for record in self.all(schema.Weights) for pair in self.by_name(record.sums).items())
+        return {name for name, checksum in sums if first.setdefault(name, checksum) != checksum}
+
+    @property
+    def _loss_by_pass(self) -> dict[int, float]:
+        return {record.number: record.loss for record in self.all(schema.Backward) if record.loss is not None}
 
     @property
     def losses(self) -> list[float]:
-        """What the first backward passes were called on."""
-        return [event["loss"] for event in self.events["backward"] if event["loss"] is not None]
+        """The values on which the recorded backward passes were called."""
+        return list(self._loss_by_pass.values())
 
     def has_losses_of(self, other: "Process") -> bool:
         """Compare the passes that both have recorded: a rank that saves records more than its peers."""
-        mine, theirs = (
-            {event["number"]: event["loss"] for event in each.events["backward"] if event["loss"] is not None}
-            for each in (self, other)
-        )
+        mine, theirs = self._loss_by_pass, other._loss_by_pass
         both = mine.keys() & theirs.keys()
         return bool(both) and all(math.isclose(mine[n], theirs[n], rel_tol=1e-6) for n in both)
 
     @property
-    def rates(self) -> dict[int, list[float | None]]:
-        """Each group's learning rate, by the number of updates before."""
-        return {event["updates"]: event["rates"] for event in self.events["update"]}
+    def learning_rates(self) -> dict[int, list[float | None]]:
+        """Each parameter group's learning rate, by the number of updates before."""
+        return {record.updates: record.rates for record in self.all(schema.Update)}
+
+    rates = learning_rates
 
 
-def _events(path: Path) -> Iterator[Event]:
+@cache
+def _validator(kind: type[schema.Event]) -> TypeAdapter[schema.Event]:
+    return TypeAdapter(kind)
+
+
+def _read_lines(path: Path) -> Iterator[tuple[schema.Event, Event]]:
+    """Yield each record with the time of its writing. A damaged one ends the file, as a Fault."""
     with path.open("rb") as file:
-        for line in file:
-            try:
-                yield json.loads(line)
-            except ValueError:  # the process was killed while it wrote
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n"):  # the process is still writing, or was killed while it wrote
                 return
+            try:
+                fields = json.loads(line)
+                if kind := schema.KINDS.get(fields["event"]):
+                    yield _validator(kind).validate_python(fields), fields
+            except (ValueError, KeyError, TypeError):
+                message = f"line {number} of {path.name} is damaged"
+                yield schema.Fault(message), {"event": "fault", "message": message, "time": 0}
+                return
+
+
+def _read_process(path: Path, first_rank_only: bool) -> Process | None:
+    records, last_active, raw = [], 0.0, []
+    for record, fields in _read_lines(path):
+        if first_rank_only and isinstance(record, schema.Header | schema.TrainingBegan) and record.rank:
+            return None
+        records.append(record)
+        raw.append(fields)
+        if not isinstance(record, schema.Exited | schema.Collectives):
+            last_active = max(last_active, fields["time"])
+    process = Process(records, last_active)
+    for fields in raw:
+        process.events[fields["event"]].append(fields)
+    return process
 
 
 def read_processes(folder: Path, first_rank_only: bool = False) -> list[Process]:
     refresh(folder)
-    processes = []
-    for path in sorted(folder.glob("*.jsonl")):
-        process = Process()
-        for event in _events(path):
-            process.events[event["event"]].append(event)
-            if first_rank_only and process.rank:
-                break
-        else:
-            processes.append(process)
-    return processes
+    processes = (_read_process(path, first_rank_only) for path in sorted(folder.glob("*.jsonl")))
+    return [process for process in processes if process]
 
 
 def training_ranks(processes: list[Process]) -> list[Process]:
     """Return the process that trained for each rank, in order. A rank may have had short-lived others."""
-    trained = sorted((each for each in processes if each.events["training"]), key=lambda each: each.backwards)
-    world = max((each.world for each in trained), default=0)
-    return [each for _, each in sorted({each.rank: each for each in trained if each.world == world}.items())]
+    trained = [process for process in processes if process.all(schema.TrainingBegan)]
+    world = max((process.world for process in trained), default=0)
+    busiest_last = sorted(trained, key=lambda process: process.backwards)
+    by_rank = {process.rank: process for process in busiest_last if process.world == world}
+    return [by_rank[rank] for rank in sorted(by_rank)]
 
 
 def read_ranks(folder: Path, first_only: bool = False) -> list[Process]:

@@ -1,0 +1,318 @@
+"""What the probe is told, and every kind of record that it writes.
+
+A record is stored as one line of JSON: its fields, its kind under "event", and the time of writing under
+"time". A field that has its default is left out, so a new field needs one. Stored names never change.
+
+An *update* is all the optimizer steps that follow one or more backward passes. In every record, `updates`
+and `backwards` count those that this process had made before the moment of the record.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+FORMAT = 1
+
+Trait = Literal[
+    "cuda_graphs",  # steps run inside a CUDA graph, where the probe cannot look
+    "steps_in_backward",  # an optimizer steps during the backward pass
+    "unreadable_data",  # a batch or a module's input could not be digested
+    "loaded",  # a resumed trainer called an optimizer's load_state_dict
+    "batch_norm",  # a batch norm is in training mode
+    "several_devices",  # one process trains on several GPUs
+    "uneven_inputs",  # DDP's join() lets ranks make different numbers of steps
+    "swaps_weights",  # a schedule-free optimizer swaps the weights for evaluation and saving
+    "averages_weights",  # ranks average their weights now and then, as in local SGD
+    "low_precision",  # the forward pass used autocast, or weights other than float32
+    "rollout",  # trainable modules ran without gradients before a backward pass
+    "random",  # the forward pass drew from torch's default generator
+    "profiled",  # the pass's function calls were seen; only then can the next two be known
+    "sampling",  # the pass sampled from a distribution
+    "communicates",  # the model's own forward pass made a collective
+]
+
+
+@dataclass(frozen=True)
+class Options:
+    """options.json, in the folder that the probe writes to."""
+
+    training: bool
+    """Whether to watch torch. Otherwise only the start and the exit of each rank are written."""
+    stop: int | None = None
+    """The last update that is expected."""
+    saves: bool = False
+    """Whether to write the whole state at each save, for the resume check."""
+    resumed: bool = False
+    same_batch: str | None = None
+    """The folder of the batches that every rank is to get."""
+
+
+class Event:
+    """A record of any kind."""
+
+    kind: ClassVar[str]
+
+
+@dataclass(frozen=True)
+class Header(Event):
+    """The first record of every file. `rank` and `world` are from the environment."""
+
+    kind = "process"
+    format: int
+    node: str | None = None
+    rank: int | None = None
+    world: int | None = None
+
+
+@dataclass(frozen=True)
+class RankStarted(Event):
+    """The first Python process of a rank has started."""
+
+    kind = "start"
+    time: float = 0.0
+
+
+@dataclass(frozen=True)
+class Exited(Event):
+    """Python is shutting down. A process that is killed writes none."""
+
+    kind = "exit"
+    time: float = 0.0
+
+
+@dataclass(frozen=True)
+class Fault(Event):
+    """The probe's own code failed, or a record cannot be read. Later records may be missing."""
+
+    kind = "fault"
+    message: str
+
+
+@dataclass(frozen=True)
+class TraitSeen(Event):
+    kind = "trait"
+    name: Trait
+
+
+@dataclass(frozen=True)
+class OptimizerMade(Event):
+    """The process has made its first optimizer."""
+
+    kind = "optimizer"
+
+
+@dataclass(frozen=True)
+class TrainingBegan(Event):
+    """The first backward pass or optimizer step. `rank` and `world` are from torch.distributed, if in use."""
+
+    kind = "training"
+    torch: str
+    rank: int | None = None
+    world: int | None = None
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """A parameter of a module, or another tensor that an optimizer updates, such as a master copy."""
+
+    name: str
+    size: int
+    """The number of values that this rank holds."""
+    dtype: str
+    root: int | None = None
+    """The number of the outermost module that holds it. None if only an optimizer does."""
+    optimizer: int | None = None
+    group: int | None = None
+    """Its place among the parameter groups of all optimizers, as in `Update.rates`."""
+    frozen: bool = False
+    """It needs no gradient, and no optimizer holds it."""
+    evaluating: bool = False
+    """Its module was in evaluation mode."""
+    shard: bool = False
+    """The trainer declares it as a DTensor, or as a part of a tensor that is split over ranks."""
+    copies: int | None = None
+    """The same on the ranks that DDP or DTensor declares to hold the same values."""
+    whole_size: int | None = None
+    """The number of values over all shards, where the tensor declares it and it is not `size`."""
+
+
+@dataclass(frozen=True)
+class Tensors(Event):
+    """Tensors not described before. In the order of these records, they number the entries of all lists."""
+
+    kind = "tensors"
+    tensors: list[TensorInfo]
+    unreadable: dict[str, int] = field(default_factory=dict)
+    """The whole size of each trainable parameter of which no value can be read on this rank, by name."""
+
+
+@dataclass(frozen=True)
+class Batch(Event):
+    """One of the first batches of an epoch of a DataLoader."""
+
+    kind = "batch"
+    digest: int
+    size: int
+    backwards: int
+    loader: int
+    epoch: int
+    """Counted from 1."""
+    position: int
+    """In the epoch, counted from 0."""
+    workers: int
+    length: int | None = None
+    """In the first epoch of a map-style dataset: its number of batches, or 0 if that is unknown."""
+
+
+@dataclass(frozen=True)
+class Backward(Event):
+    """One of the first backward passes, or of those after a save, with the forward pass before it."""
+
+    kind = "backward"
+    number: int
+    """Counted from 1."""
+    updates: int
+    loss: float | None = None
+    batches: list[int] = field(default_factory=list)
+    """The digest of each batch that was loaded for this pass."""
+    samples: list[int] = field(default_factory=list)
+    """The digest of each sample in those batches, before the first update only."""
+    inputs: list[tuple[int, int]] = field(default_factory=list)
+    """The digest and the number of rows of each tensor that came into a module from outside."""
+    input_samples: list[int] = field(default_factory=list)
+    """The digest of each row of the first such tensor, before the first update only."""
+    evaluated: list[int] = field(default_factory=list)
+    """The digests of the first tensors that came into a module with gradients turned off."""
+    traits: list[Trait] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Count(Event):
+    """The progress so far, where no other record shows it."""
+
+    kind = "count"
+    updates: int
+    backwards: int
+
+
+@dataclass(frozen=True)
+class Update(Event):
+    """An update begins. Late in a long run, only one a second is written."""
+
+    kind = "update"
+    updates: int
+    backwards: int
+    rates: list[float | None]
+    """Each parameter group's learning rate. None if reading it would wait for the GPU."""
+    host_mb: float | None = None
+    gpu_mb: float | None = None
+    loading: float | None = None
+    """Seconds from the end of the last update to the arrival of the batch."""
+    own: float | None = None
+    """Seconds from the end of the last update to the next backward pass."""
+    own_gpu: float | None = None
+    """The same span on the GPU, for the update before."""
+    time: float = 0.0
+
+
+@dataclass(frozen=True)
+class Stepped(Event):
+    """An optimizer has made its first step."""
+
+    kind = "stepped"
+    optimizer: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One entry for each described tensor, or None where it was not read."""
+
+    sums: list[int | None] = field(default_factory=list)
+    """Checksums of the bits."""
+    norms: list[float | None] | None = None
+    samples: list[list[float] | None] | None = None
+    """A few values of each tensor, from fixed places. Only some records have `norms` and `samples`."""
+
+
+@dataclass(frozen=True)
+class BatchNormStatistics:
+    batches: float
+    """The most batches that any batch norm has counted."""
+    means: float
+    """The sum of the norms of the running means."""
+
+
+@dataclass(frozen=True)
+class Weights(Summary, Event):
+    """The trainable weights at one moment. A record with `state` also has the frozen ones."""
+
+    kind = "weights"
+    when: Literal["backward", "update", "save", "exit"] = "update"
+    """After a backward pass, just before an update, at a save, or at the exit of a resumed trainer."""
+    updates: int = 0
+    backwards: int = 0
+    state: dict[str, Summary] | None = None
+    """The optimizers' state by its key, such as exp_avg. The fields below come only with this one."""
+    schedulers: list[int] = field(default_factory=list)
+    """The step counts of the learning rate schedulers, sorted."""
+    statistics: BatchNormStatistics | None = None
+    random: int | None = None
+    """A checksum of the state of torch's default generators, if `when` is "update"."""
+
+
+@dataclass(frozen=True)
+class Gradients(Event):
+    """One entry for each described tensor, or None where it has no gradient that can be read."""
+
+    kind = "gradients"
+    when: Literal["backward", "clip", "step"]
+    """After a backward pass, just before torch's clipping, or just before the optimizer step."""
+    updates: int
+    backwards: int
+    norms: list[float | None]
+    sums: list[int | None] = field(default_factory=list)
+    """Checksums of the bits, in the first record of the first update only."""
+
+
+@dataclass(frozen=True)
+class Uncleared(Event):
+    """Gradients that an optimizer used, and that were not cleared before its next step."""
+
+    kind = "uncleared"
+    tensors: list[int]
+    """Places in the order of the described tensors."""
+    updates: int
+    backwards: int
+
+
+@dataclass(frozen=True)
+class Save(Event):
+    """The trainer began to save. Only the first call after each update is written."""
+
+    kind = "save"
+    updates: int
+    backwards: int
+    time: float = 0.0
+
+
+@dataclass(frozen=True)
+class Collective:
+    number: int
+    """Its place in the sequence of its process group."""
+    name: str
+    input_sizes: list[list[int]]
+
+
+@dataclass(frozen=True)
+class Collectives(Event):
+    """The Flight Recorder's last entries, when a rank has stalled or failed. Keys are names of groups."""
+
+    kind = "collectives"
+    rank: int
+    members: dict[str, list[int]]
+    calls: dict[str, list[Collective]]
+    time: float = 0.0
+
+
+KINDS: dict[str, type[Event]] = {each.kind: each for each in Event.__subclasses__()}
