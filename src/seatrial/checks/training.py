@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from seatrial.checks.outcomes import failed, not_measured, noted, passed, with_remedy
-from seatrial.config.checks import CHECK_NAMES, CheckName, Checks, Training
+from seatrial.config.checks import CHECK_NAMES, Checks, Training
 from seatrial.diagnosis.attempt import JudgedAttempt
 from seatrial.files import value_digest
 from seatrial.records import Record
@@ -41,7 +41,7 @@ class Measurements:
             StoredFindings(key=key, results=results).save(path)
         return results
 
-    def _result(self, name: CheckName) -> CheckResult:
+    def _result(self, name: str) -> CheckResult:
         action, attempt = self.checks.action(name), self.judged.attempt
         if action == "off":
             result = not_measured("It is turned off in the config.")
@@ -59,7 +59,7 @@ class Measurements:
             ]
         return with_remedy(result.model_copy(update=changes))
 
-    def _measure(self, name: CheckName) -> CheckResult:
+    def _measure(self, name: str) -> CheckResult:
         try:
             result: CheckResult = getattr(self, f"_{name}")()
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:

@@ -1,14 +1,10 @@
 """The config's section about the checks that a run must pass beyond its logs."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from seatrial.config.base import AnyCase, Strict
-
-CheckName = Literal["checkpoint", "updates", "replicas", "data", "gradients", "resume", "loss", "memory"]
-CHECK_NAMES: tuple[CheckName, ...] = get_args(CheckName)
-"""Of the checks that fail a run, the first gives the cause."""
 
 
 def _action(value: Any) -> Any:
@@ -21,7 +17,7 @@ class CheckSettings(Strict):
     """One check. A bare action will do."""
 
     action: Annotated[Literal["off", "warn", "fail"] | None, BeforeValidator(_action)] = None
-    """By default a finding fails the run. `fail` also denies release grade if the check is not measured."""
+    """By default a finding fails the run; with `warn` it is a note. `off` denies release grade."""
 
     @model_validator(mode="before")
     @classmethod
@@ -69,13 +65,18 @@ class Checks(Strict):
     def _from_action(cls, data: Any) -> Any:
         return dict.fromkeys(CHECK_NAMES, data) if isinstance(data, str | bool) else data
 
-    def action(self, name: CheckName) -> str | None:
+    def action(self, name: str) -> str | None:
         check: CheckSettings = getattr(self, name)
         return check.action
 
     @property
     def need_the_probe(self) -> bool:
         return any(self.action(name) != "off" for name in CHECK_NAMES if name not in ("checkpoint", "loss"))
+
+
+CHECK_NAMES = tuple(Checks.model_fields)
+UNMEASURED = ("unmeasured", *(f"unmeasured:{name}" for name in (*CHECK_NAMES, "baseline")))
+"""The values of `accept` that let any unmeasured check through the gate, or one."""
 
 
 class Training(Strict):

@@ -1,34 +1,47 @@
 """Summaries of the checks across all runs, which the report's formats share."""
 
-from collections import Counter
+from collections import defaultdict
 from typing import NamedTuple
 
 from seatrial.config.checks import CHECK_NAMES
 from seatrial.runs.report import Report, RunResult
+from seatrial.text import some
 
-WORDS = {"fail": "FAIL", "note": "note", "not_measured": "not measured", "pass": "pass"}
-"""The word for each status, the most urgent first."""
+WORDS = {
+    "fail": "FAIL",
+    "note": "note",
+    "not_measured": "not measured",
+    "not_applicable": "n/a",
+    "pass": "pass",
+}
+"""The word for each value of `CheckOutcome.shown`, the most urgent first."""
 _NAMED_RUNS = 6
 
 
-class Finding(NamedTuple):
+class SharedOutcome(NamedTuple):
     """A check's result other than a pass, with all the runs that have this very result."""
 
     name: str
     status: str
+    """A key of `WORDS`."""
     detail: str
     runs: list[RunResult]
 
     @property
     def where(self) -> str:
-        more = len(self.runs) - _NAMED_RUNS
-        return ", ".join(run.name for run in self.runs[:_NAMED_RUNS]) + f" and {more} more" * (more > 0)
+        return some([run.name for run in self.runs], _NAMED_RUNS)
 
 
 def names(runs: list[RunResult]) -> list[str]:
     """Return the names of the checks that any of the runs has, in the same order for every report."""
     found = dict.fromkeys(check.name for run in runs for check in run.checks)
     return [name for name in dict.fromkeys([*CHECK_NAMES, *found]) if name in found]
+
+
+def unmeasured_names(runs: list[RunResult]) -> list[str]:
+    """Return the checks that apply to one of the runs and were not measured in it."""
+    lacking = {name for run in runs for name in run.unmeasured}
+    return [name for name in names(runs) if name in lacking]
 
 
 def verdict_line(report: Report) -> str:
@@ -39,27 +52,25 @@ def verdict_line(report: Report) -> str:
 
 def unmeasured(report: Report) -> str:
     """Name the checks that lack evidence, as in `data, resume; gradients in 2 of 6 runs`."""
-    counts = Counter(name for run in report.runs for name in set(run.unmeasured))
-    by_count: dict[int, list[str]] = {}
-    for name in names(report.runs):
-        if counts[name]:
-            by_count.setdefault(counts[name], []).append(name)
-    total = len(report.runs)
-    return "; ".join(
-        ", ".join(alike) + f" in {count} of {total} runs" * (count < total)
-        for count, alike in sorted(by_count.items(), reverse=True)
-    )
+    by_count = defaultdict(list)
+    for name in unmeasured_names(report.runs):
+        by_count[sum(name in run.unmeasured for run in report.runs)].append(name)
+    total, parts = len(report.runs), []
+    for count, alike in sorted(by_count.items(), reverse=True):
+        where = f" in {count} of {total} runs" if count < total else ""
+        parts.append(", ".join(alike) + where)
+    return "; ".join(parts)
 
 
-def findings(report: Report) -> list[Finding]:
-    """Return what the checks that did not pass say: failures, then notes, then what was not measured."""
-    alike: dict[tuple[str, str, str], list[RunResult]] = {}
+def findings(report: Report) -> list[SharedOutcome]:
+    """Return what the checks that did not pass say, the most urgent first."""
+    alike = defaultdict(list)
     for run in report.runs:
         for check in run.checks:
             if check.status != "pass":
-                alike.setdefault((check.name, check.status, check.detail), []).append(run)
-    found = [Finding(*said, runs) for said, runs in alike.items()]
-    return sorted(found, key=lambda finding: list(WORDS).index(finding.status))
+                alike[check.name, check.shown, check.detail].append(run)
+    found = [SharedOutcome(*said, runs) for said, runs in alike.items()]
+    return sorted(found, key=lambda outcome: list(WORDS).index(outcome.status))
 
 
 def worst_first(run: RunResult) -> int:

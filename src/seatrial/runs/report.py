@@ -28,6 +28,13 @@ class CheckOutcome(Frozen):
     status: Literal["pass", "fail", "note", "not_measured"]
     detail: str
     """What was measured, with its numbers; or why it was not, and how to measure it."""
+    applies: bool = True
+    """False where the check has nothing to examine. Its status is then `not_measured`."""
+
+    @property
+    def shown(self) -> str:
+        """The status as people see it, which tells `not_applicable` from `not_measured`."""
+        return self.status if self.applies else "not_applicable"
 
 
 class RunResult(Frozen):
@@ -115,8 +122,8 @@ class RunResult(Frozen):
 
     @property
     def unmeasured(self) -> list[str]:
-        """The names of the checks that lack evidence."""
-        return [check.name for check in self.checks if check.status == "not_measured"]
+        """The names of the checks that apply and lack evidence."""
+        return [check.name for check in self.checks if check.shown == "not_measured"]
 
     @property
     def steps_per_second(self) -> float | None:

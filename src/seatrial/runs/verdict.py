@@ -16,6 +16,8 @@ class CheckResult(Frozen):
     name: str
     status: Literal["pass", "fail", "note", "not_measured"]
     detail: str
+    applies: bool = True
+    """False where the check has nothing to examine. Its status is then `not_measured`."""
     cause: str | None = None
     blame: Blame | None = None
     rank: int | None = None
