@@ -164,6 +164,12 @@ def open_in_place(path: Path, *, truncate: bool = False) -> BinaryIO:
     return os.fdopen(os.open(path, flags, 0o666), "ab", buffering=0)
 
 
+def open_to_edit(path: Path) -> BinaryIO:
+    """Open an existing file of ours, to change bytes in place. A link is not followed."""
+    require(path)
+    return os.fdopen(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b", buffering=0)
+
+
 def _take(path: Path) -> None:
     """Make sure that a mark covers a file that is about to be written."""
     if not is_ours(path):

@@ -17,9 +17,27 @@ def read(tmp_path, monkeypatch):
     return read
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_file_saved_on_windows_reads_the_same(read, encoding):
     assert read("# née\r\n\r\nGPUs: 8  # two\r\nTier: DryRun\r\n", encoding) == read("gpus: 8\ntier: dryrun")
+
+
+def test_a_file_that_is_not_utf_8_is_named(read):
+    with pytest.raises(InputError, match=r"c\.yaml, line 1: this is not UTF-8"):
+        read("gpus: 8", "utf-16")
+
+
+@pytest.mark.parametrize("text", ["slurm:\n\u00a0\u00a0time: 5", "tier: dryrun\ngpus:\u00a08"])
+def test_a_pasted_no_break_space_is_named_and_never_misread(read, text):
+    with pytest.raises(InputError, match="line 2: there is a no-break space"):
+        read(text)
+
+
+@pytest.mark.parametrize("key", ["release_dir", "release_ref", "recipe", "baseline"])
+def test_a_password_under_the_wrong_key_is_refused_and_not_shown(read, key):
+    with pytest.raises(InputError, match=f"`{key}` holds a password") as refused:
+        read(f"{key}: https://me:s3cret@example.org/a.git")
+    assert "s3cret" not in str(refused.value)
 
 
 @pytest.mark.parametrize(

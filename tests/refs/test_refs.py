@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from seatrial.config.credentials import CREDENTIALS_VARIABLE, known_logins, without_credentials
+from seatrial.config.credentials import known_logins, without_credentials
 from seatrial.config.load import Sources
 from seatrial.errors import InputError
 from seatrial.inputs.caches import inherited
@@ -16,6 +16,7 @@ from seatrial.inputs.release import read_release
 from seatrial.plan.matrix import load_plan
 from seatrial.refs.repository import Repository
 from seatrial.releases.bisect.bisection import Range
+from seatrial.secrets import CREDENTIALS_VARIABLE
 from tests.support.git_server import PASSWORD, GitServer
 from tests.support.project import ROOT, commit_all, git
 

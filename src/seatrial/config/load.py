@@ -16,6 +16,7 @@ from seatrial.config.recipes import load_recipe
 from seatrial.config.settings import ALL, BackendName, Settings, override_table
 from seatrial.errors import InputError
 from seatrial.records import Record
+from seatrial.secrets import holds_secret
 
 DEFAULT_FILE = Path("config/config.yaml")
 LAST_SOURCES = Path(".snakemake/seatrial/last-config.json")
@@ -35,6 +36,16 @@ def with_safe_url(values: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _refuse_secrets(values: dict[str, Any]) -> None:
+    """A config is stored with the results and quoted in messages, so no value may hold a secret."""
+    for key, value in values.items():
+        if holds_secret(str(value)):
+            raise InputError(
+                f"config: `{key}` holds a password or token, which would be stored with the results. "
+                "Export it in your shell instead; only `release_url` may hold a login."
+            )
+
+
 class Sources(Record):
     """Where a config comes from. Later files win, and `values` win over all files."""
 
@@ -52,9 +63,9 @@ class Sources(Record):
 
     def read(self) -> dict[str, Any]:
         data: dict[str, Any] = {}
-        files = (
-            [DEFAULT_FILE, *self.files] if self.with_default_file and DEFAULT_FILE.exists() else self.files
-        )
+        files = self.files
+        if self.with_default_file and DEFAULT_FILE.exists():
+            files = [DEFAULT_FILE, *files]
         layers = {file: read_yaml(file) for file in files}
         if empty := [file for file in self.files if not layers[file]]:
             raise InputError(f"{empty[0]} holds no settings. Check that it is the right file, and saved.")
@@ -62,6 +73,7 @@ class Sources(Record):
             keys = {_spelling(key): value for key, value in with_safe_url(layer).items()}
             if len(keys) < len(layer):
                 raise InputError("config: a key is given twice, in different spellings. Keep one.")
+            _refuse_secrets(keys)
             data = merged(data, {key: value for key, value in keys.items() if value is not None})
         return data
 

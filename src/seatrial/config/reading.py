@@ -1,6 +1,5 @@
 """YAML as people save it, read into models with every problem named at once."""
 
-import json
 import re
 import typing
 from pathlib import Path
@@ -15,6 +14,7 @@ from seatrial.errors import InputError
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
+_LONGEST_ECHO = 20
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -28,18 +28,27 @@ def read_text(path: Path) -> str:
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is over the limit of 1 MiB. Check that it is the right file.")
     try:
-        text = data.decode(json.detect_encoding(data))
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
-    # Text pasted from a web page brings no-break spaces, which YAML does not take for spaces.
-    return re.sub("(?m)(?:^|(?<=[:,-]))[ \u00a0]+", lambda spaces: " " * len(spaces[0]), text)
+
+
+def _refuse_no_break_spaces(text: str, path: Path) -> None:
+    """Refuse the spaces of text pasted from a web page: YAML takes them for letters."""
+    if found := re.search("(?m)(?:^[ -]*|^[ -]*[\\w.-]+: *)\u00a0", text):
+        line = text.count("\n", 0, found.end()) + 1
+        raise InputError(
+            f"{path}, line {line}: there is a no-break space. Type an ordinary one."
+        )
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Read a file, with each scalar as it was typed, so `1:30:00`, `0123` and `no` keep their meaning."""
+    text = read_text(path)
+    _refuse_no_break_spaces(text, path)
     try:
-        node = yaml.compose(read_text(path), Loader=yaml.SafeLoader)
+        node = yaml.compose(text, Loader=yaml.SafeLoader)
         value = None if node is None else _Builder(path).build(node, 0)
     except RecursionError:
         raise InputError(f"{path} is nested more than {MAX_DEPTH} deep. Flatten it.") from None
@@ -56,6 +65,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 class _Builder:
+    """Turns YAML nodes into dicts, lists and texts, within the limits of size and nesting."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.values = 0
@@ -68,6 +79,9 @@ class _Builder:
             return None if node.tag.endswith(":null") else node.value
         if isinstance(node, yaml.SequenceNode):
             return [self.build(item, depth + 1) for item in node.value]
+        return self._mapping(node, depth)
+
+    def _mapping(self, node: yaml.Node, depth: int) -> dict[str, Any]:
         inherited: dict[str, Any] = {}
         own: dict[str, Any] = {}
         lines: dict[str, int] = {}
@@ -112,17 +126,18 @@ def _explain(model: type[BaseModel], problem: dict[str, Any]) -> str:
         return f"`{where}` is missing. Add it."
     message = problem["msg"].removeprefix("Value error, ").rstrip(".")
     if problem["type"] != "value_error" and isinstance(problem["input"], str | int | float):
-        message += f", not {str(problem['input'])[:20]!r}"
+        message += f", not {str(problem['input'])[:_LONGEST_ECHO]!r}"
     return f"`{where}`: {message}." if where else f"{message}."
 
 
 def _keys_at(model: type[BaseModel], location: tuple[str | int, ...]) -> list[str]:
-    entries = 0
+    """Return the keys that are allowed at a place in a file, such as ("experiments", "E1")."""
+    to_skip = 0  # the user's own names, and list indices
     for part in location:
-        if entries:
-            entries -= 1
+        if to_skip:
+            to_skip -= 1
         elif isinstance(part, str) and part in model.model_fields:
-            model, entries = _model_in(model.model_fields[part].annotation) or (model, 0)
+            model, to_skip = _model_in(model.model_fields[part].annotation) or (model, 0)
     return list(model.model_fields)
 
 
@@ -132,5 +147,7 @@ def _model_in(annotation: Any) -> tuple[type[BaseModel], int] | None:
         return annotation, 0
     for inner in typing.get_args(annotation):
         if found := _model_in(inner):
-            return found[0], found[1] + (typing.get_origin(annotation) in (dict, list, tuple))
+            model, depth = found
+            is_container = typing.get_origin(annotation) in (dict, list, tuple)
+            return model, depth + 1 if is_container else depth
     return None

@@ -146,6 +146,8 @@ class Recipe(Strict):
     """Templates, set for the trainer. An empty result leaves the variable alone."""
     assets: dict[Name, Asset] = {}
     dataset: DatasetLayout = Field(default_factory=DatasetLayout)
+    fingerprint: list[str] = []
+    """Templates of data files or folders that are read in place. A run counts while they are the same."""
     experiments: Annotated[dict[Name, Experiment], Field(min_length=1)]
     constraints: list[Constraint] = []
     tiers: dict[Annotated[Tier, AnyCase], TierRules] = {}

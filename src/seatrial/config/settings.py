@@ -21,7 +21,7 @@ from seatrial.config.outputs import Baseline, Publish, Wandb
 from seatrial.config.site import Site, Slurm, Supervisor
 from seatrial.config.ssh import Ssh
 from seatrial.config.values import Minutes
-from seatrial.secrets import is_secret
+from seatrial.secrets import refuse_secret
 
 ALL = "all"
 MAX_GPUS = 65_536
@@ -40,12 +40,16 @@ def _for_all(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
+    """Write a YAML value as it is typed in an override."""
     if isinstance(value, list):
         return f"[{','.join(map(_text, value))}]"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "null" if value is None else str(value)
 
 
 def _assignments(value: Any, prefix: str = "") -> list[str]:
+    """Flatten lists and nested mappings to `a.b=c` overrides."""
     if isinstance(value, list):
         return [line for item in value for line in _assignments(item)]
     if not isinstance(value, dict):
@@ -63,21 +67,19 @@ def override_table(value: Any, experiments: list[str]) -> dict[str, list[str]]:
     table: dict[str, list[str]] = {}
     for key, item in value.items() if isinstance(value, dict) else [(ALL, value)]:
         name = names.get(str(key).lower())
-        if name is None and ((isinstance(item, list) and "=" in str(item)) or _like(str(key), experiments)):
+        holds_overrides = isinstance(item, list) and "=" in str(item)
+        if name is None and (holds_overrides or _looks_like_an_experiment(str(key), experiments)):
             raise ValueError(f"{key!r} is not an experiment. Choose from: {', '.join(names.values())}")
         table.setdefault(name or ALL, []).extend(_assignments(item if name else {key: item}))
     for line in (line for lines in table.values() for line in lines):
-        if (
-            "=" in line
-            and is_secret(key := line.partition("=")[0].lstrip("+-"))
-            and not key.endswith("_token")
-        ):
-            raise ValueError(f"{key} would be stored with the results. Export it in your shell instead")
+        key, _, text = line.partition("=")
+        if text:
+            refuse_secret(key.lstrip("+-~"), text)
     return table
 
 
-def _like(key: str, experiments: list[str]) -> bool:
-    """E4 beside E1 to E3 is a mistake, not one of the trainer's keys."""
+def _looks_like_an_experiment(key: str, experiments: list[str]) -> bool:
+    """Tell whether a key differs from an experiment's name only in its number, as E4 does from E1."""
     stem = key.lower().rstrip("0123456789")
     return stem != key.lower() and any(name.lower().rstrip("0123456789") == stem for name in experiments)
 

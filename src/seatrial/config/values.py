@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from seatrial.secrets import is_secret
+from seatrial.secrets import refuse_secret
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -39,11 +39,10 @@ def _megabytes(value: Any) -> int:
 
 
 def _check_variables(variables: dict[str, str]) -> dict[str, str]:
-    for name in variables:
+    for name, value in variables.items():
         if not re.fullmatch(r"[A-Za-z_]\w*", name):
             raise ValueError(f"{name!r} cannot be the name of an environment variable")
-        if is_secret(name):
-            raise ValueError(f"{name} would be stored with the results. Export it in your shell instead")
+        refuse_secret(name, value)
     return variables
 
 

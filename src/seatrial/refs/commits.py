@@ -21,7 +21,7 @@ class Commit(Frozen):
 
 
 def commits(folder: Path, *revisions: str) -> list[Commit]:
-    """Return the commits that `git rev-list` selects, each before its parents."""
+    """Return the commits that `git rev-list` selects, in topological order, newest first."""
     layout = ("--format=%H%x00%P%x00%aN <%aE>%x00%aI%x00%s", "--encoding=UTF-8")
     listed = _readable(run_git(folder, "rev-list", "--topo-order", *layout, *revisions, "--"))
     rows = [line.split("\0") for line in listed.split("\n") if "\0" in line]
@@ -40,4 +40,5 @@ def diffstat(folder: Path, before: str, after: str, most_files: int = 30) -> lis
 
 
 def _readable(text: str) -> str:
+    """Replace the bytes that are not UTF-8, which an author's name or a subject may hold."""
     return text.encode(errors="surrogateescape").decode(errors="replace")

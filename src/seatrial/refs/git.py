@@ -1,60 +1,102 @@
-"""Running the `git` command."""
+"""Running the `git` command. It is always told its repository, so it never finds another one above it."""
 
 import os
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
+from seatrial import owned
 from seatrial.config.credentials import known_logins
 from seatrial.errors import InputError
 
 # Inside a git hook these are set, and would lead each command to the hook's own repository.
-_OF_ANOTHER_REPOSITORY = {"GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_PREFIX"}
-_OF_ANOTHER_REPOSITORY |= {"GIT_OBJECT_DIRECTORY", "GIT_QUARANTINE_PATH", "GIT_ALTERNATE_OBJECT_DIRECTORIES"}
+_HOOK_VARIABLES = {
+    *("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_NAMESPACE"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_QUARANTINE_PATH", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_CONFIG"),
+}
+_LONGEST_MESSAGE = 600
 
 
 class GitError(InputError):
     """git failed, and the message has its last words."""
 
 
-def run_git(folder: Path, *arguments: str, **variables: str) -> str:
-    """Return git's output. It takes no optional lock, so that reading a repository never changes it."""
-    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+def run_git(repository: Path, *arguments: str, variables: Mapping[str, str] | None = None) -> str:
+    """Run a git command that only reads, and return its output.
+
+    `repository` is the top of a checkout, or a bare repository. Any other folder is an error.
+    """
+    return _run(repository, [*_naming(repository), *arguments], variables)
+
+
+def ask_git(repository: Path, *arguments: str) -> str | None:
+    """Like `run_git`, without the last newline, and with None where git fails or is not installed."""
     try:
-        done = subprocess.run(
-            command, capture_output=True, env=_environment() | variables, stdin=subprocess.DEVNULL
-        )
+        return run_git(repository, *arguments).removesuffix("\n")
+    except GitError:
+        return None
+
+
+def run_git_in(folder: Path, *arguments: str) -> str:
+    """Like `run_git`, for any folder of a checkout. Paths are taken from that folder."""
+    repository = enclosing_repository(folder)
+    if repository is None:
+        raise GitError(f"{folder} is in no git repository.")
+    return _run(folder, [*_naming(repository), *arguments], None)
+
+
+def change_with_git(repository: Path, *arguments: str, variables: Mapping[str, str] | None = None) -> str:
+    """Run a git command that writes. Both the repository and its git folder must be Seatrial's own."""
+    head = git_folder(repository) / "HEAD"
+    if not head.is_file():
+        raise GitError(f"{repository} is no git repository.")
+    owned.require(head)
+    return run_git(repository, *arguments, variables=variables)
+
+
+def git_folder(repository: Path) -> Path:
+    return repository / ".git" if os.path.lexists(repository / ".git") else repository
+
+
+def enclosing_repository(folder: Path) -> Path | None:
+    """Return the checkout or bare repository that holds a folder. The search stops at a folder of ours."""
+    real = folder.resolve()
+    for place in (real, *real.parents):
+        is_bare = (place / "HEAD").is_file() and (place / "objects").is_dir()
+        if os.path.lexists(place / ".git") or is_bare:
+            return place
+        if place.name and owned.is_marked(place):
+            return None
+    return None
+
+
+def _naming(repository: Path) -> list[str]:
+    top = repository.absolute()
+    if git_folder(top) == top:
+        return [f"--git-dir={top}"]
+    return [f"--git-dir={top / '.git'}", f"--work-tree={top}"]
+
+
+def _run(folder: Path, arguments: list[str], variables: Mapping[str, str] | None) -> str:
+    # Without optional locks and a file monitor, even `git status` leaves the user's repository untouched.
+    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", str(folder), *arguments]
+    environment = _environment() | dict(variables or {})
+    try:
+        done = subprocess.run(command, capture_output=True, env=environment, stdin=subprocess.DEVNULL)
     except FileNotFoundError:
         raise GitError("`git` is not on PATH. Install it.") from None
     if done.returncode:
         words = " ".join(done.stderr.decode(errors="replace").split())
         for name, password in known_logins().values():
-            words = words.replace(password or name or "(hidden)", "(hidden)")
-        raise GitError(f"git says: {words[-600:].rstrip('.') or 'nothing'}.")
+            if secret := password or name:
+                words = words.replace(secret, "(hidden)")
+        raise GitError(f"git says: {words[-_LONGEST_MESSAGE:].rstrip('.') or 'nothing'}.")
     return os.fsdecode(done.stdout)
 
 
-def ask_git(folder: Path, *arguments: str) -> str | None:
-    """Return git's answer without its last newline, or None where git fails or is not installed."""
-    try:
-        return run_git(folder, *arguments).removesuffix("\n")
-    except GitError:
-        return None
-
-
-def new_repository(folder: Path, *options: str) -> None:
-    """Make a repository that the user's own git settings cannot make behave differently."""
-    folder.mkdir(parents=True, exist_ok=True)
-    run_git(folder, "init", "--quiet", "--template=", *options)
-    # Without garbage collection, no object that a checkout borrows is ever removed.
-    settings = {"gc.auto": "0", "maintenance.auto": "false", "protocol.version": "2"}
-    settings |= {"core.autocrlf": "false", "core.hooksPath": os.devnull, "core.fsmonitor": "false"}
-    settings |= {"submodule.recurse": "false", "fetch.recurseSubmodules": "false"}
-    for name, value in settings.items():
-        run_git(folder, "config", name, value)
-
-
 def _environment() -> dict[str, str]:
-    variables = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY}
+    """Return git's environment, with a credential helper for each login that a config's URL held."""
+    variables = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
     variables |= {"GIT_TERMINAL_PROMPT": "0", "GIT_NO_LAZY_FETCH": "1"}
     count = int(variables.get("GIT_CONFIG_COUNT") or 0)
     for index, (server, (name, password)) in enumerate(known_logins().items()):

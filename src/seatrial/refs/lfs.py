@@ -5,60 +5,66 @@ import os
 import shutil
 from pathlib import Path
 
+from seatrial import owned
 from seatrial.config.credentials import without_credentials
 from seatrial.errors import InputError
-from seatrial.files import replacing
-from seatrial.refs.git import GitError, ask_git, run_git
+from seatrial.files import file_digest
+from seatrial.refs.git import GitError, ask_git, change_with_git, run_git
 from seatrial.refs.repository import Repository
 
+_LONG_AGO = 1e9  # seconds since 1970
 
-def pull_large_files(checkout: Path, repository: Repository) -> None:
+
+def pull_large_files(checkout: Path, repository: Repository, mirror: Path) -> None:
     """Replace the pointers, from the user's own clone where it has the content, and else from the server."""
     names = run_git(checkout, "ls-files", "-z", ":(attr:filter=lfs)").split("\0")[:-1]
     if not names:
         return
     if ask_git(checkout, "lfs", "version") is None:
         raise InputError(f"{repository.address} keeps {names[0]} in git-LFS. Install `git-lfs`.")
-    storage = repository.mirror.resolve() / "lfs"
-    run_git(checkout, "config", "lfs.storage", os.path.relpath(storage, checkout.resolve() / ".git"))
-    run_git(checkout, "lfs", "install", "--local", "--skip-repo")
-    run_git(checkout, "config", "remote.origin.url", (repository.upstream or repository).address)
+    storage = mirror.resolve() / "lfs"
+    change_with_git(checkout, "config", "lfs.storage", os.path.relpath(storage, checkout.resolve() / ".git"))
+    change_with_git(checkout, "lfs", "install", "--local", "--skip-repo")
+    change_with_git(checkout, "config", "remote.origin.url", (repository.upstream or repository).address)
     if repository.folder and (url := ask_git(repository.folder, "config", "lfs.url")):
-        run_git(checkout, "config", "lfs.url", without_credentials(url))
-    if missing := _gather(checkout, repository, storage):
+        change_with_git(checkout, "config", "lfs.url", without_credentials(url))
+    if missing := _copy_local_content(checkout, repository.folder, mirror):
         try:
             if repository.folder and not repository.upstream:
                 raise GitError("the repository lacks it, and has no `origin`.")
-            _lfs(checkout, repository, "fetch", "--include=", "--exclude=", "origin", "HEAD")
+            _lfs(checkout, mirror, "fetch", "--include=", "--exclude=", "origin", "HEAD")
         except GitError as error:
             raise InputError(
                 f"The git-LFS file {missing[0]} of {repository.address} cannot be fetched; {error} "
                 "Check that its content was pushed."
             ) from None
-    _lfs(checkout, repository, "checkout")
+    _lfs(checkout, mirror, "checkout")
     # git would read a file as young as its index again at each `status`, and need git-lfs on the nodes.
     for name in names:
-        os.utime(checkout / name, (1e9, 1e9), follow_symlinks=False)
-    run_git(checkout, "update-index", "-q", "--refresh")
+        os.utime(checkout / name, (_LONG_AGO, _LONG_AGO), follow_symlinks=False)
+    change_with_git(checkout, "update-index", "-q", "--refresh")
 
 
-def _lfs(checkout: Path, repository: Repository, *arguments: str) -> str:
-    """git-lfs cannot follow the relative path by which a checkout borrows the mirror's objects."""
-    objects = json.dumps(str(repository.mirror / "objects"), ensure_ascii=False)  # quoted, for any colon
-    return run_git(checkout, "lfs", *arguments, GIT_ALTERNATE_OBJECT_DIRECTORIES=objects)
+def _lfs(checkout: Path, mirror: Path, *arguments: str) -> str:
+    """Run git-lfs, which needs an absolute path to the objects that the checkout borrows."""
+    objects = json.dumps(str(mirror / "objects"), ensure_ascii=False)  # quoted, for any colon
+    return change_with_git(
+        checkout, "lfs", *arguments, variables={"GIT_ALTERNATE_OBJECT_DIRECTORIES": objects}
+    )
 
 
-def _gather(checkout: Path, repository: Repository, storage: Path) -> list[str]:
+def _copy_local_content(checkout: Path, folder: Path | None, mirror: Path) -> list[str]:
     """Copy what a repository on this machine has to the storage, and return the files that it lacks."""
-    folder, missing = repository.folder, []
+    storage, missing = mirror / "lfs", []
     theirs = folder and folder / (ask_git(folder, "rev-parse", "--git-common-dir") or "") / "lfs"
-    for line in _lfs(checkout, repository, "ls-files", "--long").splitlines():
+    for line in _lfs(checkout, mirror, "ls-files", "--long").splitlines():
         digest, _, name = line.split(" ", 2)
         place = f"objects/{digest[:2]}/{digest[2:4]}/{digest}"
-        if (storage / place).exists():
+        if (storage / place).exists() and file_digest(storage / place) == digest:
             continue
+        owned.remove(storage / place)
         if theirs and (theirs / place).exists():
-            with replacing(storage / place) as partial:
+            with owned.replacing(storage / place) as partial:
                 shutil.copyfile(theirs / place, partial)
         else:
             missing.append(name)

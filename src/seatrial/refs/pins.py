@@ -11,7 +11,7 @@ from seatrial.errors import InputError
 from seatrial.files import value_digest
 from seatrial.records import Frozen, Record
 from seatrial.refs.checkout import Checkout
-from seatrial.refs.git import GitError, ask_git, run_git
+from seatrial.refs.git import GitError, enclosing_repository, run_git_in
 from seatrial.refs.repository import COMMIT_ID, Repository
 
 
@@ -75,14 +75,14 @@ class Refs:
         """Return the commit of the lock file, or else the pinned one, or else the one that the ref names."""
         if self.settings.lock and (lock := _LockedRef.load(self.settings.lock)).ref == ref:
             ref = lock.release.commit or ref
-        elif (pin := Pin.find(self.pin_file(ref))) and self._is_ours(pin):
+        elif (pin := Pin.find(self.pin_file(ref))) and self._is_of_this_repository(pin):
             return pin.commit
         if COMMIT_ID.fullmatch(ref) and Checkout(self.repository, ref).is_staged:
             return ref
         return _resolved(self.repository, ref)
 
-    def _is_ours(self, pin: Pin) -> bool:
-        """Tell a folder that has moved from another repository with a branch of the same name."""
+    def _is_of_this_repository(self, pin: Pin) -> bool:
+        """Tell whether a pin is of this repository, even after a move, or of another with a like branch."""
         return pin.repository == self.repository.address or bool(self.repository.in_folder(pin.commit))
 
     def pin_file(self, ref: str) -> Path:
@@ -97,19 +97,29 @@ class Refs:
                 pin.save(self.pin_file(ref))
 
     def moved(self) -> list[str]:
-        """Name each ref that has left its pin, as far as that can be told without the network."""
-        now = {ref: self.repository.in_folder(ref) for ref in self.named if self.pin_file(ref).exists()}
-        return [
-            f"{ref} is pinned to {self.commit(ref)[:12]}, and has since moved to {commit[:12]}. "
-            "`seatrial update` follows it."
-            for ref, commit in now.items()
-            if commit and commit != self.commit(ref)
-        ]
+        """Return a warning for each pinned ref that has moved, or that may have moved on its server."""
+        warnings = []
+        for ref in self.named:
+            if not self.pin_file(ref).exists():
+                continue
+            pinned = self.commit(ref)
+            if self.repository.folder is None:
+                if not pinned.startswith(ref):
+                    warnings.append(
+                        f"{ref} is pinned to {pinned[:12]}, whatever has been pushed since. "
+                        "`seatrial update` follows it."
+                    )
+            elif (now := self.repository.in_folder(ref)) and now != pinned:
+                warnings.append(
+                    f"{ref} is pinned to {pinned[:12]}, and has since moved to {now[:12]}. "
+                    "`seatrial update` follows it."
+                )
+        return warnings
 
 
 @cache
 def _resolved(repository: Repository, ref: str) -> str:
-    """A ref that is not pinned yet keeps one meaning for as long as a command runs."""
+    """Resolve a ref once, so that one that is not pinned keeps its meaning while a command runs."""
     return repository.resolve(ref)
 
 
@@ -118,7 +128,6 @@ def _at_url(url: str, cache_dir: Path) -> Repository:
     is_path = not re.match(r"[^/]*:", url)
     repository = Repository(str(Path(url).expanduser().absolute()) if is_path else url, cache_dir)
     folder = repository.folder
-    # git would take any other folder for a part of the repository around it.
     if folder and not any((folder / name).exists() for name in (".git", "objects")):
         raise InputError(f"`release_url`: {folder} is not a git repository. Check the path.")
     return repository
@@ -129,9 +138,9 @@ def _around(folder: Path, cache_dir: Path) -> tuple[Repository, str]:
     """Return the repository that holds a folder, and the folder's path inside it."""
     remedy = "Set `release_dir` to a clone, or set `release_url`."
     try:
-        inside = run_git(folder, "rev-parse", "--show-prefix").removesuffix("\n")
+        inside = run_git_in(folder, "rev-parse", "--show-prefix").removesuffix("\n")
     except GitError as error:
-        raise InputError(f"A ref needs a git repository, and {folder} is none; {error} {remedy}") from None
-    if inside and not ask_git(folder, "ls-files"):
+        raise InputError(f"A ref needs a git repository; {error} {remedy}") from None
+    if inside and not run_git_in(folder, "ls-files"):
         raise InputError(f"A ref needs a git repository, and git tracks no file in {folder}. {remedy}")
-    return Repository(ask_git(folder, "rev-parse", "--show-toplevel") or str(folder), cache_dir), inside
+    return Repository(str(enclosing_repository(folder)), cache_dir), inside

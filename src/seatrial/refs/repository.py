@@ -1,7 +1,6 @@
 """A repository that commits are taken from. It is only read: what is needed goes to a mirror in the cache."""
 
 import re
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,13 +9,15 @@ from urllib.parse import unquote
 
 from filelock import FileLock
 
+from seatrial import owned
 from seatrial.config.credentials import without_credentials
 from seatrial.errors import InputError
 from seatrial.files import value_digest
-from seatrial.refs.git import GitError, ask_git, new_repository, run_git
+from seatrial.refs.git import GitError, ask_git, change_with_git
+from seatrial.refs.own_repositories import mark_own_repository, new_repository, place_for_repository
 
 COMMIT_ID = re.compile(r"[0-9a-f]{40}")
-_REVIEW = re.compile(r"(?:refs/)?((?:pull|merge-requests)/\d+/(?:head|merge))")
+_PULL_REQUEST = re.compile(r"(?:refs/)?((?:pull|merge-requests)/\d+/(?:head|merge))")
 _REMOTE_HEAD = "refs/seatrial/HEAD"
 
 
@@ -36,13 +37,13 @@ class Repository:
         path = unquote(self.address[len("file://") :]) if self.address.startswith("file://") else self.address
         return Path(path) if path.startswith("/") else None
 
-    @property
+    @cached_property
     def mirror(self) -> Path:
-        return mirrors_folder(self.cache) / value_digest(self.address)[:16]
+        return place_for_repository(mirrors_folder(self.cache) / value_digest(self.address)[:16])
 
     @cached_property
     def upstream(self) -> "Repository | None":
-        """Where a folder was cloned from, which has what the clone has left out."""
+        """The `origin` of a local clone. It has what the clone lacks, such as pull requests."""
         url = self.folder and ask_git(self.folder, "config", "remote.origin.url")
         return self.beside(url) if url else None
 
@@ -54,7 +55,8 @@ class Repository:
         while url.startswith(("./", "../")):
             step, _, url = url.partition("/")
             address = re.sub(r"/?[^/:]*$", "", address, count=1) if step == ".." else address
-        return Repository(address + "/" * (not address.endswith(":")) + url, self.cache)
+        separator = "" if address.endswith(":") else "/"  # as in git@host:
+        return Repository(address + separator + url, self.cache)
 
     @property
     def shallow_remedy(self) -> str | None:
@@ -66,7 +68,7 @@ class Repository:
     def resolve(self, ref: str) -> str:
         """Return the commit that a ref names now."""
         commit = self.in_folder(ref) if self.folder else self._resolve_remotely(ref)
-        if commit is None and self.upstream and _REVIEW.match(ref):
+        if commit is None and self.upstream and _PULL_REQUEST.match(ref):
             return self.upstream.resolve(ref)
         if commit is None:
             fetch = ", or run `git fetch` there" if self.folder else ""
@@ -85,11 +87,11 @@ class Repository:
         wanted = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
         if re.match(r"HEAD\b", ref):
             wanted, ref = [*wanted, f"+HEAD:{_REMOTE_HEAD}"], _REMOTE_HEAD + ref.removeprefix("HEAD")
-        elif review := _REVIEW.match(ref):
+        elif pull_request := _PULL_REQUEST.match(ref):
             # As a pattern, it is no error if there is no such ref, and one that is gone is pruned.
-            under = review[1].rpartition("/")[0]
+            under = pull_request[1].rpartition("/")[0]
             wanted.append(f"+refs/{under}/*:refs/{under}/*")
-        self._fetch("--prune", *wanted)
+        self._fetch(*wanted, prune=True)
         if COMMIT_ID.fullmatch(ref):
             with suppress(InputError):
                 self.with_commit(ref)
@@ -106,9 +108,10 @@ class Repository:
 
     def holding(self, *commits: str) -> Path | None:
         """Return a git folder in which the history of all these commits can be read without the network."""
-        places = [self.folder, self.mirror, self.upstream and self.upstream.mirror]
-        there = [place for place in places if place and place.is_dir()]
-        return next((place for place in there if all(_commit(place, each) for each in commits)), None)
+        for place in (self.folder, self.mirror, self.upstream and self.upstream.mirror):
+            if place and place.is_dir() and all(_commit(place, each) for each in commits):
+                return place
+        return None
 
     def history_of(self, *commits: str) -> Path:
         """Like `holding`, but fetch the commits where need be."""
@@ -122,25 +125,48 @@ class Repository:
         whole = ("rev-list", "--quiet", "--objects", commit, "--not", "--all")
         return self.mirror.is_dir() and ask_git(self.mirror, *whole) is not None
 
-    def _fetch(self, *wanted: str, source: str | None = None) -> None:
-        options = [word for word in wanted if word.startswith("--")]
-        refspecs = [word for word in wanted if word not in options]
+    def remove_damaged_mirror(self) -> bool:
+        """Remove the mirror if git finds it damaged, so that it is fetched again. Tell whether it was."""
+        with self._lock():
+            if not self.mirror.is_dir() or ask_git(self.mirror, "fsck", "--no-dangling") is not None:
+                return False
+            mark_own_repository(self.mirror)
+            owned.remove(self.mirror)
+            return True
+
+    def _lock(self) -> FileLock:
         self.mirror.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.mirror.with_suffix(".lock")):
-            if not self.mirror.is_dir():
-                shutil.rmtree(draft := self.mirror.with_suffix(".draft"), ignore_errors=True)
-                new_repository(draft, "--bare")
-                draft.rename(self.mirror)
-            fetch = ["fetch", "--quiet", "--update-shallow", "--no-write-fetch-head", *options]
+        return FileLock(self.mirror.with_suffix(".lock"))
+
+    def _fetch(self, *refspecs: str, prune: bool = False, source: str | None = None) -> None:
+        fetch = ["fetch", "--quiet", "--update-shallow", "--no-write-fetch-head"]
+        if prune:
+            fetch.append("--prune")
+        fetch += ["--", source or self.address, *refspecs]
+        try:
             try:
-                run_git(self.mirror, *fetch, "--", source or self.address, *refspecs)
-            except GitError as error:
-                remedy = (
-                    "If it is a partial clone, set `release_url` in its place."
-                    if self.folder
-                    else "Check the URL and the network, and that `git ls-remote` can read it unprompted."
-                )
-                raise InputError(f"Fetching from {self.address} failed; {error} {remedy}") from None
+                self._run_in_mirror(fetch)
+            except GitError:
+                if not self.remove_damaged_mirror():
+                    raise
+                self._run_in_mirror(fetch)
+        except GitError as error:
+            remedy = (
+                f"Check the space in {self.cache}. If it is a partial clone, set `release_url` in its place."
+                if self.folder
+                else "Check the URL and the network, and that `git ls-remote` can read it unprompted."
+            )
+            raise InputError(f"Fetching from {self.address} failed; {error} {remedy}") from None
+
+    def _run_in_mirror(self, arguments: list[str]) -> None:
+        with self._lock():
+            if not self.mirror.is_dir():
+                draft = owned.usable_place(self.mirror.with_name(f"draft-{self.mirror.name}"))
+                owned.remove(draft)
+                new_repository(draft, bare=True)
+                owned.move(draft, self.mirror)
+            mark_own_repository(self.mirror)
+            change_with_git(self.mirror, *arguments)
 
 
 def _commit(folder: Path, ref: str) -> str | None:
