@@ -96,3 +96,22 @@ def test_a_pattern_that_expects_digits_still_sees_what_is_none(loss):
 def test_a_gradient_norm_of_none_is_ordinary_but_one_of_infinity_is_not():
     assert read("Iteration 3: a | Loss: 0.1 | Grad norm: None")[:3] == (3, 0.1, None)
     assert read("Iteration 3: a | Loss: 0.1 | Grad norm: ∞").nonfinite
+
+
+@pytest.mark.parametrize(
+    ("fields", "learning_rate"),
+    [
+        ("LR: 1.00e-04", 1e-4),
+        ("learning rate: 1.5E-04 |", 1.5e-4),
+        ("'learning_rate': '5e-05'", 5e-5),
+        ("base_lr: 0.1 lr=[0.002, 0.003]", 0.002),
+        ("colr: 3", None),
+    ],
+)
+def test_the_learning_rate_is_read_from_a_step_line(fields, learning_rate):
+    assert read(f"Iteration 3: a | Loss: 0.1 | {fields}").lr == learning_rate
+
+
+def test_a_recipe_can_say_where_the_learning_rate_is():
+    reader = StepReader(LogFormat(steps=r"step (?P<step>\d+) loss (?P<loss>\S+) eta (?P<lr>\S+)"))
+    assert reader.feed("step 2 loss 0.5 eta 0.01 lr 9", "out").lr == 0.01

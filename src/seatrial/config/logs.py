@@ -15,7 +15,7 @@ from pydantic import (
 from seatrial.config.base import AnyCase, Strict, nearest
 from seatrial.config.log_formats import CLOCK, FORMATS
 
-Blame = Literal["release", "setup", "cluster"]
+Blame = Literal["release", "setup", "cluster", "seatrial"]
 
 
 def _groups(needed: str = "", optional: str = "") -> AfterValidator:
@@ -59,7 +59,7 @@ def _known_format(name: str | None) -> str | None:
 OneOrMore = BeforeValidator(_listed)
 Text = Annotated[str, _groups()]
 AnyText = Annotated[Text, BeforeValidator(_either)]
-StepPattern = Annotated[str, _groups(optional="step epoch itr batch batches loss grad_norm seconds ms")]
+StepPattern = Annotated[str, _groups(optional="step epoch itr batch batches loss grad_norm lr seconds ms")]
 StampPattern = Annotated[str, _groups("month day hour minute second", "year")]
 Count = PositiveInt | str
 """A number, or the name of a variable that holds it."""
@@ -123,7 +123,7 @@ class LogFormat(Strict):
         r"\b(?P<step>\d+) : iter_speed (?P<seconds>[\d.]+) seconds per iteration \| Loss: (?P<loss>[^\s|]+)"
         + _GRAD_NORM,
     )
-    """Groups: `loss`, `grad_norm`, `seconds`, `ms`, and one way to count.
+    """Groups: `loss`, `grad_norm`, `lr`, `seconds`, `ms`, and one way to count.
 
     That is `step`; or `epoch` and `itr` (from 0); or `batch`, which may start again at each `epoch`.
     `batches` is the length of an epoch.

@@ -1,14 +1,14 @@
-"""The judgement on one of our attempts, kept beside its logs until they, the rules or the judge change."""
+"""The judgement on one of Seatrial's attempts. Judging writes nothing; `store` keeps the result."""
 
 import json
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from seatrial import owned
 from seatrial.config.logs import LogFormat
 from seatrial.diagnosis.accounting import read_accounting
-from seatrial.files import source_digest, value_digest, write_atomic
+from seatrial.files import source_digest, value_digest
 from seatrial.plan.matrix import Plan, Run
 from seatrial.records import Frozen, Record
 from seatrial.runs.attempt import Attempt
@@ -16,6 +16,10 @@ from seatrial.runs.ending import Ending
 from seatrial.runs.verdict import CheckResult, Judgement
 
 Columns = dict[str, list[Any]]
+"""`step`, and for each step its `loss`, `grad_norm`, `seconds` and `lr`, or None where none was logged."""
+
+JobFiles = tuple[Path, Path, Ending]
+"""A job's standard output, its standard error, and how it ended."""
 
 
 class Rules(Frozen):
@@ -25,9 +29,19 @@ class Rules(Frozen):
 
 
 class StoredVerdict(Record):
+    """verdict.json. It stands until its `key` differs from the attempt's `evidence_key`."""
+
     key: str
     rules: Rules
     judgement: Judgement
+    log_bytes: list[int] = []
+    """The largest size at which each log has been seen. A log that is now smaller has lost lines."""
+    steps_bytes: int | None = None
+    """The size of the steps.json that was written with this file."""
+
+
+class StoredSteps(Record):
+    columns: Columns
 
 
 class StoredChecks(Record):
@@ -39,7 +53,7 @@ def rules_for(plan: Plan, run: Run) -> Rules:
 
 
 def last_rules(attempt: Attempt) -> Rules:
-    """Return the rules of the latest judging, or else those at submission."""
+    """Return the rules of the stored verdict, or else those at submission."""
     if stored := StoredVerdict.cached(attempt.folder / "verdict.json"):
         return stored.rules
     return Rules(logs=attempt.spec.logs, floor=attempt.spec.run.floor, waive=attempt.spec.waive)
@@ -54,68 +68,116 @@ def store_checks(attempt: Attempt, checks: list[CheckResult]) -> None:
         StoredChecks(checks=checks).save(attempt.folder / "checks.json")
 
 
-def jobs_of(attempt: Attempt) -> list[tuple[Path, Path, Ending]]:
-    """Return the logs and the ending of each job of the attempt's chain, and of each restart inside one."""
+def step_columns(attempt: Attempt) -> Columns:
+    """Return an attempt's steps as they were stored, or else from its logs."""
+    stored = StoredSteps.cached(attempt.folder / "steps.json")
+    return stored.columns if stored else JudgedAttempt(attempt, last_rules(attempt)).columns
+
+
+def jobs_of(attempt: Attempt) -> list[JobFiles]:
+    """Return each job of the attempt's chain, and each restart inside one, oldest first."""
     jobs = []
     for link in attempt.chain():
         record = link.record()
-        earlier = map(link.before_restart, range(1, record.restarts + 1))
-        jobs += [(part.out, part.err, Ending()) for part in earlier]
+        for number in range(1, record.restarts + 1):
+            earlier = link.before_restart(number)
+            jobs.append((earlier.out, earlier.err, Ending()))
         # Format 1 kept only sacct.txt, and could store rows in it that were not final.
         ending = Ending.find(link.ending_file) or read_accounting(link.sacct)
-        stale = ending.job and ending.job.kind == "unfinished" and record.ended_at
-        jobs.append((link.out, link.err, record.own_ending() if stale else ending))
+        if ending.job and ending.job.kind == "unfinished" and record.ended_at:
+            ending = record.own_ending()
+        jobs.append((link.out, link.err, ending))
     return jobs
 
 
 def evidence_key(attempt: Attempt, rules: Rules) -> str:
     """Return a digest of all that the judgement depends on, the judge's own tables and code included."""
-    files = [path for link in attempt.chain() for path in (link.out, link.err, link.sacct, link.ending_file)]
-    sizes = [path.stat().st_size if path.exists() else None for path in files]
+    endings = [path for link in attempt.chain() for path in (link.sacct, link.ending_file)]
+    sizes = [_size(path) for path in [*_logs_of(attempt), *endings]]
     judge = source_digest("logs", "diagnosis", "checks", "runs", "backends", "config")
     return value_digest([judge, rules.model_dump(mode="json"), sizes])
 
 
-@dataclass(frozen=True)
-class JudgedAttempt:
-    """An attempt under some rules. It is judged when first asked, unless a current judgement is stored."""
+def _logs_of(attempt: Attempt) -> list[Path]:
+    """Return the paths of all logs that the attempt should have, whether or not they exist."""
+    parts = []
+    for link in attempt.chain():
+        parts += [*map(link.before_restart, range(1, link.record().restarts + 1)), link]
+    return [path for part in parts for path in (part.out, part.err)]
 
-    attempt: Attempt
-    rules: Rules
-    store: bool = True
+
+def _size(path: Path) -> int:
+    """Return a file's size, or -1 if it is missing."""
+    return path.stat().st_size if path.exists() else -1
+
+
+class _Result(NamedTuple):
+    judgement: Judgement
+    columns: Columns
+
+
+class JudgedAttempt:
+    """An attempt under some rules. Its logs are read when first needed, unless a current result is stored."""
+
+    def __init__(self, attempt: Attempt, rules: Rules, store: bool = False) -> None:
+        self.attempt, self.rules = attempt, rules
+        if store:
+            self.store()
 
     @property
     def judgement(self) -> Judgement:
-        return self._result[0]
+        return self._current.judgement if self._current else self._from_logs.judgement
 
-    @property
+    @cached_property
     def columns(self) -> Columns:
-        """Each logged step, with its loss, grad_norm and seconds."""
-        return self._result[1] or step_columns(self.attempt)
+        stored = StoredSteps.cached(self._steps_file) if self._current else None
+        return stored.columns if stored else self._from_logs.columns
 
     @cached_property
     def key(self) -> str:
         return evidence_key(self.attempt, self.rules)
 
+    def store(self) -> None:
+        """Write steps.json and verdict.json, unless both are current."""
+        if self._current and self._current.steps_bytes == _size(self._steps_file):
+            return
+        judgement, columns = self._from_logs
+        owned.write(self._steps_file, json.dumps({"format": 1, "columns": columns}))
+        StoredVerdict(
+            key=self.key,
+            rules=self.rules,
+            judgement=judgement,
+            log_bytes=list(self._largest_sizes.values()),
+            steps_bytes=_size(self._steps_file),
+        ).save(self.attempt.folder / "verdict.json")
+
+    @property
+    def _steps_file(self) -> Path:
+        return self.attempt.folder / "steps.json"
+
     @cached_property
-    def _result(self) -> tuple[Judgement, Columns | None]:
-        folder, rules, key = self.attempt.folder, self.rules, self.key
-        stored = StoredVerdict.cached(folder / "verdict.json")
-        if stored and stored.key == key and (folder / "steps.json").exists():
-            return stored.judgement, None
+    def _stored(self) -> StoredVerdict | None:
+        return StoredVerdict.cached(self.attempt.folder / "verdict.json")
+
+    @property
+    def _current(self) -> StoredVerdict | None:
+        return self._stored if self._stored and self._stored.key == self.key else None
+
+    @cached_property
+    def _largest_sizes(self) -> dict[Path, int]:
+        logs = _logs_of(self.attempt)
+        earlier = dict(zip(logs, self._stored.log_bytes if self._stored else [], strict=False))
+        return {log: max(_size(log), earlier.get(log, -1)) for log in logs}
+
+    @cached_property
+    def _from_logs(self) -> _Result:
         from seatrial.diagnosis.job import judge_chain  # a rerun with nothing to do judges nothing
 
+        rules = self.rules
+        cut = [log for log, size in self._largest_sizes.items() if _size(log) < size]
         judgement, series = judge_chain(
-            jobs_of(self.attempt), format=rules.logs, min_iters=rules.floor, waive=rules.waive
+            jobs_of(self.attempt), format=rules.logs, min_iters=rules.floor, waive=rules.waive, cut_logs=cut
         )
-        if not self.store:
-            return judgement, series.columns()
-        write_atomic(folder / "steps.json", json.dumps({"format": 1, "columns": series.columns()}))
-        StoredVerdict(key=key, rules=rules, judgement=judgement).save(folder / "verdict.json")
-        return judgement, None
-
-
-def step_columns(attempt: Attempt) -> Columns:
-    """Return the steps that the latest judging stored."""
-    columns: Columns = json.loads((attempt.folder / "steps.json").read_bytes())["columns"]
-    return columns
+        if cut and self._stored and self._stored.judgement.verdict == "FAIL":
+            judgement = self._stored.judgement  # the lines that showed the cause may be among those lost
+        return _Result(judgement, series.columns())

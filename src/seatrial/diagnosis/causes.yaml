@@ -229,8 +229,10 @@ launcher_failed:
   remedy: See supervisor.log and `seatrial doctor --on-nodes`, and try again with `seatrial retry`.
 seatrial_failed:
   meaning: Seatrial itself failed
-  blame: setup
-  remedy: The release is not at fault. Report the traceback in supervisor.log, and try again with `seatrial retry`.
+  blame: seatrial
+  remedy: >-
+    The release is not at fault. Train the run again with `seatrial retry`. If it fails so again, report the
+    evidence and supervisor.log to Seatrial's maintainers.
 no_update:
   meaning: Weights that should learn do not change
   blame: release

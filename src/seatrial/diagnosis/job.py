@@ -1,6 +1,6 @@
 """The verdict on a job, or on a chain of jobs that each resumed from the one before."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from seatrial.config.logs import LogFormat
@@ -31,6 +31,7 @@ def judge_chain(
     min_iters: int | None,
     waive: Sequence[str] = (),
     foreign: bool = False,
+    cut_logs: Collection[Path] = (),
 ) -> tuple[Judgement, Series]:
     """Judge jobs that are each given as (out, err, ending), earliest first.
 
@@ -39,7 +40,11 @@ def judge_chain(
     check_waivers(waive, format)
     links = [read_job(*files, format) for files in jobs]
     last, series, notes = links[-1], Series(), []
-    for link in links:
+    for link, (out, err, _) in zip(links, jobs, strict=True):
+        for log in (out, err):
+            if log in cut_logs and log.exists():
+                link.gaps.append(f"{log.name} is shorter than it was when the job was first judged")
+                link.log_lost = True
         series.extend(link.progress.series)
         if link.err_is_empty and not foreign and not link.gaps:
             link.gaps.append("job.err is empty")
@@ -97,7 +102,11 @@ def judge_chain(
 
 def _breaks_chain(reason: Reason) -> bool:
     """Tell whether resuming does not cure this. It cures only what the cluster or the set-up did."""
-    return bool(reason.harmless) or (reason.blame or describe(reason.cause).blame) not in ("cluster", "setup")
+    return bool(reason.harmless) or (reason.blame or describe(reason.cause).blame) not in (
+        "cluster",
+        "setup",
+        "seatrial",
+    )
 
 
 def _new_iters(links: Sequence[Evidence]) -> int:

@@ -15,7 +15,7 @@ class Series:
 
     def __init__(self) -> None:
         self.steps = array("q")
-        self._values = {name: array("d") for name in ("loss", "grad_norm", "seconds")}
+        self._values = {name: array("d") for name in ("loss", "grad_norm", "seconds", "lr")}
         self._warm_up: set[int] = set()
 
     def add(self, step: Step) -> None:
@@ -26,7 +26,7 @@ class Series:
         if new:
             self.steps.insert(index, step.step)
         for column, value in zip(
-            self._values.values(), (step.loss, step.grad_norm, step.seconds), strict=True
+            self._values.values(), (step.loss, step.grad_norm, step.seconds, step.lr), strict=True
         ):
             if new:
                 column.insert(index, math.nan if value is None else value)
@@ -36,8 +36,8 @@ class Series:
     def extend(self, later: "Series") -> None:
         self._warm_up |= later._warm_up
         for step, *row in zip(later.steps, *later._values.values(), strict=True):
-            loss, grad_norm, seconds = (value if math.isfinite(value) else None for value in row)
-            self.add(Step(step, loss, grad_norm, seconds))
+            loss, grad_norm, seconds, lr = (value if math.isfinite(value) else None for value in row)
+            self.add(Step(step, loss, grad_norm, seconds, lr=lr))
 
     def columns(self) -> dict[str, list[Any]]:
         values = {

@@ -4,9 +4,9 @@ import re
 
 from seatrial.diagnosis.root_cause import Reason
 from seatrial.diagnosis.table import describe
+from seatrial.secrets import hide
 
 SKIMMED = "A flood of like lines was skimmed, so the figures for steps may come from a sample of them."
-_TOKEN = re.compile(r"\b(hf_|wandb_v1_|gh[pousr]_)\w{20,}|(Bearer )[\w.~+/=-]{16,}")
 
 
 def summarise(reason: Reason) -> str:
@@ -22,5 +22,5 @@ def summarise(reason: Reason) -> str:
 
 def shown(line: str, width: int = 1000) -> str:
     """Return log text that is safe to print and to store: no token, no control character, no great length."""
-    line = re.sub(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]", "\ufffd", _TOKEN.sub(r"\1\2[hidden]", line))
+    line = re.sub(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]", "\ufffd", hide(line))
     return line if len(line) <= width else line[: width - 1] + "…"

@@ -18,6 +18,10 @@ Groups = dict[str, str | None]
 _WHOLE_SECONDS_SPAN = 10
 _SIZEABLE_LOSS = 0.01
 _STAND_IN = "9.8989"
+# The first learning rate of a line, as in `lr: 1e-4`, `'learning_rate': 0.1` or `lr=[0.1, 0.2]`.
+_LEARNING_RATE = re.compile(
+    r"""(?i)(?<![a-z_])(?:lr|learning[ _]rate)['"]?[ :=]{1,12}['"\[]?(\d+\.?\d*(?:e[-+]?\d+)?)"""
+)
 
 
 class Step(NamedTuple):
@@ -29,6 +33,7 @@ class Step(NamedTuple):
     stamp: datetime | None = None
     rank: int | None = None
     printed_zero: bool = False
+    lr: float | None = None
 
     @property
     def nonfinite(self) -> bool:
@@ -38,6 +43,14 @@ class Step(NamedTuple):
 def step_patterns(format: LogFormat) -> list[str]:
     """Return the patterns of all the lines that a `FormatReader` reads."""
     return [*format.steps, *format.nonfinite, *filter(None, [format.resumed, BAR if format.bar else None])]
+
+
+def _learning_rate(groups: Groups, text: str) -> float | None:
+    """Return the learning rate from the pattern's group `lr`, or else from a field with a usual name."""
+    if "lr" in groups:
+        return read_number(groups["lr"])
+    match = _LEARNING_RATE.search(text)
+    return float(match[1]) if match else None
 
 
 class FormatReader:
@@ -151,7 +164,15 @@ class FormatReader:
         if stamp and seconds is None and not self._bar:
             self._origin = self._origin or stamp
             seconds = self._by_clock(number, seconds_between(self._origin, stamp))
-        return Step(number, loss, grad_norm, seconds, stamp, printed_zero=printed_zero)
+        return Step(
+            number,
+            loss,
+            grad_norm,
+            seconds,
+            stamp,
+            printed_zero=printed_zero,
+            lr=_learning_rate(groups, text),
+        )
 
     def _loss(
         self, text: str | None, number: int | None, grad_norm: float | None
