@@ -5,6 +5,8 @@ from seatrial.plan.shapes import Shape, shape_for
 
 SAME_BATCH = "same-batch"
 """The variant of a run of one step in which every rank has one batch."""
+CONFIRMATION = "confirm"
+"""How the variants begin with which a bisect trains a commit again: confirm-1, confirm-2 and so on."""
 STEPS_AFTER_RESUME = 3
 
 
@@ -16,17 +18,23 @@ def resumes(plan: Plan) -> bool | None:
 
 def why_no_resume(plan: Plan, run: Run) -> str | None:
     """Say why a run gets no resume trial, or None if it gets one."""
-    rules = plan.settings.checks.resume
-    if rules.action == "off" or run.variant:
+    if plan.settings.checks.resume.action == "off":
         return "It is turned off in the config."
+    return why_resume_does_not_apply(plan, run)
+
+
+def why_resume_does_not_apply(plan: Plan, run: Run) -> str | None:
+    """Say why a run would get no resume trial even with the check turned on."""
+    if run.variant and not run.variant.startswith(CONFIRMATION):
+        return "This run only serves another check."
     if resumes(plan) is False:
         return "The recipe says that the trainer does not resume."
     smallest = min(plan.settings.gpus)
-    if rules.shapes == "all" or run.shape.gpus == smallest or resharded(plan, run):
+    if plan.settings.checks.resume.shapes == "all" or run.shape.gpus == smallest or resharded(plan, run):
         return None
     return (
-        f"It is tried at the smallest shape, in {run.experiment}-{smallest}gpu. `checks.resume.shapes: "
-        "all` tries each."
+        f"It is tried at the smallest shape, in {run.experiment}-{smallest}gpu. "
+        "`checks.resume.shapes: all` tries each."
     )
 
 
@@ -40,6 +48,6 @@ def resharded(plan: Plan, run: Run) -> Shape | None:
 
 
 def early_save(stop_step: int | None, resumed_from: int) -> int | None:
-    """Return a step for a save that the run goes past, whose multiples bring no other before the stop."""
+    """Return a step shortly before the stop at which to save, so that the run goes on past a checkpoint."""
     early = (stop_step or 0) - STEPS_AFTER_RESUME
     return early if early > max(STEPS_AFTER_RESUME, resumed_from) else None
