@@ -1,9 +1,15 @@
-"""Which names in the results folder are Seatrial's. All else in that folder is the user's."""
+"""The results folder's lock, and which names in that folder are Seatrial's. All else there is the user's."""
 
 import json
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from seatrial import owned
+from seatrial.errors import InputError
+from seatrial.locks import is_held, try_lock
 
 NAMES = (
     *(".command", ".lock", "archive", "canary", "comparisons", "inputs", "runs", "steps", "survey"),
@@ -18,6 +24,46 @@ _EARLIER_RECORDS = {
     "runs/*/*/spec.json": "identity",
     "inputs/*.json": "format",
 }
+_LOCK = ".lock"
+_LOCK_WAIT_SECONDS = 1
+"""Long enough for `status`, which holds the lock for an instant to see whether it is free."""
+
+
+class ResultsInUseError(InputError):
+    """Another command holds the results folder."""
+
+
+@contextmanager
+def holding_results(results: Path) -> Iterator[None]:
+    """Lock the results folder and reserve our names in it. Every command that writes there does this first.
+
+    Raises ResultsInUseError, or NotOursError if the user has something under one of those names.
+    """
+    reserve_results(results)
+    lock = try_lock(results / _LOCK, _LOCK_WAIT_SECONDS)
+    if lock is None:
+        raise ResultsInUseError(
+            f"Another Seatrial command ({_named_holder(results)}) is using {results}. "
+            "Wait for it, or stop it with `seatrial cancel`; `seatrial status` shows its runs."
+        )
+    try:
+        # On a full disk, the command's next write gives the error, with a more useful file name.
+        with suppress(OSError), owned.open_in_place(results / _LOCK, truncate=True) as file:
+            file.write(f"process {os.getpid()} on {socket.gethostname()}\n".encode())
+        yield
+    finally:
+        lock.release()
+
+
+def results_holder(results: Path) -> str | None:
+    """Name the command that holds the results folder, or return None if none does."""
+    return _named_holder(results) if is_held(results / _LOCK) else None
+
+
+def _named_holder(results: Path) -> str:
+    with suppress(OSError, ValueError):
+        return (results / _LOCK).read_text(encoding="utf-8").strip() or "unnamed"
+    return "unnamed"
 
 
 def reserve_results(results: Path) -> None:

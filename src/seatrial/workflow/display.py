@@ -82,7 +82,7 @@ class Display:
         if self._news and (start := time.monotonic()) >= self._next_look:
             self._news = False
             try:
-                self._validation = Validation(Inputs(self._validation.plan), store=False)
+                self._validation = Validation(Inputs(self._validation.plan))
             except (InputError, OSError):
                 self._news = True
             self._next_look = time.monotonic() + _IDLE_SHARE * (time.monotonic() - start)

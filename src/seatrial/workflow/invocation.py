@@ -1,17 +1,18 @@
-"""What one Snakemake command and its jobs tell each other, through a folder in the results."""
+"""What a running command, its steps and `seatrial cancel` tell each other, through a folder in the results."""
 
 import os
-import shutil
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import psutil
 
-from seatrial.files import write_atomic
+from seatrial import owned
 from seatrial.records import Record
+from seatrial.runs.results_folder import holding_results, reserve_results
 
 _SET_BY_SNAKEMAKE = (
     *("OMP_NUM_THREADS", "GOTO_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
@@ -34,15 +35,25 @@ class Invocation:
 
     @property
     def lock_file(self) -> Path:
-        """A command holds this lock for as long as it runs."""
         return self.results / ".lock"
 
     @property
     def _folder(self) -> Path:
         return self.results / ".command"
 
+    @contextmanager
+    def running(self, trains: bool = True, quiet: bool = False) -> Iterator[None]:
+        """Hold the results folder for a command that stages or trains, and let `seatrial cancel` stop it."""
+        with holding_results(self.results):
+            self.open(trains, quiet)
+            try:
+                yield
+            finally:
+                self.close()
+
     def open(self, trains: bool, quiet: bool = False) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        reserve_results(self.results)
+        owned.discard(self._folder)
         variables = {name: os.environ[name] for name in _SET_BY_SNAKEMAKE if name in os.environ}
         command = _Command(pid=os.getpid(), trains=trains, quiet=quiet, variables=variables)
         command.save(self._folder / "command.json")
@@ -50,7 +61,7 @@ class Invocation:
     def close(self) -> None:
         # The command can end before its watcher has seen the order to cancel the jobs.
         if not self.was_told_to_stop:
-            shutil.rmtree(self._folder, ignore_errors=True)
+            owned.discard(self._folder)
 
     @cached_property
     def command(self) -> _Command:
@@ -83,7 +94,7 @@ class Invocation:
     def say_last(self, name: str, text: str) -> None:
         """Leave a message for the command to print below all else. On a full disk, print it here."""
         try:
-            write_atomic(self._folder / "messages" / name, text)
+            owned.write(self._folder / "messages" / name, text)
         except OSError:
             print(text, file=sys.stderr)
 

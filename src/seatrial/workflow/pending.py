@@ -3,6 +3,7 @@
 from seatrial.plan.checks import STEPS_AFTER_RESUME, why_no_resume
 from seatrial.plan.matrix import Plan
 from seatrial.runs.state import RunState
+from seatrial.validation.retries import retries_left
 from seatrial.validation.states import Validation
 
 
@@ -52,7 +53,7 @@ def label(state: RunState, plan: Plan | None) -> str:
 
 
 def most_gpu_hours(validation: Validation) -> float:
-    hours = sum(s.plan.most_gpu_hours(s.run) * (1 + s.retries_left()) for s in validation.pending)
+    hours = sum(s.plan.most_gpu_hours(s.run) * (1 + retries_left(s)) for s in validation.pending)
     hours += sum(check.most_gpu_hours(validation.planned) for check in validation.checks)
     return min(hours, validation.plan.settings.max_gpu_hours or hours)
 

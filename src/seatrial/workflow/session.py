@@ -79,10 +79,10 @@ class Session:
         lifecycle.check_baseline(self.plan)
         try:
             if reference := baseline_plan(self.plan):
-                Validation(Inputs(reference), store=False)
+                Validation(Inputs(reference))
         except InputError as error:
             raise InputError(*(f"baseline: {problem}" for problem in error.problems)) from None
-        self.validation = Validation(Inputs(self.plan), store=False)
+        self.validation = Validation(Inputs(self.plan))
         self.outputs = Outputs(without_braces(portable(self.plan.settings.results_dir)))
         self.due = Due(self.validation, self.outputs)
 

@@ -117,15 +117,6 @@ def _hashed_on_arrival(fetched: AssetRecord, request: DatasetRequest, cache: Pat
     return known
 
 
-def stage_everything(
-    inputs: Inputs, to_train: list[Run], cores: int, interrupted: Callable[[], bool]
-) -> None:
-    """Do in one call what the staging rules do, for a plan that a check has asked for."""
-    require(early_findings(inputs, to_train, keep=True))
-    stage_environment(Inputs(inputs.plan).trainer)
-    stage_data(inputs.plan, cores, interrupted)
-
-
 def stage_data(plan: Plan, cores: int, interrupted: Callable[[], bool]) -> None:
     """Stage the hub files and the dataset, if the cache lacks any of them."""
     if Inputs(plan).assets_lack:

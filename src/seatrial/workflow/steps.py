@@ -13,9 +13,9 @@ from seatrial.checks.baseline import baseline_plan
 from seatrial.diagnosis.attempt import JudgedAttempt, evidence_key, rules_for
 from seatrial.errors import InputError
 from seatrial.files import explain
-from seatrial.inputs.caches import cache_variables, point_tools_at
+from seatrial.inputs.caches import point_tools_at
 from seatrial.inputs.inventory import Inputs
-from seatrial.plan.matrix import Plan
+from seatrial.plan.matrix import Plan, Run
 from seatrial.report.files import LOCK_FILE, mark_current, report_key
 from seatrial.runs.attempt import Attempt, run_folder
 from seatrial.runs.report import Report
@@ -46,70 +46,52 @@ class Steps:
     def _claim(self) -> None:
         claim(self.settings, needs_of_config(self.plan), only=True)
 
-    def provision(self) -> Receipt:
-        from seatrial.preflight.checks import after_staging
-        from seatrial.workflow import stage
+    def _stage(self, step: str, cores: int = 1) -> Receipt:
+        from seatrial.workflow.staging import Staging
 
-        trains = self.invocation.command.trains
+        runs: list[Run] | None = None if self.invocation.command.trains else []
+        receipt = Staging(self.plan, cores, self.invocation.interrupted, runs).run_step(step)
+        self._claim()
+        return receipt
+
+    def provision(self) -> Receipt:
         self.plan.refs.pin()
         self._claim()
-        to_train = Validation(self.inputs).to_train if trains else []
-        findings = stage.early_findings(self.inputs, to_train, keep=True)
-        if trains and any(finding.blocks for finding in findings):
-            findings += after_staging(self.inputs, to_train)
-        warnings = stage.require(list(dict.fromkeys(findings)))
-        log.info("provision: the caches are under %s", self.inputs.cache)
-        return Receipt(places=cache_variables(self.inputs.cache), warnings=warnings)
+        return self._stage("provision")
 
     def environment(self) -> Receipt:
-        from seatrial.inputs.environment.building import stage_environment
-
-        trainer = self.inputs.trainer
-        stage_environment(trainer)
-        self._claim()
-        return Receipt(places={"environment": str(trainer.folder(trainer.known()))})
+        return self._stage("environment")
 
     def assets(self) -> Receipt:
-        from seatrial.workflow.stage import stage_assets
-
-        stage_assets(self.plan)
-        return Receipt(
-            places={name: str(a.snapshot(self.inputs.cache)) for name, a in self.inputs.assets.items()}
-        )
+        return self._stage("assets")
 
     def dataset(self, cores: str) -> Receipt:
-        from seatrial.workflow.stage import stage_dataset
-
-        folder = stage_dataset(self.plan, int(cores), self.invocation.interrupted)
-        self._claim()
-        return Receipt(places={"dataset": str(folder)})
+        return self._stage("dataset", int(cores))
 
     def lock(self) -> Receipt:
-        from seatrial.findings import gather
-        from seatrial.preflight.checks import against_the_lock
-        from seatrial.workflow.stage import require
-
-        return Receipt(warnings=require(gather(lambda: against_the_lock(self.inputs))))
+        return self._stage("lock")
 
     def preflight(self) -> Receipt:
-        from seatrial.inputs.environment.building import stage_environment
-        from seatrial.preflight.checks import after_staging
         from seatrial.workflow.pending import cost
         from seatrial.workflow.settle import settle_left_behind
-        from seatrial.workflow.stage import require
 
+        receipt = self._stage("preflight")
+        self._build_baseline()
         validation = Validation(self.inputs)
-        warnings = require(after_staging(self.inputs, validation.to_train))
-        # A baseline that cannot be built is found out before the release has been paid for.
-        if (reference := baseline_plan(self.plan)) and Validation(Inputs(reference)).to_train:
+        settle_left_behind(validation.left_behind(), self.settings)
+        log.info("preflight: passed. %s", cost(validation))
+        return receipt
+
+    def _build_baseline(self) -> None:
+        """Find out that a baseline cannot be built before the release's own runs are paid for."""
+        from seatrial.workflow.staging import Staging
+
+        if (baseline := baseline_plan(self.plan)) and Validation(Inputs(baseline)).to_train:
             try:
-                stage_environment(Inputs(reference).trainer)
+                Staging(baseline, 1, self.invocation.interrupted).run_step("environment")
             except InputError as error:
                 raise InputError("`baseline` cannot be trained.", *error.problems) from None
             self._claim()
-        settle_left_behind(validation.left_behind(), self.settings)
-        log.info("preflight: passed. %s", cost(validation))
-        return Receipt(warnings=warnings)
 
     def train(self, cores: str, *due: str) -> None:
         from seatrial.workflow.watcher import Watcher
@@ -142,7 +124,10 @@ class Steps:
         validation = Validation(
             self.inputs, withheld=(Training.find(self.outputs.training) or Training()).withheld
         )
+        validation.store()
         settle_left_behind(validation.left_behind(), self.settings)
+        if baseline := baseline_plan(self.plan):
+            Validation(Inputs(baseline)).store()
         self.inputs.as_lock().save(self.inputs.results / LOCK_FILE)
         Verdicts(key=report_key(validation), report=collect(validation)).save(self.outputs.verdicts)
 
