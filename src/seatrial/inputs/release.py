@@ -7,7 +7,7 @@ from seatrial.errors import InputError
 from seatrial.files import file_digest, value_digest
 from seatrial.plan.matrix import Plan
 from seatrial.records import Frozen, Record
-from seatrial.refs.git import GitError, run_git
+from seatrial.refs.git import GitError, run_git_in
 
 _UNVERSIONED_NOISE = {".git", "__pycache__", ".mypy_cache", ".ruff_cache", ".pytest_cache", ".venv"}
 
@@ -64,7 +64,7 @@ def ignored_paths(folder: Path) -> set[str]:
 def git(folder: Path, *arguments: str) -> str | None:
     """Return git's output, or None where it fails or is not installed."""
     try:
-        return run_git(folder, *arguments)
+        return run_git_in(folder, *arguments)
     except GitError:
         return None
 
