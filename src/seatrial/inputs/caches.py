@@ -4,8 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from seatrial.config.credentials import CREDENTIALS_VARIABLE
-from seatrial.secrets import is_secret
+from seatrial.secrets import is_secret, without_own_secrets
 
 _FOLDERS = {
     "UV_CACHE_DIR": "uv",
@@ -69,18 +68,24 @@ def create_caches(cache: Path) -> None:
 
 def without_token(environment: dict[str, str]) -> dict[str, str]:
     """Return the variables without the hub's token and the repository's credentials."""
-    secret = (*TOKEN_VARIABLES, CREDENTIALS_VARIABLE)
-    return {name: value for name, value in environment.items() if name not in secret}
+    return without_own_secrets(environment)
+
+
+def users_variables() -> dict[str, str]:
+    """Return the user's environment, as far as a trainer and its tools may have it."""
+    return without_own_secrets(
+        {name: text for name, text in os.environ.items() if name not in _NOT_INHERITED}
+    )
 
 
 def inherited() -> dict[str, str]:
-    """Return the user's environment, as far as a trainer and its tools may have it."""
-    environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+    """Return the environment in which a trainer or a build starts: the user's, and what uv needs."""
+    environment = users_variables()
     if "PIP_FIND_LINKS" in environment:
         environment.setdefault("UV_FIND_LINKS", ",".join(environment["PIP_FIND_LINKS"].split()))
     # Trainers may call uv and uvx, which came with Seatrial.
     environment["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
-    return without_token(environment)
+    return environment
 
 
 def redacted(environment: dict[str, str]) -> dict[str, str]:

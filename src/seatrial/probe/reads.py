@@ -1,0 +1,171 @@
+"""Notes the code and config files that this process reads, in a log on the node's own disk.
+
+Each line is written at once, so a killed process loses nothing. No descriptor, lock or thread is held, so a
+fork inherits none. `job/reads.py` reads the log, and takes the files' digests outside the trainer.
+"""
+
+# pathlib would be slower, and would run Python frames that torch.compile could try to trace.
+# ruff: noqa: PTH
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Iterable
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+from .imports import after_import
+
+VARIABLE = "SEATRIAL_READS"
+STARTED, READ, WRITTEN, LOOKED_UP, EXECUTED = "started", "read", "written", "looked up", "executed"
+"""The kinds of line. Its fields, separated by tabs, are the kind, a path, and a stamp or a module's name."""
+
+SHELL_SUFFIXES = frozenset((".sh", ".bash", ".zsh", ".sbatch", ".slurm"))
+CODE_SUFFIXES = SHELL_SUFFIXES | {
+    *(".py", ".pyc", ".pyx", ".so", ".zip", ".egg", ".whl", ".pyz"),
+    *(".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".ptx", ".cubin"),
+}
+CONFIG_SUFFIXES = frozenset(
+    (
+        *("", ".yaml", ".yml", ".json", ".json5", ".jsonc", ".jsonnet", ".libsonnet", ".toml", ".ini"),
+        *(".cfg", ".conf", ".config", ".gin", ".env", ".txt", ".xml", ".csv", ".tsv", ".args", ".flags"),
+        *(".j2", ".jinja", ".jinja2", ".pbtxt", ".prototxt", ".properties", ".hocon", ".urdf", ".local"),
+    )
+)
+_MOST_CONFIG_FILES = 5000
+"""In one process. More than this are a dataset, such as a caption for each clip."""
+_WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+_EVENTS = frozenset(("open", "import", "ctypes.dlopen", "os.rename", "subprocess.Popen"))
+
+
+def suffix_of(path: str) -> str:
+    """Return a file's extension in lower case. A shared library's version, as in `.so.2`, is dropped."""
+    name = path.rpartition("/")[2].lower()
+    if ".so." in name:
+        return ".so"
+    return "." + name.rpartition(".")[2] if "." in name else ""
+
+
+class _Recorder:
+    """Its methods run inside the trainer's own calls, so they use only functions that are written in C."""
+
+    def __init__(self, log: str, inside: list[str], left_out: list[str]) -> None:
+        self._log = log
+        self._inside = tuple(folder.rstrip("/") + "/" for folder in inside)
+        self._left_out = tuple(folder.rstrip("/") + "/" for folder in left_out)
+        self._standard_library = os.path.dirname(os.__file__) + "/"
+        self._noted = {(WRITTEN, log, "")}
+        self._config_files = 0
+
+    def is_watched(self, path: str) -> bool:
+        if path.startswith(self._standard_library) and "-packages/" not in path:
+            return False
+        return path.startswith(self._inside) and not path.startswith(self._left_out)
+
+    def on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            self.note_file(WRITTEN if arguments[2] & _WRITING else READ, arguments[0])
+        elif event == "import":  # it names a file only for an extension module
+            self.note_file(READ, arguments[1])
+        elif event == "os.rename":
+            self.note_file(WRITTEN, arguments[1])
+        elif event == "subprocess.Popen":
+            for word in arguments[1]:
+                self.note_command(str(word))
+        elif "/" in str(arguments[0]):
+            self.note_file(READ, str(arguments[0]))
+
+    def note_command(self, text: str) -> None:
+        for word in text.split():
+            if suffix_of(word) in SHELL_SUFFIXES:
+                self.note_file(EXECUTED, word)
+
+    def note_file(self, kind: str, name: object) -> None:
+        if isinstance(name, bytes):
+            name = name.decode(errors="surrogateescape")
+        if not isinstance(name, str):
+            return
+        path = _absolute(name)
+        if (kind, path, "") in self._noted or "/__pycache__/" in path or not self.is_watched(path):
+            return
+        suffix = suffix_of(path)
+        if suffix not in CODE_SUFFIXES:
+            if suffix not in CONFIG_SUFFIXES or self._config_files >= _MOST_CONFIG_FILES:
+                return
+            self._config_files += 1
+        self._noted.add((kind, path, ""))
+        self.write(kind, path, "" if kind == WRITTEN else _stamp(path))
+
+    def find_spec(self, name: str, path: Iterable[str] | None = None, target: object = None) -> None:
+        """Note where a module is looked for, and leave the finding to Python's own finders."""
+        try:
+            module = name.rpartition(".")[2]
+            for entry in sys.path if path is None else path:
+                line = (LOOKED_UP, _absolute(entry), module)
+                if line not in self._noted and self.is_watched(line[1] + "/"):
+                    self._noted.add(line)
+                    self.write(*line)
+        except Exception:
+            return
+
+    def write(self, kind: str, path: str, detail: str) -> None:
+        line = f"{kind}\t{path}\t{detail}\n".encode(errors="surrogateescape")
+        file = os.open(self._log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        try:
+            os.write(file, line)
+        finally:
+            os.close(file)
+
+    def source_stats(self, path: str) -> dict[str, float]:
+        """Return what cached bytecode must agree with, with the ctime in place of the modification time.
+
+        Archives and copies set the modification time, so two versions of a file can share it. An installer's
+        hard links change the ctime of packages that stay the same, so those keep Python's own rule.
+        """
+        status = os.stat(path)
+        is_linked_package = status.st_nlink > 1 and "-packages/" in path
+        if is_linked_package or not self.is_watched(_absolute(path)):
+            return {"mtime": status.st_mtime, "size": status.st_size}
+        return {"mtime": status.st_ctime_ns & 0xFFFFFFFF, "size": status.st_size}
+
+
+def _absolute(path: str) -> str:
+    return path if path.startswith("/") else f"{os.getcwd()}/{path}"
+
+
+def _stamp(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def start(settings: str) -> None:
+    """Begin to record. `settings` is JSON: the `log`, and the folders that are `inside` and `left_out`."""
+    recorder = _Recorder(**json.loads(settings))
+
+    def on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _EVENTS:
+            try:
+                recorder.on_event(event, arguments)
+            except Exception:  # it would be raised in the trainer's own call
+                return
+
+    def path_stats(loader: SourceFileLoader, path: str) -> dict[str, float]:
+        on_audit_event("import", ("", path))  # with cached bytecode, the source is never opened
+        return recorder.source_stats(path)
+
+    def keep_uncompiled(eval_frame: ModuleType) -> None:
+        methods = [method for method in vars(_Recorder).values() if callable(method)]
+        for function in (on_audit_event, path_stats, suffix_of, _absolute, _stamp, *methods):
+            eval_frame.skip_code(function.__code__)
+
+    SourceFileLoader.path_stats = path_stats  # type: ignore[assignment]
+    after_import("torch._dynamo.eval_frame", keep_uncompiled)
+    sys.meta_path.insert(0, recorder)
+    sys.addaudithook(on_audit_event)
+    recorder.write(STARTED, "/", "")

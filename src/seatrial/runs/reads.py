@@ -1,0 +1,63 @@
+"""What an attempt was submitted for, and what its trainer really read.
+
+A *place* names a file so that it can be found again after a move: `release:../common/losses.py`,
+`environment:lib/python3.11/site-packages/dep.py`, or an absolute path for any other.
+"""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from seatrial.inputs.fingerprints import DataState, FileState
+from seatrial.records import Frozen, Record
+
+READS_FILE = "reads.json"
+IN_RELEASE, IN_ENVIRONMENT = "release:", "environment:"
+
+FolderKind = Literal["release", "repository", "environment", "package", "left_out"]
+
+
+class Origin(Frozen):
+    """What a run was submitted for, beyond its identity."""
+
+    commit: str | None
+    is_ref: bool
+    """Whether the release was a ref's checkout, and not a folder of the user's."""
+    release: Path
+    """With its links resolved."""
+    folders: dict[str, FolderKind]
+    """What each folder is. The innermost one around a file decides."""
+    variables: dict[str, str | None] = {}
+    """The values behind `<inherited>`. A secret has only a word for being set."""
+    import_paths: dict[str, str] = {}
+    """Digests of what a `site.environment` has besides its packages: .pth files, eggs."""
+    files: dict[str, FileState] = {}
+    """By place, the files that Seatrial read on the trainer's behalf."""
+    data: dict[str, DataState] = {}
+    """By place, the paths that the recipe lists under `fingerprint`."""
+
+    def folder_around(self, path: str) -> tuple[str, FolderKind | None]:
+        """Return the innermost known folder that holds `path`, and its kind."""
+        folder = path
+        while folder and folder not in self.folders:
+            folder = folder.rpartition("/")[0]
+        return folder, self.folders.get(folder)
+
+    def place_of(self, path: str) -> str:
+        folder, kind = self.folder_around(path)
+        if kind == "environment":
+            return IN_ENVIRONMENT + os.path.relpath(path, folder)
+        if kind in ("release", "repository"):
+            return IN_RELEASE + os.path.relpath(path, folder if kind == "release" else self.release)
+        return path
+
+
+class Reads(Record):
+    """reads.json: kept up to date by the supervisor while the job runs."""
+
+    watched: bool = False
+    """Whether any Python process reported. None does if a launch script replaces PYTHONPATH."""
+    files: dict[str, FileState] = {}
+    """By place. A file that the trainer tried to open in vain is there as absent."""
+    lookups: dict[str, dict[str, str]] = {}
+    """By a folder's place, the modules looked for there and not read from there, with what it had of each."""

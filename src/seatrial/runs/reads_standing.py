@@ -1,0 +1,166 @@
+"""Which stored attempts still count: those whose trainer would read the same today. This writes nothing."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from seatrial.files import stamp_of
+from seatrial.inputs.environment.import_paths import import_path_digests
+from seatrial.inputs.fingerprints import ABSENT, UNKNOWN, FileState, data_state, file_state, modules_in
+from seatrial.inputs.inventory import Inputs
+from seatrial.inputs.variables import inherited_values
+from seatrial.refs.repository import COMMIT_ID
+from seatrial.runs.attempt import Attempt
+from seatrial.runs.reads import IN_ENVIRONMENT, IN_RELEASE, READS_FILE, Origin, Reads
+from seatrial.text import some
+
+
+@dataclass(frozen=True)
+class Standing:
+    attempts: list[Attempt]
+    """Those that count, oldest first."""
+    difference: str
+    """What differs for the newest attempt that does not count."""
+
+
+def standing(inputs: Inputs, attempts: list[Attempt]) -> Standing:
+    """Sort out attempts that have the identity which `inputs` gives their run. They come oldest first."""
+    counting: list[Attempt] = []
+    difference = ""
+    for attempt in attempts:
+        found = [name for link in attempt.chain() for name in _Comparison(inputs, link).differences()]
+        if not found:
+            counting.append(attempt)
+            continue
+        difference = some(dict.fromkeys(found), 3)
+        if _Comparison(inputs, attempt).has_same_source:
+            # An attempt with no record must not come back in place of a later one that shows a change.
+            counting = [each for each in counting if each.spec.origin]
+    return Standing(counting, difference)
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """One attempt against today's files and variables."""
+
+    inputs: Inputs
+    attempt: Attempt
+
+    @cached_property
+    def origin(self) -> Origin:
+        """An attempt from before reads were recorded has its commit and its folder in its spec."""
+        spec = self.attempt.spec
+        if spec.origin:
+            return spec.origin
+        commit = spec.release_label.partition(" ")[0]
+        return Origin(
+            commit=commit if COMMIT_ID.fullmatch(commit) else None,
+            is_ref=f"/releases/{commit}/" in f"{spec.workdir}/",
+            release=spec.workdir,
+            folders={},
+        )
+
+    @cached_property
+    def release(self) -> Path:
+        return self.inputs.plan.release_dir.resolve()
+
+    @property
+    def is_ref(self) -> bool:
+        return self.inputs.plan.refs.release_ref is not None
+
+    @cached_property
+    def has_same_source(self) -> bool:
+        """Whether the attempt was submitted for this commit, and as a ref or a folder like today's."""
+        if self.origin.is_ref != self.is_ref:
+            return False
+        # The commit around a recipe's embedded trainer is Seatrial's own, which an upgrade moves.
+        is_embedded = not (self.is_ref or self.inputs.plan.settings.release_dir)
+        commits = (self.origin.commit, self.inputs.release.commit)
+        return is_embedded or None in commits or commits[0] == commits[1]
+
+    def differences(self) -> Iterator[str]:
+        path = self.attempt.folder / READS_FILE
+        reads = _load(path, tuple(stamp_of(path))) if path.exists() else None
+        record = self.attempt.record()
+        has_ended = record.outcome is not None
+        if not (self.has_same_source or (has_ended and reads and reads.watched)):
+            kind = "ref" if self.origin.is_ref else "folder"
+            yield f"the release (attempt {self.attempt.number} was for a {kind} at {self.origin.commit or 'no commit'})"
+            return
+        yield from self._at_submission()
+        # A job that is under way is waited for, and compared once it has ended.
+        if reads and has_ended:
+            yield from self._files(reads.files)
+            yield from self._lookups(reads.lookups)
+            yield from self._code_from_the_users_folder(reads.files)
+        elif self.attempt.spec.origin and record.outcome == "trained" and record.stop_reason:
+            yield f"{path} is lost"
+
+    def _at_submission(self) -> Iterator[str]:
+        origin, environment = self.origin, self.inputs.plan.settings.site.environment
+        values = inherited_values(origin.variables)
+        yield from (f"variable {name}" for name, value in origin.variables.items() if values[name] != value)
+        if environment and self.attempt.spec.origin:
+            then, now = origin.import_paths, import_path_digests(environment, self.release)
+            yield from (f"{name} in {environment}" for name in then | now if then.get(name) != now.get(name))
+        yield from self._files(origin.files)
+        for place, state in origin.data.items():
+            if (path := self._path(place)) and data_state(Path(path), state).digest != state.digest:
+                yield f"the data in {path}"
+
+    def _files(self, files: dict[str, FileState]) -> Iterator[str]:
+        for place, state in files.items():
+            if (path := self._path(place)) is None or (now := file_state(path, state)).digest == state.digest:
+                continue
+            if state == UNKNOWN:
+                yield f"{_shown(place, path)} (edited while the job ran)"
+            elif ABSENT in (state, now):
+                yield f"{_shown(place, path)} ({'new' if state == ABSENT else 'missing'})"
+            else:
+                yield _shown(place, path)
+
+    def _lookups(self, lookups: dict[str, dict[str, str]]) -> Iterator[str]:
+        for place, then in lookups.items():
+            if folder := self._path(place):
+                for module, provider in modules_in(folder, set(then)).items():
+                    if provider != then[module]:
+                        yield f"{os.path.normpath(Path(_shown(place, folder), provider))} (new)"
+
+    def _code_from_the_users_folder(self, files: dict[str, FileState]) -> Iterator[str]:
+        """Name the modules that a ref's trainer took from the user's own checkout, where the ref's differ."""
+        checkout = self.inputs.plan.refs.release()
+        if checkout is None or checkout.repository.folder is None:
+            return
+        prefix = f"{checkout.repository.folder.resolve()}/"
+        for place, state in files.items():
+            if place.startswith(prefix) and place.endswith(".py"):
+                own = file_state(str(checkout.top / place.removeprefix(prefix)))
+                if own.digest not in (ABSENT.digest, state.digest):
+                    yield f"{place} (the trainer read it in place of the ref's own)"
+
+    def _path(self, place: str) -> str | None:
+        """Return where a place is today, or None if something else already vouches for it."""
+        environment = self.inputs.plan.settings.site.environment
+        if place.startswith(IN_RELEASE):
+            # A ref is its commit, whatever has since befallen its checkout in the cache.
+            is_pinned = self.is_ref and self.has_same_source
+            return None if is_pinned else os.path.normpath(f"{self.release}/{place.removeprefix(IN_RELEASE)}")
+        if place.startswith(IN_ENVIRONMENT):
+            return f"{environment}/{place.removeprefix(IN_ENVIRONMENT)}" if environment else None
+        if self.release == self.origin.release or os.path.lexists(place):
+            return place
+        # It may have moved together with the release.
+        moved = os.path.normpath(self.release / os.path.relpath(place, self.origin.release))
+        return moved if os.path.lexists(moved) else place
+
+
+def _shown(place: str, path: str) -> str:
+    return place.removeprefix(IN_RELEASE) if place.startswith(IN_RELEASE) else path
+
+
+@lru_cache(maxsize=256)
+def _load(path: Path, stamp: tuple[int, ...]) -> Reads | None:
+    """A command looks at the results many times, and a record can name thousands of files."""
+    return Reads.cached(path)
