@@ -127,6 +127,18 @@ def move(source: Path, target: Path) -> None:
     _mark_beside(source).unlink(missing_ok=True)
 
 
+def hand_over(source: Path, target: Path) -> None:
+    """Move something of ours to a place where nothing can be lost. It gets no mark: it is the user's now."""
+    require(source)
+    if not is_free(target):
+        raise NotOursError(target)
+    for empty_folder in target.iterdir() if target.is_dir() else []:
+        _delete(empty_folder)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
+    _mark_beside(source).unlink(missing_ok=True)
+
+
 @contextmanager
 def temporary_folder(parent: Path | None = None) -> Iterator[Path]:
     """Yield a new private folder of ours, and delete it afterwards."""

@@ -22,6 +22,13 @@ def test_a_file_saved_on_windows_reads_the_same(read, encoding):
     assert read("# née\r\n\r\nGPUs: 8  # two\r\nTier: DryRun\r\n", encoding) == read("gpus: 8\ntier: dryrun")
 
 
+def test_accept_takes_one_unmeasured_check_in_any_spelling(read):
+    for text in ("cpu,unmeasured:data", "[CPU, unmeasured:data]", "\n- cpu\n- unmeasured: data"):
+        assert read(f"accept: {text}").accept == ["cpu", "unmeasured:data"]
+    with pytest.raises(InputError, match="Did you mean 'unmeasured:resume'"):
+        read("accept: unmeasured:resuming")
+
+
 def test_a_file_that_is_not_utf_8_is_named(read):
     with pytest.raises(InputError, match=r"c\.yaml, line 1: this is not UTF-8"):
         read("gpus: 8", "utf-16")

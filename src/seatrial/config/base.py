@@ -16,6 +16,11 @@ def nearest(word: str, known: list[str]) -> str:
     return f"Choose from: {', '.join(known)}."
 
 
+def spelling(key: object) -> str:
+    """Return a key as the models spell it: `Release-Ref` is `release_ref`."""
+    return str(key).strip().lower().replace("-", "_")
+
+
 class Strict(BaseModel):
     """Refuses unknown keys, naming the nearest. A key left empty takes its default."""
 
@@ -34,7 +39,7 @@ class Strict(BaseModel):
             return data
         tidy: dict[str, Any] = {}
         for key, value in data.items():
-            name = str(key).strip().lower().replace("-", "_")
+            name = spelling(key)
             if name in tidy:
                 raise ValueError(f"{name!r} is given twice, in different spellings. Keep one.")
             if value is not None or name not in cls.model_fields:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import field_validator
 
-from seatrial.config.base import nearest
+from seatrial.config.base import nearest, spelling
 from seatrial.config.credentials import without_credentials
 from seatrial.config.reading import merged, read_yaml, validate
 from seatrial.config.recipe import Recipe
@@ -22,15 +22,11 @@ DEFAULT_FILE = Path("config/config.yaml")
 LAST_SOURCES = Path(".snakemake/seatrial/last-config.json")
 
 
-def _spelling(key: object) -> str:
-    return str(key).strip().lower().replace("-", "_")
-
-
 def with_safe_url(values: dict[str, Any]) -> dict[str, Any]:
     """Return config values whose `release_url` has no credentials, and so may be stored and printed."""
     return {
         key: without_credentials(value)
-        if _spelling(key) == "release_url" and isinstance(value, str)
+        if spelling(key) == "release_url" and isinstance(value, str)
         else value
         for key, value in values.items()
     }
@@ -70,7 +66,7 @@ class Sources(Record):
         if empty := [file for file in self.files if not layers[file]]:
             raise InputError(f"{empty[0]} holds no settings. Check that it is the right file, and saved.")
         for layer in [*layers.values(), self.values]:
-            keys = {_spelling(key): value for key, value in with_safe_url(layer).items()}
+            keys = {spelling(key): value for key, value in with_safe_url(layer).items()}
             if len(keys) < len(layer):
                 raise InputError("config: a key is given twice, in different spellings. Keep one.")
             _refuse_secrets(keys)
@@ -83,7 +79,8 @@ class Sources(Record):
         for file in [DEFAULT_FILE, *self.files]:
             with suppress(InputError):
                 named = Sources(files=[file], with_default_file=False).read().get("results_dir", named)
-        return Path(str(self.values.get("results_dir") or named)).expanduser()
+        typed = {spelling(key): value for key, value in self.values.items()}
+        return Path(str(typed.get("results_dir") or named)).expanduser()
 
 
 def load(sources: Sources) -> tuple[Settings, Recipe]:

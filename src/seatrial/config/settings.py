@@ -10,11 +10,12 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    WithJsonSchema,
     model_validator,
 )
 
-from seatrial.config.base import AnyCase, Strict, UserPath, Words
-from seatrial.config.checks import Checks
+from seatrial.config.base import AnyCase, Strict, UserPath, Words, nearest
+from seatrial.config.checks import UNMEASURED, Checks
 from seatrial.config.dataset import DatasetSettings
 from seatrial.config.kubernetes import Kubernetes
 from seatrial.config.outputs import Baseline, Publish, Wandb
@@ -30,9 +31,30 @@ BACKEND_KEYS = ("backend", "slurm", "kubernetes", "ssh")
 
 BackendName = Literal["local", "slurm", "kubernetes", "ssh"]
 Tier = Literal["dryrun", "fastrun", "fullrun", "fullrun_noeval"]
-Shortfall = Literal[
-    "dryrun", "cpu", "unsupported_shape", "subset", "lowered_floor", "waiver", "shared_gpu", "unmeasured"
-]
+_ACCEPTABLE = (
+    "dryrun",
+    "cpu",
+    "unsupported_shape",
+    "subset",
+    "lowered_floor",
+    "waiver",
+    "shared_gpu",
+    *UNMEASURED,
+)
+
+
+def _shortfall(value: Any) -> str:
+    """Read an entry of `accept`. With a space after its colon, YAML has made `unmeasured: NAME` a mapping."""
+    if isinstance(value, dict) and len(value) == 1:
+        ((key, name),) = value.items()
+        value = f"{key}:{name}"
+    word = str(value).strip().lower()
+    if word not in _ACCEPTABLE:
+        raise ValueError(f"{word!r} is nothing that can be accepted. {nearest(word, list(_ACCEPTABLE))}")
+    return word
+
+
+Shortfall = Annotated[str, BeforeValidator(_shortfall), WithJsonSchema({"enum": list(_ACCEPTABLE)})]
 
 
 def _for_all(value: Any) -> Any:
@@ -143,7 +165,7 @@ class Settings(Strict):
     nsys: bool = False
     wandb: Wandb | None = None
     baseline: Baseline | None = None
-    accept: Annotated[list[Annotated[Shortfall, AnyCase]], Words] = []
+    accept: Annotated[list[Shortfall], Words] = []
     """Reasons for which `gate` passes a report that is not release grade."""
     publish: Publish | None = None
     backend: Annotated[BackendName | None, AnyCase] = None
