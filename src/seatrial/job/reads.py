@@ -1,7 +1,7 @@
 """Carries what the trainer's processes read from their nodes into the attempt's reads.json.
 
 The processes of a node share one log on its own disk. The node's first agent forwards each new line to the
-attempt's folder, and the supervisor takes the digests, so that a file is hashed once however many ranks read it.
+attempt's folder. The supervisor takes the digests, so a file is hashed once however many ranks read it.
 """
 
 import json
@@ -121,7 +121,7 @@ def _repeating(action: Callable[[], None]) -> Iterator[None]:
 
 
 def _guarded(action: Callable[[], None]) -> None:
-    """A full or slow disk must not end the training. No traceback is printed: it could pass for the trainer's."""
+    """A full disk must not end the training. Nothing is printed: it could pass for the trainer's output."""
     try:
         action()
     except (OSError, InputError):

@@ -70,7 +70,7 @@ class Ledger:
         return bool(new)
 
     def drop_generated(self) -> None:
-        """Forget, once the trainer has ended, the files that turn out to be the work of its other programs."""
+        """Forget, once the trainer has ended, the files that its other programs turn out to have made."""
         for path, state in list(self._read.items()):
             now = file_state(path, state)
             has_appeared = state == ABSENT and now != ABSENT and not _is_source(path)

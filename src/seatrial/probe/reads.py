@@ -5,7 +5,7 @@ fork inherits none. `job/reads.py` reads the log, and takes the files' digests o
 """
 
 # pathlib would be slower, and would run Python frames that torch.compile could try to trace.
-# ruff: noqa: PTH
+# ruff: noqa: PTH109, PTH116, PTH120
 
 from __future__ import annotations
 

@@ -35,9 +35,10 @@ def standing(inputs: Inputs, attempts: list[Attempt]) -> Standing:
             counting.append(attempt)
             continue
         difference = some(dict.fromkeys(found), 3)
-        if _Comparison(inputs, attempt).has_same_source:
-            # An attempt with no record must not come back in place of a later one that shows a change.
-            counting = [each for each in counting if each.spec.origin]
+        # An earlier attempt comes back in place of this one only if the records show that it should.
+        own = _Comparison(inputs, attempt)
+        if own.has_same_source:
+            counting = [each for each in counting if each.spec.origin and not own.has_lost_its_record]
     return Standing(counting, difference)
 
 
@@ -80,14 +81,24 @@ class _Comparison:
         commits = (self.origin.commit, self.inputs.release.commit)
         return is_embedded or None in commits or commits[0] == commits[1]
 
-    def differences(self) -> Iterator[str]:
+    @cached_property
+    def reads(self) -> Reads | None:
         path = self.attempt.folder / READS_FILE
-        reads = _load(path, tuple(stamp_of(path))) if path.exists() else None
+        return _load(path, tuple(stamp_of(path))) if path.exists() else None
+
+    @property
+    def has_lost_its_record(self) -> bool:
+        if self.reads or not self.attempt.spec.origin:
+            return False
         record = self.attempt.record()
-        has_ended = record.outcome is not None
+        return record.outcome == "trained" and bool(record.nodes)
+
+    def differences(self) -> Iterator[str]:
+        reads, has_ended = self.reads, self.attempt.record().outcome is not None
         if not (self.has_same_source or (has_ended and reads and reads.watched)):
             kind = "ref" if self.origin.is_ref else "folder"
-            yield f"the release (attempt {self.attempt.number} was for a {kind} at {self.origin.commit or 'no commit'})"
+            commit = f" at {self.origin.commit[:12]}" if self.origin.commit else ""
+            yield f"release (attempt {self.attempt.number} was submitted for a {kind}{commit})"
             return
         yield from self._at_submission()
         # A job that is under way is waited for, and compared once it has ended.
@@ -95,8 +106,8 @@ class _Comparison:
             yield from self._files(reads.files)
             yield from self._lookups(reads.lookups)
             yield from self._code_from_the_users_folder(reads.files)
-        elif self.attempt.spec.origin and record.outcome == "trained" and record.stop_reason:
-            yield f"{path} is lost"
+        elif self.has_lost_its_record:
+            yield f"{READS_FILE} of attempt {self.attempt.number} (missing or damaged)"
 
     def _at_submission(self) -> Iterator[str]:
         origin, environment = self.origin, self.inputs.plan.settings.site.environment
