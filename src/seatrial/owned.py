@@ -169,6 +169,12 @@ def write(path: Path, content: str | bytes, mode: int = 0o666, *, requested: boo
         _write_new(partial, data, mode)
 
 
+def copy(source: Path, target: Path) -> None:
+    """Copy a file's content. A link at `target`, hard or symbolic, is replaced and never written through."""
+    with replacing(target) as partial:
+        shutil.copyfile(source, partial)
+
+
 def open_in_place(path: Path, *, truncate: bool = False) -> BinaryIO:
     """Open a file of ours, such as a log, for unbuffered appending. A link is not followed."""
     _take(path)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from pathlib import Path
 
 from seatrial import owned
@@ -64,8 +63,7 @@ def _copy_local_content(checkout: Path, folder: Path | None, mirror: Path) -> li
             continue
         owned.remove(storage / place)
         if theirs and (theirs / place).exists():
-            with owned.replacing(storage / place) as partial:
-                shutil.copyfile(theirs / place, partial)
+            owned.copy(theirs / place, storage / place)
         else:
             missing.append(name)
     return missing
