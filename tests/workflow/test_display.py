@@ -5,10 +5,10 @@ import pytest
 from rich.console import Console
 
 from seatrial.workflow.display import table
-from seatrial.workflow.logger import RunningRule
-from seatrial.workflow.progress import Progress
+from seatrial.workflow.engine import RunningRule
+from seatrial.workflow.progress import RunProgress
 
-WAITING = Progress("E1-8gpu", "train", "", "waiting", False, None, 0, 100, None, None, None)
+WAITING = RunProgress("E1-8gpu", "train", "", "waiting", False, None, 0, 100, None, None, None)
 TRAINING = WAITING._replace(
     state="training", under_way=True, job_id="7", iters=40, loss=1.5, seconds_left=3725
 )

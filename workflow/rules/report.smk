@@ -15,19 +15,19 @@ rule publish:
 rule judge:
     """Judge a run's latest attempt by its logs and its ending."""
     input:
-        plan=lambda wildcards: ancient(session.existing(files.plan)),
-        latest=lambda wildcards: session.latest(wildcards.run),
+        plan=stored_plan,
+        latest=session.latest,
     output:
         files.judgement("{run}"),
     log:
-        "logs/judge/{run}.log",
+        session.log("judge/{run}"),
     localrule: True
     conda:
         "../envs/tools.yaml"
     params:
         step=session.step,
         attempt=session.attempt,
-        outdated=lambda wildcards: session.outdated(files.judgement(wildcards.run)),
+        outdated=session.judgement_outdated,
     shell:
         "{params.step:q} {log:q} judge {wildcards.run:q} {params.attempt}"
 
@@ -35,19 +35,19 @@ rule judge:
 rule check:
     """Apply the checks, such as the baseline and the canary, and give each run its verdict."""
     input:
-        plan=lambda wildcards: ancient(session.existing(files.plan)),
-        judgements=lambda wildcards: session.judgements(),
-        training=lambda wildcards: session.training(),
+        plan=stored_plan,
+        judgements=session.judgements,
+        training=session.training,
     output:
         files.verdicts,
     log:
-        "logs/check.log",
+        session.log("check"),
     localrule: True
     conda:
         "../envs/tools.yaml"
     params:
         step=session.step,
-        outdated=lambda wildcards: session.outdated(files.verdicts),
+        outdated=session.outdated(files.verdicts),
     shell:
         "{params.step:q} {log:q} check"
 
@@ -55,7 +55,7 @@ rule check:
 rule write_report:
     """Write the report in each format."""
     input:
-        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        plan=stored_plan,
         verdicts=files.verdicts,
     output:
         [
@@ -64,13 +64,13 @@ rule write_report:
         ],
         [path for path in files.report if path not in session.bundled()],
     log:
-        "logs/report.log",
+        session.log("report"),
     localrule: True
     conda:
         "../envs/tools.yaml"
     params:
         step=session.step,
-        outdated=lambda wildcards: session.outdated(files.report[0]),
+        outdated=session.outdated(files.report[0]),
     shell:
         "{params.step:q} {log:q} report"
 
@@ -78,18 +78,18 @@ rule write_report:
 rule check_gate:
     """Read the report's verdicts and grade."""
     input:
-        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        plan=stored_plan,
         report=rules.write_report.output,
     output:
         files.receipt("gate"),
     log:
-        "logs/gate.log",
+        session.log("gate"),
     localrule: True
     conda:
         "../envs/tools.yaml"
     params:
         step=session.step,
-        outdated=lambda wildcards: session.outdated(files.receipt("gate")),
+        outdated=session.outdated(files.receipt("gate")),
     shell:
         "{params.step:q} {log:q} gate"
 
@@ -97,17 +97,17 @@ rule check_gate:
 rule upload:
     """Upload, and verify by hash."""
     input:
-        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        plan=stored_plan,
         report=rules.write_report.output,
     output:
         files.receipt("publish"),
     log:
-        "logs/publish.log",
+        session.log("publish"),
     localrule: True
     conda:
         "../envs/tools.yaml"
     params:
         step=session.step,
-        outdated=lambda wildcards: session.outdated(files.receipt("publish")),
+        outdated=session.outdated(files.receipt("publish")),
     shell:
         "{params.step:q} {log:q} publish"

@@ -11,24 +11,24 @@ rule provision:
 rule stage:
     """Put the environment, the hub assets and the dataset in the cache."""
     input:
-        lambda wildcards: session.staged(),
+        session.staged,
     localrule: True
 
 
 rule provision_caches:
     """Ask the hub about every repo, check disk and tools, and write the token file."""
     input:
-        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        plan=stored_plan,
     output:
         files.receipt("provision"),
     log:
-        "logs/provision.log",
+        session.log("provision"),
     localrule: True
     conda:
         "../envs/tools.yaml"
     params:
         step=session.step,
-        outdated=lambda wildcards: session.outdated(files.receipt("provision")),
+        outdated=session.outdated(files.receipt("provision")),
     shell:
         "{params.step:q} {log:q} provision"
 
@@ -36,18 +36,18 @@ rule provision_caches:
 rule stage_environment:
     """Build or repair the trainer's environment with uv."""
     input:
-        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        plan=stored_plan,
         caches=files.receipt("provision"),
     output:
         files.receipt("environment"),
     log:
-        "logs/environment.log",
+        session.log("environment"),
     localrule: True
     conda:
         "../envs/tools.yaml"
     params:
         step=session.step,
-        outdated=lambda wildcards: session.outdated(files.receipt("environment")),
+        outdated=session.outdated(files.receipt("environment")),
     shell:
         "{params.step:q} {log:q} environment"
 
@@ -55,18 +55,18 @@ rule stage_environment:
 rule stage_assets:
     """Fetch the hub files that the cache lacks."""
     input:
-        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        plan=stored_plan,
         caches=files.receipt("provision"),
     output:
         files.receipt("assets"),
     log:
-        "logs/assets.log",
+        session.log("assets"),
     localrule: True
     conda:
         "../envs/tools.yaml"
     params:
         step=session.step,
-        outdated=lambda wildcards: session.outdated(files.receipt("assets")),
+        outdated=session.outdated(files.receipt("assets")),
     shell:
         "{params.step:q} {log:q} assets"
 
@@ -74,20 +74,20 @@ rule stage_assets:
 rule stage_dataset:
     """Gather, transcode and audit the clips."""
     input:
-        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        plan=stored_plan,
         caches=files.receipt("provision"),
-        source=lambda wildcards: session.before_dataset(),
+        source=session.before_dataset,
     output:
         files.receipt("dataset"),
     log:
-        "logs/dataset.log",
+        session.log("dataset"),
     localrule: True
     conda:
         "../envs/tools.yaml"
     threads: os.cpu_count()
     params:
         step=session.step,
-        outdated=lambda wildcards: session.outdated(files.receipt("dataset")),
+        outdated=session.outdated(files.receipt("dataset")),
     shell:
         "{params.step:q} {log:q} dataset {threads}"
 
@@ -95,17 +95,17 @@ rule stage_dataset:
 rule compare_with_lock:
     """Name each input that differs from the configured lock file."""
     input:
-        plan=lambda wildcards: ancient(session.existing(files.plan)),
-        staged=lambda wildcards: session.staging(),
+        plan=stored_plan,
+        staged=session.staging,
     output:
         files.receipt("lock"),
     log:
-        "logs/lock.log",
+        session.log("lock"),
     localrule: True
     conda:
         "../envs/tools.yaml"
     params:
         step=session.step,
-        outdated=lambda wildcards: session.outdated(files.receipt("lock")),
+        outdated=session.outdated(files.receipt("lock")),
     shell:
         "{params.step:q} {log:q} lock"

@@ -8,26 +8,26 @@ rule preflight:
 rule train:
     """Train every run that is due."""
     input:
-        lambda wildcards: session.training(),
+        session.training,
     localrule: True
 
 
 rule check_staged:
     """Count the clips, and let the trainer compose its config."""
     input:
-        plan=lambda wildcards: ancient(session.existing(files.plan)),
+        plan=stored_plan,
         caches=files.receipt("provision"),
-        staged=lambda wildcards: session.staging(),
+        staged=session.staging,
     output:
         files.receipt("preflight"),
     log:
-        "logs/preflight.log",
+        session.log("preflight"),
     localrule: True
     conda:
         "../envs/tools.yaml"
     params:
         step=session.step,
-        outdated=lambda wildcards: session.outdated(files.receipt("preflight")),
+        outdated=session.outdated(files.receipt("preflight")),
     shell:
         "{params.step:q} {log:q} preflight"
 
@@ -38,20 +38,20 @@ if session.validation.pending:
     rule train_runs:
         """Submit or pick up every due run, and wait for them all in one process."""
         input:
-            plan=lambda wildcards: ancient(session.existing(files.plan)),
-            preflight=lambda wildcards: session.before_training(),
+            plan=stored_plan,
+            preflight=session.before_training,
         output:
             files.training,
             [files.latest(run) for run in session.due.runs],
         log:
-            "logs/train.log",
+            session.log("train"),
         localrule: True
         conda:
             "../envs/tools.yaml"
-        threads: workflow.resource_settings.cores or 1
+        threads: session.engine.cores
         params:
             step=session.step,
             runs=session.due.runs,
-            outdated=lambda wildcards: session.outdated(files.training),
+            outdated=session.outdated(files.training),
         shell:
             "{params.step:q} {log:q} train {threads} {params.runs:q}"

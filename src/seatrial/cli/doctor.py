@@ -12,6 +12,7 @@ from seatrial.inputs.inventory import Inputs
 from seatrial.plan.machine import DriverRecord
 from seatrial.plan.matrix import Plan, load_plan
 from seatrial.preflight.checks import after_staging
+from seatrial.runs.results_folder import holding_results
 from seatrial.workflow.stage import early_findings
 
 ON_NODES_HELP = "Also run one short job, on two nodes at most, and report what they really have."
@@ -31,19 +32,22 @@ def doctor(
     findings += gather(
         lambda: early_findings(inputs, plan.runs, keep=False), lambda: after_staging(inputs, plan.runs)
     )
-    wanted = plan.gpus_held(plan.runs[-1])
-    there = backend_for("local", plan.settings).capacity(plan, wanted) if plan.backend == "local" else None
-    if there is not None and there < wanted:
-        remedy = "Use a machine that has them, or a cluster's `--profile`"
-        findings.append(
-            Finding(f"The config asks for {wanted} GPUs, and this machine has {there}. {remedy}.")
-        )
+    findings += _too_few_gpus(plan)
     for finding in (f for f in dict.fromkeys(findings) if not (on_nodes and "--on-nodes" in f.text)):
         print(f"{'problem' if finding.blocks else 'warning'}: {finding.text}")
     if any(finding.blocks for finding in findings):
         raise typer.Exit(1)
     later = " The clip count and the trainer's own config are checked once the inputs are staged."
-    print("No problem found." + later * bool(inputs.lacks))
+    print(f"No problem found.{later if inputs.lacks else ''}")
+
+
+def _too_few_gpus(plan: Plan) -> list[Finding]:
+    wanted = plan.gpus_held(plan.runs[-1])
+    there = backend_for("local", plan.settings).capacity(plan, wanted) if plan.backend == "local" else None
+    if there is None or there >= wanted:
+        return []
+    remedy = "Use a machine that has them, or a cluster's `--profile`"
+    return [Finding(f"The config asks for {wanted} GPUs, and this machine has {there}. {remedy}.")]
 
 
 def _survey(plan: Plan) -> list[Finding]:
@@ -58,8 +62,9 @@ def _survey(plan: Plan) -> list[Finding]:
         backend.ping(backend.resources(plan, surveyed_run(plan)))
     except NoAnswerError as error:
         return [Finding(f"No job was sent to the nodes: {str(error).rstrip('.')}.")]
-    survey = Survey(*run_survey(plan))
+    with holding_results(plan.settings.results_dir):
+        survey = Survey(*run_survey(plan))
+        if driver := survey.oldest_driver():
+            DriverRecord(version=driver).save(DriverRecord.file(plan.settings))
     print(*survey.lines(), sep="\n")
-    if driver := survey.oldest_driver():
-        DriverRecord(version=driver).save(DriverRecord.file(plan.settings))
     return list(survey.findings())

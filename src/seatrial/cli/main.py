@@ -1,7 +1,8 @@
-"""The `seatrial` command. Exit 0 is success or PASS, 1 is FAIL, 2 is bad input."""
+"""The `seatrial` command. Exit 0 is success or PASS, 1 is FAIL, 2 is bad input or our own fault."""
 
 import importlib
 import sys
+import traceback
 
 import typer
 
@@ -71,4 +72,9 @@ def main() -> None:
         sys.exit(2)
     except OSError as error:
         print(f"{error}. Check the path, its permissions and the free space there.", file=sys.stderr)
+        sys.exit(2)
+    except Exception:
+        # Python's own exit code would be 1, which means that the release has failed.
+        traceback.print_exc()
+        print("Seatrial itself failed; the release is not at fault. Report the above.", file=sys.stderr)
         sys.exit(2)

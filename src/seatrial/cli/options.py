@@ -1,15 +1,15 @@
 """The options by which a command is told which config to read."""
 
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, get_args
 
 import typer
-import yaml
 
 from seatrial.config.load import LAST_SOURCES, Sources, load
 from seatrial.config.settings import BackendName, Settings
 from seatrial.errors import InputError
 from seatrial.plan.matrix import Plan
+from seatrial.workflow.assignments import parse_assignments
 
 ConfigFiles = Annotated[
     list[Path] | None,
@@ -22,9 +22,12 @@ Profile = Annotated[
 
 
 def sources_from(files: list[Path] | None, values: list[str] | None, profile: str | None = None) -> Sources:
-    sources = last = Sources.find(LAST_SOURCES) or Sources()
+    """Return the config that the options name, or else that of the last command in this folder."""
     if files or values:
-        sources = Sources(files=files or [], values=dict(map(_assignment, values or [])))
+        sources = Sources(files=files or [], values=parse_assignments(values or []))
+        last = Sources.cached(LAST_SOURCES) or Sources()
+    else:
+        sources = last = Sources.find(LAST_SOURCES) or Sources()
     name = profile and Path(profile).name.lower()
     if name and name not in get_args(BackendName):
         raise InputError(f"--profile {profile}: choose from {', '.join(get_args(BackendName))}.")
@@ -47,16 +50,9 @@ def settings_for_results(files: list[Path] | None, values: list[str] | None, pro
         return load(sources_from(files, values, profile))[0]
     except InputError:
         results = (Sources.cached(LAST_SOURCES) or Sources()).results_dir().absolute()
-        if files or values or profile or (plan := Plan.cached(results / "plan.json")) is None:
+        if files or values or profile:
+            raise
+        plan = Plan.cached(results / "plan.json")
+        if plan is None:
             raise
         return plan.settings.model_copy(update={"results_dir": results})
-
-
-def _assignment(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise InputError(f"--config {text}: write KEY=VALUE.")
-    try:
-        return key, yaml.load(value, Loader=yaml.BaseLoader) if value.startswith(("[", "{")) else value
-    except yaml.YAMLError:
-        raise InputError(f"--config {key}: its brackets or quotes do not match.") from None

@@ -5,7 +5,7 @@ from typing import Annotated, get_args
 
 import typer
 
-from seatrial.cli.options import ConfigValues, sources_from
+from seatrial.cli.options import ConfigValues
 from seatrial.config.load import Sources, load
 from seatrial.config.settings import BackendName
 from seatrial.errors import InputError
@@ -13,8 +13,10 @@ from seatrial.inputs.inventory import Inputs
 from seatrial.runs.report import Report
 from seatrial.shipped import SHIPPED
 from seatrial.validation.states import Validation
-from seatrial.workflow.closing import OUTCOMES, Outcome
-from seatrial.workflow.lifecycle import refusing_bad_input
+from seatrial.workflow.assignments import as_options, parse_assignments
+from seatrial.workflow.closing import OUTCOMES, CommandOutcome
+from seatrial.workflow.engine import run_snakemake
+from seatrial.workflow.refusing import refusing_bad_input
 
 _BEFORE_TRAINING = ("provision", "stage", "preflight")
 TARGETS = (*_BEFORE_TRAINING, "train", "report", "gate", "publish")
@@ -39,21 +41,31 @@ def run(
     if target not in TARGETS:
         raise InputError(f"There is no target named {target!r}. Choose from: {', '.join(TARGETS)}.")
     # Unlike the commands that look at a validation, this one never takes the last command's config.
-    named = dict(text.partition("=")[::2] for text in config or [])
-    with refusing_bad_input(Sources(files=configfile or [], values=named), archive=True):
-        sources = sources_from(configfile, config) if configfile or config else Sources()
+    files = configfile or []
+    unparsed = dict(text.partition("=")[::2] for text in config or [])  # enough to find the results folder
+    with refusing_bad_input(Sources(files=files, values=unparsed), archive=True):
+        sources = Sources(files=files, values=parse_assignments(config or []))
         backend = load(sources)[0].intended_backend
-    words = [target, f"--snakefile={SHIPPED / 'workflow/Snakefile'}", "--logger=seatrial"]
+    options = []
     if profile := profile or (None if backend == "local" else backend):
-        words.append(f"--profile={_profile_folder(profile)}")
+        options.append(f"--profile={_profile_folder(profile)}")
     if cores or not profile:
-        words += [f"--cores={cores or 'all'}"]
-    words += ["--logger-seatrial-verbose"] * verbose
-    words += ["--configfile", *map(str, configfile)] if configfile else []
-    words += ["--config", *config] if config else []
+        options.append(f"--cores={cores or 'all'}")
+    if verbose:
+        options.append("--logger-seatrial-verbose")
+    raise typer.Exit(run_pipeline(target, sources, options))
+
+
+def run_pipeline(target: str, sources: Sources, snakemake_options: list[str]) -> int:
+    """Make a target, and return the exit code that its verdict gives."""
     OUTCOMES.clear()
-    succeeded = _snakemake(words)
-    raise typer.Exit(_exit_code(target, succeeded, OUTCOMES[-1]) if OUTCOMES else _NO_VERDICT)
+    arguments = [target, f"--snakefile={SHIPPED / 'workflow/Snakefile'}", "--logger=seatrial"]
+    succeeded = run_snakemake([*arguments, *snakemake_options, *as_options(sources)])
+    return _exit_code(target, succeeded, OUTCOMES[-1]) if OUTCOMES else _NO_VERDICT
+
+
+def shipped_profile(backend: str) -> Path:
+    return SHIPPED / "workflow/profiles" / backend
 
 
 def _profile_folder(name: str) -> Path:
@@ -64,21 +76,10 @@ def _profile_folder(name: str) -> Path:
         raise InputError(
             f"--profile {name}: name a profile's folder, or choose from {', '.join(get_args(BackendName))}."
         )
-    return SHIPPED / "workflow/profiles" / name.lower()
+    return shipped_profile(name.lower())
 
 
-def _snakemake(words: list[str]) -> bool:
-    """Run Snakemake in this process, so that signals reach it, and return whether it succeeded."""
-    from snakemake.cli import main
-
-    try:
-        main(words)
-    except SystemExit as ending:
-        return not ending.code
-    return True
-
-
-def _exit_code(target: str, succeeded: bool, outcome: Outcome) -> int:
+def _exit_code(target: str, succeeded: bool, outcome: CommandOutcome) -> int:
     if outcome.interrupted:
         return _INTERRUPTED
     if not succeeded:

@@ -1,6 +1,7 @@
 """`seatrial status`: where each run stands, what the next `report` would do, and what it may cost."""
 
 import json as jsonlib
+import sys
 import time
 from typing import Annotated
 
@@ -12,12 +13,12 @@ from rich.text import Text
 
 from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_from
 from seatrial.inputs.inventory import Inputs
-from seatrial.locks import is_held
 from seatrial.plan.matrix import load_plan
+from seatrial.runs.results_folder import results_holder
 from seatrial.validation.states import Validation
-from seatrial.workflow.invocation import Invocation
-from seatrial.workflow.pending import describe, most_gpu_hours
-from seatrial.workflow.progress import Progress, progress_of
+from seatrial.workflow.assignments import as_options
+from seatrial.workflow.pending import describe, most_gpu_hours, own_faults
+from seatrial.workflow.progress import RunProgress, progress_of
 
 
 def status(
@@ -25,29 +26,31 @@ def status(
     config: ConfigValues = None,
     profile: Profile = None,
     watch: Annotated[bool, typer.Option("--watch", help="Follow the runs until none is under way.")] = False,
-    interval: Annotated[float, typer.Option(min=0.2, help="Seconds between two looks.")] = 5,
+    interval: Annotated[float, typer.Option(min=0.2, help="Seconds between two updates.")] = 5,
     json: Annotated[bool, typer.Option("--json")] = False,
 ) -> None:
     """Show each run's state, what will run and why, and the most GPU-hours that it may cost."""
-    validation = Validation(Inputs(load_plan(sources_from(configfile, config, profile))))
+    sources = sources_from(configfile, config, profile)
+    validation = Validation(Inputs(load_plan(sources)))
     if watch and not json:
         validation = _follow(validation, interval)
-    lines = describe(validation, staging=bool(validation.to_train))
+    options = as_options(sources) if configfile or config else []
+    if profile:
+        options += ["--profile", profile]
+    *due, cost = describe(validation, staging=bool(validation.to_train))
+    will = [*due, *own_faults(validation, options)]
+    for text in validation.plan.refs.moved():
+        print(f"warning: {text}", file=sys.stderr)
     if json:
         runs = [row._asdict() for row in progress_of(validation)]
-        print(
-            jsonlib.dumps(
-                {"runs": runs, "will": lines[:-1], "most_gpu_hours": most_gpu_hours(validation)}, indent=1
-            )
-        )
+        fields = {"runs": runs, "will": will, "most_gpu_hours": most_gpu_hours(validation)}
+        print(jsonlib.dumps(fields, indent=1))
         return
     if not watch:
         Console().print(_table(progress_of(validation)))
     for attempt in validation.left_behind():
-        lines.insert(
-            0, f"{attempt.folder} is from an earlier plan and not collected; its job may be in the queue."
-        )
-    print("\n".join(lines))
+        print(f"{attempt.folder} is from an earlier plan and not collected; its job may be in the queue.")
+    print(*will, cost, sep="\n")
 
 
 def _follow(validation: Validation, interval: float) -> Validation:
@@ -60,7 +63,7 @@ def _follow(validation: Validation, interval: float) -> Validation:
             else:
                 console.print(_table(rows))
             inputs = validation.inputs
-            being_run = validation.pending and is_held(Invocation(inputs.results).lock_file)
+            being_run = validation.pending and results_holder(inputs.results)
             if not (being_run or any(row.under_way for row in rows)):
                 return validation
             time.sleep(interval)
@@ -68,7 +71,7 @@ def _follow(validation: Validation, interval: float) -> Validation:
             validation = Validation(inputs if inputs.digests else Inputs(inputs.plan))
 
 
-def _table(rows: list[Progress]) -> Table:
+def _table(rows: list[RunProgress]) -> Table:
     table = Table("Run", "State", "Job", "Iteration", "Loss", "Step time", "Time left", box=None)
     for row in rows:
         cells = [

@@ -17,7 +17,6 @@ LEFT_TO_THE_NEXT = "; the next `report` submits it again"
 
 _LOST_JOB = ("node_failure", "preempted")
 """The causes, and kinds of ending, that `retries` covers."""
-_OWN_FAULT = "seatrial_failed"
 _NOT_ABOUT_THE_RELEASE = ("cancelled", "disk_full", "release_changed", "inputs_changed", "launcher_failed")
 _TRIES_FOR_A_CONCLUSION = 3
 
@@ -66,7 +65,7 @@ def why_not_again(state: RunState, watched: list[Attempt]) -> str | None:
     may_retry = _was_lost(last) and len(watched) <= state.plan.settings.retries
     if last in state.attempts and (record.outcome == "trained" or may_retry):
         return None
-    return (record.reason or "its inputs changed while it ran") + LEFT_TO_THE_NEXT
+    return (record.reason or f"its inputs changed while it ran ({state.reason})") + LEFT_TO_THE_NEXT
 
 
 def _was_lost(attempt: Attempt) -> bool:
@@ -83,7 +82,20 @@ def request_retry(state: RunState, extend: bool = False) -> None:
 
 def is_own_fault(state: RunState) -> bool:
     """Tell whether a run has failed because Seatrial's own code did."""
-    return state.from_logs is not None and state.from_logs.cause == _OWN_FAULT
+    return state.from_logs is not None and state.from_logs.blame == "seatrial"
+
+
+def failed_by_own_fault(states: list[RunState]) -> list[RunState]:
+    return [state for state in states if is_own_fault(state)]
+
+
+def worth_retrying(planned: list[RunState], further: list[RunState], even_passed: bool) -> list[RunState]:
+    """Return the runs that `seatrial retry` trains again.
+
+    A run that a check asks for may well fail, as a baseline can. It is retried only if that proves nothing.
+    """
+    finished = [state for state in planned if state.judgement and (even_passed or not state.passed)]
+    return finished + [state for state in further if is_inconclusive(state) and state.run.variant != "canary"]
 
 
 def is_inconclusive(state: RunState) -> bool:

@@ -10,19 +10,18 @@ from typing import NamedTuple
 from seatrial.errors import InputError
 from seatrial.plan.matrix import Plan
 from seatrial.report.files import current_summary
+from seatrial.secrets import WEBHOOK_VARIABLE
+from seatrial.workflow.engine import LogHandler, say
 from seatrial.workflow.invocation import Invocation
-from seatrial.workflow.logger import LogHandler, say
-
-WEBHOOK_VARIABLE = "SEATRIAL_WEBHOOK_URL"
 
 
-class Outcome(NamedTuple):
+class CommandOutcome(NamedTuple):
     plan: Plan
     interrupted: bool
     gate_closed: bool
 
 
-OUTCOMES: list[Outcome] = []
+OUTCOMES: list[CommandOutcome] = []
 """How each command in this process has ended. Snakemake's own exit code is 1 for any kind of failure."""
 
 
@@ -32,6 +31,7 @@ class Closing:
         self._shown: set[str] = set()
         self._lock = threading.Lock()
         self._interrupted = False
+        self._webhook = os.environ.pop(WEBHOOK_VARIABLE, "").strip()  # so that no step inherits it
 
     def interrupt(self, *_: object) -> None:
         """Handle Ctrl-C: tell the steps, so that they cancel their jobs, and stop Snakemake.
@@ -56,21 +56,17 @@ class Closing:
     @contextmanager
     def afterwards(self, reporting: bool) -> Iterator[None]:
         """Close the command when the block ends, however it ends."""
-        # No step or trainer inherits the address, so none can log it.
-        address = os.environ.pop(WEBHOOK_VARIABLE, None)
         succeeded = False
         try:
             yield
             succeeded = True
         finally:
-            if address is not None:
-                os.environ[WEBHOOK_VARIABLE] = address
             self._interrupted |= not succeeded and self._invocation.was_told_to_stop
             # These two steps fail after the report. If another fails, a report on disk is not this command's.
             reported = succeeded or bool(self._invocation.messages().keys() & {"gate", "publish"})
-            self._close(reporting and reported, (address or "").strip())
+            self._close(reporting and reported)
 
-    def _close(self, reported: bool, address: str) -> None:
+    def _close(self, reported: bool) -> None:
         results, interrupted = self._invocation.results, self._interrupted
         summary = current_summary(results, None) if reported else None
         if summary:
@@ -81,10 +77,10 @@ class Closing:
             say("Interrupted. Finished runs are kept, and the same command does the rest.")
         if self._handler:
             self._handler.explained = interrupted or bool(self._shown)
-        OUTCOMES.append(Outcome(self._plan, interrupted, gate_closed="gate" in self._shown))
-        if summary and address and not interrupted:
+        OUTCOMES.append(CommandOutcome(self._plan, interrupted, gate_closed="gate" in self._shown))
+        if summary and self._webhook and not interrupted:
             from seatrial.workflow.webhook import post_verdict
 
             with suppress(InputError, OSError):
-                if line := post_verdict(results, address):
+                if line := post_verdict(results, self._webhook):
                     say(line)

@@ -14,10 +14,11 @@ from seatrial.errors import InputError
 from seatrial.inputs.inventory import Inputs
 from seatrial.report.text import one_line
 from seatrial.validation.states import Validation
-from seatrial.workflow.logger import RunningRule
-from seatrial.workflow.progress import Progress, recorded_progress
+from seatrial.workflow.engine import RunningRule
+from seatrial.workflow.progress import RunProgress, recorded_progress
+from seatrial.workflow.step_logs import output_file
 from seatrial.workflow.terminal import live_area
-from seatrial.workflow.tool_output import last_lines, output_file
+from seatrial.workflow.tool_output import last_lines
 
 _TRAINING = "train_runs"
 _STAGES = {
@@ -55,7 +56,7 @@ class Display:
 
     def __init__(self, validation: Validation, running: Callable[[], list[RunningRule]]) -> None:
         self._validation, self._running = validation, running
-        self._runs: list[Progress] = []
+        self._runs: list[RunProgress] = []
         self._begun = self._training = self._news = False
         self._next_look = 0.0
 
@@ -89,7 +90,7 @@ class Display:
         self._runs = list(map(recorded_progress, self._validation.planned + self._validation.further))
 
 
-def table(rules: list[RunningRule], runs: list[Progress], size: ConsoleDimensions) -> RenderableType:
+def table(rules: list[RunningRule], runs: list[RunProgress], size: ConsoleDimensions) -> RenderableType:
     """Return the table, with as many columns and runs as fit. Training and failed runs are kept first."""
     rules = [rule for rule in rules if not rule.name.endswith(_TRAINING)][: size.height // 6]
     notes = [line for rule in rules for line in _latest_output(rule)]
@@ -113,7 +114,7 @@ def table(rules: list[RunningRule], runs: list[Progress], size: ConsoleDimension
     return Group("", grid, *(Text(note, style="dim", no_wrap=True, overflow="ellipsis") for note in notes))
 
 
-def _urgency(run: Progress) -> tuple[bool, bool, bool]:
+def _urgency(run: RunProgress) -> tuple[bool, bool, bool]:
     return not (run.under_way and run.iters), not run.state.startswith("FAIL"), not run.under_way
 
 
@@ -131,7 +132,7 @@ def _rule_row(rule: RunningRule) -> Row:
     return Row(_stage(rule), rule.run or "", f"running {_clock(time.time() - rule.started)}")
 
 
-def _run_row(run: Progress) -> Row:
+def _run_row(run: RunProgress) -> Row:
     return Row(
         stage="train",
         run=run.run,

@@ -6,10 +6,7 @@ from pathlib import Path
 
 from seatrial.report.files import current_summary, report_key
 from seatrial.validation.states import Validation
-from seatrial.workflow.outputs import STAGING_STEPS, Outputs
-
-# These steps are in the DAG only when they have work to do.
-_ON_DEMAND = ("provision", *STAGING_STEPS, "lock", "preflight", "gate", "publish")
+from seatrial.workflow.outputs import RECEIPT_STEPS, Outputs
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class Due:
     def outdated(self) -> set[Path]:
         """The outputs, other than the report's files, that must be made again if they are needed."""
         validation, outputs = self.validation, self.outputs
-        paths = {outputs.receipt(step) for step in _ON_DEMAND} | set(map(outputs.latest, self.runs))
+        paths = {outputs.receipt(step) for step in RECEIPT_STEPS} | set(map(outputs.latest, self.runs))
         for state in validation.planned:
             if state.pending or not outputs.judgement_is_current(state):
                 paths.add(outputs.judgement(state.run.name))
@@ -41,3 +38,7 @@ class Due:
         if validation.pending or not self.report_is_current:
             paths.add(outputs.verdicts)
         return paths
+
+    def will_be_replaced(self, output: Path) -> bool:
+        is_outdated_report = output in self.outputs.report and not self.report_is_current
+        return (output in self.outdated or is_outdated_report) and output.exists()

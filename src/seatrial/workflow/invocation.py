@@ -1,4 +1,4 @@
-"""What a running command, its steps and `seatrial cancel` tell each other, through a folder in the results."""
+"""What a running command, its steps and `seatrial cancel` tell each other, through the results."""
 
 import os
 import sys
@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from seatrial import owned
+from seatrial.config.load import LAST_SOURCES, Sources
 from seatrial.records import Record
 from seatrial.runs.results_folder import holding_results, reserve_results
 
@@ -18,6 +19,13 @@ _SET_BY_SNAKEMAKE = (
     *("OMP_NUM_THREADS", "GOTO_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
     *("VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS", "TMPDIR", "TMP", "TEMPDIR", "TEMP"),
 )
+
+
+def remember(sources: Sources) -> None:
+    """Save a command's config as the one that `status`, `retry` and the others take by default."""
+    if Sources.cached(LAST_SOURCES) is None:
+        owned.adopt(LAST_SOURCES)  # the folder has Seatrial's name, so even a damaged file there is ours
+    sources.save(LAST_SOURCES)
 
 
 class _Command(Record):

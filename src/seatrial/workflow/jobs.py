@@ -1,19 +1,21 @@
-"""The attempts in a results folder and their jobs, found without the plan: by name, and while they live."""
+"""The attempts in a results folder, found by name and without the plan. No damaged record stops this."""
 
 from pathlib import Path
 
-from seatrial.backends import backend_for
 from seatrial.config.base import nearest
-from seatrial.config.settings import Settings
 from seatrial.errors import InputError
-from seatrial.runs.attempt import Attempt, Job, all_attempts
-from seatrial.workflow.settle import find_job
+from seatrial.runs.attempt import Attempt, RunRecord, all_attempts
+from seatrial.validation.states import is_settled
 
 
 def every_attempt(results: Path) -> list[Attempt]:
     """Return the attempts of every commit, and those of the canaries, oldest first."""
     attempts = [each for folder in (results, *results.glob("canary/*/")) for each in all_attempts(folder)]
-    return sorted(attempts, key=lambda attempt: attempt.spec_file.stat().st_mtime_ns)
+    return sorted(attempts, key=_created_ns)
+
+
+def _created_ns(attempt: Attempt) -> int:
+    return (attempt.spec_file if attempt.spec_file.exists() else attempt.folder).stat().st_mtime_ns
 
 
 def name_of(attempt: Attempt) -> str:
@@ -25,33 +27,26 @@ def named(attempts: list[Attempt], name: str | None) -> list[Attempt]:
     if name is None:
         return attempts
     run, _, number = name.strip().strip("/").lower().partition("/")
-    found = [each for each in attempts if each.folder.parent.name.lower() == run]
-    found = found or [each for each in attempts if each.folder.parent.name.lower().startswith(f"{run}-")]
+    found = [each for each in attempts if _run_name(each) == run]
+    found = found or [each for each in attempts if _run_name(each).startswith(f"{run}-")]
     if not found:
         known = sorted({each.folder.parent.name for each in attempts})
-        raise InputError(
-            f"No run named {name!r} has been submitted. {nearest(run, known) if known else ''}".strip()
-        )
+        hint = f" {nearest(run, known)}" if known else ""
+        raise InputError(f"No run named {name!r} has been submitted.{hint}")
     numbered = [each for each in found if not number or each.folder.name == number.zfill(3)]
     if not numbered:
         raise InputError(f"There is no attempt {name}. The latest is {name_of(found[-1])}.")
     return numbered
 
 
+def _run_name(attempt: Attempt) -> str:
+    return attempt.folder.parent.name.lower()
+
+
 def unsettled(attempts: list[Attempt]) -> list[Attempt]:
-    return [attempt for attempt in attempts if attempt.record().outcome is None]
+    return [attempt for attempt in attempts if not is_settled(attempt)]
 
 
-def live_jobs(attempts: list[Attempt], settings: Settings) -> dict[Attempt, Job]:
-    """Return the jobs that are queued or running. Raises NoAnswerError."""
-    live, open_attempts = dict[Attempt, Job](), unsettled(attempts)
-    for name in {attempt.spec.backend for attempt in open_attempts}:
-        backend = backend_for(name, settings)
-        jobs = {
-            each: job
-            for each in open_attempts
-            if each.spec.backend == name and (job := find_job(each, backend))
-        }
-        alive = backend.poll(list(jobs.values())) if jobs else {}
-        live |= {attempt: job for attempt, job in jobs.items() if job.id in alive}
-    return live
+def readable_record(attempt: Attempt) -> RunRecord:
+    """Return an attempt's record, or an empty one if it is damaged. No verdict may rest on this."""
+    return RunRecord.cached(attempt.record_file) or RunRecord()

@@ -16,6 +16,8 @@ from seatrial.runs.state import RunState
 from seatrial.runs.verdict import Judgement
 
 STAGING_STEPS = ("environment", "assets", "dataset")
+RECEIPT_STEPS = ("provision", *STAGING_STEPS, "lock", "preflight", "gate", "publish")
+"""The steps that leave only a receipt, and are in the DAG only when they have work to do."""
 
 
 class Receipt(Record):
@@ -26,7 +28,7 @@ class Receipt(Record):
     warnings: list[str] = []
 
 
-class Training(Record):
+class TrainingOutcome(Record):
     withheld: dict[str, str] = {}
     """By run name, why a run that was due has no verdict."""
 

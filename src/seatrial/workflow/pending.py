@@ -1,9 +1,11 @@
 """What the next command would do and why, and what that may cost."""
 
+import shlex
+
 from seatrial.plan.checks import STEPS_AFTER_RESUME, why_no_resume
 from seatrial.plan.matrix import Plan
 from seatrial.runs.state import RunState
-from seatrial.validation.retries import retries_left
+from seatrial.validation.retries import failed_by_own_fault, retries_left
 from seatrial.validation.states import Validation
 
 
@@ -11,7 +13,7 @@ def describe(validation: Validation, staging: bool) -> list[str]:
     """Return a line for each step that is due, and then one for the cost."""
     lacks = validation.inputs.lacks if staging else {}
     lines = [f"stage {step}: {problems[0]}" + _more(problems) for step, problems in lacks.items()]
-    states = validation.planned + validation.further
+    states = validation.all_runs
     lines += [
         f"{state.action} {label(state, validation.plan)}: {state.reason}"
         for state in states
@@ -42,6 +44,18 @@ def _never_probed(validation: Validation) -> list[str]:
     ]
 
 
+def own_faults(validation: Validation, options: list[str]) -> list[str]:
+    """Name the runs that Seatrial's own fault has failed, and the command that trains them again.
+
+    `options` are those that name the config, if it is not the last command's.
+    """
+    names = [label(state, validation.plan) for state in failed_by_own_fault(validation.all_runs)]
+    if not names:
+        return []
+    command = shlex.join(["seatrial", "retry", "--own-faults", *options])
+    return [f"{', '.join(names)} failed by Seatrial's own fault. To train again: `{command}`"]
+
+
 def label(state: RunState, plan: Plan | None) -> str:
     """Return a run's name, with its commit unless that is the plan's own."""
     ref = state.plan.settings.release_ref
@@ -54,7 +68,7 @@ def label(state: RunState, plan: Plan | None) -> str:
 
 def most_gpu_hours(validation: Validation) -> float:
     hours = sum(s.plan.most_gpu_hours(s.run) * (1 + retries_left(s)) for s in validation.pending)
-    hours += sum(check.most_gpu_hours(validation.planned) for check in validation.checks)
+    hours += validation.checking.most_gpu_hours(validation.planned)
     return min(hours, validation.plan.settings.max_gpu_hours or hours)
 
 

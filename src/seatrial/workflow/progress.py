@@ -1,17 +1,15 @@
 """Each run's progress at this moment, from the back end and the supervisors' records."""
 
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
-from seatrial.backends import backend_for
-from seatrial.backends.base import JobState
+from seatrial.backends.polling import poll_attempts
 from seatrial.runs.attempt import Attempt, Job, RunRecord
 from seatrial.runs.state import RunState
 from seatrial.validation.states import Validation
 
 
-class Progress(NamedTuple):
+class RunProgress(NamedTuple):
     run: str
     action: str
     reason: str
@@ -26,57 +24,62 @@ class Progress(NamedTuple):
     """Until the stop step at the present rate, or until the time limit if that comes first."""
 
 
-def progress_of(validation: Validation) -> list[Progress]:
-    waiting = [state.attempts[-1] for state in validation.planned if state.action == "wait"]
-    alive: dict[str, JobState] = {}
-    for name in {attempt.spec.backend for attempt in waiting}:
-        jobs = [Job.find(attempt.job_file) for attempt in waiting if attempt.spec.backend == name]
-        alive |= backend_for(name, validation.plan.settings).poll([job for job in jobs if job])
+def progress_of(validation: Validation) -> list[RunProgress]:
+    """Return each planned run's progress, with its job's state as the back end gives it."""
+    submitted = [state.attempts[-1] for state in validation.planned if state.action == "wait"]
+    job_states = {}
+    for attempt, polled in poll_attempts(submitted, validation.plan.settings).items():
+        if polled.error:
+            raise polled.error
+        if polled.state:
+            job_states[attempt] = polled.state.text
+    return [
+        _progress(state, job_states.get(state.attempts[-1]) if state.attempts else None, "to train")
+        for state in validation.planned
+    ]
 
-    def job_state(job: Job | None, record: RunRecord) -> str | None:
-        return alive[job.id].text if job and job.id in alive else None
 
-    return [_progress(state, job_state, "to train") for state in validation.planned]
-
-
-def recorded_progress(state: RunState) -> Progress:
+def recorded_progress(state: RunState) -> RunProgress:
     """Return a run's progress from its files alone, for the command that is watching its job."""
-    return _progress(state, _recorded_state, "waiting")
+    job_state = _recorded_state(state.attempts[-1].record()) if state.action == "wait" else None
+    return _progress(state, job_state, "waiting")
 
 
-def _recorded_state(job: Job | None, record: RunRecord) -> str:
+def _recorded_state(record: RunRecord) -> str:
     if record.ended_at:
         return "collecting"
     if record.stop_reason:
         return "stopping"
-    return "training" if record.iters else "starting" if record.started_at else "submitted"
+    if record.iters:
+        return "training"
+    return "starting" if record.started_at else "submitted"
 
 
-def _progress(
-    state: RunState, job_state: Callable[[Job | None, RunRecord], str | None], due: str
-) -> Progress:
-    """Return a run's row. `job_state` describes a job that is alive, and `due` a run that has none yet."""
+def _progress(state: RunState, job_state: str | None, when_due: str) -> RunProgress:
+    """Return a run's row. `job_state` describes its job if that is alive; `when_due`, a run with none yet."""
     attempt = state.attempts[-1] if state.action in ("done", "wait") else None
-    record, job = (attempt.record(), Job.find(attempt.job_file)) if attempt else (RunRecord(), None)
-    text, live = due if state.action == "train" else "NOT_RUN", None
-    if judged := state.judgement:
-        text = " ".join(filter(None, [judged.verdict, judged.cause]))
-    elif attempt:
-        live = job_state(job, record)
-        text = live or "ended, not collected"
-    return Progress(
+    record = attempt.record() if attempt else RunRecord()
+    job = Job.cached(attempt.job_file) if attempt else None
+    counts = state.judgement or record
+    return RunProgress(
         run=state.run.name,
         action=state.action,
         reason=state.reason,
-        state=text,
-        under_way=live is not None,
+        state=job_state or _state_without_job(state, when_due),
+        under_way=job_state is not None,
         job_id=job.id if job else None,
-        iters=judged.iters if judged else record.iters,
+        iters=counts.iters,
         floor=state.run.floor,
         loss=record.loss,
-        step_seconds=judged.step_seconds if judged else record.step_seconds,
-        seconds_left=_seconds_left(attempt, record) if attempt and live else None,
+        step_seconds=counts.step_seconds,
+        seconds_left=_seconds_left(attempt, record) if attempt and job_state else None,
     )
+
+
+def _state_without_job(state: RunState, when_due: str) -> str:
+    if judgement := state.judgement:
+        return f"{judgement.verdict} {judgement.cause}" if judgement.cause else judgement.verdict
+    return {"train": when_due, "wait": "ended, not collected", "blocked": "NOT_RUN"}[state.action]
 
 
 def _seconds_left(attempt: Attempt, record: RunRecord) -> float | None:

@@ -1,19 +1,19 @@
 """Transcoding a large dataset as CPU jobs of the back end. Run as a program, this is one such job."""
 
 import logging
-import shutil
 import sys
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from seatrial import owned
 from seatrial.backends.base import Backend, Request, Resources
 from seatrial.backends.tracker import Tracker
 from seatrial.datasets.request import DatasetRequest
 from seatrial.datasets.staging import transcode_shard
 from seatrial.errors import InputError
-from seatrial.files import value_digest, write_atomic
+from seatrial.files import value_digest
 from seatrial.runs.attempt import Job
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ def transcode_as_jobs(
     """Run a job for each shard, and wait for them all. Those of a command that was killed are picked up."""
     backend.ping(wanted)
     folder, tracker = dataset.records / "shards", Tracker(backend)
-    write_atomic(folder / "request.json", dataset.model_dump_json())
+    owned.write(folder / "request.json", dataset.model_dump_json())
 
     def announce(index: int, job: Job) -> None:
         log.info("dataset: shard %d of %d is job %s", index + 1, shards, job.id)
@@ -57,7 +57,7 @@ def transcode_as_jobs(
         raise KeyboardInterrupt
     if problems:
         raise InputError(*dict.fromkeys(problems))
-    shutil.rmtree(folder)
+    owned.remove(folder)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ from seatrial.datasets.source.manifest import Manifest
 from seatrial.errors import InputError
 from seatrial.findings import Finding, gather
 from seatrial.inputs.caches import create_caches
-from seatrial.inputs.environment.building import stage_environment
 from seatrial.inputs.hub.assets import AssetRecord, accept_links, verified_stamps
 from seatrial.inputs.hub.token import find_tokens, write_token
 from seatrial.inputs.inventory import DATASET_SOURCE, Inputs

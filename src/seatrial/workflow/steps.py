@@ -27,10 +27,11 @@ from seatrial.workflow.outputs import (
     Outputs,
     Receipt,
     RunJudgement,
-    Training,
+    TrainingOutcome,
     Verdicts,
     attempt_to_judge,
 )
+from seatrial.workflow.step_logs import open_log
 from seatrial.workflow.tool_output import set_aside
 
 log = logging.getLogger("seatrial")
@@ -98,12 +99,11 @@ class Steps:
 
         # Ctrl-C reaches the watcher as a flag, so that the jobs are cancelled and recorded before it goes.
         signal.signal(signal.SIGINT, lambda *_: self.invocation.interrupt())
-        self.invocation.restore_variables()
         watcher = Watcher([self.plan], int(cores), self.invocation.interrupted)
         states = watcher.run()[0].by_name
         for name in due:
             LatestAttempt(attempt=attempt_to_judge(states[name])).save(self.outputs.latest(name))
-        Training(withheld=watcher.withheld(self.plan)).save(self.outputs.training)
+        TrainingOutcome(withheld=watcher.withheld(self.plan)).save(self.outputs.training)
 
     def judge(self, name: str, which: str) -> None:
         number = LatestAttempt.load(self.outputs.latest(name)).attempt if which == "latest" else int(which)
@@ -121,9 +121,8 @@ class Steps:
 
         self.plan.refs.pin()
         self._claim()
-        validation = Validation(
-            self.inputs, withheld=(Training.find(self.outputs.training) or Training()).withheld
-        )
+        training = TrainingOutcome.cached(self.outputs.training) or TrainingOutcome()
+        validation = Validation(self.inputs, withheld=training.withheld)
         validation.store()
         settle_left_behind(validation.left_behind(), self.settings)
         if baseline := baseline_plan(self.plan):
@@ -162,13 +161,16 @@ class Steps:
 
 
 def main(plan_file: str, log_file: str, step: str, *arguments: str) -> int:
-    steps = Steps(Plan.load(Path(plan_file)))
+    invocation = Invocation(Path(plan_file).parent)
     log.setLevel(logging.INFO)
     terminal = logging.StreamHandler()
-    log.handlers = [terminal, logging.FileHandler(log_file)]
-    point_tools_at(steps.inputs.cache)
+    message_name = "-".join([step, *arguments[:1]])
     try:
-        with set_aside(log_file, terminal) if steps.invocation.command.quiet else nullcontext():
+        log.handlers = [terminal, logging.StreamHandler(open_log(Path(log_file)))]
+        invocation.restore_variables()
+        steps = Steps(Plan.load(Path(plan_file)))
+        point_tools_at(steps.inputs.cache)
+        with set_aside(log_file, terminal) if invocation.command.quiet else nullcontext():
             if receipt := getattr(steps, step)(*arguments):
                 receipt.save(steps.outputs.receipt(step))
     except KeyboardInterrupt:
@@ -177,7 +179,16 @@ def main(plan_file: str, log_file: str, step: str, *arguments: str) -> int:
         text = f"{step}: {explain(error)}" if isinstance(error, OSError) else str(error)
         log.removeHandler(terminal)  # the command prints it, once
         log.error("%s", text)
-        steps.invocation.say_last("-".join([step, *arguments[:1]]), text)
+        invocation.say_last(message_name, text)
+        return 2
+    except Exception as error:
+        log.removeHandler(terminal)
+        log.exception("Seatrial itself failed.")
+        invocation.say_last(
+            f"own-fault-{message_name}",
+            f"Seatrial itself failed in the step `{step}`, with {type(error).__name__}: {error}\n"
+            f"The release is not at fault, and finished runs are kept. Report it, with {log_file}.",
+        )
         return 2
     return 0
 

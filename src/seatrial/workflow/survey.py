@@ -1,7 +1,6 @@
 """Running the short job of `doctor --on-nodes`."""
 
 import os
-import shutil
 import sys
 import time
 from contextlib import ExitStack
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from seatrial import owned
 from seatrial.backends import backend_for
 from seatrial.backends.base import Backend, Request
 from seatrial.backends.tracker import Ended, Tracker
@@ -27,17 +27,18 @@ MOST_NODES = 2
 
 
 def run_survey(plan: Plan) -> tuple[Attempt, Ended]:
-    """Run the job and wait for it. Its files stay in the results folder until the next survey."""
+    """Run the job and wait for it. Hold the results lock. Its files stay there until the next survey."""
     backend = backend_for(plan.backend, plan.settings)
     attempt = Attempt(plan.settings.results_dir / "survey")
-    shutil.rmtree(attempt.folder, ignore_errors=True)
+    owned.discard(attempt.folder)
     spec = _spec(plan, backend, attempt.folder)
     spec.save(attempt.spec_file)
     command = [sys.executable, "-m", "seatrial.job.survey", str(attempt.folder)]
     request, tracker = replace(Request.for_attempt(attempt), command=command), Tracker(backend)
     with ExitStack() as stack:
         for folder in {folder.path for folder in spec.surveyed.values() if folder.written}:
-            stack.callback(witness(folder, spec.token).unlink, missing_ok=True)
+            owned.write(witness(folder, spec.token), "")
+            stack.callback(owned.discard, witness(folder, spec.token))
             stack.enter_context(FileLock(witness(folder, spec.token)))
         tracker.submit(
             request, attempt.record_file.exists, lambda job: print(f"Waiting for job {job.id}.", flush=True)
@@ -83,9 +84,9 @@ def _spec(plan: Plan, backend: Backend, folder: Path) -> Spec:
     folders = {key: SurveyedFolder(path=path, written=True) for key, path in settings.written_folders.items()}
     read = {"release_dir": plan.release_dir, "dataset": settings.dataset.path}
     folders |= {key: SurveyedFolder(path=path, written=False) for key, path in read.items() if path}
-    mounts = [f"{environment}:{environment}"] * (not staged) + (
-        spec.container.mounts if spec.container else []
-    )
+    mounts = list(spec.container.mounts) if spec.container else []
+    if not staged:
+        mounts.insert(0, f"{environment}:{environment}")
     command = Command(
         launcher=[], program=[python, all_reduce.__file__], arguments=[], overrides=[], variables={}
     )

@@ -8,14 +8,13 @@ from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import TextIO
 
+from seatrial import owned
+from seatrial.workflow.step_logs import output_file
+
 _STDOUT, _STDERR = 1, 2
 _LINES_ON_FAILURE = 40
-_QUOTED = 200
+_COMPARED_CHARACTERS = 200
 _TAIL_BYTES = 16_384
-
-
-def output_file(log_file: str) -> Path:
-    return Path(log_file).with_suffix(".out")
 
 
 def last_lines(path: Path, count: int) -> list[str]:
@@ -35,7 +34,7 @@ def set_aside(log_file: str, terminal: "logging.StreamHandler[TextIO]") -> Itera
     path = output_file(log_file)
     try:
         with ExitStack() as stack:
-            file = stack.enter_context(path.open("wb"))
+            file = stack.enter_context(owned.open_in_place(path, truncate=True))
             kept = {}
             for descriptor in (_STDOUT, _STDERR):
                 kept[descriptor] = stack.enter_context(
@@ -49,7 +48,7 @@ def set_aside(log_file: str, terminal: "logging.StreamHandler[TextIO]") -> Itera
             yield
     except Exception as error:
         lines = last_lines(path, _LINES_ON_FAILURE)
-        if lines and lines[-1].strip()[:_QUOTED] in str(error):
+        if lines and lines[-1].strip()[:_COMPARED_CHARACTERS] in str(error):
             print(f"The tool's whole output is in {path}.", file=sys.stderr)
         elif lines:
             print(f"\nThe end of {path}:", *lines, sep="\n", file=sys.stderr)
@@ -57,4 +56,4 @@ def set_aside(log_file: str, terminal: "logging.StreamHandler[TextIO]") -> Itera
     finally:
         with suppress(OSError):
             if not path.stat().st_size:
-                path.unlink()
+                owned.discard(path)
