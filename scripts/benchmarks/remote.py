@@ -13,7 +13,7 @@ import psutil
 
 from seatrial.backends.gang.records import JobFolder
 from seatrial.backends.kubernetes.api import Api
-from seatrial.backends.kubernetes.sighting import sight
+from seatrial.backends.kubernetes.status import read_statuses
 from seatrial.runs.attempt import Attempt, RetryRequest
 from tests.backends.gang import on_hosts
 from tests.support.hosts import Hosts, running_hosts
@@ -45,7 +45,7 @@ def timed_job(project: Project, hosts: Hosts, from_line: str = "") -> tuple[floa
     until(lambda: not hosts.processes(folder.path))
     if hosts.kind == "kubernetes":
         api, name = Api("", ""), folder.path.name
-        until(lambda: not any(pod.is_live for pod in sight(api, "jobs", [name])[name].pods))
+        until(lambda: not any(pod.is_live for pod in read_statuses(api, "jobs", [name])[name].pods))
     seconds = time.time() - began
     project.finish(pipeline)
     return seconds, attempt

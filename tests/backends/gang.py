@@ -8,13 +8,14 @@ import signal
 import socket
 import subprocess
 import threading
-from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection
+from contextlib import closing, contextmanager, suppress
 
 import psutil
 import pytest
 
 from seatrial.backends.gang import wire
+from seatrial.backends.gang.connection import Credentials
+from seatrial.backends.gang.job_key import new_job_key
 from seatrial.backends.gang.records import KEEPER, JobFolder
 from seatrial.backends.tracker import Tracker
 from seatrial.runs.attempt import Job
@@ -122,31 +123,31 @@ def running(backend, request):
 class GangContract(Contract):
     """A subclass's module also supplies `hosts`."""
 
-    def test_a_keeper_obeys_only_who_has_the_secret_and_the_secret_is_on_no_disk(
+    def test_a_keeper_obeys_only_who_has_the_jobs_key_and_the_key_is_on_no_disk(
         self, backend, inside, tmp_path
     ):
         request = request_for(tmp_path, "sleep", "600", nodes=2)
         job, folder = running(backend, request)
-        member, proof = folder.progress().started.members[1], tmp_path / "obeyed"
+        member, proof = folder.snapshot().started.members[1], tmp_path / "obeyed"
         order = (
             wire.RUN
             + json.dumps({"argv": ["touch", str(proof)], "node": "n", "first": 0, "count": 1}).encode()
         )
 
-        with pytest.raises(ConnectionError, match="secret"):
-            wire.connect(member.address, member.port, "a guess")
-        with Connection(socket.create_connection((member.address, member.port)).detach()) as stranger:
-            stranger.send_bytes(order)
-            with pytest.raises(wire.BROKEN):
-                while True:
-                    assert not stranger.recv_bytes().startswith(wire.EXIT)
+        with pytest.raises(ConnectionError, match="job's key"):
+            Credentials(new_job_key()).connect(member.address, member.port)
+        with socket.create_connection((member.address, member.port)) as stranger, suppress(OSError):
+            stranger.sendall(len(order).to_bytes(4) + order)
+            while stranger.recv(4096):
+                pass
         assert not proof.exists()
 
         (command,) = until(keeper(inside, folder, 0).children)
-        secret = command.environ()[wire.SECRET_VARIABLE]
-        with wire.connect(member.address, member.port, secret) as owner:
-            owner.send_bytes(order)
-            assert (owner.recv_bytes(), proof.exists()) == (wire.EXIT + b"0", True)
+        job_key = command.environ()[wire.KEY_VARIABLE]
+        with closing(Credentials(job_key).connect(member.address, member.port)) as owner:
+            owner.send(order)
+            assert (owner.receive(), proof.exists()) == (wire.EXIT + b"0", True)
+        secret = job_key.splitlines()[2]  # a line of the private key
         assert inside.processes(secret) == []
         backend.cancel(job)
         assert ending_of(backend, job, request).job.kind == "cancelled"

@@ -3,24 +3,24 @@
 import pytest
 
 from seatrial.backends.gang.ending import Explanation
-from seatrial.backends.gang.records import End, Fault, Member, Progress, Started
+from seatrial.backends.gang.records import End, Fault, FolderSnapshot, Member, Started
 from seatrial.backends.kubernetes.faults import explain, why_waiting
-from seatrial.backends.kubernetes.sighting import Pod, Sighting
+from seatrial.backends.kubernetes.status import JobStatus, Pod
 
 DELETED = Explanation("cancelled", node="b")
 MEMBERS = [Member(node=node, address="", port=1) for node in "ab"]
-BEGUN = Progress(started=Started(time=1_000_000_000, members=MEMBERS), ends={}, pulse=None)
-NOT_BEGUN = Progress(started=None, ends={}, pulse=None)
+BEGUN = FolderSnapshot(started=Started(time=1_000_000_000, members=MEMBERS), ends={}, heartbeat=None)
+NOT_BEGUN = FolderSnapshot(started=None, ends={}, heartbeat=None)
 FULL = "0/2 nodes are available: 2 Insufficient nvidia.com/gpu. preemption: 2 No preemption victims found."
 UNFIT = "0/2 nodes are available: 2 node(s) didn't match. preemption: 2 Preemption is not helpful."
 
 
-def sighting(status, node="b", events=()):
+def job_status(status, node="b", events=()):
     metadata = {"name": "job-1", "annotations": {"batch.kubernetes.io/job-completion-index": "1"}}
     spec = {"nodeName": node, "schedulerName": "default-scheduler"}
     found = [{"involvedObject": {"name": name}, "reason": reason} for name, reason in events]
     pod = Pod({"metadata": metadata, "spec": spec, "status": status})
-    return Sighting("job", {"metadata": {"labels": {}}, "spec": {}}, [pod], lambda: found)
+    return JobStatus("job", {"metadata": {"labels": {}}, "spec": {}}, [pod], lambda: found)
 
 
 def with_condition(kind, status, reason, message=""):
@@ -48,28 +48,28 @@ def with_condition(kind, status, reason, message=""):
     ],
 )
 def test_a_signal_is_explained_by_its_pods_status(status, cause):
-    why = explain(sighting(status), Fault(reason="signal", index=1), BEGUN, DELETED)
+    why = explain(job_status(status), Fault(reason="signal", index=1), BEGUN, DELETED)
     assert (why.cause, why.node) == (cause, "b")
 
 
 def test_a_job_that_ended_by_itself_keeps_its_ending_whatever_befell_its_pods_later():
     done = Explanation("completed")
     assert (
-        explain(sighting({"reason": "Evicted"}, events=[("job-1", "Preempted")]), None, BEGUN, done) == done
+        explain(job_status({"reason": "Evicted"}, events=[("job-1", "Preempted")]), None, BEGUN, done) == done
     )
 
 
 def test_a_lack_of_memory_is_known_by_the_pods_status_or_else_by_its_keepers_count():
     done, whole = Explanation("completed"), {"state": {"terminated": {"reason": "OOMKilled"}}}
     counted = BEGUN.model_copy(update={"ends": {0: End(time=0), 1: End(time=0, oom_kills=1)}})
-    for status, progress in (({"containerStatuses": [whole]}, BEGUN), ({}, counted)):
-        why = explain(sighting(status), None, progress, done)
+    for status, snapshot in (({"containerStatuses": [whole]}, BEGUN), ({}, counted)):
+        why = explain(job_status(status), None, snapshot, done)
         assert (why.cause, why.node) == ("host_oom", "b")
 
 
 @pytest.mark.parametrize(("let_in", "cause"), [("01:46:35", None), ("01:47:40", "preempted")])
 def test_a_job_that_was_let_in_again_after_it_had_begun_was_preempted(let_in, cause):
-    found = sighting({})
+    found = job_status({})
     resumed = {"type": "Suspended", "status": "False", "lastTransitionTime": f"2001-09-09T{let_in}Z"}
     found.workload["status"] = {"conditions": [resumed]}
     assert explain(found, Fault(reason="signal", index=1), BEGUN, DELETED).cause == cause
@@ -78,7 +78,7 @@ def test_a_job_that_was_let_in_again_after_it_had_begun_was_preempted(let_in, ca
 def test_a_node_that_turns_a_pod_away_is_blamed():
     status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no healthy devices"}
     assert (
-        explain(sighting(status), Fault(reason="absent", index=0), NOT_BEGUN, DELETED).cause == "node_unfit"
+        explain(job_status(status), Fault(reason="absent", index=0), NOT_BEGUN, DELETED).cause == "node_unfit"
     )
 
 
@@ -93,6 +93,6 @@ def test_a_node_that_turns_a_pod_away_is_blamed():
 )
 def test_nodes_that_are_full_or_on_their_way_are_waited_for(message, events, wait):
     found = why_waiting(
-        sighting(with_condition("PodScheduled", "False", "Unschedulable", message), None, events), 1
+        job_status(with_condition("PodScheduled", "False", "Unschedulable", message), None, events), 1
     )
     assert (found.cause, found.limit) == wait

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seatrial.backends.slurm.sacct import KINDS, parse_sacct
+from seatrial.backends.slurm.sacct import KINDS, parse_sacct, read_ending
 from seatrial.runs.ending import Exit
 
 SEEDED = settings(derandomize=True, deadline=None, database=None)
@@ -19,6 +19,8 @@ ROW = Exit(
         "sacct: warning: slow\n77   COMPLETED   0:0 1-02:03:04   n[1,3-4] ",
         "NodeList|Elapsed|JobName|ExitCode|State|JobID\nn[1,3-4]|1-02:03:04|FAILED|0:0|COMPLETED|77",
         "jobid,state,exitcode,elapsed,nodelist\n77,completed,0:0,1-02:03:04,n[1,3-4]",
+        'JobID;JobName;State;ExitCode;Elapsed;NodeList\n"77";"a, b";"COMPLETED";"0:0";1-02:03:04;n[1,3-4]',
+        "77  train  gpu  research  96  COMPLETED  0:0  1-02:03:04  n[1,3-4]",
         "JobID  Account     State ExitCode    Elapsed NodeList\n"
         "----- -------- --------- -------- ---------- --------\n"
         "77             COMPLETED      0:0 1-02:03:04 n[1,3-4]",
@@ -26,6 +28,12 @@ ROW = Exit(
 )
 def test_each_layout_gives_the_same_row(text):
     assert parse_sacct(text) == [ROW]
+
+
+def test_rows_in_another_order_need_their_header_and_the_error_says_how_to_save_them():
+    ending = read_ending("77|COMPLETED|05:00|1:0\n", "rows.txt")
+    assert ending.job is None
+    assert "rows.txt has no row" in ending.gaps[0] and "sacct -j ID --parsable2" in ending.gaps[0]
 
 
 def test_elapsed_can_be_days_long():

@@ -112,7 +112,7 @@ def test_runs_outlive_the_pipeline_and_its_connections_and_faults_get_their_caus
 
 
 def test_a_host_that_goes_silent_is_waited_for_and_then_taken_for_lost(inside, tmp_path, monkeypatch):
-    monkeypatch.setattr("seatrial.backends.gang.records.PULSE_SECONDS", 2)
+    monkeypatch.setattr("seatrial.backends.gang.records.HEARTBEAT_SECONDS", 2)
     monkeypatch.setattr("seatrial.backends.gang.ending.STOP_SECONDS", 0)
     options = [*inside.config()["ssh"]["options"], "-oConnectTimeout=2"]
     backend, request = (
@@ -121,7 +121,7 @@ def test_a_host_that_goes_silent_is_waited_for_and_then_taken_for_lost(inside, t
     )
     job, folder = gang.running(backend, request)
     frozen = gang.signal_tree(gang.keeper(inside, folder, 0), signal.SIGSTOP)
-    until(lambda: not folder.progress().has_pulse)
+    until(lambda: not folder.snapshot().has_heartbeat)
     assert backend.poll([job])[job.id].text == "RUNNING"
 
     backend.pool.ssh.close()

@@ -7,7 +7,7 @@ import pytest
 
 from seatrial.backends import tracker as module
 from seatrial.backends.base import JobState, NoAnswerError, Request, Resources
-from seatrial.backends.tracker import PATIENCE, Tracker
+from seatrial.backends.tracker import PATIENCE_SECONDS, Tracker
 from seatrial.runs.attempt import Job
 from seatrial.runs.ending import Ending, Exit
 
@@ -72,7 +72,7 @@ def test_a_job_ending_each_second_costs_twelve_calls_a_minute_and_none_is_missed
 def test_no_answer_is_never_taken_for_an_ended_job(monkeypatch):
     scheduler = Scheduler(1, monkeypatch)
     scheduler.down = True
-    assert scheduler.wait(PATIENCE - 1) == []
+    assert scheduler.wait(PATIENCE_SECONDS - 1) == []
     with pytest.raises(NoAnswerError, match="Run again to pick them up"):
         scheduler.wait(60)
 

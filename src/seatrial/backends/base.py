@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from seatrial.plan.matrix import Plan, Run
 from seatrial.runs.attempt import Attempt, Job
 from seatrial.runs.ending import Ending
 from seatrial.runs.spec import Spec
+from seatrial.secrets import is_secret, without_own_secrets
 
 
 class NoAnswerError(InputError):
@@ -38,6 +39,19 @@ class Resources(NamedTuple):
     minutes: int
     training: bool = True
     """False for a job that transcodes."""
+
+
+def shareable(variables: Mapping[str, str], job: Resources) -> dict[str, str]:
+    """Return those of the user's variables that a job may have.
+
+    No job gets the secrets that are meant for Seatrial. A trainer may need the user's others, such as the key
+    of its experiment tracker, while a job that transcodes needs none.
+    """
+    return {
+        name: value
+        for name, value in without_own_secrets(variables).items()
+        if job.training or not is_secret(name, value)
+    }
 
 
 @dataclass(frozen=True)
@@ -81,7 +95,7 @@ class Backend(ABC):
     poll_seconds: float
     """The longest pause between two polls."""
     launch_options: list[str] = []
-    """Frozen in each spec, for the allocation's own use."""
+    """Options for starting the agents, such as srun's. Each spec stores them for its allocation."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -90,7 +104,8 @@ class Backend(ABC):
         """Return what a run's job asks for."""
         shape, on_gpus = run.shape, plan.device == "gpu"
         cpus = shape.gpus_per_node * (plan.recipe.cpus_per_gpu if on_gpus else 1)
-        return Resources(shape.nodes, plan.gpus_held(run) // shape.nodes * on_gpus, cpus, plan.minutes)
+        gpus = plan.gpus_held(run) // shape.nodes if on_gpus else 0
+        return Resources(shape.nodes, gpus, cpus, plan.minutes)
 
     def transcoding_resources(self) -> Resources | None:
         """Return what a transcoding job asks for, or None if the pipeline's own machine is to transcode."""
@@ -101,7 +116,7 @@ class Backend(ABC):
         return None
 
     def refusals(self, plan: Plan, runs: list[Run]) -> list[str]:
-        """Say why this back end is the wrong place for these runs. This asks nobody, and is instant."""
+        """Say why this back end is the wrong place for these runs. This contacts no scheduler or host."""
         return []
 
     def check(self, plan: Plan, runs: list[Run]) -> Iterable[Finding]:
@@ -112,7 +127,7 @@ class Backend(ABC):
         """Raise NoAnswerError at once if the back end is out of reach, for a job that no check precedes."""
 
     def adopt(self, request: Request) -> None:  # noqa: B027 (most back ends have nothing to do)
-        """Prepare to follow a job that an earlier command, perhaps of an earlier Seatrial, submitted."""
+        """Prepare to follow a job that an earlier command submitted."""
 
     @abstractmethod
     def render(self, request: Request) -> str:
@@ -122,7 +137,7 @@ class Backend(ABC):
     def submit(self, request: Request) -> Job:
         """Start the job, or return the live one with the same token.
 
-        The job outlives this process, and does not inherit the hub token. Raises NotSubmittedError if it is
+        The job outlives this process, and gets only `shareable` variables. Raises NotSubmittedError if it is
         refused, and QueueFullError or NoAnswerError if the call is worth repeating later.
         """
 
@@ -135,9 +150,9 @@ class Backend(ABC):
 
     @abstractmethod
     def poll(self, jobs: list[Job]) -> dict[str, JobState]:
-        """Return by id the jobs that have not ended, in one question for all. Raises NoAnswerError.
+        """Return by id the jobs that have not ended, with one query for all. Raises NoAnswerError.
 
-        A back end with no queue of its own may also move on the jobs that it has submitted or adopted.
+        A back end with no queue of its own may also start the waiting jobs that it has submitted or adopted.
         """
 
     @abstractmethod
@@ -160,10 +175,10 @@ class Backend(ABC):
 
 
 class Allocation(ABC):
-    """The nodes that a job has, as its supervisor sees them. No method fails for want of an answer."""
+    """The nodes that a job has, as its supervisor sees them. No method fails if the scheduler is silent."""
 
     deadline: float | None
-    """The time of day at which the job's time is up."""
+    """The Unix time at which the job's time limit is reached."""
     ends_job: bool = True
     """Whether the scheduler kills the job when its time is up."""
     restarts_agents: bool = False

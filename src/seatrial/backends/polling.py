@@ -8,7 +8,7 @@ from seatrial.backends import backend_for
 from seatrial.backends.base import Backend, JobState, Request
 from seatrial.config.settings import BackendName, Settings
 from seatrial.errors import InputError
-from seatrial.runs.attempt import Attempt, Job
+from seatrial.runs.attempt import Attempt, Job, RunRecord
 
 
 class PolledJob(NamedTuple):
@@ -38,9 +38,8 @@ def poll_attempts(attempts: Iterable[Attempt], settings: Settings) -> dict[Attem
 
 
 def _poll(attempts: list[Attempt], backend: Backend) -> dict[Attempt, PolledJob]:
-    jobs: dict[Attempt, Job | None] = dict.fromkeys(attempts)
+    jobs = {attempt: Job.cached(attempt.job_file) for attempt in attempts}
     try:
-        jobs |= {attempt: Job.find(attempt.job_file) for attempt in attempts}
         for attempt, job in jobs.items():
             jobs[attempt] = job or _unrecorded_job(attempt, backend)
         found = [job for job in jobs.values() if job]
@@ -53,9 +52,9 @@ def _poll(attempts: list[Attempt], backend: Backend) -> dict[Attempt, PolledJob]
 
 
 def _unrecorded_job(attempt: Attempt, backend: Backend) -> Job | None:
-    """Find the job of a command that was killed before it could record the job's id."""
+    """Find a job whose id is not on record, because its submitter was killed or job.json is damaged."""
     # The queue comes first: a job that has left it has written its own record, if it ever will.
     if job := backend.find(Request.for_attempt(attempt)):
         return job
-    job_id = attempt.record().job_id
-    return Job(id=job_id) if job_id else None
+    record = RunRecord.cached(attempt.record_file)
+    return Job(id=record.job_id) if record and record.job_id else None

@@ -15,12 +15,14 @@ log = logging.getLogger(__name__)
 
 SUBMISSIONS_AT_ONCE = 4
 """A submission can be a process of 100 MB."""
-SHORTEST_PAUSE = 10
+SHORTEST_PAUSE_SECONDS = 10
 """Seconds between two rounds of a poll and a collection, unless the back end's `poll_seconds` is lower."""
-PATIENCE = 1800
+PATIENCE_SECONDS = 1800
 """Seconds for which a back end may give no answer, or no final ending, before the command gives up."""
 _EXIT_SECONDS = 2
+"""How long a job takes to leave the queue after its supervisor has finished."""
 _FRESH_SECONDS = 60
+"""For how long after a submission polls come at the shortest pause, to catch a job that fails at once."""
 
 
 class Ended(NamedTuple):
@@ -38,7 +40,7 @@ class _Followed:
     job: Job | None = None
     send: Callable[[], Job] | None = None
     submission: Future[Job] | None = None
-    """None while a job that was put off waits for its next try."""
+    """None while a job that was deferred waits for its next try."""
     failing_since: float | None = None
     cancelled: bool = False
     ending_since: float | None = None
@@ -52,8 +54,8 @@ class Tracker:
         self.backend = backend
         self._followed: list[_Followed] = []
         self._pool = ThreadPoolExecutor(SUBMISSIONS_AT_ONCE)
-        self._answered = self._added = time.monotonic()
-        self._asked = self._looked = self._put_off = -float("inf")
+        self._answered_at = self._added_at = time.monotonic()
+        self._asked_at = self._files_read_at = self._deferred_at = -float("inf")
         self._last_warning = ""
 
     def __len__(self) -> int:
@@ -61,7 +63,7 @@ class Tracker:
 
     @property
     def has_room(self) -> bool:
-        """Whether a submission would start at once, with none put off before it."""
+        """Whether a submission would start at once, with none deferred before it."""
         unsent = [each for each in self._followed if each.job is None]
         return len(unsent) < SUBMISSIONS_AT_ONCE and all(each.failing_since is None for each in unsent)
 
@@ -82,8 +84,9 @@ class Tracker:
         self._add(_Followed(request, is_ending, job))
 
     def _add(self, followed: _Followed) -> None:
-        self._added = time.monotonic()
-        self._answered = self._answered if self._followed else self._added
+        self._added_at = time.monotonic()
+        if not self._followed:
+            self._answered_at = self._added_at
         self._followed.append(followed)
 
     def cancel(self, before: Callable[[Request], None] = lambda request: None) -> None:
@@ -96,7 +99,7 @@ class Tracker:
                 before(each.request)
                 try:
                     self.backend.cancel(each.job)
-                    each.cancelled, self._asked = True, -float("inf")
+                    each.cancelled, self._asked_at = True, -float("inf")
                 except NoAnswerError as error:
                     self._warn(f"{error}; `{self.backend.cancel_command(each.job)}` ends the job")
                     return
@@ -105,12 +108,12 @@ class Tracker:
         """Return the jobs that have ended since the last call. Call it often; it asks only when due."""
         ended = [refused for each in self._followed if (refused := self._take_submission(each))]
         if self._is_due(now := time.monotonic()):
-            self._asked = now
+            self._asked_at = now
             try:
                 ended += self._ask(now)
-                self._answered = now
+                self._answered_at = now
             except NoAnswerError as error:
-                if now - self._answered > PATIENCE:
+                if now - self._answered_at > PATIENCE_SECONDS:
                     raise NoAnswerError(f"{error}\nThe jobs go on. Run again to pick them up.") from None
                 self._warn(f"{error}; asking again")
         done = {each.request.token for each in ended}
@@ -123,37 +126,38 @@ class Tracker:
         self._last_warning = text
 
     def _take_submission(self, each: _Followed) -> Ended | None:
-        """Note a submission's result, or repeat one that was put off. Return a refusal as an end."""
+        """Note a submission's result, or repeat one that was deferred. Return a refusal as an end."""
         now = time.monotonic()
         if each.job or not each.send:
             return None
         if each.submission is None:
             if each.cancelled:
                 return Ended(each.request, None, Ending(), "it was never submitted")
-            if now - self._put_off >= self.backend.poll_seconds:
-                each.submission, self._put_off = self._pool.submit(each.send), now
+            if now - self._deferred_at >= self.backend.poll_seconds:
+                each.submission, self._deferred_at = self._pool.submit(each.send), now
         elif each.submission.done():
             try:
-                each.job, self._put_off = each.submission.result(), -float("inf")
+                each.job, self._deferred_at = each.submission.result(), -float("inf")
             except (NotSubmittedError, NoAnswerError, QueueFullError) as error:
                 # A full queue is waited for without end.
                 since = now if isinstance(error, QueueFullError) else each.failing_since or now
-                if isinstance(error, NotSubmittedError) or now - since > PATIENCE:
+                if isinstance(error, NotSubmittedError) or now - since > PATIENCE_SECONDS:
                     return Ended(each.request, None, Ending(), str(error))
-                each.submission, each.failing_since, self._put_off = None, since, now
+                each.submission, each.failing_since, self._deferred_at = None, since, now
                 self._warn(f"{error}; submitting again later")
         return None
 
     def _is_due(self, now: float) -> bool:
+        """Tell whether to poll now: seldom while all jobs train, and soon when one starts or ends."""
         jobs, longest = [each for each in self._followed if each.job], self.backend.poll_seconds
         if any(each.cancelled for each in jobs):
             longest = min(longest, 1)  # the user is waiting at the terminal
-        if not jobs or now - self._asked < min(longest, SHORTEST_PAUSE):
+        if not jobs or now - self._asked_at < min(longest, SHORTEST_PAUSE_SECONDS):
             return False
-        if now - self._asked >= longest or now - self._added < _FRESH_SECONDS:
+        if now - self._asked_at >= longest or now - self._added_at < _FRESH_SECONDS:
             return True
-        if now - self._looked > len(jobs) / 100:  # a look reads a file for each job
-            self._looked = now
+        if now - self._files_read_at > len(jobs) / 100:  # `is_ending` reads a file: at most 100 a second
+            self._files_read_at = now
             for each in jobs:
                 each.ending_since = each.ending_since or (now if each.is_ending() else None)
         return any(each.gone_since or now - (each.ending_since or now) > _EXIT_SECONDS for each in jobs)
@@ -165,6 +169,6 @@ class Tracker:
         endings = self.backend.collect(gone) if gone else {}
         for job, each in followed.items():
             each.gone_since = None if job.id in alive else each.gone_since or now
-            if job.id not in endings and now - (each.gone_since or now) > PATIENCE:
+            if job.id not in endings and now - (each.gone_since or now) > PATIENCE_SECONDS:
                 endings[job.id] = Ending()  # the scheduler has lost it, which leaves the job's own record
         return [Ended(request, job, endings[job.id]) for job, request in gone.items() if job.id in endings]

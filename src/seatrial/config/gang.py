@@ -16,6 +16,6 @@ class GangSettings(Strict):
     lost_seconds: Annotated[float, Field(ge=3)] = 60
     """How long a node may be silent before its job ends with `node_failure`."""
     poll_seconds: PositiveFloat = 5
-    """The longest pause between two looks at the jobs."""
+    """The longest pause between two polls of the jobs."""
     transcode_cpus: PositiveInt = 8
     transcode_time: Minutes = 120

@@ -1,6 +1,7 @@
 """The config's `kubernetes` section."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,7 +10,7 @@ from pydantic import AfterValidator, PositiveFloat
 
 from seatrial.config.base import AnyCase, UserPath
 from seatrial.config.gang import GangSettings
-from seatrial.secrets import is_secret
+from seatrial.secrets import holds_secret, is_secret
 
 # Below these fields of a manifest, a number or `true` is text.
 _TEXT_FIELDS = {
@@ -30,14 +31,27 @@ def _typed(value: Any) -> Any:
 
 
 def _without_secrets(value: Any) -> Any:
-    if isinstance(value, dict) and value.get("value") and is_secret(name := str(value.get("name"))):
+    """Refuse a secret anywhere in a part of a manifest, which the results and the cluster would store."""
+    if name := next(_secrets_in(value, "a value"), None):
         raise ValueError(
             f"{name} would be stored with the results. Take it from a Secret with `valueFrom`, "
             "or export it in your shell and name it in `kubernetes.export`"
         )
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else []:
-        _without_secrets(item)
     return value
+
+
+def _secrets_in(value: Any, field: str) -> Iterator[str]:
+    """Yield the name of each variable or field that holds a secret."""
+    if isinstance(value, dict):
+        if "name" in value and value.get("value") and is_secret(str(value["name"]), str(value["value"])):
+            yield str(value["name"])
+        for key, item in value.items():
+            yield from _secrets_in(item, f"`{key}`")
+    elif isinstance(value, list):
+        for item in value:
+            yield from _secrets_in(item, field)
+    elif holds_secret(str(value)):
+        yield field
 
 
 def _quantity(text: str) -> str:

@@ -2,19 +2,19 @@
 
 import os
 import re
-import secrets
-import time
 from abc import abstractmethod
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from seatrial.backends.base import Backend, Request, Resources
-from seatrial.backends.gang.ending import Explanation, ending_of, is_quiet
-from seatrial.backends.gang.records import JobFolder, Order, Progress
-from seatrial.backends.gang.wire import SECRET_VARIABLE
+from seatrial import owned
+from seatrial.backends.base import Backend, Request, Resources, shareable
+from seatrial.backends.gang.ending import Explanation, ending_of, keepers_have_stopped
+from seatrial.backends.gang.job_key import new_job_key
+from seatrial.backends.gang.records import FolderSnapshot, JobFolder, Order
+from seatrial.backends.gang.wire import KEY_VARIABLE
+from seatrial.backends.timers import Timers
 from seatrial.config.gang import GangSettings
 from seatrial.config.settings import Settings
-from seatrial.inputs.caches import without_token
 from seatrial.plan.matrix import Plan, Run
 from seatrial.runs.attempt import Job
 from seatrial.runs.ending import Ending
@@ -37,6 +37,10 @@ def open_folders(jobs: list[Job]) -> list[JobFolder]:
     return list(filter(_is_open, (JobFolder(job.folder) for job in jobs if job.folder)))
 
 
+def _job_folders(request: Request) -> list[JobFolder]:
+    return [JobFolder(path) for path in request.folder.glob(f"{_PREFIX}*/")]
+
+
 def _is_open(folder: JobFolder) -> bool:
     return folder.order_file.exists() and not folder.ending_file.exists()
 
@@ -45,14 +49,7 @@ class GangBackend(Backend):
     def __init__(self, settings: Settings, section: GangSettings) -> None:
         super().__init__(settings)
         self._section, self.poll_seconds = section, section.poll_seconds
-        self._since: dict[object, float] = {}
-
-    def seconds_in(self, *phase: object) -> float:
-        """Return how long ago this was first called with these arguments."""
-        return time.monotonic() - self._since.setdefault(phase, time.monotonic())
-
-    def forget(self, *phase: object) -> None:
-        self._since.pop(phase, None)
+        self.timers = Timers()
 
     def transcoding_resources(self) -> Resources:
         return Resources(1, 0, self._section.transcode_cpus, self._section.transcode_time, training=False)
@@ -63,14 +60,23 @@ class GangBackend(Backend):
             return ["Pyxis needs Slurm. Remove `site.container`, or give it an image for Apptainer."]
         return []
 
-    def job_variables(self) -> dict[str, str]:
-        """Return a new secret for a job, and the user's variables that it gets. They are never stored."""
+    def exported_variables(self, job: Resources) -> dict[str, str]:
+        """Return the variables of the user's shell that a job gets."""
         patterns = (*EXPORTED, *self._section.export)
-        exported = {k: v for k, v in os.environ.items() if any(fnmatchcase(k, each) for each in patterns)}
-        return without_token(exported) | {SECRET_VARIABLE: secrets.token_hex(32)}
+        return {
+            name: value
+            for name, value in shareable(os.environ, job).items()
+            if any(fnmatchcase(name, pattern) for pattern in patterns)
+        }
+
+    def job_variables(self, job: Resources) -> dict[str, str]:
+        """Return the exported variables and a new key for one job. They must not be stored."""
+        return self.exported_variables(job) | {KEY_VARIABLE: new_job_key()}
 
     def new_folder(self, request: Request, place: dict[str, str], join_seconds: float) -> JobFolder:
-        folder = JobFolder(request.folder / job_name(request.token, os.urandom(2).hex()))
+        for earlier in _job_folders(request):
+            earlier.adopt()  # the new job adds to the same log
+        folder = JobFolder(owned.make_folder(request.folder / job_name(request.token, os.urandom(2).hex())))
         order = Order(
             command=request.command,
             nodes=request.resources.nodes,
@@ -83,21 +89,24 @@ class GangBackend(Backend):
         return folder
 
     def open_folder(self, request: Request) -> JobFolder | None:
-        return next(filter(_is_open, map(JobFolder, request.folder.glob(f"{_PREFIX}*/"))), None)
+        """Return the folder of the request's job, unless it has none or has been collected."""
+        return next(filter(_is_open, _job_folders(request)), None)
 
     def collect(self, jobs: dict[Job, Request]) -> dict[str, Ending]:
         """Keep each ending in the job's folder, since what it was read from is removed."""
         folders = [JobFolder(request.folder / job.id) for job, request in jobs.items()]
-        looks = {folder: folder.progress() for folder in filter(_is_open, folders)}
-        quiet = {folder: progress for folder, progress in looks.items() if is_quiet(folder, progress)}
-        for folder, why in self.conclude(quiet):
+        snapshots = {folder: folder.snapshot() for folder in filter(_is_open, folders)}
+        stopped = {folder: each for folder, each in snapshots.items() if keepers_have_stopped(folder, each)}
+        for folder in stopped:
+            folder.adopt()
+        for folder, why in self.conclude(stopped):
             if why.detail:
-                with folder.log.open("a") as log:
-                    print(why.detail, file=log)
-            ending_of(folder, quiet[folder], why).save(folder.ending_file)
+                with owned.open_in_place(folder.log) as log:
+                    log.write(f"{why.detail}\n".encode(errors="backslashreplace"))
+            ending_of(folder, stopped[folder], why).save(folder.ending_file)
         done = [folder for folder in folders if not _is_open(folder)]
         return {folder.path.name: Ending.find(folder.ending_file) or Ending() for folder in done}
 
     @abstractmethod
-    def conclude(self, jobs: dict[JobFolder, Progress]) -> Iterator[tuple[JobFolder, Explanation]]:
+    def conclude(self, jobs: dict[JobFolder, FolderSnapshot]) -> Iterator[tuple[JobFolder, Explanation]]:
         """Say why each job ended, and remove what it leaves behind. Leave out one that is not final yet."""

@@ -4,7 +4,7 @@ import signal
 import time
 from typing import NamedTuple
 
-from seatrial.backends.gang.records import STOP_SECONDS, Fault, GivenUp, JobFolder, Member, Progress
+from seatrial.backends.gang.records import STOP_SECONDS, Fault, FolderSnapshot, GivenUp, JobFolder, Member
 from seatrial.runs.ending import Ending, Exit, Kind
 
 # The words of the table that `seatrial judge --sacct` reads.
@@ -18,38 +18,42 @@ class Explanation(NamedTuple):
     node: str | None = None
 
 
-def is_quiet(folder: JobFolder, progress: Progress) -> bool:
+def keepers_have_stopped(folder: JobFolder, snapshot: FolderSnapshot) -> bool:
     """Tell whether no keeper of a job that has ended can still be at work."""
-    if 0 in progress.ends or not progress.started:
+    if 0 in snapshot.ends or not snapshot.started:
         return True
     patience = folder.order.lost_seconds + STOP_SECONDS
-    others_ended = len(progress.ends) == folder.order.nodes - 1
-    return (others_ended and not progress.has_pulse) or time.time() - (progress.pulse or 0) > patience
+    others_ended = len(snapshot.ends) == folder.order.nodes - 1
+    return (others_ended and not snapshot.has_heartbeat) or time.time() - (snapshot.heartbeat or 0) > patience
 
 
-def first_fault(folder: JobFolder, progress: Progress) -> Fault | None:
-    if 0 in progress.ends:
-        return progress.ends[0].fault
+def first_fault(folder: JobFolder, snapshot: FolderSnapshot) -> Fault | None:
+    """Return what ended the job from outside, or None if its command ended by itself."""
+    if 0 in snapshot.ends:
+        return snapshot.ends[0].fault
     if fault := Fault.find(folder.fault_file):
         return fault
     if folder.cancel_file.exists():
         return Fault(reason="cancelled", index=0)
-    faults = [end.fault for end in progress.ends.values() if end.fault]
-    return faults[0] if faults else Fault(reason="lost" if progress.started else "absent", index=0)
+    faults = [end.fault for end in snapshot.ends.values() if end.fault]
+    return faults[0] if faults else Fault(reason="lost" if snapshot.started else "absent", index=0)
 
 
-def explain(folder: JobFolder, progress: Progress) -> Explanation:
+def explain(folder: JobFolder, snapshot: FolderSnapshot) -> Explanation:
     """Say what the job's own folder shows."""
     if given_up := GivenUp.find(folder.given_up_file):
         return Explanation("failed", given_up.detail, given_up.cause, given_up.node)
-    fault = first_fault(folder, progress)
-    if fault is None:
-        code = progress.ends[0].exit_code or 0
-        if code < 0:
-            return Explanation("cancelled", f"the job's first process was killed ({signal.strsignal(-code)})")
-        return Explanation("failed" if code else "completed")
-    member = Member.find(folder.member_file(fault.index))
-    member = progress.started.members[fault.index] if progress.started else member
+    if fault := first_fault(folder, snapshot):
+        return _explain_fault(folder, snapshot, fault)
+    code = snapshot.ends[0].exit_code or 0
+    if code < 0:
+        return Explanation("cancelled", f"the job's first process was killed ({signal.strsignal(-code)})")
+    return Explanation("failed" if code else "completed")
+
+
+def _explain_fault(folder: JobFolder, snapshot: FolderSnapshot, fault: Fault) -> Explanation:
+    started = snapshot.started
+    member = started.members[fault.index] if started else Member.find(folder.member_file(fault.index))
     node = member.node if member else None
     which = node or f"node {fault.index + 1} of {folder.order.nodes}"
     # Cancelling a job on Kubernetes signals its keepers, perhaps before they have seen the file.
@@ -70,10 +74,12 @@ def explain(folder: JobFolder, progress: Progress) -> Explanation:
             return Explanation("failed", detail, "rendezvous", node)
 
 
-def ending_of(folder: JobFolder, progress: Progress, why: Explanation) -> Ending:
-    started, first = progress.started, progress.ends.get(0)
-    seconds = max(0, round((first.time if first else progress.last_sign) - started.time)) if started else 0
-    code = first.exit_code or 0 if first and why.kind != "time_limit" else 0
+def ending_of(folder: JobFolder, snapshot: FolderSnapshot, why: Explanation) -> Ending:
+    started, first = snapshot.started, snapshot.ends.get(0)
+    ended_at = first.time if first else snapshot.last_sign_of_life
+    seconds = max(0, round(ended_at - started.time)) if started else 0
+    # As in Slurm's accounting, a job that reached its time limit has the exit code 0:0.
+    code = (first.exit_code or 0) if first and why.kind != "time_limit" else 0
     row = Exit(
         job_id=folder.path.name,
         state=_STATES.get(why.kind, why.kind.upper()),

@@ -7,14 +7,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from seatrial import owned
 from seatrial.files import refresh
 from seatrial.records import Frozen, Record
 
 KEEPER = "seatrial.job.keeper.main"
 STOP_SECONDS = 45
 """How long a keeper lets the job's command stop, before it kills all that is left on its node."""
-PULSE_SECONDS = 8
-"""A first keeper that has not touched its pulse file for this long may be gone."""
+HEARTBEAT_SECONDS = 8
+"""A first keeper that has not touched its heartbeat file for this long may be gone."""
 
 
 class Order(Record):
@@ -51,7 +52,7 @@ class Fault(Record):
     reason: Literal["cancelled", "signal", "lost", "deadline", "absent", "unreachable"]
     """A keeper is `absent` if it never started, and `unreachable` if it did but could not be joined."""
     index: int
-    """Of the keeper that it happened to."""
+    """The index of the keeper that it happened to."""
 
 
 class End(Record):
@@ -59,10 +60,10 @@ class End(Record):
 
     time: float
     exit_code: int | None = None
-    """That of the job's command, which the first keeper runs."""
+    """The exit code of the job's command, which only the first keeper runs."""
     fault: Fault | None = None
     oom_kills: int = 0
-    """How many processes the kernel killed for want of memory in the keeper's container, if it has one."""
+    """How many processes the kernel killed for lack of memory in the keeper's container, if it has one."""
 
 
 class GivenUp(Record):
@@ -73,23 +74,23 @@ class GivenUp(Record):
     node: str | None = None
 
 
-class Progress(Frozen):
-    """What the folder held at one look."""
+class FolderSnapshot(Frozen):
+    """What a job's folder held at one moment."""
 
     started: Started | None
     ends: dict[int, End]
-    """By keeper."""
-    pulse: float | None
+    """The record of each keeper that has ended, by its index."""
+    heartbeat: float | None
     """When the first keeper last showed that it lives."""
 
     @property
-    def last_sign(self) -> float:
+    def last_sign_of_life(self) -> float:
         """When any keeper was last known to live, or 0."""
-        return max([self.pulse or 0, *(end.time for end in self.ends.values())])
+        return max([self.heartbeat or 0, *(end.time for end in self.ends.values())])
 
     @property
-    def has_pulse(self) -> bool:
-        return self.pulse is not None and time.time() - self.pulse < PULSE_SECONDS
+    def has_heartbeat(self) -> bool:
+        return self.heartbeat is not None and time.time() - self.heartbeat < HEARTBEAT_SECONDS
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class JobFolder:
         return self.path / "fault.json"
 
     @property
-    def pulse_file(self) -> Path:
+    def heartbeat_file(self) -> Path:
         return self.path / "pulse"
 
     @property
@@ -137,11 +138,21 @@ class JobFolder:
     def end_file(self, index: int) -> Path:
         return self.path / f"end-{index}.json"
 
+    def keeper_log(self, index: int) -> Path:
+        return self.path / f"keeper-{index}.log"
+
+    def adopt(self) -> None:
+        """Mark the folder and log of a job from before Seatrial marked its files. Its order is the proof."""
+        if Order.cached(self.order_file):
+            for path in (self.path, self.log):
+                if path.exists() and not owned.is_ours(path):
+                    owned.adopt(path)
+
     @cached_property
     def order(self) -> Order:
         return Order.load(self.order_file)
 
-    def is_unwanted(self) -> bool:
+    def is_withdrawn(self) -> bool:
         """Tell whether the job was cancelled, given up, or taken for lost and collected."""
         try:
             names = os.listdir(self.path)  # noqa: PTH208 (a listing is fresh on a network file system)
@@ -150,12 +161,12 @@ class JobFolder:
         signs = (self.cancel_file, self.given_up_file, self.ending_file)
         return self.order_file.name not in names or any(file.name in names for file in signs)
 
-    def progress(self) -> Progress:
+    def snapshot(self) -> FolderSnapshot:
         refresh(self.path)
         ends = {int(path.stem.removeprefix("end-")): End.load(path) for path in self.path.glob("end-*.json")}
         try:
-            with self.pulse_file.open("rb") as file:  # NFS looks afresh at a file that is opened
-                pulse = os.fstat(file.fileno()).st_mtime
+            with self.heartbeat_file.open("rb") as file:  # NFS refreshes the times of a file that is opened
+                heartbeat = os.fstat(file.fileno()).st_mtime
         except OSError:
-            pulse = None
-        return Progress(started=Started.find(self.started_file), ends=ends, pulse=pulse)
+            heartbeat = None
+        return FolderSnapshot(started=Started.find(self.started_file), ends=ends, heartbeat=heartbeat)

@@ -8,19 +8,20 @@ import os
 import sys
 import threading
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from pathlib import Path
 
 from seatrial.backends.gang import wire
+from seatrial.backends.gang.connection import BROKEN, Connection, Credentials
 
 NO_CONNECTION = 255
+_READ_BYTES = 1 << 16
 
 
 def _pass_input(connection: Connection) -> None:
-    with suppress(*wire.BROKEN):
-        while data := os.read(0, 1 << 16):
-            connection.send_bytes(wire.INPUT + data)
-        connection.send_bytes(wire.INPUT)
+    with suppress(*BROKEN):
+        while data := os.read(0, _READ_BYTES):
+            connection.send(wire.INPUT + data)
+        connection.send(wire.INPUT)
 
 
 def _is_lost(fault_file: Path, index: int) -> bool:
@@ -33,21 +34,21 @@ def _is_lost(fault_file: Path, index: int) -> bool:
 
 def main(address: str, port: str, index: str, fault_file: str, tasks: str) -> int:
     try:
-        connection = wire.connect(address, int(port), os.environ[wire.SECRET_VARIABLE])
-        connection.send_bytes(wire.RUN + tasks.encode())
-    except wire.BROKEN as error:
+        connection = Credentials(os.environ[wire.KEY_VARIABLE]).connect(address, int(port))
+        connection.send(wire.RUN + tasks.encode())
+    except BROKEN as error:
         print(f"The job's node {index} does not answer at {address}:{port}: {error}", file=sys.stderr)
         return NO_CONNECTION
     threading.Thread(target=_pass_input, args=[connection], daemon=True).start()
-    with suppress(*wire.BROKEN):
+    with suppress(*BROKEN):
         while True:
-            if connection.poll(1):
-                message = connection.recv_bytes()
+            if message := connection.receive(seconds=1):
                 kind, body = message[:1], message[1:]
                 if kind == wire.EXIT:
                     return int(body)
                 while body:
-                    body = body[os.write(int(kind), body) :]
+                    written = os.write(int(kind), body)
+                    body = body[written:]
             elif _is_lost(Path(fault_file), int(index)):
                 break
     return NO_CONNECTION

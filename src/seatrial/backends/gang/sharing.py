@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from seatrial import owned
 from seatrial.files import source_digest
 from seatrial.findings import Finding
 from seatrial.plan.matrix import Plan
@@ -43,11 +44,11 @@ def needed_folders(plan: Plan) -> dict[str, Path]:
 @dataclass(frozen=True)
 class SharingTest:
     arguments: list[str]
-    """For SCRIPT."""
+    """The arguments of SCRIPT."""
     folders: dict[str, Path]
 
     def findings(self, outputs: dict[str, str], remedy: str) -> Iterator[Finding]:
-        """Judge what the script printed on each node. Nodes with the same problem share a finding."""
+        """Read what the script printed on each node. Nodes with the same problem share a finding."""
         nodes_by_problem: dict[str, list[str]] = {}
         for node, output in outputs.items():
             for problem in self._problems(output, remedy):
@@ -91,8 +92,8 @@ def sharing_test(plan: Plan) -> Iterator[SharingTest]:
             there = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
             with suppress(OSError):  # another check names a folder that this machine cannot write to
                 if is_written:
-                    (there / witness).touch()
-                    stack.callback((there / witness).unlink, missing_ok=True)
+                    stack.callback(owned.discard, there / witness)
+                    owned.write(there / witness, "")
                 folders[key] = folder
                 arguments += [key, "written" if is_written else "read", str(there)]
         yield SharingTest(arguments, folders)

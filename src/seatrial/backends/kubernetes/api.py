@@ -16,7 +16,7 @@ _EVENT_SECONDS = 2
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 GROUPS = {"jobs": "batch", "pytorchjobs": "kubeflow.org", "selfsubjectaccessreviews": "authorization.k8s.io"}
 """The API group of each resource that is not in the core."""
-_OF_THE_CLUSTER = ("nodes", "selfsubjectaccessreviews")
+_CLUSTER_SCOPED = ("nodes", "selfsubjectaccessreviews")
 
 
 class RefusedError(NoAnswerError):
@@ -80,7 +80,8 @@ class Api:
 
         resource = path.partition("/")[0]
         root = f"/apis/{GROUPS[resource]}/v1" if resource in GROUPS else "/api/v1"
-        root += "" if resource in _OF_THE_CLUSTER else f"/namespaces/{self.namespace}"
+        if resource not in _CLUSTER_SCOPED:
+            root += f"/namespaces/{self.namespace}"
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         seconds = _LOG_SECONDS if path.endswith("/log") else _READ_SECONDS  # a lost node never answers
         client = self._client = self._client or self._connect()

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import shutil
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ from dataclasses import replace
 
 import yaml
 
+from seatrial import owned
 from seatrial.backends.base import (
     JobState,
     NoAnswerError,
@@ -21,16 +21,15 @@ from seatrial.backends.base import (
 )
 from seatrial.backends.gang.backend import GangBackend, job_name, job_of, open_folders
 from seatrial.backends.gang.ending import Explanation, explain, first_fault
-from seatrial.backends.gang.records import JobFolder, Progress
-from seatrial.backends.gang.wire import SECRET_VARIABLE
+from seatrial.backends.gang.records import FolderSnapshot, JobFolder
+from seatrial.backends.gang.wire import KEY_VARIABLE
 from seatrial.backends.kubernetes import faults, site
 from seatrial.backends.kubernetes.api import Api, RefusedError
 from seatrial.backends.kubernetes.manifests import CONTAINER, Manifests, join_seconds, keeper_command
-from seatrial.backends.kubernetes.sighting import Sighting, sight
 from seatrial.backends.kubernetes.starting import Starter
+from seatrial.backends.kubernetes.status import JobStatus, read_statuses
 from seatrial.config.kubernetes import Kubernetes
 from seatrial.config.settings import Settings
-from seatrial.files import write_atomic
 from seatrial.findings import Finding
 from seatrial.plan.matrix import Plan, Run
 from seatrial.runs.attempt import Job
@@ -55,21 +54,21 @@ class KubernetesBackend(GangBackend):
     def _manifests(self, request: Request, name: str) -> Manifests:
         return Manifests(self.section, name, request.resources, keeper_command(request.folder / name))
 
-    def _sight(self, folders: Iterable[JobFolder]) -> dict[JobFolder, Sighting]:
+    def _statuses(self, folders: Iterable[JobFolder]) -> dict[JobFolder, JobStatus]:
         groups: dict[tuple[Api, str], list[JobFolder]] = {}
         for folder in dict.fromkeys(folders):
             groups.setdefault((self._api(folder), folder.order.place["resource"]), []).append(folder)
-        sightings: dict[JobFolder, Sighting] = {}
+        statuses: dict[JobFolder, JobStatus] = {}
         for place, group in groups.items():
-            by_name = sight(*place, [folder.path.name for folder in group])
-            sightings |= {folder: by_name[folder.path.name] for folder in group}
-        return sightings
+            by_name = read_statuses(*place, [folder.path.name for folder in group])
+            statuses |= {folder: by_name[folder.path.name] for folder in group}
+        return statuses
 
     def refusals(self, plan: Plan, runs: list[Run]) -> list[str]:
-        missing = ["Kubernetes needs an image. Set `kubernetes.image` in the config."] * (
-            not self.section.image
-        )
-        return super().refusals(plan, runs) + missing
+        refusals = super().refusals(plan, runs)
+        if not self.section.image:
+            refusals.append("Kubernetes needs an image. Set `kubernetes.image` in the config.")
+        return refusals
 
     def check(self, plan: Plan, runs: list[Run]) -> Iterator[Finding]:
         refusals = self.refusals(plan, runs)
@@ -78,14 +77,17 @@ class KubernetesBackend(GangBackend):
         yield from site.inspect_cluster(self.api, self.section, plan, shapes)
 
     def ping(self, wanted: Resources) -> None:
-        sight(self.api, f"{self.section.kind}s", [])
+        read_statuses(self.api, f"{self.section.kind}s", [])
 
     def render(self, request: Request) -> str:
         manifests = self._manifests(request, job_name(request.token, "0000"))
-        hidden = dict.fromkeys([SECRET_VARIABLE, *sorted(self.job_variables())], "(hidden)")
+        hidden = dict.fromkeys(
+            [KEY_VARIABLE, *sorted(self.exported_variables(request.resources))], "(hidden)"
+        )
         objects = [manifests.workload(), *manifests.companions(hidden)]
-        for each in objects if self.section.namespace else []:
-            each["metadata"] = each["metadata"] | {"namespace": self.section.namespace}
+        if namespace := self.section.namespace:
+            for each in objects:
+                each["metadata"] = each["metadata"] | {"namespace": namespace}
         command = " ".join(shlex.join(request.command).splitlines())
         # Through JSON, so that no part is written as an alias of another.
         text = yaml.safe_dump_all(
@@ -97,11 +99,14 @@ class KubernetesBackend(GangBackend):
         with self._lock:
             job = self.find(request) or self._create(request)
             self.adopt(request)
-            with suppress(NoAnswerError):  # the next poll lets it in
+            with suppress(NoAnswerError):  # otherwise the next poll admits it
                 self.poll([job])
             return job
 
     def _create(self, request: Request) -> Job:
+        if unsent := self.open_folder(request):  # its workload never reached the server
+            unsent.adopt()
+            owned.remove(unsent.path)
         place = {
             "context": self.api.context,
             "namespace": self.api.namespace,
@@ -111,7 +116,7 @@ class KubernetesBackend(GangBackend):
         try:
             self._api(folder).create(self._manifests(request, folder.path.name).workload())
         except RefusedError as error:
-            shutil.rmtree(folder.path)
+            owned.remove(folder.path)
             if "exceeded quota" in error.message:
                 raise QueueFullError(error.message) from None
             raise NotSubmittedError(f"Kubernetes did not take the job: {error.message}") from None
@@ -128,77 +133,88 @@ class KubernetesBackend(GangBackend):
     def find(self, request: Request) -> Job | None:
         if (folder := self.open_folder(request)) is None:
             return None
-        if self._sight([folder])[folder].workload or folder.member_file(0).exists():
+        if self._statuses([folder])[folder].workload or folder.member_file(0).exists():
             return job_of(folder)
-        shutil.rmtree(folder.path)  # the request to make it never arrived
         return None
 
     def poll(self, jobs: list[Job]) -> dict[str, JobState]:
         with self._lock:
             asked = open_folders(jobs)
             # In this order: a keeper writes its last record before its pod ends.
-            sightings = self._sight([*self._starters, *asked])
-            looks = {folder: folder.progress() for folder in sightings}
-            live = {f: s for f, s in sightings.items() if not _has_ended(f, looks[f], s)}
-            self._start(live, frozenset(f.path.name for f in live if looks[f].started))
-            return {f.path.name: _state(f, looks[f], live[f]) for f in asked if f in live}
+            statuses = self._statuses([*self._starters, *asked])
+            snapshots = {folder: folder.snapshot() for folder in statuses}
+            live = {
+                folder: status
+                for folder, status in statuses.items()
+                if not _has_ended(folder, snapshots[folder], status)
+            }
+            self._start(live, frozenset(folder.path.name for folder in live if snapshots[folder].started))
+            return {
+                folder.path.name: _state(folder, snapshots[folder], live[folder])
+                for folder in asked
+                if folder in live
+            }
 
-    def _start(self, live: dict[JobFolder, Sighting], running: frozenset[str]) -> None:
+    def _start(self, live: dict[JobFolder, JobStatus], running: frozenset[str]) -> None:
         waiting = [
             starter
             for folder, starter in self._starters.items()
             if folder in live and live[folder].workload and folder.path.name not in running
         ]
-        is_free = not any(starter.is_placing(live[starter.folder]) for starter in waiting)
+        one_is_placing = any(starter.is_placing(live[starter.folder]) for starter in waiting)
         for starter in waiting:
-            is_free &= not starter.advance(live[starter.folder], running, is_free)
+            if starter.advance(live[starter.folder], running, is_its_turn=not one_is_placing):
+                one_is_placing = True
 
     def cancel(self, job: Job) -> None:
-        for folder, sighting in self._sight(open_folders([job])).items():
-            # What Kubernetes knows of a job that has ended is still to be read.
-            if not _has_ended(folder, folder.progress(), sighting):
+        for folder, status in self._statuses(open_folders([job])).items():
+            # A job that has ended is kept, since its status has yet to be collected.
+            if not _has_ended(folder, folder.snapshot(), status):
                 folder.cancel_file.touch()
-                self._remove(folder, sighting)
+                self._remove(folder, status)
 
-    def _remove(self, folder: JobFolder, sighting: Sighting) -> None:
-        if sighting.workload:
-            self._api(folder).delete(folder.order.place["resource"], sighting.workload)
+    def _remove(self, folder: JobFolder, status: JobStatus) -> None:
+        if status.workload:
+            self._api(folder).delete(folder.order.place["resource"], status.workload)
 
-    def conclude(self, jobs: dict[JobFolder, Progress]) -> Iterator[tuple[JobFolder, Explanation]]:
-        for folder, sighting in self._sight(jobs).items():
-            progress, was_given_up = jobs[folder], folder.given_up_file.exists()
-            if not (was_given_up or sighting.is_final or time.time() - progress.last_sign > _STATUS_SECONDS):
+    def conclude(self, jobs: dict[JobFolder, FolderSnapshot]) -> Iterator[tuple[JobFolder, Explanation]]:
+        for folder, status in self._statuses(jobs).items():
+            snapshot, was_given_up = jobs[folder], folder.given_up_file.exists()
+            if not (
+                was_given_up or status.is_final or time.time() - snapshot.last_sign_of_life > _STATUS_SECONDS
+            ):
                 continue
-            why, fault = explain(folder, progress), first_fault(folder, progress)
-            why = why if was_given_up else faults.explain(sighting, fault, progress, why)
-            self._keep_evidence(folder, sighting, with_logs=why.kind != "completed")
-            for pod in sighting.pods:
+            why, fault = explain(folder, snapshot), first_fault(folder, snapshot)
+            if not was_given_up:
+                why = faults.explain(status, fault, snapshot, why)
+            self._keep_evidence(folder, status, with_logs=why.kind != "completed")
+            for pod in status.pods:
                 if why.kind == "node_failure" and fault and pod.index == fault.index:
                     # No kubelet will confirm its end. If its keeper lives, it sees that it was collected.
                     self._api(folder).delete("pods", pod.found, gracePeriodSeconds=0)
-            self._remove(folder, sighting)
+            self._remove(folder, status)
             with self._lock:
                 self._starters.pop(folder, None)
             yield folder, why
 
-    def _keep_evidence(self, folder: JobFolder, sighting: Sighting, with_logs: bool) -> None:
+    def _keep_evidence(self, folder: JobFolder, status: JobStatus, with_logs: bool) -> None:
         """Store the statuses and the events, and none of the specs, into which a webhook may put secrets."""
         evidence = {
             "format": 1,
-            "job": sighting.workload and sighting.workload.get("status"),
-            "pods": {pod.name: {"node": pod.node, "status": pod.status} for pod in sighting.pods},
+            "job": status.workload and status.workload.get("status"),
+            "pods": {pod.name: {"node": pod.node, "status": pod.status} for pod in status.pods},
             "events": [
                 {"of": event["involvedObject"]["name"]}
                 | {key: event.get(key) for key in ("lastTimestamp", "reason", "message")}
-                for event in sighting.events
+                for event in status.events
             ],
         }
-        write_atomic(folder.path / "kubernetes.json", json.dumps(evidence, indent=1))
-        with suppress(NoAnswerError):  # one node that is out of reach is wait enough
-            for pod in (pod for pod in sighting.pods if with_logs and any(pod.states("terminated"))):
+        owned.write(folder.path / "kubernetes.json", json.dumps(evidence, indent=1))
+        with suppress(NoAnswerError):  # after one node that is out of reach, wait for no other
+            for pod in (pod for pod in status.pods if with_logs and any(pod.states("terminated"))):
                 with suppress(RefusedError):
                     if text := self._api(folder).log(pod.name, CONTAINER):
-                        write_atomic(folder.path / f"keeper-{pod.index}.log", text)
+                        owned.write(folder.keeper_log(pod.index), text)
 
     def cancel_command(self, job: Job) -> str:
         for folder in open_folders([job]):
@@ -208,24 +224,24 @@ class KubernetesBackend(GangBackend):
         return f"kubectl delete {self.section.kind} {job.id}"
 
 
-def _has_ended(folder: JobFolder, progress: Progress, sighting: Sighting) -> bool:
-    """A first keeper with a pulse is at work, even if its kubelet has lost touch with the API server."""
-    if 0 in progress.ends or folder.given_up_file.exists():
+def _has_ended(folder: JobFolder, snapshot: FolderSnapshot, status: JobStatus) -> bool:
+    """A first keeper with a heartbeat is at work, even if its kubelet has lost touch with the API server."""
+    if 0 in snapshot.ends or folder.given_up_file.exists():
         return True
-    if progress.has_pulse:
+    if snapshot.has_heartbeat:
         return False
-    if progress.started:
-        return bool(progress.ends) or not any(pod.index == 0 and pod.is_live for pod in sighting.pods)
-    return sighting.workload is None or sighting.outcome is not None
+    if snapshot.started:
+        return bool(snapshot.ends) or not any(pod.index == 0 and pod.is_live for pod in status.pods)
+    return status.workload is None or status.outcome is not None
 
 
-def _state(folder: JobFolder, progress: Progress, sighting: Sighting) -> JobState:
-    if progress.started:
+def _state(folder: JobFolder, snapshot: FolderSnapshot, status: JobStatus) -> JobState:
+    if snapshot.started:
         return JobState(True, "RUNNING")
-    if sighting.is_suspended:
-        where = f"in the queue {sighting.queue}" if sighting.queue else "behind another of these jobs"
+    if status.is_suspended:
+        where = f"in the queue {status.queue}" if status.queue else "behind another of these jobs"
         return JobState(False, f"PENDING ({where})")
-    return JobState(False, f"PENDING ({faults.why_waiting(sighting, folder.order.nodes).text[:120]})")
+    return JobState(False, f"PENDING ({faults.why_waiting(status, folder.order.nodes).text[:120]})")
 
 
 BACKEND = KubernetesBackend

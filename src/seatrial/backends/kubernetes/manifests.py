@@ -62,10 +62,12 @@ def join_seconds(settings: Kubernetes) -> float:
 
 
 def _present(**fields: Any) -> Object:
+    """Return the fields that have a value."""
     return {name: value for name, value in fields.items() if value}
 
 
 def _with_patch(fixed: Object, defaults: Object, patch: Object, key: str) -> Object:
+    """Merge the three. Raise InputError, naming the config's `key`, if the patch changes a fixed field."""
     result = patched(patched(fixed, defaults), patch)
     if changed := _first_change(fixed, result, key):
         remedy = f"Patch it with `name: {CONTAINER}`" if changed.endswith(CONTAINER) else "Remove it"
@@ -106,15 +108,12 @@ class Manifests:
         return _present(name=self.name, labels=self._labels, ownerReferences=owners)
 
     def workload(self) -> Object:
-        """Return the Job or the PyTorchJob. It is suspended until it is let in, by Kueue or by Seatrial."""
-        nodes, template, lifetime = (
-            self.wanted.nodes,
-            self.template(),
-            {"ttlSecondsAfterFinished": _KEPT_SECONDS},
-        )
+        """Return the Job or the PyTorchJob. It is suspended until Kueue or Seatrial admits it."""
+        nodes, template = self.wanted.nodes, self.template()
+        lifetime = {"ttlSecondsAfterFinished": _KEPT_SECONDS}
         spec: Object
         if self.settings.kind == "job":
-            # The rule leaves word of an eviction in the Job, which outlasts the pod.
+            # The rule records an eviction in the Job, which outlasts the pod.
             rule = {"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
             head = {"apiVersion": "batch/v1", "kind": "Job"}
             spec = {"suspend": True, "completionMode": "Indexed", "completions": nodes, "parallelism": nodes}
@@ -135,14 +134,12 @@ class Manifests:
         return _with_patch(fixed, defaults, self.settings.job_patch, "kubernetes.job_patch")
 
     def companions(self, variables: dict[str, str], owner: Object | None = None) -> list[Object]:
-        """Return the Secret and, unless the operator makes its own, the Service. They go with their owner."""
+        """Return the Secret and, unless the operator makes its own, the Service. `owner` owns both."""
         head = {"apiVersion": "v1", "kind": "Secret", "metadata": self._metadata(owner)}
         spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {JOB_LABEL: self.name}}
         service = head | {"kind": "Service", "spec": spec}
-        return [
-            head | {"immutable": True, "stringData": variables},
-            *[service] * (self.settings.kind == "job"),
-        ]
+        secret = head | {"immutable": True, "stringData": variables}
+        return [secret, service] if self.settings.kind == "job" else [secret]
 
     def template(self) -> Object:
         settings, is_job = self.settings, self.settings.kind == "job"

@@ -13,11 +13,12 @@ from seatrial.backends.gang.backend import job_name
 from seatrial.backends.gang.sharing import needed_folders
 from seatrial.backends.kubernetes.api import GROUPS, Api, Object, RefusedError
 from seatrial.backends.kubernetes.manifests import Manifests
-from seatrial.backends.kubernetes.trial import SHARE, try_a_pod
+from seatrial.backends.kubernetes.preflight_pod import SHARE, run_preflight_pod
 from seatrial.config.kubernetes import Kubernetes
 from seatrial.findings import Finding, gather
 from seatrial.plan.matrix import Plan
 from seatrial.shipped import SHIPPED
+from seatrial.text import counted
 
 ROLE = "config/kubernetes-role.yaml"
 
@@ -26,12 +27,13 @@ def inspect_cluster(api: Api, settings: Kubernetes, plan: Plan, shapes: list[Res
     name = job_name("preflight", os.urandom(4).hex())
     jobs = [Manifests(settings, name, shape, ["true"]) for shape in shapes]
     findings = gather(lambda: unmounted(plan, jobs[0]), lambda: missing_rights(api, settings))
-    findings += (refusals := gather(lambda: refused_objects(api, jobs) if settings.image else []))
-    if settings.image and not refusals:  # only a manifest that the server takes is fit to count with
+    refusals = gather(lambda: refused_objects(api, jobs)) if settings.image else []
+    findings += refusals
+    if settings.image and not refusals:  # an invalid manifest has no amounts to count
         findings += gather(lambda: over_quota(api, jobs), lambda: too_few_nodes(api, jobs))
     yield from findings
     if settings.image and not any(finding.blocks for finding in findings):
-        yield from try_a_pod(api, plan, jobs[0])
+        yield from run_preflight_pod(api, plan, jobs[0])
 
 
 def unmounted(plan: Plan, job: Manifests) -> Iterator[Finding]:
@@ -61,7 +63,8 @@ def missing_rights(api: Api, settings: Kubernetes) -> Iterator[Finding]:
             "kind": "SelfSubjectAccessReview",
             "spec": {"resourceAttributes": what | {"namespace": api.namespace}},
         }
-        missing += [] if api.create(review)["status"]["allowed"] else [f"{verb} {name}"]
+        if not api.create(review)["status"]["allowed"]:
+            missing.append(f"{verb} {name}")
     if missing:
         yield Finding(
             f"In the namespace {api.namespace} you may not: {', '.join(missing)}. "
@@ -135,8 +138,9 @@ def too_few_nodes(api: Api, jobs: list[Manifests]) -> Iterator[Finding]:
                 asked = job.template()["spec"]["containers"][0].get("resources", {}).get("requests", {})
                 each = ", ".join(f"{name}: {amount}" for name, amount in asked.items())
                 yield Finding(
-                    f"A run needs {job.wanted.nodes} pod(s) with {each}, and the nodes that it may use "
-                    f"hold {room} such even when empty. Unless an autoscaler adds some, it will not start.",
+                    f"A run needs {counted(job.wanted.nodes, 'pod')} with {each}, and the nodes that it "
+                    f"may use hold {room} such even when empty. "
+                    "Unless an autoscaler adds some, it will not start.",
                     blocks=False,
                 )
 

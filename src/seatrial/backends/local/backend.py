@@ -9,13 +9,16 @@ from contextlib import suppress
 
 import psutil
 
-from seatrial.backends.base import Backend, JobState, Request
+from seatrial import owned
+from seatrial.backends.base import Backend, JobState, Request, shareable
 from seatrial.findings import Finding
-from seatrial.inputs.caches import without_token
 from seatrial.plan.machine import local_gpus
 from seatrial.plan.matrix import Plan, Run
 from seatrial.runs.attempt import Job
 from seatrial.runs.ending import Ending
+
+_CLOCK_SLACK = 2
+"""Seconds by which two readings of a process's start time may differ, as the system's clock is adjusted."""
 
 
 class LocalBackend(Backend):
@@ -48,21 +51,20 @@ class LocalBackend(Backend):
     def submit(self, request: Request) -> Job:
         if job := self.find(request):
             return job
-        request.folder.mkdir(parents=True, exist_ok=True)
         # In a session of its own, the job outlives a lost shell.
-        with request.log.open("ab") as log:
+        with owned.open_in_place(request.log) as log:
             process = psutil.Popen(
                 request.command,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=without_token(dict(os.environ)),
+                env=shareable(os.environ, request.resources),
                 start_new_session=True,
             )
         return _job(process)
 
     def find(self, request: Request) -> Job | None:
-        """Know the job's process by the log that is its standard output."""
+        """Find the session leader whose standard output is the job's log."""
         for process in psutil.process_iter() if request.log.exists() else []:
             with suppress(OSError, psutil.Error):
                 if (
@@ -81,7 +83,7 @@ class LocalBackend(Backend):
                 process.terminate()
 
     def collect(self, jobs: dict[Job, Request]) -> dict[str, Ending]:
-        """Nothing but the job itself keeps a record here."""
+        """Return empty endings: no scheduler keeps a record here, so the supervisor's own counts."""
         return {job.id: Ending() for job in jobs}
 
     def cancel_command(self, job: Job) -> str:
@@ -98,7 +100,9 @@ def _process(job: Job) -> psutil.Process | None:
     """Return the job's process while it lives, and never another that has taken its pid."""
     with suppress(psutil.Error):
         process = psutil.Process(job.pid)
-        same = job.host == socket.gethostname() and abs(process.create_time() - (job.born or 0)) < 2
+        same = (
+            job.host == socket.gethostname() and abs(process.create_time() - (job.born or 0)) < _CLOCK_SLACK
+        )
         if job.pid and same and process.status() != psutil.STATUS_ZOMBIE:
             return process
     return None

@@ -1,7 +1,6 @@
 """A Slurm job's view of its nodes."""
 
 import os
-import re
 import subprocess
 import time
 from contextlib import suppress
@@ -9,25 +8,28 @@ from pathlib import Path
 from typing import Any
 
 from seatrial.backends.base import Allocation, NoAnswerError
-from seatrial.backends.slurm.commands import ask, show_job
+from seatrial.backends.slurm.commands import ask
+from seatrial.backends.slurm.scontrol import show_job, show_node
 from seatrial.config.values import clock_seconds
 from seatrial.runs.spec import Spec
 
 HYPERPOD = Path("/opt/sagemaker_cluster")
-# The nodes are paid for while a question waits, so each gets few seconds, and an estimate stands in.
-_SECONDS, _TRIES = 15, 3
-_LONGEST_START = 30
-"""How long a job may have run before its supervisor could look at the clock."""
+# The nodes are paid for while Slurm is silent, so a query gives up soon, and an estimate is used.
+_TIMEOUT_SECONDS = 15
+_TRIES = 3
+_STARTUP_SECONDS = 30
+"""How long a job may have run before its supervisor starts."""
 _CPU_COUNTS = ("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK")
 
 
 class SlurmAllocation(Allocation):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self.deadline = time.time() + spec.minutes * 60 - min(_LONGEST_START, spec.minutes * 5)
+        limit = spec.minutes * 60
+        self.deadline = time.time() + limit - min(_STARTUP_SECONDS, limit / 12)
         with suppress(NoAnswerError):
-            question = ("squeue", "--noheader", "--all", f"--jobs={self.job_id()}", "--format=%L")
-            left = ask(*question, tries=_TRIES, seconds=_SECONDS).strip()
+            query = ("squeue", "--noheader", "--all", f"--jobs={self.job_id()}", "--format=%L")
+            left = ask(*query, tries=_TRIES, seconds=_TIMEOUT_SECONDS).strip()
             if (seconds := clock_seconds(left)) is not None or left == "UNLIMITED":
                 self.deadline = None if seconds is None else time.time() + seconds
         self._options = list(spec.launch_options)
@@ -47,33 +49,28 @@ class SlurmAllocation(Allocation):
         if self.spec.run.shape.nodes == 1:
             return "127.0.0.1"
         with suppress(NoAnswerError):
-            answer = ask("scontrol", "show", "node", node, tries=_TRIES, seconds=_SECONDS)
-            if named := re.search(r"NodeAddr=(\S+)", answer):
-                return named[1]
+            return show_node(node, _TRIES, _TIMEOUT_SECONDS).get("NodeAddr", "")
         return ""
 
     def was_preempted(self) -> bool:
         """With a grace time, Slurm signals the steps early, and calls a job that then exits COMPLETED."""
         with suppress(NoAnswerError):
-            return (show_job(self.job_id(), seconds=5) or {}).get("PreemptTime", "None") != "None"
+            records = show_job(self.job_id(), tries=2, seconds=5)
+            return any(job.get("PreemptTime", "None") != "None" for job in records)
         return False
 
     def spawn_agents(self, argv: list[str], **options: Any) -> list[subprocess.Popen[bytes]]:
         """Start one step. It has all of the job's GPUs, however the job asked for them."""
         spec = self.spec
-        cpus = f"--cpus-per-task={max(1, spec.cpus_per_node // spec.tasks_per_node)}"
-        srun = [
-            *(
-                "srun",
-                f"--jobid={self.job_id()}",
-                f"--nodes={spec.run.shape.nodes}",
-                f"--ntasks={spec.tasks}",
-            ),
-            *(f"--ntasks-per-node={spec.tasks_per_node}", "--distribution=block"),
-            cpus if spec.cpus_per_node else "--whole",
-            *["--overcommit"] * (0 < spec.cpus_per_node < spec.tasks_per_node),
-            *("--overlap", "--cpu-bind=none", "--kill-on-bad-exit=1", "--input=all", "--export=ALL"),
-        ]
+        srun = ["srun", f"--jobid={self.job_id()}", f"--nodes={spec.run.shape.nodes}"]
+        srun += [f"--ntasks={spec.tasks}", f"--ntasks-per-node={spec.tasks_per_node}", "--distribution=block"]
+        if spec.cpus_per_node:
+            srun.append(f"--cpus-per-task={max(1, spec.cpus_per_node // spec.tasks_per_node)}")
+        else:
+            srun.append("--whole")
+        if 0 < spec.cpus_per_node < spec.tasks_per_node:
+            srun.append("--overcommit")
+        srun += ["--overlap", "--cpu-bind=none", "--kill-on-bad-exit=1", "--input=all", "--export=ALL"]
         variables = {name: value for name, value in os.environ.items() if name not in _CPU_COUNTS}
         return [subprocess.Popen([*srun, *self._options, *argv], env=variables, **options)]
 

@@ -1,18 +1,20 @@
 """Submitting, following and collecting Slurm jobs, from the login node."""
 
 import shlex
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
 from seatrial.backends.base import Backend, JobState, NoAnswerError, Request, Resources
 from seatrial.backends.slurm import submission
-from seatrial.backends.slurm.commands import ask, queue, show_job
+from seatrial.backends.slurm.commands import ask, queue
 from seatrial.backends.slurm.options import JobOptions
-from seatrial.backends.slurm.sacct import read_ending
+from seatrial.backends.slurm.plugin import why_not_the_plugin
+from seatrial.backends.slurm.sacct import COLUMNS, read_ending
+from seatrial.backends.slurm.scontrol import exit_of, show_job
 from seatrial.backends.slurm.site import Site, refused_requests, shared_folders, unusable_settings
-from seatrial.backends.slurm.submission import Submission, why_not_the_plugin
+from seatrial.backends.slurm.submission import Submission
+from seatrial.backends.timers import Timers
 from seatrial.config.settings import Settings
 from seatrial.config.site import Slurm
 from seatrial.findings import Finding
@@ -20,9 +22,12 @@ from seatrial.plan.matrix import Plan, Run
 from seatrial.runs.attempt import Job
 from seatrial.runs.ending import Ending
 
-# Seconds. A job on a dead node can stay COMPLETING for a long time, and accounting lags behind the queue.
-_COMPLETING_PATIENCE, _STEP_PATIENCE, _ACCOUNTING_PATIENCE = 60, 10, 20
-_HEADER = "JobID|State|ExitCode|Elapsed|NodeList"
+_COMPLETING_SECONDS = 60
+"""How long a job may be COMPLETING before it counts as ended. On a dead node that state can last hours."""
+_ACCOUNTING_SECONDS = 20
+"""How long to wait for a job's last row in accounting, which lags behind the queue."""
+_STEP_ROWS_SECONDS = 10
+"""How long to wait for the last rows of its steps, which lag behind the job's."""
 
 
 class SlurmBackend(Backend):
@@ -30,24 +35,19 @@ class SlurmBackend(Backend):
         super().__init__(settings)
         self.slurm = settings.slurm or Slurm()
         self.poll_seconds, self.launch_options = self.slurm.poll_seconds, self.slurm.srun
-        self._since: dict[tuple[str, str], float] = {}
+        self._timers = Timers()
 
     @cached_property
     def site(self) -> Site:
         return Site.read(self.slurm)
-
-    def _seconds_in(self, job_id: str, phase: str) -> float:
-        """Return how long ago this job was first seen in this phase."""
-        return time.monotonic() - self._since.setdefault((job_id, phase), time.monotonic())
 
     def _options(self, wanted: Resources) -> JobOptions:
         return JobOptions(self.slurm, wanted, self.site.has_gres)
 
     def _submission(self, request: Request) -> Submission:
         options = self._options(request.resources)
-        return Submission(
-            request, options, not why_not_the_plugin(options, request.folder, self.site.has_accounting)
-        )
+        obstacle = why_not_the_plugin(options, request.folder, self.site.has_accounting)
+        return Submission(request, options, by_plugin=obstacle is None)
 
     def resources(self, plan: Plan, run: Run) -> Resources:
         """Take whole nodes with all their GPUs, since trainers pin ranks to the cores beside each GPU."""
@@ -80,9 +80,6 @@ class SlurmBackend(Backend):
     def submit(self, request: Request) -> Job:
         return self.find(request) or Job(id=self._submission(request).submit())
 
-    def adopt(self, request: Request) -> None:
-        submission.refresh_workflow(request)
-
     def find(self, request: Request) -> Job | None:
         job_id = submission.find(request)
         return Job(id=job_id) if job_id else None
@@ -92,7 +89,7 @@ class SlurmBackend(Backend):
         for job in (job for job in queue(tries=1) if job.id in ours):
             if job.state == "PENDING":
                 states[job.id] = JobState(False, f"PENDING ({job.reason})")
-            elif job.state != "COMPLETING" or self._seconds_in(job.id, job.state) < _COMPLETING_PATIENCE:
+            elif job.state != "COMPLETING" or self._timers.seconds(job.id, job.state) < _COMPLETING_SECONDS:
                 states[job.id] = JobState(True, job.state)
         return states
 
@@ -109,26 +106,24 @@ class SlurmBackend(Backend):
     def _accounting(self, ids: list[str]) -> list[str]:
         if self.site.has_accounting:
             with suppress(NoAnswerError):
-                columns = f"--format={_HEADER.replace('|', ',')}"
+                columns = f"--format={','.join(COLUMNS)}"
                 return ask("sacct", f"--jobs={','.join(ids)}", "--parsable2", columns, tries=1).splitlines()
         return []
 
     def _final_ending(self, job_id: str, rows: list[str]) -> Ending | None:
-        """Take sacct's word if it comes in time, or else the controller's, or else none."""
-        own = [row for row in rows if row.startswith((f"{job_id}|", f"{job_id}."))]
-        ending, waited = read_ending("\n".join([_HEADER, *own])), self._seconds_in(job_id, "gone")
+        """Return accounting's ending if it comes in time, and else the controller's. None means not yet."""
+        own_rows = [row for row in rows if row.startswith((f"{job_id}|", f"{job_id}."))]
+        ending = read_ending("\n".join(["|".join(COLUMNS), *own_rows]))
+        waited = self._timers.seconds(job_id, "gone")
         if ending.job and ending.job.kind != "unfinished":
             steps_open = any(step.kind == "unfinished" for step in ending.steps)
-            return None if steps_open and waited < _STEP_PATIENCE else ending
-        if self.site.has_accounting and waited < _ACCOUNTING_PATIENCE:
+            return None if steps_open and waited < _STEP_ROWS_SECONDS else ending
+        if self.site.has_accounting and waited < _ACCOUNTING_SECONDS:
             return None
-        if (job := show_job(job_id)) is None:
+        if not (records := show_job(job_id, tries=2)):
             return Ending()
-        cells = [job.get(name, "") for name in ("JobId", "JobState", "ExitCode", "RunTime", "NodeList")]
-        # The controller gives the signal that ended a job, where accounting says 0:0.
-        cells[2] = "0:0" if cells[1] == "TIMEOUT" else cells[2]
-        ending = read_ending(f"{_HEADER}\n{'|'.join(cells)}", "scontrol")
-        return ending if ending.job and ending.job.kind != "unfinished" else None
+        row = exit_of(job_id, records[0])
+        return None if row.kind == "unfinished" else Ending(job=row)
 
     def cancel_command(self, job: Job) -> str:
         return f"scancel {job.id}"

@@ -3,52 +3,62 @@
 import os
 import re
 import subprocess
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from seatrial.backends.base import NoAnswerError
-from seatrial.inputs.caches import without_token
+from seatrial.backends.base import NoAnswerError, Resources, shareable
+from seatrial.secrets import without_own_secrets
 
-_PASSING = re.compile(
+TRIES = 4
+TIMEOUT_SECONDS = 60
+_TRANSIENT = re.compile(
     r"timed out|Unable to contact|temporarily un|Connection (refused|reset)|connect failure|Zero Bytes were"
     r"|Transport endpoint|backup controller in standby|no answer in",
     re.IGNORECASE,
 )
+_QUEUE_FULL = re.compile(r"(Max|Grp)Submit")
+_REACHING_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+_CHANGING_THE_OUTPUT = ("SQUEUE_", "SACCT_", "SINFO_")
 
 
-class Queued(NamedTuple):
+class QueuedJob(NamedTuple):
     id: str
     state: str
     reason: str
     name_and_comment: str
 
 
-def is_passing(words: str) -> bool:
-    """Tell whether an error is Slurm's failure to answer, and not an answer."""
-    return _PASSING.search(words) is not None
+def is_transient(message: str) -> bool:
+    """Tell whether an error is Slurm's failure to answer, and not a refusal."""
+    return _TRANSIENT.search(message) is not None
 
 
-def ask(*command: str, tries: int = 4, seconds: float = 60, script: str = "") -> str:
-    """Return a command's output, asking again if Slurm does not answer. `script` is its standard input."""
+def is_queue_full(message: str) -> bool:
+    """Tell whether a refusal is for a limit on submitted jobs, which waiting cures."""
+    return _QUEUE_FULL.search(message) is not None
+
+
+def ask(*command: str, tries: int = TRIES, seconds: float = TIMEOUT_SECONDS) -> str:
+    """Return a command's output, asking again if Slurm does not answer. Raises NoAnswerError."""
     retrying = Retrying(
-        retry=retry_if_exception(lambda error: is_passing(str(error))),
+        retry=retry_if_exception(lambda error: is_transient(str(error))),
         stop=stop_after_attempt(tries),
         wait=wait_exponential(),
         reraise=True,
     )
-    return retrying(_call, command, seconds, script)
+    return retrying(call, list(command), _command_variables(), seconds=seconds)
 
 
-def _call(command: tuple[str, ...], seconds: float, script: str) -> str:
-    # Such variables would filter or reformat the answer.
-    variables = {
-        k: v for k, v in job_variables().items() if not k.startswith(("SQUEUE_", "SACCT_", "SINFO_"))
-    }
+def call(
+    command: list[str], variables: Mapping[str, str], stdin: str = "", seconds: float = TIMEOUT_SECONDS
+) -> str:
+    """Run a command once, and return its output. Raises NoAnswerError."""
     try:
         done = subprocess.run(
             command,
-            input=script,
+            input=stdin,
             capture_output=True,
             text=True,
             errors="replace",
@@ -66,31 +76,26 @@ def _call(command: tuple[str, ...], seconds: float, script: str) -> str:
     return done.stdout
 
 
-def job_variables() -> dict[str, str]:
-    """Return the user's variables for a new job, without the hub token and those of a job around this one."""
-    of_the_site = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
-    nested = "SLURM_JOB_ID" in os.environ
+def job_variables(job: Resources) -> dict[str, str]:
+    """Return the environment in which to submit a job, all of which the job inherits."""
+    variables = _command_variables()
+    needed = {name: variables[name] for name in _REACHING_THE_CLUSTER if name in variables}
+    return shareable(variables, job) | needed
+
+
+def _command_variables() -> dict[str, str]:
+    """Return the user's variables, without those that reformat Slurm's output or describe an outer job."""
+    dropped = (*_CHANGING_THE_OUTPUT, "SLURM_") if "SLURM_JOB_ID" in os.environ else _CHANGING_THE_OUTPUT
     return {
         name: value
-        for name, value in without_token(dict(os.environ)).items()
-        if name in of_the_site or not (nested and name.startswith("SLURM_"))
+        for name, value in without_own_secrets(os.environ).items()
+        if name in _REACHING_THE_CLUSTER or not name.startswith(dropped)
     }
 
 
-def show_job(job_id: str, seconds: float = 60) -> dict[str, str] | None:
-    """Return the controller's fields for a job, or None if it has forgotten it, as it does after minutes."""
-    try:
-        text = ask("scontrol", "--oneliner", "show", "job", job_id, tries=2, seconds=seconds)
-    except NoAnswerError as error:
-        if "Invalid job id" in str(error):
-            return None
-        raise
-    return dict(reversed(re.findall(r"(?<!\S)(\w+)=(\S*)", text)))
-
-
-def queue(tries: int = 4) -> list[Queued]:
+def queue(tries: int = TRIES) -> list[QueuedJob]:
     """Return this user's jobs that have not ended."""
     text = ask(
         "squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%i|%T|%r|%j %k", tries=tries
     )
-    return [Queued(*line.split("|", 3)) for line in text.splitlines() if line.count("|") >= 3]
+    return [QueuedJob(*line.split("|", 3)) for line in text.splitlines() if line.count("|") >= 3]

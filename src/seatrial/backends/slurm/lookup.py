@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from seatrial.backends.base import NoAnswerError
 from seatrial.backends.slurm.commands import ask
-from seatrial.backends.slurm.sacct import KINDS, read_ending
+from seatrial.backends.slurm.sacct import COLUMNS, read_ending
+from seatrial.backends.slurm.scontrol import exit_of, show_job
 from seatrial.errors import InputError
-from seatrial.runs.ending import Ending, Exit
+from seatrial.runs.ending import Ending
 
 _JOB_ID = re.compile(r"\d{1,10}(?:[_+]\d{1,10})?")
 _LOG_OPTION = re.compile(r"--(output|error)(?:=(.*))?|-([oe])(.*)")
@@ -22,7 +23,7 @@ _SCRIPT_BYTES = 1 << 16
 class FoundJob(NamedTuple):
     ending: Ending
     logs: list[Path]
-    """Those that exist."""
+    """The log files that exist."""
     looked_for: list[str]
     folder: Path | None
     """The job's working folder."""
@@ -35,22 +36,22 @@ def find_job(job_id: str) -> FoundJob:
             f"--job {job_id}: give a Slurm job id, such as 123, or 123_4 for a task of an array."
         )
     complaints = []
-    remembered, ending = {}, Ending()
+    from_controller, ending = {}, Ending()
     try:
-        remembered = _from_controller(job_id)
+        from_controller = _from_controller(job_id)
     except NoAnswerError as error:
         complaints.append(str(error))
     try:
         ending = _ending_from_accounting(job_id)
     except NoAnswerError as error:
         complaints.append(str(error))
-    if ending.job is None and not remembered:
+    if ending.job is None and not from_controller:
         raise InputError(
             f"Slurm gave no record of job {job_id}. Check the id, or give the job's log files.", *complaints
         )
-    if ending.job is None or (ending.job.kind == "unfinished" and remembered):
-        ending = Ending(job=_exit_of(job_id, remembered))
-    facts = remembered or _from_accounting(job_id)
+    if from_controller and (ending.job is None or ending.job.kind == "unfinished"):
+        ending = Ending(job=exit_of(job_id, from_controller))
+    facts = from_controller or _from_accounting(job_id)
     folder = Path(facts["WorkDir"]) if facts.get("WorkDir") else None
     names = filter(None, (facts.get("StdOut") or _default_log(job_id), facts.get("StdErr")))
     patterns = [str(Path(glob.escape(str(folder or ""))) / _expand(name, job_id, facts)) for name in names]
@@ -60,35 +61,23 @@ def find_job(job_id: str) -> FoundJob:
 
 
 def _from_controller(job_id: str) -> dict[str, str]:
-    first, *others = ask("scontrol", "show", "job", job_id).strip().split("\n\n")
-    if others and "ArrayTaskId=" in first:
-        raise _is_array(job_id)
-    # Names and paths can hold spaces, and each of these ends its line.
-    whole = re.findall(r"(?m)(?:^ *| )(JobName|WorkDir|StdOut|StdErr)=(.*)$", first)
-    facts = dict(re.findall(r"(\w+)=(\S+)", first)[::-1]) | dict(whole)
-    return facts | {"JobIDRaw": facts.get("JobId", ""), "User": facts.get("UserId", "").partition("(")[0]}
-
-
-def _exit_of(job_id: str, facts: dict[str, str]) -> Exit:
-    state, nodes = facts.get("JobState", ""), facts.get("NodeList", "")
-    return Exit(
-        job_id=job_id,
-        state=state,
-        kind=KINDS.get(state, "failed"),
-        exit_code=facts.get("ExitCode", "0:0"),
-        elapsed=facts.get("RunTime", ""),
-        nodes="" if nodes == "(null)" else nodes,
-    )
+    """Return the controller's fields, with those that accounting names differently under both names."""
+    if not (records := show_job(job_id)):
+        return {}
+    job = records[0]
+    if len(records) > 1 and "ArrayTaskId" in job:
+        raise _array_error(job_id)
+    return job | {"JobIDRaw": job.get("JobId", ""), "User": job.get("UserId", "").partition("(")[0]}
 
 
 def _ending_from_accounting(job_id: str) -> Ending:
-    table = ask("sacct", f"--jobs={job_id}", "--parsable2", "--format=JobID,State,ExitCode,Elapsed,NodeList")
+    table = ask("sacct", f"--jobs={job_id}", "--parsable2", f"--format={','.join(COLUMNS)}")
     if len(set(re.findall(r"(?m)^\d+_[^|.]+", table))) > 1:
-        raise _is_array(job_id)
+        raise _array_error(job_id)
     return read_ending(table)
 
 
-def _is_array(job_id: str) -> InputError:
+def _array_error(job_id: str) -> InputError:
     return InputError(f"Job {job_id} is an array. Name one of its tasks, such as {job_id}_1.")
 
 
@@ -103,6 +92,11 @@ def _from_accounting(job_id: str) -> dict[str, str]:
             facts[name] = rows.strip().partition("\n")[0]
     if facts.get("StdOut"):
         return facts
+    return facts | _logs_named_at_submission(job_id, facts)
+
+
+def _logs_named_at_submission(job_id: str, facts: dict[str, str]) -> dict[str, str]:
+    """Return StdOut and StdErr as the script's #SBATCH lines and then sbatch's own options set them."""
     words = facts.get("SubmitLine", "").split()
     directives = re.findall(r"(?m)^#SBATCH\s+(.*)", _batch_script(job_id, words, facts.get("WorkDir", "")))
     with suppress(ValueError):  # a quote that is never closed
@@ -115,8 +109,8 @@ def _from_accounting(job_id: str) -> dict[str, str]:
             stream = "StdOut" if (option[1] or option[3]).startswith("o") else "StdErr"
             named[stream] = option[2] or option[4] or following
         elif word.endswith((".sh", ".sbatch", ".slurm")):
-            break  # what follows is the script's own
-    return facts | named
+            break  # what follows are the script's own arguments
+    return named
 
 
 def _batch_script(job_id: str, submit_line: list[str], folder: str) -> str:

@@ -19,12 +19,12 @@ _PLUGIN_NAMES = {
     "cpus-per-task": "cpus_per_task",
     "time": "runtime",
 }
-_ABOUT_GPUS = re.compile(r"-G|--gres[= ](\S*,)?gpu|--\S*(gpu|tres-per)")
-_COUNTS_GPUS = re.compile(r"-G|--gres[= ](\S*,)?gpu|--gpus|--tres-per")
+_GPU_OPTION = re.compile(r"-G|--gres[= ](\S*,)?gpu|--\S*(gpu|tres-per)")
+_GPU_COUNT_OPTION = re.compile(r"-G|--gres[= ](\S*,)?gpu|--gpus|--tres-per")
 
 
 def extra_options(slurm: Slurm) -> list[list[str]]:
-    """Return the user's further options, each with its value if that is a word of its own."""
+    """Return the options in `slurm.extra`, each with its value if that is a word of its own."""
     options: list[list[str]] = []
     for word in (word for text in slurm.extra for word in shlex.split(text)):
         if word.startswith("-") or not options:
@@ -43,17 +43,17 @@ class JobOptions:
     @cached_property
     def _extra(self) -> list[list[str]]:
         options = extra_options(self.slurm)
-        return [words for words in options if self.wanted.training or not _ABOUT_GPUS.match(" ".join(words))]
+        return [words for words in options if self.wanted.training or not _GPU_OPTION.match(" ".join(words))]
 
     @cached_property
     def _values(self) -> dict[str, str | int]:
         slurm, wanted = self.slurm, self.wanted
-        elsewhere = not wanted.training and slurm.cpu_partition
+        cpu_partition = not wanted.training and slurm.cpu_partition
         values = {
             "account": slurm.account,
-            "partition": elsewhere or slurm.partition,
-            "qos": None if elsewhere else slurm.qos,
-            "reservation": None if elsewhere else slurm.reservation,
+            "partition": cpu_partition or slurm.partition,
+            "qos": None if cpu_partition else slurm.qos,
+            "reservation": None if cpu_partition else slurm.reservation,
             "nodes": wanted.nodes,
             "ntasks": wanted.nodes,
             "cpus-per-task": wanted.cpus_per_node or None,
@@ -63,7 +63,7 @@ class JobOptions:
         if wanted.training:
             values |= {"constraint": slurm.constraint, "mem": slurm.memory}
             values["nodelist"] = ",".join(slurm.nodelist) or None
-        asked_already = any(_COUNTS_GPUS.match(" ".join(words)) for words in self._extra)
+        asked_already = any(_GPU_COUNT_OPTION.match(" ".join(words)) for words in self._extra)
         if wanted.gpus_per_node and self.has_gres and not asked_already:
             values["gpus-per-node"] = ":".join(filter(None, [slurm.gpu_type, str(wanted.gpus_per_node)]))
         return {name: value for name, value in values.items() if value is not None}
@@ -71,7 +71,7 @@ class JobOptions:
     @property
     def _switches(self) -> list[str]:
         whole = self.slurm.exclusive if self.wanted.training else False
-        return ["--exclusive"] * bool(whole or not self.wanted.cpus_per_node)
+        return ["--exclusive"] if whole or not self.wanted.cpus_per_node else []
 
     def for_sbatch(self) -> list[str]:
         extra = [word for words in self._extra for word in words]
@@ -91,4 +91,6 @@ class JobOptions:
         # With this key the plugin leaves the number of tasks alone. For one task it must be false.
         resources["mpi"] = "srun" if self.wanted.nodes > 1 else 0
         others = [f"--{name}={value}" for name, value in values if name not in _PLUGIN_NAMES] + self._switches
-        return resources | ({"slurm_extra": shlex.join(others)} if others else {})
+        if others:
+            resources["slurm_extra"] = shlex.join(others)
+        return resources

@@ -1,6 +1,7 @@
-"""Slurm's accounting rows: fixed-width or parsable, with or without a header and step rows."""
+"""Slurm's accounting rows, parsable or fixed-width. A header gives their layout; without one it is fixed."""
 
 import re
+from typing import NamedTuple
 
 from seatrial.runs.ending import Ending, Exit, Kind
 
@@ -16,20 +17,38 @@ KINDS: dict[str, Kind] = {
         ("RUNNING", "PENDING", "SUSPENDED", "COMPLETING", "CONFIGURING", "RESIZING"), "unfinished"
     ),
 }
-_COLUMNS = {
-    **{"jobid": "job_id", "jobidraw": "job_id", "state": "state", "exitcode": "exit_code"},
-    **{"elapsed": "elapsed", "nodelist": "nodes"},
+COLUMNS = ("JobID", "State", "ExitCode", "Elapsed", "NodeList")
+"""What Seatrial asks sacct for."""
+_FIELD_OF_COLUMN = {
+    "jobid": "job_id",
+    "jobidraw": "job_id",
+    "state": "state",
+    "exitcode": "exit_code",
+    "elapsed": "elapsed",
+    "nodelist": "nodes",
 }
-_JOB_ID = re.compile(r"(?:\d|local|seatrial-)[\w.+\[\],%-]*")
-_EXIT_CODE = re.compile(r"-?\d{1,3}:\d{1,3}")
-_CLOCK = re.compile(r"[\d:-]*\d\d:\d\d[\d.]*")
+_LONGEST_LINE = 4096
+
+_JOB_ID = r"(?:\d|local|seatrial-)(?:[\w.+%-]|\[[\d,%-]*\]?)*"
+_STATE = r"(?P<name>[A-Z_]+)(?P<is_cut>\+)?(?: by (?P<by>[^\s|,;\"]+))?"
+_EXIT_CODE = r"-?(?:0|[1-9]\d{0,2}):(?:0|[1-9]\d{0,2})"
+_GAP, _CELL = r"[\s|,;\"]++", r"[^\s|,;\"]++"
+# Without a header the order is that of COLUMNS. As in sacct's default, others may come before the state.
+_ROW_IN_ORDER = re.compile(
+    rf"[\s\"]*(?P<job_id>{_JOB_ID}){_GAP}(?:{_CELL}{_GAP})*?"
+    rf"(?P<state>{_STATE}){_GAP}(?P<exit_code>{_EXIT_CODE})(?!{_CELL})"
+    rf"(?:{_GAP}(?P<elapsed>[\d:-]*\d\d:\d\d[\d.]*))?"
+    rf"(?:{_GAP}(?P<nodes>None assigned|[A-Z][^\s|;\"]*))?",
+    re.IGNORECASE,
+)
+_DELIMITER = re.compile(r"[|\t;,]")
+_WORD = re.compile(r"(?i:CANCELLED by \S+|None assigned)|\S+")
+_RULER = re.compile(r" *-[- ]*")
 _STEP_ROW = re.compile(r"^ *\d[\d_+]*\.\w", re.MULTILINE)
-# A comma inside brackets belongs to a node list.
-_SEPARATOR = re.compile(r";|,(?![^\[]*\])")
 
 
 def read_ending(text: str, source: str = "sacct") -> Ending:
-    """Read one job's rows. Of a requeued job's tries the last counts, and of several components the worst."""
+    """Read one job's rows. Of a requeued job the last try counts, and of several components the worst."""
     rows, jobs, steps = parse_sacct(text), dict[str, Exit](), dict[str, Exit]()
     for row in rows:
         if row.job_id in jobs:
@@ -37,14 +56,17 @@ def read_ending(text: str, source: str = "sacct") -> Ending:
         (steps if "." in row.job_id else jobs)[row.job_id] = row
     gaps = []
     if not rows:
-        gaps.append(f"{source} has no row with a job id, a state and an exit code")
+        gaps.append(
+            f"{source} has no row with a job id, a state and an exit code "
+            f"(save them with `sacct -j ID --parsable2 -o {','.join(COLUMNS)}`)"
+        )
     elif len(_STEP_ROW.findall(text)) > sum("." in row.job_id for row in rows):
         gaps.append(f"{source} has a step row that is cut or damaged")
     if rows and not jobs:
         gaps.append("sacct has step rows but no row for the job")
     return Ending(
         job=min(jobs.values(), key=lambda row: (row.is_clean, row.kind == "completed"), default=None),
-        # Slurm cancels the extern step at any end.
+        # Slurm cancels the extern step however the job ends.
         steps=[s for s in steps.values() if s.kind == "out_of_memory" or not s.job_id.endswith(".extern")],
         gaps=gaps,
     )
@@ -53,55 +75,65 @@ def read_ending(text: str, source: str = "sacct") -> Ending:
 def parse_sacct(text: str) -> list[Exit]:
     """Return the rows in order. Lines that are no row, such as sacct's own warnings, are left out."""
     rows: list[Exit] = []
-    header: list[str] = []
-    spans: list[tuple[int, int]] = []
-    for raw in text.splitlines():
-        line = raw[:4096].replace("\ufeff", "")
-        if re.fullmatch(r"[- ]*-[- ]*", line):
-            spans = [match.span() for match in re.finditer("-+", line)]
-            continue
-        cells = _cells(line)
-        if {"state", "exitcode"} <= {cell.lower() for cell in cells}:
-            header, spans = [_COLUMNS.get(cell.lower(), "") for cell in cells], []
-            continue
-        if len(cells) != len(header) and len(spans) == len(header) > 0:
-            cells = [line[start:end].strip() for start, end in spans]
-        by_header = _row(dict(zip(header, cells, strict=False)))
-        if row := by_header or _row(_by_shape(_cells(line))):
+    header: _Header | None = None
+    for whole_line in text.splitlines():
+        line = whole_line[:_LONGEST_LINE].replace("\ufeff", "")
+        if found := _Header.parse(line):
+            header = found
+        elif header and _RULER.fullmatch(line):
+            header = header._replace(spans=[dashes.span() for dashes in re.finditer("-+", line)])
+        elif row := (header and _row(header.name_cells(line))) or _row_in_order(line):
             rows.append(row)
     return rows
 
 
-def _cells(line: str) -> list[str]:
-    if "|" in line or "\t" in line.strip():
-        cells = line.split("|") if "|" in line else line.split("\t")
-    elif len(cells := _SEPARATOR.split(line)) < 3 or len(cells[0].split()) > 1:
-        cells = re.findall(r"(?i:CANCELLED by \S+|None assigned)|\S+", line)
+class _Header(NamedTuple):
+    """A table's first line, which gives the order of its columns and what separates them."""
+
+    fields: list[str]
+    delimiter: str | None
+    """None stands for blanks."""
+    spans: list[tuple[int, int]]
+    """Where each column lies in a fixed-width table, by the dashes under its header."""
+
+    @classmethod
+    def parse(cls, line: str) -> "_Header | None":
+        delimiter = found[0] if (found := _DELIMITER.search(line.strip())) else None
+        names = [name.lower() for name in _split(line, delimiter)]
+        if "state" not in names or "exitcode" not in names:
+            return None
+        return cls([_FIELD_OF_COLUMN.get(name, "") for name in names], delimiter, [])
+
+    def name_cells(self, line: str) -> dict[str, str]:
+        cells = _split(line, self.delimiter)
+        if len(cells) != len(self.fields) and len(self.spans) == len(self.fields):
+            cells = [line[start:end].strip() for start, end in self.spans]
+        return dict(zip(self.fields, cells, strict=False))
+
+
+def _split(line: str, delimiter: str | None) -> list[str]:
+    if delimiter == ",":
+        # sacct quotes nothing, and a comma inside brackets belongs to a node list.
+        cells = re.split(r",(?![^\[]*\])", line)
+    else:
+        cells = line.split(delimiter) if delimiter else _WORD.findall(line)
     return [cell.strip().strip('"') for cell in cells]
 
 
-def _by_shape(cells: list[str]) -> dict[str, str]:
-    """Name the cells of a row with no header by what they look like."""
-    code = next((index for index, cell in enumerate(cells) if _EXIT_CODE.fullmatch(cell)), None)
-    if not code:
-        return {}
-    after = [cell for cell in cells[code + 1 :] if cell]
-    return {
-        "job_id": cells[0],
-        "state": cells[code - 1],
-        "exit_code": cells[code],
-        "elapsed": next((cell for cell in after if _CLOCK.fullmatch(cell)), ""),
-        "nodes": next((cell for cell in after if cell[0].isalpha()), ""),
-    }
+def _row_in_order(line: str) -> Exit | None:
+    match = _ROW_IN_ORDER.match(line)
+    return _row(match.groupdict("")) if match else None
 
 
 def _row(cells: dict[str, str]) -> Exit | None:
     job_id, exit_code = cells.get("job_id", ""), cells.get("exit_code", "")
-    state = re.fullmatch(r"([A-Z_]+)(\+)?(?: BY (\S+)| .*)?", cells.get("state", "").upper())
-    if not (state and _JOB_ID.fullmatch(job_id) and _EXIT_CODE.fullmatch(exit_code)):
+    state = re.fullmatch(f"{_STATE}(?: .*)?", cells.get("state", ""), re.IGNORECASE)
+    if not (state and re.fullmatch(_JOB_ID, job_id) and re.fullmatch(_EXIT_CODE, exit_code)):
         return None
-    longer = [name for name in KINDS if state[2] and name.startswith(state[1])]
-    name = longer[0] if len(longer) == 1 else state[1]
+    name = state["name"].upper()
+    if state["is_cut"]:
+        candidates = [whole for whole in KINDS if whole.startswith(name)]
+        name = candidates[0] if len(candidates) == 1 else name
     return Exit(
         job_id=job_id,
         state=name,
@@ -109,5 +141,5 @@ def _row(cells: dict[str, str]) -> Exit | None:
         exit_code=exit_code,
         elapsed=cells.get("elapsed", ""),
         nodes=cells.get("nodes", ""),
-        cancelled_by=state[3],
+        cancelled_by=state["by"],
     )

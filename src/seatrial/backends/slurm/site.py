@@ -11,15 +11,17 @@ from pathlib import Path
 import psutil
 
 from seatrial.backends.base import NoAnswerError
-from seatrial.backends.slurm.commands import ask, is_passing
+from seatrial.backends.slurm.commands import ask, is_queue_full, is_transient
 from seatrial.backends.slurm.options import JobOptions, extra_options
-from seatrial.backends.slurm.submission import QUEUE_FULL
+from seatrial.backends.slurm.scontrol import show_config
 from seatrial.config.site import Slurm
 from seatrial.findings import Finding
 from seatrial.plan.matrix import Plan
 
-_LOCAL = {"tmpfs", "ramfs", "ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "overlay"}
-_OURS = re.compile(r"(-[oeJDaWH]|--(output|error|job-name|chdir|array|wait|wrap|requeue|test-only)(?![\w-]))")
+_LOCAL_FILE_SYSTEMS = {"tmpfs", "ramfs", "ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "overlay"}
+_SET_BY_SEATRIAL = re.compile(
+    r"(-[oeJDaWH]|--(output|error|job-name|chdir|array|wait|wrap|requeue|test-only)(?![\w-]))"
+)
 _CLUSTERS = re.compile(r"(?:-M ?|--clusters?[= ])(\S+)")
 _TRIES = 6
 
@@ -30,11 +32,11 @@ class Site:
     has_accounting: bool
     has_gres: bool
     gpus_per_node: frozenset[int]
-    """The counts that the partition's nodes have."""
+    """The GPU counts of the partition's nodes."""
 
     @classmethod
     def read(cls, slurm: Slurm) -> "Site":
-        config = dict(re.findall(r"(?m)^(\w+)\s+= (.*)", ask("scontrol", "show", "config", tries=_TRIES)))
+        config = show_config(_TRIES)
         nodes = ask("sinfo", "--noheader", "--Node", "--all", "--format=%P|%G", tries=_TRIES).splitlines()
         wanted, counts = (slurm.partition or "").split(","), set()
         for partition, _, gres in (line.partition("|") for line in nodes):
@@ -50,7 +52,7 @@ class Site:
 
 def unusable_settings(plan: Plan, slurm: Slurm, site: Site) -> Iterator[Finding]:
     options = [" ".join(words) for words in extra_options(slurm)]
-    for option in filter(_OURS.match, options):
+    for option in filter(_SET_BY_SEATRIAL.match, options):
         yield Finding(f"`slurm.extra`: Seatrial sets {option.split()[0].split('=')[0]} itself. Remove it.")
     named = [match[1] for match in map(_CLUSTERS.match, options) if match]
     for name in set(filter(None, [*named, os.environ.get("SBATCH_CLUSTERS")])) - {site.name}:
@@ -68,7 +70,7 @@ def refused_requests(by_gpus: dict[int, JobOptions]) -> Iterator[Finding]:
         try:
             ask("sbatch", "--test-only", "--no-requeue", *options.for_sbatch(), "--wrap=true")
         except NoAnswerError as error:
-            if is_passing(str(error)) or QUEUE_FULL.search(str(error)):
+            if is_transient(str(error)) or is_queue_full(str(error)):
                 yield Finding(f"The request for {gpus} GPUs is not checked: {error}.", blocks=False)
                 continue
             yield Finding(
@@ -92,7 +94,10 @@ def unshared(folders: dict[str, Path], mounts: dict[Path, str]) -> Iterator[Find
     for key, folder in folders.items():
         if folder.is_relative_to("/dev/shm"):
             yield Finding(f"{key} ({folder}) is in memory: nodes cannot see it. Use shared storage.")
-        elif next((mounts[parent] for parent in (folder, *folder.parents) if parent in mounts), "") in _LOCAL:
+        elif (
+            next((mounts[parent] for parent in (folder, *folder.parents) if parent in mounts), "")
+            in _LOCAL_FILE_SYSTEMS
+        ):
             doubtful.append(key)
     if doubtful:
         advice = "`seatrial doctor --on-nodes` tells whether the nodes see them."

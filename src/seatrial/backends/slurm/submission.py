@@ -1,89 +1,61 @@
-"""One command as one Slurm job: through Snakemake's executor plugin, or sbatch where that cannot serve.
-
-For the plugin, each job is a one-rule workflow of its own. In the main workflow, a job that Slurm killed
-would keep the report from running, and a preempted one would be awaited without end.
-"""
+"""One command as one Slurm job: through Snakemake's executor plugin, or sbatch where that cannot serve."""
 
 import json
 import logging
 import os
 import re
 import shlex
-import shutil
-import signal
-import subprocess
-import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
+from seatrial import owned
 from seatrial.backends.base import NoAnswerError, NotSubmittedError, QueueFullError, Request
-from seatrial.backends.slurm.commands import ask, is_passing, job_variables, queue
+from seatrial.backends.slurm import plugin
+from seatrial.backends.slurm.commands import call, is_queue_full, is_transient, job_variables, queue
 from seatrial.backends.slurm.options import JobOptions
-from seatrial.files import write_atomic
-from seatrial.shipped import SHIPPED
 
 log = logging.getLogger(__name__)
 
-QUEUE_FULL = re.compile(r"(Max|Grp)Submit")
-_SUBMITTED = re.compile(r"submitted with SLURM jobid (\d+)")
-_PLUGIN_OPTIONS = (
-    *("--executor=slurm", "--jobs=1", "--immediate-submit", "--notemp", "--nolock", "--scheduler=greedy"),
-    *("--slurm-no-requeue", "--slurm-keep-successful-logs", "--slurm-jobname-prefix=seatrial"),
-    *("--slurm-pass-command-as-script", "--slurm-init-seconds-before-status-checks=1"),
-    *("--seconds-between-status-checks=1", "--slurm-logdir=logs", "--workflow-profile=none"),
-    *("--default-resources", "mem_mb=0", "disk_mb=0"),
-)
-
 
 def _folder(request: Request) -> Path:
+    """Return the job's working folder, which holds its output until it is collected."""
     return request.folder / ".slurm"
+
+
+def _lock_file(request: Request) -> Path:
+    """Return the lock that is held while sbatch may be running, even if its caller has been killed."""
+    return _folder(request) / "lock"
 
 
 def find(request: Request) -> str | None:
     """Return the id of the queued job whose name or comment ends with the request's token."""
     if not _folder(request).exists():
         return None
-    with FileLock(_folder(request) / "lock"):
+    with FileLock(_lock_file(request)):
         marked = re.compile(rf"(?<![^_ ]){re.escape(request.token)}(?!\S)")
         return next((job.id for job in queue() if marked.search(job.name_and_comment)), None)
 
 
 def clear_up(request: Request) -> None:
-    """Keep what the job printed, and drop the rest of its files."""
+    """Keep what the job printed, and delete the rest of its files."""
+    _adopt_folder(request)
     if output := b"".join(path.read_bytes() for path in sorted(_folder(request).glob("logs/**/*.log"))):
-        write_atomic(request.log, output)
-    shutil.rmtree(_folder(request), ignore_errors=True)
+        owned.write(request.log, output)
+    owned.discard(_folder(request))
 
 
-def refresh_workflow(request: Request) -> None:
-    """Give a queued job of format 1, which runs Snakemake on its node, the present command and rule."""
-    if (job := _folder(request) / "job.json").exists():
-        _write_workflow(request, json.loads(job.read_bytes())["resources"])
-
-
-def _command(request: Request) -> str:
-    # The plugin may strip SLURM_CONF, which the job's own srun needs.
-    variables = [f"SLURM_CONF={os.environ['SLURM_CONF']}"] if "SLURM_CONF" in os.environ else []
-    return shlex.join(["env", *variables, *request.command])
-
-
-def _write_workflow(request: Request, resources: dict[str, str | int]) -> None:
-    job = {"format": 1, "label": request.token, "command": _command(request), "resources": resources}
-    write_atomic(_folder(request) / "job.json", json.dumps(job, indent=1))
-    write_atomic(_folder(request) / "Snakefile", (SHIPPED / "workflow/job.smk").read_bytes())
-
-
-def why_not_the_plugin(options: JobOptions, folder: Path, has_accounting: bool) -> str | None:
-    """Name what keeps a job from going through the executor plugin."""
-    if not has_accounting:
-        return "a cluster without accounting"
-    return (
-        "the characters in the results folder's path"
-        if set("%{}") & set(str(folder))
-        else options.beyond_the_plugin()
-    )
+def _adopt_folder(request: Request) -> None:
+    """Mark a folder from before Seatrial marked its files, if the job.json in it is this very job's."""
+    folder = _folder(request)
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if (
+            not owned.is_ours(folder)
+            and json.loads((folder / "job.json").read_bytes())["label"] == request.token
+        ):
+            owned.adopt(folder)
 
 
 @dataclass(frozen=True)
@@ -102,74 +74,51 @@ class Submission:
         ]
 
     def script(self) -> str:
-        return f"#!/bin/sh\nexec {_command(self.request)}\n"
+        return f"#!/bin/sh\nexec {self._command()}\n"
+
+    def _command(self) -> str:
+        # The plugin may strip SLURM_CONF, which the job's own srun needs.
+        variables = [f"SLURM_CONF={os.environ['SLURM_CONF']}"] if "SLURM_CONF" in os.environ else []
+        return shlex.join(["env", *variables, *self.request.command])
 
     def submit(self) -> str:
         """Return the job's id."""
-        (_folder(self.request) / "logs").mkdir(parents=True, exist_ok=True)
-        if self.by_plugin:
-            said = self._run_plugin()
-            if match := _SUBMITTED.search(said):
-                return match[1]
-            if refused := re.search(r"The error message was '(.*?)'\.\n", said, re.DOTALL):
-                raise _error(f"`sbatch` says: {' '.join(refused[1].split())}")
-            if found := find(self.request):
-                return found
-            log.info("The executor plugin could not submit %s, so sbatch does.", self.request.token)
+        _adopt_folder(self.request)
+        (owned.make_folder(_folder(self.request)) / "logs").mkdir(exist_ok=True)
+        if self.by_plugin and (job_id := self._submit_by_plugin()):
+            return job_id
+        return self._submit_by_sbatch()
+
+    def _submit_by_plugin(self) -> str | None:
+        """Return None if the plugin itself failed, and queued no job."""
+        descriptors: list[int] = []
+        with FileLock(_lock_file(self.request), on_acquired=descriptors.append):
+            result = plugin.submit(
+                self.request, self.options, self._command(), _folder(self.request), descriptors[0]
+            )
+        if result.refusal is not None:
+            raise _submission_error(f"`sbatch` says: {result.refusal}")
+        if job_id := result.job_id or find(self.request):
+            return job_id
+        log.info("The executor plugin could not submit %s, so sbatch does.", self.request.token)
+        return None
+
+    def _submit_by_sbatch(self) -> str:
         try:
-            with FileLock(_folder(self.request) / "lock"):
-                answer = ask(*self.sbatch(), script=self.script(), tries=1)
+            with FileLock(_lock_file(self.request)):
+                answer = call(self.sbatch(), job_variables(self.request.resources), stdin=self.script())
         except NoAnswerError as error:
-            raise _error(str(error)) from None
+            raise _submission_error(str(error)) from None
         # Some sites' sbatch prints more than the id.
         if match := re.search(r"^(\d+)(;\S+)?$", answer, re.MULTILINE):
             return match[1]
         raise NoAnswerError(f"`sbatch` gave no job id: {answer.strip()}")
 
-    def _run_plugin(self) -> str:
-        """Return Snakemake's output. The job's script becomes our command before it starts any Snakemake."""
-        _write_workflow(self.request, self.options.for_plugin())
-        folder = _folder(self.request)
-        variables = job_variables() | {"XDG_CACHE_HOME": str(folder / "cache")}
-        variables.pop("SNAKEMAKE_PROFILE", None)
-        command = [sys.executable, "-m", "snakemake", f"--precommand=exec {_command(self.request)}\n:"]
-        command += ["--slurm-no-account"] * (self.options.slurm.account is None)
-        # The child inherits the lock, so that `find` waits for it even if we are killed while sbatch runs.
-        held: list[int] = []
-        with FileLock(folder / "lock", on_acquired=held.append):
-            process = subprocess.Popen(
-                [*command, *_PLUGIN_OPTIONS],
-                cwd=folder,
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                errors="replace",
-                start_new_session=True,
-                pass_fds=held,
-            )
-            return _output_until_submitted(process)
 
-
-def _output_until_submitted(process: subprocess.Popen[str]) -> str:
-    """Kill Snakemake once it has named the job. It would sleep ten more seconds before it ends."""
-    said = ""
-    with process:
-        for line in process.stdout or ():
-            said += line
-            if _SUBMITTED.search(line):
-                os.killpg(process.pid, signal.SIGKILL)
-                break
-    return said
-
-
-def _error(words: str) -> Exception:
-    """Choose the error for sbatch's words. After a time-out the job may be queued all the same."""
-    if QUEUE_FULL.search(words):
-        return QueueFullError(words)
-    return (
-        NoAnswerError(words)
-        if is_passing(words)
-        else NotSubmittedError(f"Slurm did not take the job: {words}")
-    )
+def _submission_error(message: str) -> Exception:
+    """Choose the error for what sbatch said. After a time-out the job may be queued all the same."""
+    if is_queue_full(message):
+        return QueueFullError(message)
+    if is_transient(message):
+        return NoAnswerError(message)
+    return NotSubmittedError(f"Slurm did not take the job: {message}")

@@ -1,6 +1,6 @@
 """What the pipeline runs on a host: a question comes as JSON on standard input, and the answer is printed.
 
-A slot is a GPU, or the place of a CPU rank or a transcoding job. A job's keeper locks those that it has.
+A slot is a GPU, or room for one CPU rank or one transcoding job. A job's keeper holds its slots' locks.
 """
 
 import ipaddress
@@ -9,70 +9,59 @@ import os
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
-from filelock import lock_descriptor
 
+from seatrial import owned
 from seatrial.backends.gang.records import KEEPER, JobFolder
-from seatrial.locks import is_held
+from seatrial.backends.machine_locks import gpu_lock, is_locked, take_locks
+from seatrial.backends.nvidia_smi import list_gpus, processes_by_gpu
+from seatrial.errors import InputError
+from seatrial.secrets import without_own_secrets
 
-MARK = "[seatrial] "
+ANSWER_PREFIX = "[seatrial] "
 _IDLE_MEGABYTES = 1024
+"""More memory in use than this shows a process that nvidia-smi does not list, as one in a container."""
 _START_SECONDS = 45
 
 
 class Slot(NamedTuple):
     name: str
+    lock: str
     uuid: str = ""
-    user: str = ""
-    """What else than a Seatrial job of this user's is on the GPU."""
-    is_ours: bool = False
+    other_use: str = ""
+    """What is on the GPU, if that is no Seatrial job."""
+    is_locked: bool = False
+    """Whether a Seatrial job of any user holds it."""
 
     @property
     def is_free(self) -> bool:
-        return not (self.user or self.is_ours)
+        return not (self.other_use or self.is_locked)
 
 
-def _nvidia_smi(query: str) -> list[list[str]]:
-    command = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    except FileNotFoundError:
-        sys.exit("it has no nvidia-smi. Install NVIDIA's driver, or set `device: cpu`")
-    if done.returncode:
-        sys.exit(f"nvidia-smi says: {done.stdout.strip()} {done.stderr.strip()}")
-    return [[cell.strip() for cell in line.split(",", 2)] for line in done.stdout.splitlines() if "," in line]
-
-
-def _gpus() -> list[Slot]:
-    """In a container nvidia-smi lists no processes, so memory that is in use counts too."""
-    programs = _nvidia_smi("--query-compute-apps=gpu_uuid,pid,process_name")
-    users = {uuid: f"process {pid}, {name}" for uuid, pid, name in programs if "cuda-mps-server" not in name}
-    slots = []
-    for index, uuid, used in _nvidia_smi("--query-gpu=index,uuid,memory.used"):
-        is_full = used.isdecimal() and int(used) > _IDLE_MEGABYTES
-        slots.append(Slot(index, uuid, users.get(uuid, f"{used} MiB are in use" * is_full)))
+def _gpu_slots() -> list[Slot]:
+    processes, slots = processes_by_gpu(), []
+    for gpu in list_gpus():
+        use = processes.get(gpu.uuid, "")
+        if not use and gpu.used_megabytes > _IDLE_MEGABYTES:
+            use = f"{gpu.used_megabytes} MiB are in use"
+        slots.append(Slot(gpu.number, gpu_lock(gpu.uuid), gpu.uuid, use))
     return slots
 
 
-def _lock_file(kind: str, slot: Slot) -> Path:
-    # The local back end locks a GPU by the same name.
-    return Path(tempfile.gettempdir(), f"seatrial-{os.getuid()}-{kind}-{slot.name}.lock")
-
-
-def look(kind: str, node: str, limit: int | None, wanted: int) -> list[Slot]:
+def list_slots(kind: str, limit: int | None, wanted: int) -> list[Slot]:
     """Return the host's slots of a kind: `gpu`, `cpu` or `transcode`."""
     if kind == "gpu":
-        slots = _gpus()[:limit]
+        slots = _gpu_slots()[:limit]
     else:
+        # Users can share cores, so each user has these slots to themselves.
         count = (limit or max(wanted, len(os.sched_getaffinity(0)))) if kind == "cpu" else 1
-        slots = [Slot(f"{node}-{number}") for number in range(count)]
-    return [s._replace(user="", is_ours=True) if is_held(_lock_file(kind, s)) else s for s in slots]
+        slots = [Slot(str(number), f"{kind}/{os.getuid()}/{number}") for number in range(count)]
+    return [slot._replace(other_use="", is_locked=True) if is_locked(slot.lock) else slot for slot in slots]
 
 
 def _own_address() -> str:
@@ -85,40 +74,36 @@ def _own_address() -> str:
 
 
 def start(
-    kind: str, node: str, limit: int | None, wanted: int, path: str, index: int, variables: dict[str, str]
+    kind: str, limit: int | None, wanted: int, node: str, path: str, index: int, variables: dict[str, str]
 ) -> bool:
     """Start a keeper that outlives the connection. Return False if the slots are no longer free."""
-    folder, descriptors, names = JobFolder(Path(path)), list[int](), list[str]()
+    folder = JobFolder(Path(path))
     if not folder.order_file.exists():
-        sys.exit(f"it does not see {folder.path.parent}. Put `results_dir` on storage that it shares")
-    for slot in look(kind, node, limit, wanted):
-        if slot.is_free and len(names) < wanted:
-            # The keeper inherits the descriptor, and so holds the lock when this process has ended.
-            descriptor = os.open(_lock_file(kind, slot), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
-            if lock_descriptor(descriptor, blocking=False):
-                descriptors.append(descriptor)
-                names.append(slot.name)
-    if len(names) < wanted:
+        raise InputError(f"it does not see {folder.path.parent}. Put `results_dir` on storage that it shares")
+    free = {slot.lock: slot.name for slot in list_slots(kind, limit, wanted) if slot.is_free}
+    if (locks := take_locks(free, wanted)) is None:
         return False
     if kind == "gpu":
-        variables |= {"CUDA_VISIBLE_DEVICES": ",".join(names), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    log = folder.path / f"keeper-{index}.log"
-    with log.open("ab") as output:
+        visible = ",".join(free[name] for name in locks)
+        variables |= {"CUDA_VISIBLE_DEVICES": visible, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    of_the_host = {name: value for name, value in os.environ.items() if not name.startswith("SSH_")}
+    log = folder.keeper_log(index)
+    with owned.open_in_place(log) as output:
         keeper = subprocess.Popen(
             [sys.executable, "-EPm", KEEPER, path, str(index), node, _own_address()],
-            env={name: value for name, value in os.environ.items() if not name.startswith("SSH_")}
-            | variables,
+            env=without_own_secrets(of_the_host) | variables,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            pass_fds=descriptors,
+            # The keeper inherits the locks, and so holds them when this process has ended.
+            pass_fds=[lock.fileno() for lock in locks.values()],
             start_new_session=True,
         )
     deadline = time.monotonic() + _START_SECONDS
     while keeper.poll() is None and not folder.member_file(index).exists() and time.monotonic() < deadline:
         time.sleep(0.02)
     if keeper.poll() is not None and not folder.member_file(index).exists():
-        sys.exit(f"the job's keeper did not start: {log.read_text(errors='replace')}")
+        raise InputError(f"the job's keeper did not start: {log.read_text(errors='replace')}")
     return True
 
 
@@ -129,5 +114,9 @@ def alive(paths: list[str]) -> list[str]:
 
 
 if __name__ == "__main__":
-    questions: dict[str, Any] = {"look": look, "start": start, "alive": alive}
-    print(f"\n{MARK}{json.dumps(questions[sys.argv[1]](**json.load(sys.stdin)))}")
+    questions: dict[str, Any] = {"slots": list_slots, "start": start, "alive": alive}
+    try:
+        answer = questions[sys.argv[1]](**json.load(sys.stdin))
+    except InputError as error:
+        sys.exit(str(error))
+    print(f"\n{ANSWER_PREFIX}{json.dumps(answer)}")

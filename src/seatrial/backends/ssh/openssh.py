@@ -14,19 +14,19 @@ from typing import TypeVar
 from seatrial.backends.base import NoAnswerError
 from seatrial.errors import InputError
 from seatrial.files import value_digest
-from seatrial.inputs.caches import without_token
+from seatrial.secrets import without_own_secrets
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SSH_FAILED = 255
-_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 _HOSTS_AT_ONCE = 32
 # Nothing here loosens the check of host keys, and nothing may prompt.
 _OPTIONS = (
     *("BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=5", "ServerAliveCountMax=3"),
     *("ControlMaster=auto", "ControlPersist=60", "RequestTTY=no", "RemoteCommand=none"),
-    *("ClearAllForwardings=yes", "ForwardX11=no"),
+    *("ClearAllForwardings=yes", "ForwardX11=no", "ForwardAgent=no"),
 )
 _REFUSALS = {
     "REMOTE HOST IDENTIFICATION HAS CHANGED": (
@@ -68,7 +68,7 @@ class OpenSsh:
         self._locks: dict[str, threading.Lock] = {}
         self._own_socket: dict[str, list[str]] = {}
 
-    def words(self, host: str, *more: str) -> list[str]:
+    def command(self, host: str, *more: str) -> list[str]:
         """Return an ssh command up to the host. The first value of an option counts, so the user's win."""
         return ["ssh", *self._options, *more, *(f"-o{option}" for option in _OPTIONS), "--", host]
 
@@ -81,10 +81,10 @@ class OpenSsh:
                 self._own_socket[host] = [] if is_shared else ["-S", self._socket_path()]
             try:
                 code, output, errors = _call(
-                    [*self.words(host, *self._own_socket[host]), shlex.join(argv)], text
+                    [*self.command(host, *self._own_socket[host]), shlex.join(argv)], text
                 )
             except subprocess.TimeoutExpired:
-                raise NoAnswerError(f"{host} gave no answer in {_SECONDS} s") from None
+                raise NoAnswerError(f"{host} gave no answer in {_TIMEOUT_SECONDS} s") from None
         if code == 0:
             return output
         words = " ".join(errors.split())[-300:]
@@ -100,7 +100,7 @@ class OpenSsh:
         """Have our own connections end once no command uses them."""
         for host, socket in list(self._own_socket.items()):
             if socket:
-                _call(self.words(host, *socket, "-O", "stop"))
+                _call(self.command(host, *socket, "-O", "stop"))
 
     def _socket_path(self) -> str:
         # Under /tmp, since a socket's path must be short and a shared home folder may take no sockets.
@@ -124,8 +124,8 @@ def _call(words: list[str], text: str = "") -> tuple[int, str, str]:
                 stderr=errors,
                 text=True,
                 errors="replace",
-                env=without_token(dict(os.environ)) | {"SSH_ASKPASS_REQUIRE": "never"},
-                timeout=_SECONDS,
+                env=without_own_secrets(os.environ) | {"SSH_ASKPASS_REQUIRE": "never"},
+                timeout=_TIMEOUT_SECONDS,
                 start_new_session=True,
             )
         except FileNotFoundError:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from seatrial.backends.base import NoAnswerError, Resources
 from seatrial.backends.ssh import host as program
-from seatrial.backends.ssh.host import MARK, Slot
+from seatrial.backends.ssh.host import ANSWER_PREFIX, Slot
 from seatrial.backends.ssh.openssh import HostRefusedError, OpenSsh, on_each
 from seatrial.config.ssh import Host, Ssh, host_list
 from seatrial.errors import InputError
+from seatrial.text import counted
 
 Slots = dict[Host, list[Slot]]
 
@@ -28,8 +29,8 @@ class Need(NamedTuple):
         return cls("cpu", resources.cpus_per_node) if resources.training else cls("transcode", 1)
 
     def __str__(self) -> str:
-        unit = {"gpu": "GPU", "cpu": "CPU rank", "transcode": "transcoding place"}[self.kind]
-        return f"{self.wanted} {unit}{'s' * (self.wanted > 1)}"
+        unit = {"gpu": "GPU", "cpu": "CPU rank", "transcode": "transcoding slot"}[self.kind]
+        return counted(self.wanted, unit)
 
 
 class Pool:
@@ -48,18 +49,16 @@ class Pool:
         command = [sys.executable, "-EPm", program.__name__, question]
         output = self.ssh.run(destination, command, json.dumps(details))
         # A login script may print too.
-        for line in (line for line in output.splitlines() if line.startswith(MARK)):
-            return json.loads(line.removeprefix(MARK))
-        raise HostRefusedError(f"{destination} runs something else than the command that ssh gives it")
+        for line in (line for line in output.splitlines() if line.startswith(ANSWER_PREFIX)):
+            return json.loads(line.removeprefix(ANSWER_PREFIX))
+        raise HostRefusedError(f"{destination} runs something other than the command that ssh gives it")
 
     def ask_for_slots(self, host: Host, question: str, need: Need, **details: Any) -> Any:
-        return self.ask(
-            host.destination, question, node=host.name, limit=host.gpus, **need._asdict(), **details
-        )
+        return self.ask(host.destination, question, limit=host.gpus, **need._asdict(), **details)
 
-    def look(self, need: Need, hosts: list[Host] | None = None) -> tuple[Slots, dict[Host, NoAnswerError]]:
+    def slots(self, need: Need, hosts: list[Host] | None = None) -> tuple[Slots, dict[Host, NoAnswerError]]:
         """Return the slots of each host that answers, and the error of each other."""
-        answers = on_each(lambda host: self.ask_for_slots(host, "look", need), hosts or self.hosts)
+        answers = on_each(lambda host: self.ask_for_slots(host, "slots", need), hosts or self.hosts)
         errors = {host: answer for host, answer in answers.items() if isinstance(answer, NoAnswerError)}
         slots = {
             host: [Slot(*s) for s in answer] for host, answer in answers.items() if isinstance(answer, list)
@@ -76,5 +75,7 @@ def choose(slots: Slots, need: Need, count: int) -> list[Host] | None:
 
 def other_users(slots: Slots) -> list[str]:
     """Say, for each host, which of its GPUs someone else is using."""
-    busy = {host: [f"GPU {s.name} ({s.user})" for s in each if s.user] for host, each in slots.items()}
+    busy = {
+        host: [f"GPU {s.name} ({s.other_use})" for s in each if s.other_use] for host, each in slots.items()
+    }
     return [f"on {host.name}, someone else is using {', '.join(gpus)}" for host, gpus in busy.items() if gpus]

@@ -9,6 +9,7 @@ from seatrial.backends.ssh.pool import Need, Pool, Slots, other_users
 from seatrial.config.ssh import Host
 from seatrial.findings import Finding
 from seatrial.plan.matrix import Plan
+from seatrial.text import counted
 
 _SHARE = "Put it on storage that every host mounts at the same path, such as NFS."
 
@@ -20,8 +21,8 @@ def inspect_hosts(pool: Pool, plan: Plan, largest: Resources) -> Iterator[Findin
     yield from (_unusable(answer) for answer in answers.values() if isinstance(answer, NoAnswerError))
     outputs = {host: answer for host, answer in answers.items() if isinstance(answer, str)}
     yield from test.findings({host.name: output for host, output in outputs.items()}, _SHARE)
-    if able := [host for host, output in outputs.items() if test.starts_seatrial(output)]:
-        slots, errors = pool.look(Need.of(largest), able)
+    if usable := [host for host, output in outputs.items() if test.starts_seatrial(output)]:
+        slots, errors = pool.slots(Need.of(largest), usable)
         yield from map(_unusable, errors.values())
         yield from gpu_findings(slots, largest, unknown=len(answers) - len(slots))
 
@@ -32,7 +33,7 @@ def _unusable(error: NoAnswerError) -> Finding:
 
 
 def gpu_findings(slots: Slots, largest: Resources, unknown: int) -> Iterator[Finding]:
-    """Judge the hosts' slots. `unknown` more hosts did not answer, and get the benefit of the doubt."""
+    """Check that the largest run fits. `unknown` more hosts did not answer, and are assumed to have room."""
     need, owners = Need.of(largest), dict[str, Host]()
     for host, each in slots.items():
         if need.kind == "gpu" and len(each) < (host.gpus or 0):
@@ -45,7 +46,7 @@ def gpu_findings(slots: Slots, largest: Resources, unknown: int) -> Iterator[Fin
     large = sum(len(each) >= need.wanted for each in slots.values()) + unknown
     if large < largest.nodes:
         yield Finding(too_few_hosts(largest, large))
-    unused = sum(sum(not slot.user for slot in each) >= need.wanted for each in slots.values()) + unknown
+    unused = sum(sum(not slot.other_use for slot in each) >= need.wanted for each in slots.values()) + unknown
     for text in other_users(slots):
         blocks = unused < largest.nodes
         advice = "Too few are left: free them, or add hosts." if blocks else "The runs leave them alone."
@@ -54,6 +55,6 @@ def gpu_findings(slots: Slots, largest: Resources, unknown: int) -> Iterator[Fin
 
 def too_few_hosts(wanted: Resources, there: int) -> str:
     return (
-        f"A run needs {wanted.nodes} host{'s' * (wanted.nodes > 1)} with {Need.of(wanted)} each, and the "
+        f"A run needs {counted(wanted.nodes, 'host')} with {Need.of(wanted)} each, and the "
         f"pool has {there}. Add to `ssh.hosts`, or change `gpus` or `gpus_per_node`."
     )

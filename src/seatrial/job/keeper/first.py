@@ -8,13 +8,15 @@ import threading
 import time
 from contextlib import suppress
 
+from seatrial import owned
 from seatrial.backends.gang import wire
+from seatrial.backends.gang.connection import BROKEN
 from seatrial.backends.gang.records import STOP_SECONDS, End, Fault, Member, Started
 from seatrial.job.keeper.link import Link
 from seatrial.job.keeper.node import TICK, Node, wait_until
 
 _PR_SET_PDEATHSIG = 1
-_LOOK_SECONDS = 1
+_WATCH_SECONDS = 1
 
 
 class FirstKeeper:
@@ -22,36 +24,37 @@ class FirstKeeper:
         self.node, self.folder, self.order = node, node.folder, node.folder.order
         self.links: dict[int, Link] = {}
         self._members: dict[int, Member] = {0: Member.load(self.folder.member_file(0))}
-        self._unwanted = self.folder.is_unwanted()
-        threading.Thread(target=self._mind_the_folder, daemon=True).start()
+        self._withdrawn = self.folder.is_withdrawn()
+        threading.Thread(target=self._watch_folder, daemon=True).start()
 
     def run(self) -> End | None:
-        """Return None if the keeper was sent away before the job began, which another may then do."""
-        fault, code = self._gather(), None
+        """Run the job. Return None if signalled before it began: a replacement pod may still run it."""
+        fault, code = self._join_all(), None
         if fault and fault.reason == "signal":
             return None
         if fault is None:
             code, fault = self._run_command()
         for link in self.links.values():
-            link.say(wire.END)
+            link.send(wire.END)
         self.node.clear()
         wait_until(lambda: all(link.is_lost for link in self.links.values()), STOP_SECONDS)
         return End(time=time.time(), exit_code=code, fault=fault)
 
-    def _mind_the_folder(self) -> None:
-        """Show that this keeper lives, and notice when the job is cancelled."""
+    def _watch_folder(self) -> None:
+        """Touch the heartbeat file, and notice when the job is cancelled."""
         while True:
             with suppress(OSError):
-                self.folder.pulse_file.touch()
-            time.sleep(_LOOK_SECONDS)
-            self._unwanted = self._unwanted or self.folder.is_unwanted()
+                self.folder.heartbeat_file.touch()
+            time.sleep(_WATCH_SECONDS)
+            self._withdrawn = self._withdrawn or self.folder.is_withdrawn()
 
     def _own_fault(self) -> Fault | None:
-        if self._unwanted or self.node.signalled:
-            return Fault(reason="cancelled" if self._unwanted else "signal", index=0)
+        if self._withdrawn or self.node.signalled:
+            return Fault(reason="cancelled" if self._withdrawn else "signal", index=0)
         return None
 
-    def _gather(self) -> Fault | None:
+    def _join_all(self) -> Fault | None:
+        """Connect to every other keeper, or return what prevented it."""
         deadline = time.monotonic() + self.order.join_seconds
         while not (fault := self._own_fault()):
             self.links = {index: link for index, link in self.links.items() if not link.is_lost}
@@ -66,10 +69,10 @@ class FirstKeeper:
         return fault
 
     def _join(self, index: int) -> bool:
-        with suppress(*wire.BROKEN):
+        with suppress(*BROKEN):
             if member := Member.cached(self.folder.member_file(index)):
-                connection = wire.connect(member.address, member.port, self.node.secret)
-                connection.send_bytes(wire.JOIN)
+                connection = self.node.credentials.connect(member.address, member.port)
+                connection.send(wire.JOIN)
                 self.links[index], self._members[index] = Link(connection, self.order.lost_seconds), member
         return index in self.links
 
@@ -78,13 +81,14 @@ class FirstKeeper:
         for index, member in sorted(self._members.items()):
             # Pods may share a machine, and each needs a name of its own.
             is_taken = any(other.node == member.node for other in members)
-            members.append(member.model_copy(update={"node": member.node + f"_{index}" * is_taken}))
+            name = f"{member.node}_{index}" if is_taken else member.node
+            members.append(member.model_copy(update={"node": name}))
         Started(time=time.time(), members=members).save(self.folder.started_file)
         for link in self.links.values():
-            link.say(wire.START)
-        ours = {wire.FOLDER_VARIABLE: str(self.folder.path), wire.SECRET_VARIABLE: self.node.secret}
+            link.send(wire.START)
+        ours = {wire.FOLDER_VARIABLE: str(self.folder.path), wire.KEY_VARIABLE: self.node.job_key}
         prctl = ctypes.CDLL(None).prctl
-        with self.folder.log.open("ab") as log:
+        with owned.open_in_place(self.folder.log) as log:
             return subprocess.Popen(
                 self.order.command,
                 env=os.environ | ours,
@@ -112,6 +116,6 @@ class FirstKeeper:
         if fault := self._own_fault():
             return fault
         for index, link in self.links.items():
-            if link.is_lost or wire.SIGNALLED in link.heard:
-                return Fault(reason="signal" if wire.SIGNALLED in link.heard else "lost", index=index)
+            if link.is_lost or wire.SIGNALLED in link.received:
+                return Fault(reason="signal" if wire.SIGNALLED in link.received else "lost", index=index)
         return Fault(reason="deadline", index=0) if time.monotonic() > deadline else None

@@ -3,19 +3,19 @@
 import threading
 import time
 from contextlib import suppress
-from multiprocessing.connection import Connection
 
 from seatrial.backends.gang import wire
+from seatrial.backends.gang.connection import BROKEN, Connection
 
-_PULSE_SECONDS = 1
+_HEARTBEAT_SECONDS = 1
 
 
 class Link:
     """It has a thread of its own, so that a keeper held up by the file system is not taken for lost."""
 
     def __init__(self, connection: Connection, lost_seconds: float) -> None:
-        self.heard: set[bytes] = set()
-        self._connection, self._sending = connection, threading.Lock()
+        self.received: set[bytes] = set()
+        self._connection = connection
         self._thread = threading.Thread(target=self._listen, args=[lost_seconds], daemon=True)
         self._thread.start()
 
@@ -23,21 +23,20 @@ class Link:
     def is_lost(self) -> bool:
         return not self._thread.is_alive()
 
-    def say(self, message: bytes) -> None:
-        with self._sending, suppress(*wire.BROKEN):
-            self._connection.send_bytes(message)
+    def send(self, message: bytes) -> None:
+        with suppress(*BROKEN):
+            self._connection.send(message)
 
     def _listen(self, lost_seconds: float) -> None:
-        heard_at = said_at = time.monotonic()
-        with suppress(*wire.BROKEN):
+        received_at = sent_at = time.monotonic()
+        with suppress(*BROKEN):
             while True:
-                if self._connection.poll(_PULSE_SECONDS / 4):
-                    self.heard.add(self._connection.recv_bytes())
-                    heard_at = time.monotonic()
-                elif time.monotonic() - heard_at > lost_seconds:
+                if message := self._connection.receive(_HEARTBEAT_SECONDS / 4):
+                    self.received.add(message)
+                    received_at = time.monotonic()
+                elif time.monotonic() - received_at > lost_seconds:
                     break
-                if time.monotonic() - said_at > _PULSE_SECONDS:
-                    said_at = time.monotonic()
-                    self.say(wire.PULSE)
-        with self._sending:
-            self._connection.close()
+                if time.monotonic() - sent_at > _HEARTBEAT_SECONDS:
+                    sent_at = time.monotonic()
+                    self.send(wire.HEARTBEAT)
+        self._connection.close()

@@ -21,7 +21,7 @@ _MEMORY_EVENTS = (Path("/sys/fs/cgroup/memory.events"), Path("/sys/fs/cgroup/mem
 
 
 def oom_kills() -> int:
-    """Return the container's count. Its status need not say OOMKilled if the keeper was spared."""
+    """Count the container's OOM kills. Its status need not say OOMKilled if the keeper was spared."""
     for path in _MEMORY_EVENTS:
         with suppress(OSError):
             if found := re.search(r"^oom_kill (\d+)", path.read_text(), re.MULTILINE):
@@ -30,47 +30,65 @@ def oom_kills() -> int:
 
 
 def follow(node: Node) -> End | None:
-    """Serve the first keeper until it says that the job has ended, or is gone."""
+    """Serve the first keeper until it ends the job or is lost. Return None if this node was never needed."""
     deadline = time.monotonic() + node.folder.order.join_seconds
 
     def is_joined() -> bool:
-        return bool(node.link and node.link.heard & {wire.START, wire.END})
+        return bool(node.link and node.link.received & {wire.START, wire.END})
 
     while not is_joined():
-        if node.signalled or node.folder.is_unwanted():
+        if node.signalled or node.folder.is_withdrawn():
             return None
-        if time.monotonic() > deadline:
-            if not node.folder.member_file(0).exists():
-                return End(time=time.time(), fault=Fault(reason="absent", index=0))
-            # The first keeper knows more, and gives up by itself.
-            if not node.folder.progress().has_pulse:
-                return End(time=time.time(), fault=Fault(reason="lost", index=0))
+        if time.monotonic() > deadline and (fault := _why_first_is_missing(node.folder)):
+            return End(time=time.time(), fault=fault)
         wait_until(is_joined, 1)
     link = node.link
     assert link
-    while not (link.is_lost or wire.END in link.heard or node.signalled):
+    while not (link.is_lost or wire.END in link.received or node.signalled):
         time.sleep(TICK)
     if node.signalled:
-        # The supervisor stops all ranks itself, so that their last words are known to be effects.
-        link.say(wire.SIGNALLED)
-        wait_until(lambda: link.is_lost or wire.END in link.heard, STOP_SECONDS)
+        # The supervisor stops all ranks itself, so that the errors they then print are known to be effects.
+        link.send(wire.SIGNALLED)
+        wait_until(lambda: link.is_lost or wire.END in link.received, STOP_SECONDS)
     node.clear()
-    return End(time=time.time(), fault=None if wire.END in link.heard else Fault(reason="lost", index=0))
+    return End(time=time.time(), fault=None if wire.END in link.received else Fault(reason="lost", index=0))
 
 
-def main(path: str, index: str, name: str, address: str) -> int:
-    """Return the command's exit code, or else fail only if this very node was signalled or left alone."""
-    folder = JobFolder(Path(path))
+def _why_first_is_missing(folder: JobFolder) -> Fault | None:
+    """Return None while the first keeper lives. It knows more than the others, and gives up by itself."""
+    if not folder.member_file(0).exists():
+        return Fault(reason="absent", index=0)
+    return None if folder.snapshot().has_heartbeat else Fault(reason="lost", index=0)
+
+
+def _node(folder: JobFolder, index: int, name: str) -> Node:
     if not folder.order_file.exists():
         raise InputError(f"{name} does not see {folder.path}. Put `results_dir` on storage that it shares.")
     if folder.started_file.exists():
         raise InputError(f"Job {folder.path.name} has run already, and is never restarted.")
-    node = Node(folder, int(index), os.environ.pop(wire.SECRET_VARIABLE))
+    try:
+        return Node(folder, index, os.environ.pop(wire.KEY_VARIABLE, ""))
+    except ValueError:
+        raise InputError(f"{wire.KEY_VARIABLE} does not hold the job's key. Submit the job again.") from None
+
+
+def _exit_code(node: Node, end: End | None) -> int:
+    """Return the code of the job's command. A fault on another node is no failure of this one."""
+    if node.signalled:
+        return 128 + signal.SIGTERM
+    if not (end and node.folder.started_file.exists()):
+        return 1
+    return 0 if end.fault else min(abs(end.exit_code or 0), 255)
+
+
+def main(path: str, index: str, name: str, address: str) -> int:
+    folder = JobFolder(Path(path))
+    node = _node(folder, int(index), name)
     for variable in [variable for variable in os.environ if variable.startswith(_NOT_INHERITED)]:
         del os.environ[variable]
     os.chdir(folder.path.parent)
     killed_before = oom_kills()
-    node.open(name, address)
+    node.listen(name, address)
     try:
         end = follow(node) if node.index else FirstKeeper(node).run()
     finally:
@@ -78,11 +96,7 @@ def main(path: str, index: str, name: str, address: str) -> int:
     if end and folder.order_file.exists():
         end = end.model_copy(update={"oom_kills": oom_kills() - killed_before})
         end.save(folder.end_file(node.index))
-    if node.signalled:
-        return 128 + signal.SIGTERM
-    if not (end and folder.started_file.exists()):
-        return 1
-    return 0 if end.fault else min(abs(end.exit_code or 0), 255)
+    return _exit_code(node, end)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from seatrial.backends.gang import wire
+from seatrial.backends.gang.connection import BROKEN, Credentials
 from seatrial.backends.gang.records import JobFolder, Member
 from seatrial.job import processes
 from seatrial.job.keeper.link import Link
@@ -26,17 +27,18 @@ def wait_until(condition: Callable[[], object], seconds: float) -> None:
 
 
 class Node:
-    def __init__(self, folder: JobFolder, index: int, secret: str) -> None:
-        self.folder, self.index, self.secret = folder, index, secret
+    def __init__(self, folder: JobFolder, index: int, job_key: str) -> None:
+        self.folder, self.index, self.job_key = folder, index, job_key
+        self.credentials = Credentials(job_key)
         self.signalled = False
         self.link: Link | None = None
-        """To the first keeper, once that has called."""
+        """The link to the first keeper, once that has connected."""
         self._tasks: list[Tasks] = []
 
     def on_signal(self, number: int, frame: object) -> None:
         self.signalled = True
 
-    def open(self, name: str, address: str) -> None:
+    def listen(self, name: str, address: str) -> None:
         """Listen at the address, or at every address if it is a host's name, and tell the others where."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self.on_signal)
@@ -59,10 +61,9 @@ class Node:
                 time.sleep(1)
 
     def _serve(self, plain: socket.socket) -> None:
-        with suppress(*wire.BROKEN):
-            with plain:
-                connection = wire.authenticated(plain, self.secret, calling=False)
-            message = connection.recv_bytes()
+        with suppress(*BROKEN):
+            connection = self.credentials.accept(plain)
+            message = connection.receive()
             if message == wire.JOIN:
                 self.link = Link(connection, self.folder.order.lost_seconds)
             elif message.startswith(wire.RUN):

@@ -6,15 +6,16 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import IO
 
 from seatrial.backends.gang import wire
+from seatrial.backends.gang.connection import BROKEN, Connection
 
 _LONGEST_LINE = 1 << 16
 _NOT_STARTED = 127
 # Seconds for a task's last output to arrive. What a killed task leaves running keeps its pipes open.
-_DRAIN_SECONDS, _DRAIN_AFTER_FAILURE = 20, 1
+_DRAIN_SECONDS = 20
+_DRAIN_AFTER_FAILURE = 1
 
 
 def pass_lines(pipe: IO[bytes], send: Callable[[bytes], None]) -> None:
@@ -23,7 +24,9 @@ def pass_lines(pipe: IO[bytes], send: Callable[[bytes], None]) -> None:
     with pipe:
         while data := os.read(pipe.fileno(), _LONGEST_LINE):
             rest += data
-            end = max(rest.rfind(b"\n"), rest.rfind(b"\r")) + 1 or len(rest) * (len(rest) >= _LONGEST_LINE)
+            end = max(rest.rfind(b"\n"), rest.rfind(b"\r")) + 1
+            if not end and len(rest) >= _LONGEST_LINE:
+                end = len(rest)
             if end:
                 send(rest[:end])
                 rest = rest[end:]
@@ -33,12 +36,12 @@ def pass_lines(pipe: IO[bytes], send: Callable[[bytes], None]) -> None:
 
 class Tasks:
     def __init__(self, connection: Connection) -> None:
-        self._connection, self._sending = connection, threading.Lock()
+        self._connection = connection
         self._processes: list[subprocess.Popen[bytes]] = []
         self._pumps: list[threading.Thread] = []
 
     def run(self, argv: list[str], node: str, first: int, count: int) -> None:
-        """Return once all the tasks have ended well, or one has not, and the relay has been told."""
+        """Run the tasks until all have succeeded or one has failed, and send the relay the exit code."""
         try:
             for number in range(first, first + count):
                 self._start(argv, {wire.TASK_VARIABLE: str(number), wire.NODE_VARIABLE: node})
@@ -56,7 +59,7 @@ class Tasks:
         return any(process.poll() is None for process in self._processes)
 
     def close_input(self) -> None:
-        """An agent takes the end of its input for an order to stop."""
+        """Tell the agents to stop, which they do at the end of their input."""
         for process in self._processes:
             assert process.stdin
             process.stdin.close()
@@ -79,12 +82,12 @@ class Tasks:
             self._pumps[-1].start()
 
     def _send(self, message: bytes) -> None:
-        with self._sending, suppress(*wire.BROKEN):
-            self._connection.send_bytes(message)
+        with suppress(*BROKEN):
+            self._connection.send(message)
 
     def _pass_input(self) -> None:
-        with suppress(*wire.BROKEN):
-            while data := self._connection.recv_bytes()[1:]:
+        with suppress(*BROKEN):
+            while data := self._connection.receive()[1:]:
                 for process in self._processes:
                     with suppress(OSError, ValueError):
                         assert process.stdin

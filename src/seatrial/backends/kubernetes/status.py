@@ -65,7 +65,7 @@ class Pod:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class JobStatus:
     name: str
     workload: Object | None
     pods: list[Pod]
@@ -73,7 +73,7 @@ class Sighting:
 
     @cached_property
     def events(self) -> list[Object]:
-        """Those of the job and its pods, oldest first. They outlast a pod by about an hour."""
+        """The events of the job and its pods, oldest first. They outlast a pod by about an hour."""
         ours = [e for e in self.all_events() if e["involvedObject"].get("name", "").startswith(self.name)]
         return sorted(ours, key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")
 
@@ -82,7 +82,7 @@ class Sighting:
 
     @property
     def queue(self) -> str | None:
-        """The queue of Kueue that lets the job in."""
+        """The queue of Kueue that admits the job."""
         return self.workload["metadata"]["labels"].get(QUEUE_LABEL) if self.workload else None
 
     @property
@@ -91,7 +91,7 @@ class Sighting:
         return bool((spec.get("runPolicy") or spec).get("suspend"))
 
     @property
-    def let_in_at(self) -> float:
+    def admitted_at(self) -> float:
         """When the workload last stopped being suspended, or 0."""
         when = (condition(self.workload or {}, "Suspended", "False") or {}).get("lastTransitionTime")
         return datetime.fromisoformat(when).timestamp() if when else 0
@@ -103,7 +103,7 @@ class Sighting:
 
     @property
     def is_final(self) -> bool:
-        """Whether the statuses say all that they ever will."""
+        """Whether the job and its pods have all ended, so that their statuses will not change."""
         return bool(self.outcome or not self.workload) and not any(pod.is_live for pod in self.pods)
 
     @property
@@ -112,11 +112,11 @@ class Sighting:
         return [pod for pod in self.pods if pod.node and not pod.is_leaving]
 
 
-def sight(api: Api, resource: str, names: list[str]) -> dict[str, Sighting]:
-    """Look at any number of jobs with two requests, and one more if any is asked for its events."""
+def read_statuses(api: Api, resource: str, names: list[str]) -> dict[str, JobStatus]:
+    """Read any number of jobs with two requests, and one more if any is asked for its events."""
     selector = ",".join(f"{label}={value}" for label, value in MANAGED_BY.items())
     workloads = {each["metadata"]["name"]: each for each in api.items(resource, labelSelector=selector)}
     pods: dict[str, list[Pod]] = {name: [] for name in names}
     for found in api.items("pods", labelSelector=selector):
         pods.get(found["metadata"]["labels"].get(JOB_LABEL), []).append(Pod(found))
-    return {name: Sighting(name, workloads.get(name), pods[name], api.recent_events) for name in names}
+    return {name: JobStatus(name, workloads.get(name), pods[name], api.recent_events) for name in names}

@@ -10,13 +10,15 @@ from seatrial.backends.gang.sharing import SCRIPT, SharingTest, sharing_test
 from seatrial.backends.kubernetes.api import Api, Object
 from seatrial.backends.kubernetes.faults import why_waiting
 from seatrial.backends.kubernetes.manifests import CONTAINER, Manifests, as_text, patched
-from seatrial.backends.kubernetes.sighting import Pod, sight
+from seatrial.backends.kubernetes.status import Pod, read_statuses
 from seatrial.config.kubernetes import Kubernetes
 from seatrial.findings import Finding
 from seatrial.plan.matrix import Plan
 
 SHARE = "Put it on a volume that `kubernetes.claims` names, with the folder at which this machine has it."
-_SECONDS, _SHORT_SECONDS = 120, 30
+_WAIT_SECONDS = 120
+_SHORT_SECONDS = 30
+"""How long a fault may last that is unlikely to clear."""
 _SMALL = {"requests": {"cpu": "10m", "memory": "256Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}}
 _REMEDIES = {
     "image_pull": "Correct `kubernetes.image`, or give the pods a pull secret.",
@@ -36,8 +38,8 @@ def _small_job(job: Manifests, test: SharingTest) -> Object:
     container["resources"], container["envFrom"] = _SMALL, container["envFrom"][:-1]
     policy = {
         "suspend": bool(job.settings.queue),
-        "activeDeadlineSeconds": 5 * _SECONDS,
-        "ttlSecondsAfterFinished": _SECONDS,
+        "activeDeadlineSeconds": 5 * _WAIT_SECONDS,
+        "ttlSecondsAfterFinished": _WAIT_SECONDS,
     }
     changed: Object = patched(
         workload, {"spec": policy if job.settings.kind == "job" else {"runPolicy": policy}}
@@ -45,7 +47,7 @@ def _small_job(job: Manifests, test: SharingTest) -> Object:
     return changed
 
 
-def try_a_pod(api: Api, plan: Plan, job: Manifests) -> Iterator[Finding]:
+def run_preflight_pod(api: Api, plan: Plan, job: Manifests) -> Iterator[Finding]:
     with sharing_test(plan) as test:
         workload = api.create(_small_job(job, test))
         try:
@@ -70,22 +72,23 @@ def _output(api: Api, pod: Pod) -> str:
 def _wait(api: Api, name: str, settings: Kubernetes) -> Pod | Finding:
     """Return the pod once it has ended, or else what kept it."""
     began = changed = time.monotonic()
-    cause, longest = "", min(_SECONDS, max(_SHORT_SECONDS, settings.start_seconds))
+    cause, longest = "", min(_WAIT_SECONDS, max(_SHORT_SECONDS, settings.start_seconds))
     while True:
-        sighting, now = sight(api, f"{settings.kind}s", [name])[name], time.monotonic()
-        for pod in (pod for pod in sighting.pods if not pod.is_live):
+        status, now = read_statuses(api, f"{settings.kind}s", [name])[name], time.monotonic()
+        for pod in (pod for pod in status.pods if not pod.is_live):
             return pod
-        wait = why_waiting(sighting, 1)
-        changed, cause = changed if wait.cause == cause else now, wait.cause
+        wait = why_waiting(status, 1)
+        if wait.cause != cause:
+            changed, cause = now, wait.cause
         if wait.limit == "now" or (
             wait.limit == "short" and now - changed > min(_SHORT_SECONDS, settings.start_seconds)
         ):
             remedy = _REMEDIES.get(cause, "Correct the `kubernetes` section.")
-            return Finding(f"A trial pod did not start: {wait.text}. {remedy}")
+            return Finding(f"A preflight pod did not start: {wait.text}. {remedy}")
         if now - began > longest:
-            why = f"it waits in the queue {sighting.queue}" if sighting.is_suspended else wait.text
+            why = f"it waits in the queue {status.queue}" if status.is_suspended else wait.text
             return Finding(
-                f"It is not proven that the pods see the shared folders: a trial pod did not run within "
+                f"It is not proven that the pods see the shared folders: a preflight pod did not run within "
                 f"{longest:.0f} s ({why}). `seatrial doctor --on-nodes` waits for one.",
                 blocks=False,
             )
