@@ -58,9 +58,8 @@ class Contract:
     def test_a_failed_jobs_output_is_kept_and_it_never_had_the_token(self, backend, tmp_path, monkeypatch):
         monkeypatch.setenv("HF_TOKEN", "hf_secret")
         monkeypatch.setenv("SEATRIAL_WEBHOOK_URL", "https://chat.example/made-up")
-        request = request_for(
-            tmp_path, "sh", "-c", 'echo "token=[$HF_TOKEN$SEATRIAL_WEBHOOK_URL] $0"; exit 3', "it's a; word"
-        )
+        script = 'echo "token=[$HF_TOKEN$SEATRIAL_WEBHOOK_URL] $0"; exit 3'
+        request = request_for(tmp_path, "sh", "-c", script, "it's a; word")
         ended = ending_of(backend, backend.submit(request), request).job
         assert ended is None or ended.kind == "failed"
         assert "token=[] it's a; word" in request.log.read_text()

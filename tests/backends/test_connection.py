@@ -43,13 +43,16 @@ class Proxy:
         pool.submit(self._serve, port, pool)
 
     def _serve(self, port, pool):
-        with self._server, self._server.accept()[0] as caller:
-            with socket.create_connection(("127.0.0.1", port)) as called:
-                pool.submit(self._answer, called, caller)
-                while data := caller.recv(4096):
-                    self.seen += data
-                    called.sendall(data[:-1] + bytes([data[-1] ^ 1]) if self.damaging else data)
-                called.shutdown(socket.SHUT_RDWR)
+        with (
+            self._server,
+            self._server.accept()[0] as caller,
+            socket.create_connection(("127.0.0.1", port)) as called,
+        ):
+            pool.submit(self._answer, called, caller)
+            while data := caller.recv(4096):
+                self.seen += data
+                called.sendall(data[:-1] + bytes([data[-1] ^ 1]) if self.damaging else data)
+            called.shutdown(socket.SHUT_RDWR)
 
     def _answer(self, called, caller):
         with suppress(OSError):

@@ -92,7 +92,7 @@ def test_a_shard_asks_for_cpus_alone_and_a_path_stays_text(tmp_path):
         ("patch: {spec: {containers: [{image: other}]}}", "Patch it with `name: pytorch`"),
         ("job_patch: {spec: {backoffLimit: 3}}", "`kubernetes.job_patch.spec.backoffLimit`"),
         ("patch: {spec: {containers: [{env: [{name: HF_TOKEN, value: x}]}]}}", "HF_TOKEN would be stored"),
-        ("job_patch: {metadata: {annotations: {notify: 'https://me:pw@chat.example'}}}", "`notify` would be"),
+        ("job_patch: {metadata: {annotations: {notify: 'https://me:pw@chat.example'}}}", "be stored"),
         ("memory: 200GB", "not a quantity"),
         ("memory: 200", "Add a unit"),
         ("shm_size: 512m", "Add a unit"),

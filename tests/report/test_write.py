@@ -6,22 +6,31 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from seatrial import owned
 from seatrial.charts.curve import DEFAULT_POINTS, thinned
+from seatrial.config.outputs import Tolerances
+from seatrial.report.comparison import side_by_side
 from seatrial.report.curves import curves_of
 from seatrial.report.files import HISTORY_PAGE, REPORT_FILES
 from seatrial.report.metrics import read_gpu_samples, read_steps
 from seatrial.report.write import write_report
 from seatrial.runs import telemetry
 from seatrial.runs.attempt import Attempt
-from seatrial.runs.report import Report
+from seatrial.runs.report import CheckOutcome, Report
+from seatrial.runs.results_folder import reserve_results
 from tests.report.reports import GIB, failed, not_run, report, run, with_steps
 
 
+def names_in(results):
+    return {path.name for path in results.iterdir()} - {owned.MARK}
+
+
 def test_every_format_shows_a_failure_and_the_json_opens_as_written(tmp_path):
+    reserve_results(tmp_path)
     written = write_report(report(with_steps(tmp_path, failed(), [2.0, 1.8])), tmp_path)
     assert written.runs[0].loss_curve == {1: 2.0, 2: 1.8}
     assert Report.load(tmp_path / "report.json") == written
-    assert {path.name for path in tmp_path.iterdir()} == {*REPORT_FILES, HISTORY_PAGE, "runs"}
+    assert names_in(tmp_path) == {*REPORT_FILES, HISTORY_PAGE, "runs"}
     for name in set(REPORT_FILES) - {"metrics.parquet"}:
         assert "cuda_oom" in (tmp_path / name).read_text(), name
 
@@ -39,9 +48,25 @@ def test_parquet_holds_every_step_of_every_run(tmp_path):
 
 
 def test_a_report_in_which_nothing_ran_is_still_whole(tmp_path):
+    reserve_results(tmp_path)
     write_report(report(not_run()), tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {*REPORT_FILES, HISTORY_PAGE}
+    assert names_in(tmp_path) == {*REPORT_FILES, HISTORY_PAGE}
     assert pd.read_parquet(tmp_path / "metrics.parquet").shape == (0, 6)
+
+
+def test_a_check_that_does_not_apply_is_shown_as_such_and_casts_no_doubt(tmp_path):
+    idle = CheckOutcome(name="replicas", status="not_measured", applies=False, detail="There are no copies.")
+    made = report(run(checks=[idle]))
+    write_report(made, tmp_path)
+    markdown, page, junit = (
+        (tmp_path / name).read_text() for name in ("report.md", "report.html", "junit.xml")
+    )
+    assert markdown.startswith("## Verdict: PASS\n") and "| E1-8gpu | n/a |" in markdown
+    assert '<dt>replicas <b class="status not_applicable">n/a</b>' in page
+    assert "<span>replicas" not in page and "(not measured" not in page
+    assert "<skipped>n/a: There are no copies.</skipped>" in junit
+    (pair,) = side_by_side(made, made, ("a", "b"), Tolerances(), None).runs
+    assert ("Check replicas", "n/a", "n/a") in pair.rows
 
 
 def test_thinning_keeps_a_spike_and_leaves_out_what_is_not_finite():
@@ -87,4 +112,4 @@ def test_the_report_is_whole_under_a_limit_on_virtual_memory_and_needs_no_pandas
 
 def test_reading_a_baseline_imports_nothing_heavy():
     loaded = python("import sys, seatrial.checks.baseline, seatrial.report.block; print(*sys.modules)").stdout
-    assert not {"pandas", "numpy", "altair", "pyarrow"} & set(loaded.split())
+    assert not {"pandas", "numpy", "pyarrow"} & set(loaded.split())

@@ -1,13 +1,16 @@
 """`seatrial compare`: two refs or two reports, side by side."""
 
+import math
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from seatrial import owned
 from seatrial.checks.baseline import load_report
 from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_from, with_intended_backend
 from seatrial.cli.tables import print_table
@@ -16,15 +19,16 @@ from seatrial.config.outputs import Tolerances
 from seatrial.errors import InputError
 from seatrial.plan.matrix import Plan, load_plan
 from seatrial.plan.variations import at_commit
-from seatrial.releases.commits import UnfitCommitError, events, training_commits
+from seatrial.releases.commits import CommitTrainer, UnfitCommitError, events, training_commits
 from seatrial.report.collect import collect
 from seatrial.report.comparison import side_by_side
 from seatrial.report.files import COMPARISON_PAGE, comparison_folder, keep_for_history
 from seatrial.report.history import read_history
-from seatrial.report.page import write_comparison_page, write_history_page
+from seatrial.report.page import comparison_page_text, write_history_page
 from seatrial.report.text import one_line
 from seatrial.runs.comparison import RunPair, SideBySide
 from seatrial.runs.report import Report
+from seatrial.text import counted
 from seatrial.workflow.pending import most_gpu_hours
 
 _MOST_LINES = 20
@@ -44,30 +48,27 @@ def compare(
 ) -> None:
     """Train what is missing of two refs, and show what differs. Exit 1 if B's verdict is FAIL."""
     reports = {name: _read(name) for name in (a, b) if _is_file(name)}
-    refs, plan = [name for name in dict.fromkeys((a, b)) if name not in reports], None
-    pages = [html] if html else []
-    if refs:
+    page = None
+    if len(reports) < len({a, b}):
         sources = with_intended_backend(sources_from(configfile, config, profile))
-        reports |= _validate(plan := load_plan(sources), refs, sources)
-        folder = comparison_folder(plan.settings.results_dir, reports[a].sha or "a", reports[b].sha or "b")
-        for ref in refs:
-            keep_for_history(reports[ref], folder)
-        write_history_page(read_history(plan.settings.results_dir), plan.settings.results_dir)
-        pages.insert(0, folder / COMPARISON_PAGE)
+        both, page = _train_and_compare(sources, (a, b), reports)
     else:
         # Two files need no config. One that is there gives the tolerances and the commits between them.
-        with suppress(*[] if configfile or config else [InputError]):
+        try:
             plan = load_plan(sources_from(configfile, config, profile))
-    rule = (plan and plan.settings.baseline) or Tolerances()
-    both = side_by_side(reports[a], reports[b], (a, b), rule, plan.refs if plan else None)
-    for page in pages:
-        write_comparison_page(both, page)
+        except InputError:
+            if configfile or config:
+                raise
+            plan = None
+        both = _side_by_side(reports, (a, b), plan)
+    if html:
+        owned.write(page := html, comparison_page_text(both), requested=True)
     if json:
         print(both.model_dump_json(indent=1))
     else:
         _show(both)
-    if pages:
-        print(f"Page: {pages[-1]}", file=sys.stderr if json else sys.stdout)
+    if page:
+        print(f"Page: {page}", file=sys.stderr if json else sys.stdout)
     raise typer.Exit(int(both.b.verdict != "PASS"))
 
 
@@ -79,26 +80,55 @@ def _read(name: str) -> Report:
     return load_report(Path(name).expanduser(), "Name a report.json, or a ref.")
 
 
-def _validate(plan: Plan, refs: list[str], sources: Sources) -> dict[str, Report]:
-    """Train what the refs lack, and return each one's report."""
-    commits = {ref: plan.refs.repository.resolve(ref) for ref in refs}
-    plans = {commit: at_commit(plan, commit) for commit in commits.values()}
+def _side_by_side(reports: dict[str, Report], names: tuple[str, str], plan: Plan | None) -> SideBySide:
+    tolerances = (plan and plan.settings.baseline) or Tolerances()
+    return side_by_side(reports[names[0]], reports[names[1]], names, tolerances, plan.refs if plan else None)
+
+
+def _train_and_compare(
+    sources: Sources, names: tuple[str, str], from_files: dict[str, Report]
+) -> tuple[SideBySide, Path]:
+    """Validate those of the names that are refs. Return the comparison, and its page in the results."""
+    plan = load_plan(sources)
+    results = plan.settings.results_dir
+    commits = {name: plan.refs.repository.resolve(name) for name in names if name not in from_files}
     with training_commits(plan, "compare", each_job=True) as trainer:
         sources.save(LAST_SOURCES)
-        try:
-            looks = []
-            for ref in refs:
-                looks.append(trainer.look(plans[commits[ref]]))
-            distinct = {look.plan.settings.release_ref: look for look in looks}.values()
-            due, hours = sum(len(look.pending) for look in distinct), sum(map(most_gpu_hours, distinct))
-            hours = min(hours, plan.settings.max_gpu_hours or hours)
-            events.info(f"{due} run{'s' * (due != 1)} to train: at most {hours:,.1f} GPU-hours.")
-            for ref in refs:
-                trainer.prepare(plans[commits[ref]])
-        except UnfitCommitError as error:
-            raise InputError(f"{ref} cannot be trained.", *error.problems) from None
-        reports = dict(zip(plans, map(collect, trainer.train(*plans.values())), strict=True))
+        trained = _validate(trainer, plan, commits)
+        reports = from_files | trained
+        folder = comparison_folder(results, reports[names[0]].sha or "a", reports[names[1]].sha or "b")
+        for report in trained.values():
+            keep_for_history(report, folder)
+        write_history_page(read_history(results), results)
+        both = _side_by_side(reports, names, plan)
+        owned.write(folder / COMPARISON_PAGE, comparison_page_text(both))
+    return both, folder / COMPARISON_PAGE
+
+
+def _validate(trainer: CommitTrainer, plan: Plan, commits: dict[str, str]) -> dict[str, Report]:
+    """Train what each ref's commit lacks, and return each ref's report."""
+    plans = {commit: at_commit(plan, commit) for commit in commits.values()}
+    stored = {}
+    for ref, commit in commits.items():
+        with _naming(ref):
+            stored[commit] = trainer.look(plans[commit])
+    due = sum(len(validation.pending) for validation in stored.values())
+    hours = sum(map(most_gpu_hours, stored.values()))
+    hours = min(hours, plan.settings.max_gpu_hours or hours)
+    events.info(f"{counted(due, 'run')} to train: at most {hours:,.1f} GPU-hours.")
+    for ref, commit in commits.items():
+        with _naming(ref):
+            trainer.prepare(plans[commit])
+    reports = dict(zip(plans, map(collect, trainer.train(*plans.values())), strict=True))
     return {ref: reports[commit].model_copy(update={"ref": ref}) for ref, commit in commits.items()}
+
+
+@contextmanager
+def _naming(ref: str) -> Iterator[None]:
+    try:
+        yield
+    except UnfitCommitError as error:
+        raise InputError(f"{ref} cannot be trained.", *error.problems) from None
 
 
 def _show(both: SideBySide) -> None:
@@ -116,8 +146,8 @@ def _show(both: SideBySide) -> None:
         print(*(f"  {one_line(line)}" for line in pair.findings), sep="\n")
     print()
     for kind, lines in both.changed.items():
-        more = [f"and {len(lines) - _MOST_LINES - 1} more; --json has them"] * (len(lines) > _MOST_LINES + 1)
-        lines = lines[:_MOST_LINES] + more + lines[-1:] if more else lines
+        if (left_out := len(lines) - _MOST_LINES - 1) > 0:  # the last line stays, since it may be a total
+            lines = [*lines[:_MOST_LINES], f"and {left_out} more; --json has them", lines[-1]]
         print(f"{kind}:" + ("".join(f"\n  {one_line(line)}" for line in lines) or " the same"))
 
 
@@ -127,7 +157,10 @@ def _curves(pair: RunPair) -> tuple[str, str]:
     low, high = min(a + b, default=0), max(a + b, default=0)
 
     def bars(losses: list[float]) -> str:
-        shown = losses[:: -(-len(losses) // _CURVE_WIDTH) or 1]
-        return "".join(_BARS[round(7 * ((loss - low) / (high - low or 1)))] for loss in shown) or "-"
+        if not losses:
+            return "-"
+        shown = losses[:: math.ceil(len(losses) / _CURVE_WIDTH)]
+        heights = [(loss - low) / (high - low or 1) for loss in shown]
+        return "".join(_BARS[round(height * (len(_BARS) - 1))] for height in heights)
 
     return bars(a), bars(b)

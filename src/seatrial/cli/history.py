@@ -7,9 +7,11 @@ import typer
 
 from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, settings_for_results
 from seatrial.cli.tables import print_table
+from seatrial.errors import InputError
 from seatrial.report.files import HISTORY_PAGE
 from seatrial.report.history import Trend, read_history
 from seatrial.report.page import write_history_page
+from seatrial.runs.results_folder import holding_results
 
 _LATEST = 5
 
@@ -27,8 +29,11 @@ def history(
         print(f"warning: left out: {text}", file=sys.stderr)
     if found.validations:
         try:
-            write_history_page(found, results)
+            with holding_results(results):
+                write_history_page(found, results)
             print(f"Page: {page}", file=sys.stderr)
+        except InputError as error:
+            print(f"warning: {page} is not written: {error}", file=sys.stderr)
         except OSError as error:
             print(f"warning: {page} cannot be written: {error.strerror}.", file=sys.stderr)
     if json:
@@ -49,11 +54,11 @@ def _show(trend: Trend) -> None:
     rows = []
     for name, series in trend.series.items():
         values = [value for _, value in series]
-        latest = ["..."] * (len(values) > _LATEST) + [f"{value:.4g}" for value in values[-_LATEST:]]
-        since = (
-            f"{(values[-1] - values[0]) / abs(values[0]):+.1%} since the first"
-            if values[1:] and values[0]
-            else ""
-        )
+        latest = [f"{value:.4g}" for value in values[-_LATEST:]]
+        if len(values) > _LATEST:
+            latest.insert(0, "...")
+        since = ""
+        if len(values) > 1 and values[0]:
+            since = f"{(values[-1] - values[0]) / abs(values[0]):+.1%} since the first"
         rows.append((f"  {name}", "  ".join(latest) or "not measured", since))
     print_table(rows)

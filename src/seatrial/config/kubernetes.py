@@ -1,7 +1,6 @@
 """The config's `kubernetes` section."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,7 +9,7 @@ from pydantic import AfterValidator, PositiveFloat
 
 from seatrial.config.base import AnyCase, UserPath
 from seatrial.config.gang import GangSettings
-from seatrial.secrets import holds_secret, is_secret
+from seatrial.secrets import is_secret
 
 # Below these fields of a manifest, a number or `true` is text.
 _TEXT_FIELDS = {
@@ -31,27 +30,18 @@ def _typed(value: Any) -> Any:
 
 
 def _without_secrets(value: Any) -> Any:
-    """Refuse a secret anywhere in a part of a manifest, which the results and the cluster would store."""
-    if name := next(_secrets_in(value, "a value"), None):
-        raise ValueError(
-            f"{name} would be stored with the results. Take it from a Secret with `valueFrom`, "
-            "or export it in your shell and name it in `kubernetes.export`"
-        )
-    return value
-
-
-def _secrets_in(value: Any, field: str) -> Iterator[str]:
-    """Yield the name of each variable or field that holds a secret."""
+    """Refuse a secret variable anywhere in a part of a manifest, which the results and the cluster store."""
     if isinstance(value, dict):
-        if "name" in value and value.get("value") and is_secret(str(value["name"]), str(value["value"])):
-            yield str(value["name"])
-        for key, item in value.items():
-            yield from _secrets_in(item, f"`{key}`")
+        if value.get("value") and is_secret(name := str(value.get("name")), str(value["value"])):
+            raise ValueError(
+                f"{name} would be stored with the results. Take it from a Secret with `valueFrom`, "
+                "or export it in your shell and name it in `kubernetes.export`"
+            )
+        _without_secrets(list(value.values()))
     elif isinstance(value, list):
         for item in value:
-            yield from _secrets_in(item, field)
-    elif holds_secret(str(value)):
-        yield field
+            _without_secrets(item)
+    return value
 
 
 def _quantity(text: str) -> str:

@@ -6,7 +6,9 @@ from seatrial.report.checks import verdict_line
 from seatrial.report.text import one_line, shortened
 from seatrial.runs.report import Report, RunResult
 
-_WIDTH, _FEW_RUNS = 13, 6
+_LABEL_WIDTH = 13
+_FEW_RUNS = 6
+"""Up to this many runs, even those that do not differ from the baseline are listed."""
 
 
 def terminal_summary(report: Report) -> str:
@@ -52,9 +54,9 @@ def block(report: Report, runs: list[RunResult], room: int | None = None) -> str
         "Loss range": each(loss_range),
     }
     lines = {name: one_line(text) for name, text in lines.items()}
-    remarks = ("\n" + " " * _WIDTH).join(map(one_line, notes(report, runs))) or "none"
+    remarks = ("\n" + " " * _LABEL_WIDTH).join(map(one_line, notes(report, runs))) or "none"
     lines["Notes"] = remarks if room is None else shortened(remarks, room)
-    return "\n".join(f"{name + ':':<{_WIDTH}}{text}" for name, text in lines.items())
+    return "\n".join(f"{name + ':':<{_LABEL_WIDTH}}{text}" for name, text in lines.items())
 
 
 def loss_range(run: RunResult) -> str:
@@ -63,26 +65,27 @@ def loss_range(run: RunResult) -> str:
 
 def _layout(runs: list[RunResult]) -> str:
     splits = {run.experiment: f"FSDP={run.fsdp}, CP={run.cp}" for run in runs}
-    alike = len(set(splits.values())) == 1
-    split = (
-        splits[runs[0].experiment] if alike else "; ".join(f"{name}: {text}" for name, text in splits.items())
-    )
-    return f"{runs[0].nodes} x {runs[0].gpus_per_node}  ({split})" + (
-        "  CPU" if runs[0].device == "CPU" else ""
-    )
+    if len(set(splits.values())) == 1:
+        split = splits[runs[0].experiment]
+    else:
+        split = "; ".join(f"{name}: {text}" for name, text in splits.items())
+    layout = f"{runs[0].nodes} x {runs[0].gpus_per_node}  ({split})"
+    return f"{layout}  CPU" if runs[0].device == "CPU" else layout
 
 
 def notes(report: Report, runs: list[RunResult]) -> list[str]:
     """Return the notes on these runs, each said once, and then the notes on the whole report."""
-    who: dict[str, list[str]] = {}
+    experiments_by_note: dict[str, list[str]] = {}
     for run in runs:
-        own = (
-            [f"{run.cause or run.verdict}: {run.summary} {run.remedy or ''}"] if run.verdict != "PASS" else []
-        )
-        for note in own + run_notes(run):
-            who.setdefault(note, []).append(run.experiment)
-    found = [f"{', '.join(names)}: {note}" for note, names in who.items()] + report.notes
-    return found + ([grade(report)] if report.shortfalls else [])
+        own = run_notes(run)
+        if run.verdict != "PASS":
+            own.insert(0, f"{run.cause or run.verdict}: {run.summary} {run.remedy or ''}")
+        for note in own:
+            experiments_by_note.setdefault(note, []).append(run.experiment)
+    found = [f"{', '.join(names)}: {note}" for note, names in experiments_by_note.items()] + report.notes
+    if report.shortfalls:
+        found.append(grade(report))
+    return found
 
 
 def run_notes(run: RunResult) -> list[str]:

@@ -49,7 +49,13 @@ def _side(report: Report, name: str) -> Side:
 def _run_side(run: RunResult) -> RunSide:
     kept = run.model_dump(include={"verdict", "cause", "summary", "folder", "step_seconds", "loss_curve"})
     checks = {check.name: check.status for check in run.checks if check.name != "baseline"}
-    return RunSide(checks=checks, final_loss=run.final_loss, peak_memory=run.peak_memory, **kept)
+    return RunSide(
+        checks=checks,
+        not_applicable=[check.name for check in run.checks if not check.applies],
+        final_loss=run.final_loss,
+        peak_memory=run.peak_memory,
+        **kept,
+    )
 
 
 def _changes(a: Report, b: Report, refs: Refs | None) -> Changes:

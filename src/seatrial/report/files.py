@@ -1,14 +1,16 @@
 """Where reports are kept in the results folder, and how an outdated one is recognised and archived."""
 
-import json
-import shutil
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from seatrial import owned
 from seatrial.config.settings import BACKEND_KEYS
 from seatrial.diagnosis.attempt import evidence_key, rules_for
-from seatrial.files import file_digest, source_digest, value_digest, write_atomic
+from seatrial.files import file_digest, source_digest, value_digest
+from seatrial.records import Record
 from seatrial.runs.report import Report
+from seatrial.runs.state import RunState
 from seatrial.validation.states import Validation
 
 REPORT_FILES = ("report.md", "report.html", "report.json", "report.csv", "junit.xml", "metrics.parquet")
@@ -29,44 +31,60 @@ _NOT_REPORTED = {
 }
 
 
+class _Stamp(Record):
+    """What the report in the results folder was made from, and what its files then held."""
+
+    format: int = 2
+    key: str
+    digests: dict[str, str]
+    summary: str
+
+
 def report_key(validation: Validation) -> str:
     """Return a digest of all that a report is made from, the code that makes it included."""
     inputs, plan, settings = validation.inputs, validation.plan, validation.plan.settings
     given = [settings.lock, settings.baseline and settings.baseline.path]
-    runs = [
-        [found.identity and found.identity.parts, found.action, [check.detail for check in found.checks]]
-        + [
-            [a.number, a.record().outcome, evidence_key(a, rules_for(found.plan, found.run))]
-            for a in found.attempts
-        ]
-        for found in validation.planned + validation.further
-    ]
     return value_digest(
         [
-            source_digest("report"),
+            source_digest("report", "charts"),
             settings.model_dump(mode="json", exclude=_NOT_REPORTED),
             plan.recipe.model_dump(mode="json", exclude={"embedded"}),
             [path and path.is_file() and file_digest(path) for path in given],
             list(map(plan.refs.commit, plan.refs.named)),
+            inputs.release.label,
             [record.commit for record in inputs.assets.values()],
-            runs,
+            list(map(_run_key, validation.planned + validation.further)),
         ]
     )
 
 
+def _run_key(state: RunState) -> list[object]:
+    """The verdict itself is part of the key, so that no report outlives it, whatever has changed it."""
+    judgement, rules = state.judgement, rules_for(state.plan, state.run)
+    return [
+        state.identity and state.identity.parts,
+        state.action,
+        judgement and [judgement.verdict, judgement.cause],
+        [[check.name, check.status, check.applies, check.detail] for check in state.checks],
+        [[each.number, each.record().outcome, evidence_key(each, rules)] for each in state.attempts],
+    ]
+
+
 def current_summary(results: Path, key: str | None) -> str | None:
-    """Return the stored report's terminal summary, if its files are complete and match `key` (if given)."""
-    try:
-        stamp = json.loads((results / _STAMP).read_bytes())
-        whole = all((results / name).stat().st_size == size for name, size in stamp["sizes"].items())
-        return str(stamp["summary"]) if whole and key in (None, stamp["key"]) else None
-    except (OSError, ValueError, KeyError):
-        return None
+    """Return the stored report's terminal summary, if its files are unchanged and match `key` (if given)."""
+    stamp = _Stamp.cached(results / _STAMP)
+    with suppress(OSError):
+        if stamp and key in (None, stamp.key) and stamp.digests == _digests(results):
+            return stamp.summary
+    return None
 
 
 def mark_current(results: Path, key: str, summary: str) -> None:
-    sizes = {name: (results / name).stat().st_size for name in (*REPORT_FILES, LOCK_FILE)}
-    write_atomic(results / _STAMP, json.dumps({"format": 1, "key": key, "sizes": sizes, "summary": summary}))
+    _Stamp(key=key, digests=_digests(results), summary=summary).save(results / _STAMP)
+
+
+def _digests(results: Path) -> dict[str, str]:
+    return {name: file_digest(results / name) for name in (*REPORT_FILES, LOCK_FILE)}
 
 
 def comparison_folder(results: Path, a: str, b: str) -> Path:
@@ -88,20 +106,18 @@ def stored_reports(results: Path) -> list[Path]:
 
 
 def archive_folder(results: Path) -> Path:
-    folder = results / "archive" / datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ")
-    folder.mkdir(parents=True)
-    return folder
+    return owned.make_folder(results / "archive" / datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ"))
 
 
 def archive(results: Path) -> Path | None:
-    """Move the report aside, so that nobody reads it as current."""
+    """Move the report aside, so that nobody reads it as current. The caller holds the results folder."""
     present = [results / name for name in REPORT_FILES if (results / name).exists()]
     if not present:
         return None
     folder = archive_folder(results)
     for path in present:
-        path.rename(folder / path.name)
+        owned.move(path, folder / path.name)
     # Copied, since a config's `lock` may name it.
     if (results / LOCK_FILE).exists():
-        shutil.copyfile(results / LOCK_FILE, folder / LOCK_FILE)
+        owned.copy(results / LOCK_FILE, folder / LOCK_FILE)
     return folder

@@ -24,7 +24,7 @@ class RunFigures(Frozen):
     final_loss: float | None
 
 
-class Entry(Frozen):
+class HistoryEntry(Frozen):
     """One validation of one commit."""
 
     date: str
@@ -47,7 +47,8 @@ class Entry(Frozen):
 
     @property
     def short_sha(self) -> str:
-        return (self.sha[:12] if self.sha else "no commit") + "+changes" * self.dirty
+        short = self.sha[:12] if self.sha else "no commit"
+        return f"{short}+changes" if self.dirty else short
 
     @property
     def commit(self) -> str:
@@ -98,7 +99,7 @@ class Trend(Frozen):
 
 
 class History(Record):
-    validations: list[Entry]
+    validations: list[HistoryEntry]
     """Oldest first."""
     trends: list[Trend]
     unreadable: list[str]
@@ -106,7 +107,7 @@ class History(Record):
 
 def read_history(results: Path) -> History:
     """Read the stored reports. One that was only written again, with the same attempts, counts once."""
-    entries: dict[object, Entry] = {}
+    entries: dict[object, HistoryEntry] = {}
     trends: dict[tuple[str, str, str, str], dict[object, Point]] = {}
     unreadable, found = [], []
     for path in stored_reports(results):
@@ -131,11 +132,11 @@ def read_history(results: Path) -> History:
     )
 
 
-def _entry(report: Report, path: Path) -> Entry:
+def _entry(report: Report, path: Path) -> HistoryEntry:
     page = path.with_name("report.html" if path.name == "report.json" else COMPARISON_PAGE)
-    facts = report.model_dump(include=set(Entry.model_fields) - {"runs"})
+    facts = report.model_dump(include=set(HistoryEntry.model_fields) - {"runs"})
     runs = list(map(_figures, report.runs))
-    return Entry(date=report.created_at, report=str(path), page=str(page), runs=runs, **facts)
+    return HistoryEntry(date=report.created_at, report=str(path), page=str(page), runs=runs, **facts)
 
 
 def _figures(run: RunResult) -> RunFigures:

@@ -22,8 +22,8 @@ def junit_text(report: Report) -> str:
         _add_suite(root, f"{gpus}gpu", report, runs, cases, block(report, runs))
     for gpus, runs in shapes.items():
         if cases := [case for run in runs for case in _check_cases(report, run)]:
-            said = [f"{r.name} {c.name}, {WORDS[c.status]}: {c.detail}" for r in runs for c in r.checks]
-            _add_suite(root, f"{gpus}gpu-checks", report, runs, cases, "\n".join(map(one_line, said)))
+            details = [f"{r.name} {c.name}, {WORDS[c.shown]}: {c.detail}" for r in runs for c in r.checks]
+            _add_suite(root, f"{gpus}gpu-checks", report, runs, cases, "\n".join(map(one_line, details)))
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"  # type: ignore[no-any-return]
 
@@ -50,7 +50,7 @@ def _check_cases(report: Report, run: RunResult) -> list[Element]:
         if check.status == "fail":
             cases[-1].append(_element("failure", check.detail, type=check.name, message=check.detail))
         elif check.status == "not_measured":
-            cases[-1].append(_element("skipped", check.detail))
+            cases[-1].append(_element("skipped", check.detail if check.applies else f"n/a: {check.detail}"))
     return cases
 
 

@@ -9,9 +9,9 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from seatrial import owned
 from seatrial.charts.curve import Values
 from seatrial.diagnosis.attempt import step_columns
-from seatrial.files import replacing
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.report import RunResult
 from seatrial.runs.telemetry import read_node
@@ -23,25 +23,25 @@ _STEP_TYPES = {"step": "int64", "loss": "float64", "grad_norm": "float64", "seco
 _SCHEMA = pa.schema([("experiment", "string"), ("gpus", "int64"), *_STEP_TYPES.items()])
 
 
-def _judged(run: RunResult, results: Path) -> Attempt | None:
+def _judged_attempt(run: RunResult, results: Path) -> Attempt | None:
     return Attempt(results / run.folder) if run.folder and run.verdict != "NOT_RUN" else None
 
 
 def read_steps(run: RunResult, results: Path) -> Columns:
-    attempt = _judged(run, results)
+    attempt = _judged_attempt(run, results)
     columns = step_columns(attempt) if attempt else {}
     return {name: np.array(columns.get(name, []), dtype=kind) for name, kind in _STEP_TYPES.items()}
 
 
 def read_gpu_samples(run: RunResult, results: Path) -> Columns:
     """Return a row for each sample of each node: its GPUs' mean utilisation, and the bytes on the fullest."""
-    attempt = _judged(run, results) if run.device == "GPU" else None
+    attempt = _judged_attempt(run, results) if run.device == "GPU" else None
+    nodes = [read_node(attempt.node_file(node)) for node in range(run.nodes)] if attempt else []
     rows = []
-    for node in range(run.nodes):
-        for sample in read_node(attempt.node_file(node)).samples if attempt else []:
-            busy = [value for value in sample.utilisation if value is not None]
-            used = [value for value in sample.memory if value is not None]
-            rows.append((sample.time, sum(busy) / len(busy) if busy else None, max(used, default=None)))
+    for sample in (sample for node in nodes for sample in node.samples):
+        busy = [value for value in sample.utilisation if value is not None]
+        used = [value for value in sample.memory if value is not None]
+        rows.append((sample.time, sum(busy) / len(busy) if busy else None, max(used, default=None)))
     table = np.array(rows, dtype=float).reshape(-1, 3)
     return dict(zip(("time", "utilisation", "memory"), table.T, strict=True))
 
@@ -49,7 +49,7 @@ def read_gpu_samples(run: RunResult, results: Path) -> Columns:
 @contextmanager
 def metrics_file(path: Path) -> Iterator[Callable[[RunResult, Columns], None]]:
     """Yield a function that adds a run's steps to the file, so that only one run is in memory at a time."""
-    with replacing(path) as partial, pq.ParquetWriter(partial, _SCHEMA) as writer:
+    with owned.replacing(path) as partial, pq.ParquetWriter(partial, _SCHEMA) as writer:
 
         def add(run: RunResult, steps: Columns) -> None:
             count = len(steps["step"])

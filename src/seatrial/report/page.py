@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from seatrial.files import write_atomic
+from seatrial import owned
 from seatrial.report import block, checks
 from seatrial.report.curves import RunCurves
 from seatrial.report.files import HISTORY_PAGE
@@ -31,13 +31,13 @@ def page_text(report: Report, curves: Mapping[str, RunCurves]) -> str:
     )
 
 
-def write_comparison_page(both: SideBySide, path: Path) -> None:
-    write_atomic(path, render("comparison.html.j2", both=both, plots=comparison_plots(both)))
+def comparison_page_text(both: SideBySide) -> str:
+    return render("comparison.html.j2", both=both, plots=comparison_plots(both))
 
 
 def write_history_page(history: History, results: Path) -> None:
     trends = [(trend, trend_plots(trend)) for trend in history.trends]
-    write_atomic(results / HISTORY_PAGE, render("history.html.j2", history=history, trends=trends))
+    owned.write(results / HISTORY_PAGE, render("history.html.j2", history=history, trends=trends))
 
 
 def _by_cause(report: Report) -> dict[str | None, list[RunResult]]:

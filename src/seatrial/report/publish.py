@@ -15,6 +15,7 @@ from seatrial.plan.matrix import Plan
 from seatrial.report.files import LOCK_FILE, REPORT_FILES
 from seatrial.runs.checkpoints import inspect
 from seatrial.runs.report import Report
+from seatrial.text import some
 
 _KEEP = "Do not terminate this machine yet."
 
@@ -91,6 +92,4 @@ def _upload(api: HfApi, wanted: Publish, files: dict[str, Path]) -> None:
     if wrong := [
         name for name, path in files.items() if name not in there or not has_hash(path, there[name])
     ]:
-        raise InputError(
-            f"publish: {len(wrong)} file(s) differ on the hub, such as {wrong[0]}. Run again. {_KEEP}"
-        )
+        raise InputError(f"publish: the hub's copy of {some(wrong, 1, 'file')} differs. Run again. {_KEEP}")

@@ -12,6 +12,7 @@ from seatrial.runs.attempt import Attempt, RunRecord, attempts_in
 from seatrial.runs.ending import Ending
 from seatrial.runs.report import CheckOutcome, EarlierAttempt, RunResult
 from seatrial.runs.state import RunState
+from seatrial.runs.verdict import Judgement
 
 _FROM_JUDGEMENT = {
     *("verdict", "cause", "summary", "iters", "new_iters", "ranks_seen", "rank", "node", "blame", "remedy"),
@@ -26,25 +27,9 @@ def run_result(state: RunState) -> RunResult:
     latest = state.attempts[-1] if state.attempts else None
     if latest:
         facts |= _from_record(latest, latest.record(), results)
-    if latest and (problem := latest.record().start_failure) and not state.judgement:
-        facts |= {"blame": "cluster", "node": problem.node, "evidence": problem.message.splitlines()}
-        facts["cause"] = problem.cause if problem.cause == "node_unfit" else None
-        if (ending := Ending.find(latest.ending_file)) and ending.job and ending.job.cause:
-            known = describe(ending.job.cause)
-            facts |= {"cause": ending.job.cause, "blame": known.blame, "remedy": known.remedy}
-    if latest and state.judgement:
-        facts |= state.judgement.model_dump(include=_FROM_JUDGEMENT) | _recipe_figures(plan, run)
-        facts["sacct"] = state.judgement.sacct and state.judgement.sacct.line
-        facts["notes"] += _notes(latest)
-        facts |= {name: value for check in state.checks for name, value in check.report_fields.items()}
-        facts["checks"] = [check.model_dump(include=set(CheckOutcome.model_fields)) for check in state.checks]
-        stop_step = latest.spec.stop_step
-        if facts["cause"] == "too_few_iterations" and stop_step and stop_step <= facts["iters"] < run.floor:
-            facts["summary"] = (
-                f"It was stopped at {facts['iters']} iterations, short of the raised floor of {run.floor}."
-            )
-            facts["remedy"] = f"Extend it: `{run.retry_command} --extend`"
-            facts["blame"] = "setup"
+        facts |= (
+            _from_judgement(state, latest, state.judgement) if state.judgement else _why_unstarted(latest)
+        )
     others = [other for other in attempts_in(state.folder) if other != latest]
     return RunResult(
         experiment=run.experiment,
@@ -56,6 +41,38 @@ def run_result(state: RunState) -> RunResult:
         **run.shape.as_dict(),
         **facts,
     )
+
+
+def _why_unstarted(attempt: Attempt) -> dict[str, Any]:
+    """Return the cause and the blame, if a node or the back end kept the trainer from starting."""
+    if (problem := attempt.record().start_failure) is None:
+        return {}
+    facts: dict[str, Any] = {
+        "cause": problem.cause if problem.cause == "node_unfit" else None,
+        "blame": "cluster",
+        "node": problem.node,
+        "evidence": problem.message.splitlines(),
+    }
+    if (ending := Ending.find(attempt.ending_file)) and ending.job and ending.job.cause:
+        known = describe(ending.job.cause)
+        facts |= {"cause": ending.job.cause, "blame": known.blame, "remedy": known.remedy}
+    return facts
+
+
+def _from_judgement(state: RunState, attempt: Attempt, judgement: Judgement) -> dict[str, Any]:
+    run = state.run
+    facts = judgement.model_dump(include=_FROM_JUDGEMENT) | _recipe_figures(state.plan, run)
+    facts["sacct"] = judgement.sacct and judgement.sacct.line
+    facts["notes"] += _notes(attempt)
+    for check in state.checks:
+        facts |= check.report_fields
+    facts["checks"] = [check.model_dump(include=set(CheckOutcome.model_fields)) for check in state.checks]
+    stop_step, iters = attempt.spec.stop_step, judgement.iters
+    if judgement.cause == "too_few_iterations" and stop_step and stop_step <= iters < run.floor:
+        facts["summary"] = f"It was stopped at {iters} iterations, short of the raised floor of {run.floor}."
+        facts["remedy"] = f"Extend it: `{run.retry_command} --extend`"
+        facts["blame"] = "setup"
+    return facts
 
 
 def _from_record(attempt: Attempt, record: RunRecord, results: Path) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from seatrial.report.tables import shape_name
 from seatrial.runs.report import Report, RunResult
 
 FIRST_LOSS_TOLERANCE = 0.05
+"""The relative difference in first-step loss, between shapes with one batch size, that earns a note."""
 # Dense bf16 TFLOP/s, by NVML's whole name: a MIG slice, a mix of models or an unlisted variant has no peak.
 _PEAKS = {
     r"H100 80GB HBM3|H100[- ]SXM5?([- ]80GB)?|H200|GH200( \d+GB?)?( HBM3e?)?": 989.4,
@@ -32,10 +33,10 @@ def by_experiment(runs: list[RunResult]) -> dict[str, list[RunResult]]:
 
 def across_shapes(report: Report) -> Report:
     """Add the figures that compare shapes. A crashed or diverged run gets none: its speed means nothing."""
-    sound = [run for run in report.runs if run.verdict == "PASS" or run.cause == "regression"]
+    trained = [run for run in report.runs if run.verdict == "PASS" or run.cause == "regression"]
     measured: dict[str, RunResult] = {}
     first_losses, warnings = {}, []
-    for experiment, runs in by_experiment(sound).items():
+    for experiment, runs in by_experiment(trained).items():
         measured |= {run.name: _with_figures(run, runs) for run in runs}
         if len(runs) > 1:
             sentences = _first_losses(runs)
@@ -54,14 +55,14 @@ def _throughput(run: RunResult) -> float | None:
 
 
 def _with_figures(run: RunResult, shapes: list[RunResult]) -> RunResult:
-    alike = {
-        other.gpus: rate / other.gpus
+    per_gpu = {
+        other.gpus: throughput / other.gpus
         for other in shapes
-        if other.gpu_model == run.gpu_model and (rate := _throughput(other))
+        if other.gpu_model == run.gpu_model and (throughput := _throughput(other))
     }
     figures = {"samples_per_second": _throughput(run)}
-    if run.gpus in alike and len(alike) > 1:
-        figures["scaling_efficiency"] = alike[run.gpus] / alike[min(alike)]
+    if run.gpus in per_gpu and len(per_gpu) > 1:
+        figures["scaling_efficiency"] = per_gpu[run.gpus] / per_gpu[min(per_gpu)]
     if (
         run.device == "GPU"
         and run.flops_per_step
@@ -78,19 +79,19 @@ def _first_losses(runs: list[RunResult]) -> dict[str, bool]:
     for run in runs:
         if run.first_loss is not None and run.loss_curve:
             batches.setdefault(_first_batch(run), {})[shape_name(run)] = run.first_loss
-    sentences, apart = {}, []
+    sentences, alone = {}, []
     for batch, losses in batches.items():
         if len(losses) == 1:
-            apart.append(f"{next(iter(losses))}: {batch}")
+            alone.append(f"{next(iter(losses))}: {batch}")
             continue
         low, high = min(losses.values()), max(losses.values())
         gap = (high - low) / (max(abs(low), abs(high)) or 1)
         agree = gap <= FIRST_LOSS_TOLERANCE
         verb = "agree: they differ by" if agree else "differ by"
         sentences[f"First-step losses on {' and '.join(losses)} ({batch}) {verb} {gap:.1%}."] = agree
-    if apart:
+    if alone:
         which = "The other first-step losses" if sentences else "First-step losses"
-        sentences[f"{which} are not comparable, as their batches differ ({'; '.join(apart)})."] = True
+        sentences[f"{which} are not comparable, as their batches differ ({'; '.join(alone)})."] = True
     return sentences or {"First-step losses are not comparable: none was logged.": True}
 
 

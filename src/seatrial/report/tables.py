@@ -4,22 +4,29 @@ from collections import Counter
 from collections.abc import Mapping
 
 from seatrial.runs.report import Report, RunResult
+from seatrial.text import counted
 
 GIB = 2**30
-_BLAME = {"release": "the release", "setup": "the set-up", "cluster": "the cluster"}
+_BLAME = {
+    "release": "the release",
+    "setup": "the set-up",
+    "cluster": "the cluster",
+    "seatrial": "Seatrial itself",
+}
 
 
 def tally(report: Report) -> str:
     counts = Counter(run.verdict for run in report.runs)
-    total = len(report.runs)
-    parts = [f"{counts['PASS']} of {total} run{'s' * (total != 1)} passed"]
-    parts += [f"{counts['FAIL']} failed"] if counts["FAIL"] else []
-    parts += [f"{counts['NOT_RUN']} did not run"] if counts["NOT_RUN"] else []
+    parts = [f"{counts['PASS']} of {counted(len(report.runs), 'run')} passed"]
+    if counts["FAIL"]:
+        parts.append(f"{counts['FAIL']} failed")
+    if counts["NOT_RUN"]:
+        parts.append(f"{counts['NOT_RUN']} did not run")
     return ", ".join(parts) + "."
 
 
 def shape_name(run: RunResult) -> str:
-    return f"{run.gpus} {'GPU' if run.device == 'GPU' else 'CPU rank'}{'s' * (run.gpus != 1)}"
+    return counted(run.gpus, "GPU" if run.device == "GPU" else "CPU rank")
 
 
 def diagnosis(run: RunResult) -> dict[str, str]:
@@ -35,7 +42,7 @@ def diagnosis(run: RunResult) -> dict[str, str]:
         "Trainer's exit code": run.trainer_exit_code is not None and str(run.trainer_exit_code),
         "Logs": run.folder,
     }
-    return _stated(facts)
+    return _with_text(facts)
 
 
 def figures(runs: list[RunResult]) -> list[list[str]]:
@@ -54,7 +61,7 @@ def measurements(run: RunResult) -> dict[str, str]:
         "Iterations": run.verdict != "NOT_RUN" and f"{run.iters:,} (floor {run.floor:,})",
         "Loss range": run.loss_min is not None and f"{run.loss_min:#.5g} to {run.loss_max:#.5g}",
     }
-    return _stated(facts | _figures(run) | {"Run": None})
+    return _with_text(facts | _figures(run) | {"Run": None})
 
 
 def _figures(run: RunResult) -> dict[str, str]:
@@ -93,7 +100,7 @@ def provenance(report: Report) -> dict[str, str]:
         "Dataset audit": dataset and dataset.audit and dataset.audit.summary,
         "Written": f"{report.created_at} by Seatrial {report.provenance.seatrial}",
     }
-    return _stated(facts)
+    return _with_text(facts)
 
 
 def against_the_release(report: Report) -> dict[str, list[str]]:
@@ -103,5 +110,6 @@ def against_the_release(report: Report) -> dict[str, list[str]]:
     }
 
 
-def _stated(facts: Mapping[str, object]) -> dict[str, str]:
+def _with_text(facts: Mapping[str, object]) -> dict[str, str]:
+    """Drop the facts that are missing, which are given as None, False or empty text."""
     return {name: text for name, text in facts.items() if text and isinstance(text, str)}

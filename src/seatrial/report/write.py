@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from seatrial.checks.baseline import loss_curve
-from seatrial.files import write_atomic
+from seatrial import owned
+from seatrial.checks.curves import thinned
 from seatrial.report.curves import curves_of
 from seatrial.report.history import read_history
 from seatrial.report.junit import junit_text
@@ -27,12 +27,12 @@ def write_report(report: Report, results: Path) -> Report:
             curves[run.name] = curves_of(steps, read_gpu_samples(run, results))
             logged = np.isfinite(steps["loss"])
             losses = dict(zip(steps["step"][logged].tolist(), steps["loss"][logged].tolist(), strict=True))
-            runs.append(run.model_copy(update={"loss_curve": loss_curve(losses)}))
+            runs.append(run.model_copy(update={"loss_curve": thinned(losses)}))
     report = across_shapes(report.model_copy(update={"runs": runs}))
-    write_atomic(results / "report.md", markdown_text(report))
-    write_atomic(results / "report.csv", csv_text(report))
-    write_atomic(results / "junit.xml", junit_text(report))
-    write_atomic(results / "report.html", page_text(report, curves))
+    owned.write(results / "report.md", markdown_text(report))
+    owned.write(results / "report.csv", csv_text(report))
+    owned.write(results / "junit.xml", junit_text(report))
+    owned.write(results / "report.html", page_text(report, curves))
     report.save(results / "report.json")
     write_history_page(read_history(results), results)
     return report

@@ -6,9 +6,10 @@ from pydantic import FiniteFloat
 
 from seatrial.records import Frozen, Record
 from seatrial.refs.commits import Commit
+from seatrial.text import counted, some
 
 _KINDS = ("packages", "assets", "data", "settings")
-_NAMED = 3
+_MOST_NAMED = 3
 
 
 class Repeatability(Frozen):
@@ -16,7 +17,7 @@ class Repeatability(Frozen):
 
     trainings: int
     noise: dict[str, FiniteFloat] = {}
-    """For `loss`, `grad_norm`, `lr` and their `probed_` forms, as a share. 0 means an exact repeat."""
+    """For `loss`, `grad_norm`, `lr` and their `probed_` forms, relative to the value. 0 is an exact repeat."""
     step_seconds: list[float] = []
     """The step time of each training with the same inputs, oldest first, if there were several."""
 
@@ -33,7 +34,7 @@ class Difference(Frozen):
 
 
 class Comparison(Frozen):
-    """A run against its like in the baseline."""
+    """A run against the baseline's run of the same experiment and shape."""
 
     state: Literal["within", "beyond", "not_compared"]
     summary: str
@@ -68,6 +69,8 @@ class RunSide(Frozen):
     folder: str | None
     checks: dict[str, str]
     """Each check's status, by its name."""
+    not_applicable: list[str] = []
+    """The checks that had nothing to examine."""
     final_loss: float | None
     step_seconds: float | None
     peak_memory: int | None
@@ -125,9 +128,10 @@ def _outcome(side: RunSide | None) -> str:
 
 def _shown(side: RunSide, checks: list[str]) -> dict[str, str]:
     unknown = "not measured"
+    statuses = side.checks | dict.fromkeys(side.not_applicable, "n/a")
     return {
         "Verdict": _outcome(side),
-        **{f"Check {name}": side.checks.get(name, unknown).replace("_", " ") for name in checks},
+        **{f"Check {name}": statuses.get(name, unknown).replace("_", " ") for name in checks},
         **{title: text or unknown for title, text in _figures(side).items()},
     }
 
@@ -169,13 +173,12 @@ class SideBySide(Record):
     def change_summary(self) -> str:
         """One line that counts the commits, and names the first few of the other things that changed."""
         changes, count = self.changes, self.changes.commit_count
-        parts = [f"{count:,} commit{'s' * (count != 1)}"] if count else []
+        parts = [counted(count, "commit")] if count else []
         if not parts and (self.a.sha_tested != self.b.sha_tested):
             parts = ["the code"]
         for kind in _KINDS:
             if names := list(getattr(changes, kind)):
-                more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
-                parts.append(f"{kind} ({', '.join(names[:_NAMED])}{more})")
+                parts.append(f"{kind} ({some(names, _MOST_NAMED)})")
         return f"Changed since {self.a.name}: {'; '.join(parts) or 'nothing'}."
 
     @property
