@@ -43,6 +43,7 @@ def test_two_reports_are_shown_side_by_side_with_what_changed(tmp_path):
         measured(2, 1.5, 61, checks=checks), failed("E2", text=HOSTILE), provenance=after, sha="f" * 40
     )
     newer.save(tmp_path / "b.json")
+    inputs = set(tmp_path.iterdir())
 
     both = json.loads(seatrial("compare", "a.json", "b.json", "--json", code=1))
     assert [(each["run"], each["comparison"]["state"]) for each in both["runs"]] == [
@@ -70,7 +71,7 @@ def test_two_reports_are_shown_side_by_side_with_what_changed(tmp_path):
         assert words in text and words in page.read_text()
     assert "\x1b" not in text and "<script" not in page.read_text()
     assert page.read_text().count('class="line"') == 2
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.json", "b.json", "page.html"]
+    assert set(tmp_path.iterdir()) - inputs == {page}
 
 
 def test_the_terminal_and_markdown_say_how_a_release_differs_from_its_baseline():

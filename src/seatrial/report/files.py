@@ -51,7 +51,6 @@ def report_key(validation: Validation) -> str:
             plan.recipe.model_dump(mode="json", exclude={"embedded"}),
             [path and path.is_file() and file_digest(path) for path in given],
             list(map(plan.refs.commit, plan.refs.named)),
-            inputs.release.label,
             [record.commit for record in inputs.assets.values()],
             list(map(_run_key, validation.planned + validation.further)),
         ]
@@ -62,7 +61,7 @@ def _run_key(state: RunState) -> list[object]:
     """The verdict itself is part of the key, so that no report outlives it, whatever has changed it."""
     judgement, rules = state.judgement, rules_for(state.plan, state.run)
     return [
-        state.identity and state.identity.parts,
+        state.identity and [state.identity.parts, state.inputs.release.label],
         state.action,
         judgement and [judgement.verdict, judgement.cause],
         [[check.name, check.status, check.applies, check.detail] for check in state.checks],

@@ -17,7 +17,7 @@ class Repeatability(Frozen):
 
     trainings: int
     noise: dict[str, FiniteFloat] = {}
-    """For `loss`, `grad_norm`, `lr` and their `probed_` forms, relative to the value. 0 is an exact repeat."""
+    """For `loss`, `grad_norm`, `lr` and their `probed_` forms, as a fraction. 0 means an exact repeat."""
     step_seconds: list[float] = []
     """The step time of each training with the same inputs, oldest first, if there were several."""
 
