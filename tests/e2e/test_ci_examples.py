@@ -64,7 +64,7 @@ def on_gitlab(project, checkout, code):
 def test_the_examples_pass_and_fail_with_the_gate_and_never_show_a_stale_report(toy, tmp_path):
     checkout = toy.release.rename(tmp_path / "the checkout")
     (toy.folder / ".venv").symlink_to(sys.prefix)
-    toy.configure(release_dir=None, experiments="E1", accept=["cpu", "subset"])
+    toy.configure(release_dir=None, experiments="E1", accept=["cpu", "subset", "unmeasured"])
     with chat.webhook() as server:
         toy.variables["SEATRIAL_WEBHOOK_URL"] = server.url
         assert on_github(toy, checkout, tmp_path / "first", code=0).startswith("## Verdict: PASS")

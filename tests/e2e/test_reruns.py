@@ -176,7 +176,7 @@ def test_a_failure_is_retried_only_on_request(toy):
     assert_idle(closed)
     assert "E1-1gpu is FAIL" in closed.output
 
-    assert toy.seatrial("retry").trained == ["E1-1gpu"]
+    assert toy.seatrial("retry", code=1).trained == ["E1-1gpu"]
     retried = toy.runs()["E1-1gpu"]
     assert (retried["attempt"], [old["verdict"] for old in retried["earlier"]]) == (2, ["FAIL"])
     assert toy.configure(ladder=False).validate().trained == ["E1-2gpu"]
@@ -202,14 +202,14 @@ def test_a_gating_baseline_gives_every_command_the_same_verdict_without_training
     earlier = done.report()
     earlier["runs"][0]["loss_curve"]["2"] *= 1.2
     (done.folder / "old.json").write_text(json.dumps(earlier))
-    done.configure(baseline={"path": "old.json", "gate": True}, accept="cpu", gpus=[1, 2])
+    done.configure(baseline={"path": "old.json", "gate": True}, accept=["cpu", "unmeasured"], gpus=[1, 2])
     assert "FAIL regression" in done.seatrial("status").output
     assert done.validate().trained == ["E2-2gpu"]
     assert list(done.verdicts().values()) == ["regression", "PASS", "NOT_RUN", "PASS"]
     files = [f"--{kind}={done.attempt('E1-1gpu') / name}" for kind, name in FILES.items()]
     assert "FAIL regression" in done.seatrial("judge", *files, code=1).output
 
-    retried = done.seatrial("retry")
+    retried = done.seatrial("retry", code=1)
     assert (retried.trained, done.runs()["E1-1gpu"]["earlier"][0]["cause"]) == (["E1-1gpu"], "regression")
     assert ("E1-1gpu: FAIL" in retried.output, "E1-1gpu: PASS" in retried.output) == (True, False)
     assert done.report()["verdict"] == "FAIL"

@@ -14,7 +14,7 @@ from contextlib import suppress
 import pytest
 
 from tests.support import chat
-from tests.support.project import ROOT, until
+from tests.support.project import ROOT, commit_all, git, until
 
 LOCAL = f"--profile={ROOT / 'workflow/profiles/local'}"
 
@@ -34,6 +34,24 @@ def test_a_failure_exits_1_in_a_few_lines_though_the_webhook_refuses_it(toy):
     assert "1 exception" in (results / "history.html").read_text()
     (full,) = toy.folder.glob(".snakemake/log/*.log")
     assert "localrule train_runs" in full.read_text()
+
+
+@pytest.mark.slow
+def test_a_profiles_ref_stays_text_through_a_retry_and_the_users_own_log_is_left_alone(toy):
+    git(toy.release, "tag", "1.1")
+    commit_all(toy.configure(experiments="E1").add_to_trainer("raise ValueError('broken')").release)
+    git(toy.release, "tag", "1.10")
+    for name, text in {
+        "site/config.yaml": "cores: 2\nconfig: {Release-Ref: 1.10}",
+        "logs/train.log": "mine",
+    }.items():
+        (toy.folder / name).parent.mkdir(exist_ok=True)
+        (toy.folder / name).write_text(text)
+    for command in (["run", "--profile=site"], ["retry"]):
+        assert toy.seatrial(*command, code=1).trained == ["E1-1gpu"]
+        assert (toy.report()["ref"], toy.verdicts()) == ("1.10", {"E1-1gpu": "exception"})
+    assert (toy.folder / "logs/train.log").read_text() == "mine"
+    assert "E1-1gpu: FAIL" in (toy.folder / "logs/seatrial/train.log").read_text()
 
 
 @pytest.mark.slow

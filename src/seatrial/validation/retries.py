@@ -82,7 +82,7 @@ def request_retry(state: RunState, extend: bool = False) -> None:
 
 def is_own_fault(state: RunState) -> bool:
     """Tell whether a run has failed because Seatrial's own code did."""
-    return state.from_logs is not None and state.from_logs.blame == "seatrial"
+    return state.from_logs is not None and state.from_logs.cause == "seatrial_failed"
 
 
 def failed_by_own_fault(states: list[RunState]) -> list[RunState]:
