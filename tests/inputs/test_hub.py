@@ -9,6 +9,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 from huggingface_hub import constants, hf_hub_download, snapshot_download
@@ -21,6 +22,8 @@ from seatrial.errors import InputError
 from seatrial.inputs.caches import hub_cache, token_file
 from seatrial.inputs.hub import assets, client, download, partial
 from seatrial.inputs.hub.ratelimit import pause_asked_for
+from seatrial.inputs.hub.token import token_variable, write_token
+from seatrial.inputs.hub.view import make_view, view_folder
 from seatrial.inputs.inventory import Inputs
 from seatrial.plan.matrix import make_plan
 from seatrial.workflow.stage import early_findings, stage_assets
@@ -115,6 +118,49 @@ def test_a_blob_corrupted_in_place_is_fetched_again(hub):
     assert (hub.downloads, Inputs(plan).assets_lack) == ([("weights.bin", 0)], {})
 
 
+def view_of(plan):
+    pins = [(record.request, record.commit) for record in Inputs(plan).assets.values()]
+    make_view(plan.settings.cache_dir, pins)
+    return view_folder(plan.settings.cache_dir, pins)
+
+
+def offline_weights(hub_folder, repo="o/m"):
+    return Path(hf_hub_download(repo, "w", cache_dir=hub_folder, local_files_only=True)).read_bytes()
+
+
+def test_a_jobs_main_stays_when_another_pipeline_stages_another_commit(hub):
+    commits = [hub.put("o/m", {"w": content}) for content in (b"first", b"second")]
+    first, second = (plan_for({"repo": "o/m", "revision": commit}) for commit in commits)
+    stage(first)
+    running = view_of(first)
+    shared = stage(second)
+    assert [offline_weights(each) for each in (running, view_of(second), shared)] == [
+        b"first",
+        b"second",
+        b"second",
+    ]
+    assert Inputs(first).assets_lack == {}
+
+
+def test_the_users_own_hub_cache_is_only_added_to(hub, tmp_path):
+    theirs = hub_cache(tmp_path / "cache")
+    for repo in ("o/m", "o/other"):
+        hub.put(repo, {"w": b"theirs"})
+        hf_hub_download(repo, "w", cache_dir=theirs)
+    (theirs / f"models--o--m/blobs/{sha256(BIG)}.incomplete").write_bytes(BIG[:1000])
+    before = {path: path.read_bytes() for path in theirs.glob("models*/**/*") if path.is_file()}
+    hub.put("o/m", {"w": BIG})
+    plan = plan_for({"repo": "o/m"})
+    stage(plan)
+    assert (offline_weights(view_of(plan)), offline_weights(view_of(plan), "o/other")) == (BIG, b"theirs")
+
+    (theirs / f"models--o--m/blobs/{sha256(BIG)}").write_bytes(b"cut")
+    stage(plan)
+    assert offline_weights(view_of(plan)) == BIG
+    assert {path: path.read_bytes() for path in before} == before
+    assert not list(theirs.rglob("*seatrial-owned"))
+
+
 def test_every_repo_that_needs_action_is_listed_before_any_download(hub, monkeypatch):
     hub.tokens.add("good-token")
     hub.put("o/open", WEIGHTS), hub.put("o/gated", WEIGHTS, gated=True)
@@ -140,7 +186,12 @@ def test_no_network_is_told_apart(hub):
     assert ["no network" in text for text in problems(plan_for({"repo": "o/m"}))] == [True]
 
 
-def test_the_usual_login_replaces_a_stale_token_in_the_cache(hub, tmp_path):
+def trainers_token(plan):
+    cache = plan.settings.cache_dir
+    return Path(token_variable(cache).get("HF_TOKEN_PATH", token_file(cache))).read_text()
+
+
+def test_the_usual_login_reaches_the_trainer_and_a_stale_token_of_the_users_stays(hub, tmp_path):
     hub.tokens.add("fresh-token")
     hub.put("o/gated", WEIGHTS, gated=True, accepted={"fresh-token"})
     plan = plan_for({"repo": "o/gated"})
@@ -151,7 +202,7 @@ def test_the_usual_login_replaces_a_stale_token_in_the_cache(hub, tmp_path):
         path.parent.mkdir(parents=True)
         path.write_text(text)
     stage(plan)
-    assert token_file(tmp_path / "cache").read_text() == "fresh-token"
+    assert (trainers_token(plan), token_file(tmp_path / "cache").read_text()) == ("fresh-token", "stale")
 
 
 @pytest.mark.parametrize("access", [{"gated": True, "accepted": {"narrow", "good"}}, {"private": True}])
@@ -162,8 +213,7 @@ def test_a_fine_grained_token_in_the_cache_does_not_hide_a_good_one(hub, monkeyp
     hub.put("o/m", WEIGHTS, **access)
     plan = plan_for({"repo": "o/m"})
     cached = token_file(plan.settings.cache_dir)
-    cached.parent.mkdir(parents=True)
-    cached.write_text("narrow")
+    write_token(plan.settings.cache_dir, "narrow")
     assert [f"the token from {cached}" in text for text in problems(plan)] == [True]
     monkeypatch.setenv("HF_TOKEN", "good")
     stage(plan)
@@ -236,7 +286,7 @@ def test_another_machines_file_is_taken_over_only_once_nobody_touches_it(hub, in
     own = theirs.with_name("own")
     with monkeypatch.context() as patch:
         patch.setattr(partial.time, "sleep", lambda _: os.utime(theirs, (1, 1)))
-        partial.adopt([theirs], own)
+        partial.take_over([theirs], own)
     assert not own.exists()
     monkeypatch.setattr(partial, "HEARTBEAT_SECONDS", 0.01)
     assert staged_bytes(in_pieces) == BIG and hub.downloads[1:] == [("w", 950_000)]

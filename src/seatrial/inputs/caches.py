@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+from seatrial import owned
 from seatrial.secrets import is_secret, without_own_secrets
 
 _FOLDERS = {
@@ -28,19 +29,34 @@ _FOLDERS = {
     "PYTHONPYCACHEPREFIX": "bytecode",
 }
 
+_OWN_UV_CACHE = "uv-seatrial"
+
 # What would lead the trainer to the user's other Python, or away from the staged hub cache.
-_NOT_INHERITED = {"PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "VIRTUAL_ENV", "HF_TOKEN_PATH"}
-_NOT_INHERITED |= {
-    "HUGGINGFACE_HUB_CACHE",
-    "TRANSFORMERS_CACHE",
-    "TRITON_CACHE_DIR",
-    "UV_PROJECT_ENVIRONMENT",
+_NOT_INHERITED = {
+    *("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"),
+    *("HF_TOKEN_PATH", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE", "TRITON_CACHE_DIR"),
 }
-TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 
 
 def hub_cache(cache: Path) -> Path:
     return cache / _FOLDERS["HF_HUB_CACHE"]
+
+
+def bytecode_folder(cache: Path) -> Path:
+    return cache / _FOLDERS["PYTHONPYCACHEPREFIX"]
+
+
+def uv_cache(cache: Path) -> Path:
+    """Return the cache with which uv builds: the usual one, unless a damaged package had it replaced."""
+    replacement = cache / _OWN_UV_CACHE
+    return replacement if owned.is_marked(replacement) else cache / _FOLDERS["UV_CACHE_DIR"]
+
+
+def own_uv_cache(cache: Path) -> Path:
+    """Return a cache of uv's from which Seatrial may delete. The usual one may be the user's."""
+    if not owned.is_marked(uv_cache(cache)):
+        owned.make_folder(cache / _OWN_UV_CACHE, mark_beside=True)
+    return uv_cache(cache)
 
 
 def token_file(cache: Path) -> Path:
@@ -62,6 +78,10 @@ def point_tools_at(cache: Path) -> None:
 
 
 def create_caches(cache: Path) -> None:
+    """Create the tools' folders. Only those from which Seatrial itself deletes are marked as its own."""
+    for path in (uv_cache(cache), bytecode_folder(cache)):
+        if owned.is_free(path):
+            owned.make_folder(path, mark_beside=True)
     for folder in _FOLDERS.values():
         (cache / folder).mkdir(parents=True, exist_ok=True)
 

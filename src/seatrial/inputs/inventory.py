@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from seatrial.config.dataset import DatasetLayout, DatasetSettings
@@ -10,9 +10,9 @@ from seatrial.datasets import state
 from seatrial.datasets.record import DatasetRecord
 from seatrial.datasets.request import DatasetRequest
 from seatrial.errors import InputError
-from seatrial.files import file_digest, stamp_of
 from seatrial.inputs.environment.request import EnvironmentRecord, TrainerEnvironment
 from seatrial.inputs.hub.assets import AssetRecord, AssetRequest, asset_damage, asset_requests
+from seatrial.inputs.image import image_digest, image_stamp
 from seatrial.inputs.lockfile import Lock, locked_settings
 from seatrial.inputs.release import Release, release_of
 from seatrial.plan.identity import InputDigests
@@ -27,9 +27,14 @@ class ImageRecord(Record):
     digest: str
 
 
+@lru_cache
+def _hashed(image: Path, stamp: tuple[int, ...]) -> ImageRecord:
+    return ImageRecord(stamp=list(stamp), digest=image_digest(image))
+
+
 @dataclass(frozen=True)
 class Inputs:
-    """Each fact is read once, so make a new one after staging."""
+    """Each fact is read once, so make a new one after staging. Only `store` and `record_locked` write."""
 
     plan: Plan
 
@@ -56,12 +61,8 @@ class Inputs:
 
     @cached_property
     def environment(self) -> EnvironmentRecord | None:
-        locked = self.lock and self.lock.environment
-        return (
-            locked
-            if locked and self.trainer.is_ours and locked.key == self.trainer.key
-            else self.trainer.known()
-        )
+        locked = self.trainer.as_current(self.lock.environment) if self.lock else None
+        return locked or self.trainer.known()
 
     @cached_property
     def origin(self) -> DatasetSettings:
@@ -69,20 +70,11 @@ class Inputs:
 
     @cached_property
     def layout(self) -> DatasetLayout:
-        """The recipe's layout; or plain files, if it states none yet hands the config's dataset on.
-
-        Runs that were trained without that dataset would count no longer, so results or a lock file that
-        have such runs go on without it, and preflight warns.
-        """
+        """The recipe's layout; or plain files, if it states none yet hands the config's dataset on."""
         stated, named = self.plan.recipe.dataset, self.plan.settings.dataset
-        if stated.layout != "none" or not (named.path or named.repo) or not self.passes_data_root:
-            return stated
-        trained = (
-            any(self.results.glob("runs/*/*/spec.json")) and not (self._records / "dataset.json").exists()
-        )
-        if trained or (self.lock and self.lock.dataset is None):
-            return stated
-        return stated.model_copy(update={"layout": "files"})
+        if stated.layout == "none" and (named.path or named.repo) and self.passes_data_root:
+            return stated.model_copy(update={"layout": "files"})
+        return stated
 
     @property
     def passes_data_root(self) -> bool:
@@ -150,21 +142,32 @@ class Inputs:
     def dataset(self) -> DatasetRecord | None:
         return state.known(self.dataset_request) if self.dataset_request else None
 
-    @cached_property
+    @property
     def container(self) -> str | None:
+        """The digest of the container's image."""
+        return self._image.digest if self._image else None
+
+    @cached_property
+    def _image(self) -> ImageRecord | None:
         container = self.plan.settings.site.container
         if container is None:
             return None
-        if not container.image.is_file():
+        if not container.image.exists():
             raise InputError(
                 f"The container image {container.image} is missing. Make it with `enroot import`."
             )
-        path = self.results / "inputs" / "container.json"
-        stamp, record = stamp_of(container.image), ImageRecord.find(path)
-        if record is None or record.stamp != stamp:
-            record = ImageRecord(stamp=stamp, digest=file_digest(container.image))
-            record.save(path)
-        return record.digest
+        stamp, stored = image_stamp(container.image), ImageRecord.cached(self._image_file)
+        return stored if stored and stored.stamp == stamp else _hashed(container.image, tuple(stamp))
+
+    @property
+    def _image_file(self) -> Path:
+        return self.results / "inputs" / "container.json"
+
+    def store(self) -> None:
+        """Keep in the results what need not be worked out again. The caller holds the results' lock."""
+        self.trainer.migrate_record()
+        if self._image and self._image != ImageRecord.cached(self._image_file):
+            self._image.save(self._image_file)
 
     @cached_property
     def unknown(self) -> list[str]:
@@ -206,9 +209,10 @@ class Inputs:
     @cached_property
     def dataset_lacks(self) -> list[str]:
         if self.dataset_request and self.dataset:
-            unchecked = self.dataset.checks != self.dataset_request.checks
-            damage = state.damage(self.dataset_request, self.dataset)
-            return damage + ["the dataset has not been checked for this version and loader"] * unchecked
+            problems = state.damage(self.dataset_request, self.dataset)
+            if self.dataset.checks != self.dataset_request.checks:
+                return [*problems, "the dataset has not been checked for this version and loader"]
+            return problems
         return ["the dataset is new or has changed"] if self.has_dataset else []
 
     @property

@@ -7,7 +7,8 @@ from seatrial.errors import InputError
 from seatrial.files import file_digest, value_digest
 from seatrial.plan.matrix import Plan
 from seatrial.records import Frozen, Record
-from seatrial.refs.git import GitError, run_git_in
+from seatrial.refs.git import GitError, enclosing_repository, run_git_in
+from seatrial.text import some
 
 _UNVERSIONED_NOISE = {".git", "__pycache__", ".mypy_cache", ".ruff_cache", ".pytest_cache", ".venv"}
 
@@ -28,8 +29,7 @@ class Release(Frozen):
     def changes_from(self, earlier: "Release") -> str:
         names = sorted(n for n in self.files | earlier.files if self.files.get(n) != earlier.files.get(n))
         moved = [f"commit {earlier.commit} became {self.commit}"] if self.commit != earlier.commit else []
-        more = [f"and {len(names) - 5} more"] if len(names) > 5 else []
-        return ", ".join(moved + names[:5] + more)
+        return ", ".join([*moved, some(names)] if names else moved)
 
 
 class _StagedRelease(Record):
@@ -59,6 +59,15 @@ class ReleaseFiles(Frozen):
 def ignored_paths(folder: Path) -> set[str]:
     listed = git(folder, "ls-files", "-zoi", "--exclude-standard", "--directory") or ""
     return set(map(_printable, listed.split("\0"))) - {""}
+
+
+def missing_submodules(folder: Path) -> list[Path]:
+    """Return the submodules of the repository around a folder that are not checked out."""
+    top = enclosing_repository(folder)
+    if top is None or not (top / ".gitmodules").exists():
+        return []
+    lines = (git(top, "submodule", "status", "--recursive") or "").splitlines()
+    return [top / line.partition(" ")[2] for line in lines if line.startswith("-")]
 
 
 def git(folder: Path, *arguments: str) -> str | None:

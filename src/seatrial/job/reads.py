@@ -36,7 +36,9 @@ def trainer_variables(spec: Spec, log: Path) -> dict[str, str]:
     ]
     # All else in a container is the image's, which its digest covers.
     inside = list(mounts_of(spec)) if spec.container else ["/"]
-    return {VARIABLE: json.dumps({"log": str(log), "inside": inside, "left_out": left_out})}
+    copies = [folder for folder, kind in folders.items() if kind == "other_copy"]
+    options = {"log": str(log), "inside": inside, "left_out": left_out, "not_imported": copies}
+    return {VARIABLE: json.dumps(options)}
 
 
 @contextmanager

@@ -1,12 +1,17 @@
-"""Whether a job, after its wait in the queue, still has what was submitted."""
+"""Whether a job still has what was submitted: after its wait in the queue, and after a failed training."""
+
+import os
 
 from seatrial.datasets import state
 from seatrial.errors import InputError
+from seatrial.inputs.bytecode import drop_doubtful_bytecode
 from seatrial.inputs.environment.packages import installed
 from seatrial.inputs.environment.request import environment_damage
 from seatrial.inputs.hub.assets import asset_damage
+from seatrial.inputs.hub.view import make_view
 from seatrial.inputs.image import image_digest, image_stamp
 from seatrial.inputs.release import ReleaseFiles, git, ignored_paths, read_release
+from seatrial.refs.checkout import releases_folder
 from seatrial.runs.markers import Problem
 from seatrial.runs.spec import Manifests
 
@@ -30,19 +35,43 @@ def release_change(manifests: Manifests) -> tuple[str | None, set[str]]:
 
 
 def refusal(manifests: Manifests, change: str | None) -> Problem | None:
+    """Say why the trainer must not start. If it may, the cache is now ready for it."""
     if change:
         return Problem(cause="release_changed", message=f"the release changed after submission: {change}")
-    try:
-        damage = _input_damage(manifests)
-    except (InputError, OSError) as error:
-        damage = [str(error)]
-    if damage:
+    if damage := _input_damage(manifests):
         message = f"the staged inputs changed after submission: {'; '.join(damage[:3])}"
         return Problem(cause="inputs_changed", message=message)
+    make_view(manifests.cache, [(record.request, record.commit) for record in manifests.assets.values()])
+    drop_doubtful_bytecode(manifests.cache, manifests.release_dir)
     return None
 
 
+def lost_inputs(manifests: Manifests) -> Problem | None:
+    """Say what the cache lost while the trainer ran. A failure is then no fault of the release."""
+    damage = _input_damage(manifests)
+    if manifests.release_dir.is_relative_to(releases_folder(manifests.cache)) and _lacks_files(manifests):
+        damage.insert(0, "files of the ref's checkout are gone")
+    if not damage:
+        return None
+    return Problem(
+        cause="inputs_changed", message=f"the cache changed during the run: {'; '.join(damage[:3])}"
+    )
+
+
+def _lacks_files(manifests: Manifests) -> bool:
+    names = manifests.release_files.stamps if manifests.release_files else {}
+    # A name that is not UTF-8 is on record with escapes.
+    return not all(os.path.lexists(manifests.release_dir / name) for name in names if "\\" not in name)
+
+
 def _input_damage(manifests: Manifests) -> list[str]:
+    try:
+        return _examine_inputs(manifests)
+    except (InputError, OSError) as error:
+        return [str(error)]
+
+
+def _examine_inputs(manifests: Manifests) -> list[str]:
     damage = [
         problem for record in manifests.assets.values() for problem in asset_damage(record, manifests.cache)
     ]

@@ -13,6 +13,7 @@ from seatrial.plan.shapes import Shape, shape_for, user_overrides
 from seatrial.plan.templates import with_dataset_source
 from seatrial.records import Frozen, Record
 from seatrial.refs.pins import Refs
+from seatrial.text import counted
 
 Device = Literal["gpu", "cpu"]
 
@@ -35,7 +36,7 @@ class Run(Frozen):
 
     @property
     def title(self) -> str:
-        return f"{self.experiment} on {self.shape.gpus} GPU{'s' * (self.shape.gpus > 1)}"
+        return f"{self.experiment} on {counted(self.shape.gpus, 'GPU')}"
 
     @property
     def retry_command(self) -> str:

@@ -70,8 +70,11 @@ def as_arguments(style: Style, overrides: list[str]) -> list[str]:
         return [] if style == "file" else overrides
     flags = {key_of(override): override.partition("=")[1:] for override in overrides}
     if style == "joined_flags":
-        return [f"--{key}{has}{value}" for key, (has, value) in flags.items()]
-    return [word for key, (has, value) in flags.items() for word in [f"--{key}", value][: 2 if has else 1]]
+        return [f"--{key}{equals}{value}" for key, (equals, value) in flags.items()]
+    words = []
+    for key, (has_value, value) in flags.items():
+        words += [f"--{key}", value] if has_value else [f"--{key}"]
+    return words
 
 
 def as_file(base: Path | None, overrides: list[str]) -> str:

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from seatrial.backends import backend_for
 from seatrial.diagnosis.table import check_waivers
 from seatrial.findings import Finding, Inspection, gather
+from seatrial.inputs.bytecode import drop_doubtful_bytecode
 from seatrial.inputs.hub.assets import AssetRecord
+from seatrial.inputs.hub.view import make_view
 from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.lockfile import input_differences, setting_differences
+from seatrial.plan.identity import assets_for
 from seatrial.plan.matrix import Run
 from seatrial.preflight import disk, release, site, trainer
 
@@ -21,6 +24,7 @@ def before_staging(inputs: Inputs, assets: dict[str, AssetRecord], to_train: lis
         lambda: disk.socket_path(plan),
         lambda: site.mounts(plan),
         lambda: release.checkout(plan),
+        lambda: release.foreign_programs(plan),
         lambda: release.tools(plan),
         lambda: release.mentions(plan),
         lambda: trainer.overrides(plan),
@@ -38,10 +42,20 @@ def after_staging(inputs: Inputs, to_train: list[Run]) -> list[Finding]:
         lambda: release.python_headers(inputs),
     ]
     if to_train:
-        checks.append(lambda: site.driver(inputs))
+        checks += [lambda: site.driver(inputs), lambda: release.installed_copies(inputs)]
     if not inputs.lacks:
-        checks += [lambda: trainer.composition(inputs, to_train), lambda: against_the_lock(inputs)]
+        checks += [lambda: _composition(inputs, to_train), lambda: against_the_lock(inputs)]
     return gather(*checks)
+
+
+def _composition(inputs: Inputs, to_train: list[Run]) -> Iterator[Finding]:
+    """Let the trainer check its config, with the cache made ready as it is for a job."""
+    for run in to_train:
+        records = [inputs.assets[name] for name in assets_for(inputs.plan, run.experiment)]
+        make_view(inputs.cache, [(record.request, record.commit) for record in records])
+    if to_train:
+        drop_doubtful_bytecode(inputs.cache, inputs.plan.release_dir)
+    yield from trainer.composition(inputs, to_train)
 
 
 def against_the_lock(inputs: Inputs) -> Iterator[Finding]:

@@ -54,46 +54,61 @@ def socket_path(plan: Plan) -> Iterator[Finding]:
 
 
 def free_space(inputs: Inputs, assets: dict[str, AssetRecord], to_train: list[Run]) -> Iterator[Finding]:
-    plan, cache = inputs.plan, inputs.cache
-    needs, floors = plan.recipe.requires, plan.recipe.requires.free_gb | plan.settings.min_free_gb
-    # A minimum of 0 turns off the recipe's estimate too.
-    estimates = {"cache": "environment_gb", "checkpoints": "checkpoint_gb"}
-    needs = needs.model_copy(
-        update={key: 0 for name, key in estimates.items() if (name, 0) in floors.items()}
-    )
-    to_fetch = sum(
-        record.files[name][0] for record in assets.values() for name in unstaged_files(record, cache)
-    )
-    to_build = needs.environment_gb * GB * bool(inputs.environment_lacks)
-    to_transcode = (
-        state.bytes_needed(inputs.dataset_request) if inputs.dataset_request and inputs.dataset_lacks else 0
-    )
-    # The recipe's minimum is for a cache with nothing in it.
-    empty = bool(inputs.environment_lacks and (inputs.assets_lack or not inputs.requests))
-    wanted = {
-        "cache": (cache, to_fetch + to_build + to_transcode, empty),
-        "release": (plan.release_dir, 0, empty),
-        "checkpoints": (
-            plan.settings.checkpoint_dir,
-            needs.checkpoint_gb * GB * len(to_train),
-            bool(to_train),
-        ),
+    """Hold each disk against the recipe's minimum, and against what is still to be written to it."""
+    plan = inputs.plan
+    folders = {
+        "cache": inputs.cache,
+        "release": plan.release_dir,
+        "checkpoints": plan.settings.checkpoint_dir,
     }
-    by_device: dict[int, dict[str, tuple[Path, float]]] = defaultdict(dict)
-    for name, (folder, size, floor_applies) in wanted.items():
-        floor = floors.get(name, 0) * GB  # type: ignore[call-overload]
-        if floor_applies and floor > (free := shutil.disk_usage(_existing(folder)).free):
+    minimums: dict[str, float] = dict((plan.recipe.requires.free_gb | plan.settings.min_free_gb).items())
+    # The recipe's minimum is for a cache with nothing in it.
+    is_empty = bool(inputs.environment_lacks and (inputs.assets_lack or not inputs.requests))
+    applies = {"cache": is_empty, "release": is_empty, "checkpoints": bool(to_train)}
+    for name, folder in folders.items():
+        if applies[name] and minimums.get(name, 0) * GB > (free := _free_bytes(folder)):
             yield Finding(
-                f"{folder} has {free / GB:.1f} GB free, and the recipe asks for {floor / GB:g}. "
+                f"{folder} has {free / GB:.1f} GB free, and the recipe asks for {minimums[name]:g}. "
                 f"Free some, choose another folder, or lower `min_free_gb.{name}`."
             )
+    by_device: dict[int, dict[str, float]] = defaultdict(dict)
+    for name, size in _bytes_to_write(inputs, assets, to_train, minimums).items():
         if size:
-            by_device[_existing(folder).stat().st_dev][name] = (folder, size)
-    for shares in by_device.values():
-        folder, total = next(iter(shares.values()))[0], sum(size for _, size in shares.values())
-        if total > (free := shutil.disk_usage(_existing(folder)).free):
-            parts = ", ".join(f"{size / GB:.3g} GB for the {name}" for name, (_, size) in shares.items())
+            by_device[_existing(folders[name]).stat().st_dev][name] = size
+    for sizes in by_device.values():
+        folder = folders[next(iter(sizes))]
+        if sum(sizes.values()) > (free := _free_bytes(folder)):
+            parts = ", ".join(f"{size / GB:.3g} GB for the {name}" for name, size in sizes.items())
             yield Finding(
                 f"Not enough free disk: {folder} has {free / GB:.3g} GB, and must still take {parts}. "
-                "Free some, or move `cache_dir` or `checkpoint_dir`."
+                f"{_remedy(inputs)}"
             )
+
+
+def _bytes_to_write(
+    inputs: Inputs, assets: dict[str, AssetRecord], to_train: list[Run], minimums: dict[str, float]
+) -> dict[str, float]:
+    """Estimate what the cache and the checkpoints will gain. A minimum of 0 turns off the recipe's figure."""
+    needs = inputs.plan.recipe.requires
+    cache: float = sum(
+        record.files[name][0] for record in assets.values() for name in unstaged_files(record, inputs.cache)
+    )
+    if inputs.environment_lacks and minimums.get("cache") != 0:
+        cache += needs.environment_gb * GB
+    if inputs.dataset_request and inputs.dataset_lacks:
+        cache += state.bytes_needed(inputs.dataset_request)
+    checkpoints = 0 if minimums.get("checkpoints") == 0 else needs.checkpoint_gb * GB * len(to_train)
+    return {"cache": cache, "checkpoints": checkpoints}
+
+
+def _remedy(inputs: Inputs) -> str:
+    remedy = "Free some, or move `cache_dir` or `checkpoint_dir`."
+    if inputs.dataset_lacks and inputs.origin.path:
+        remedy += (
+            " `dataset.hard_links: true` saves the dataset's copy, if the trainer never writes to its data."
+        )
+    return remedy
+
+
+def _free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(_existing(folder)).free

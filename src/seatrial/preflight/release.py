@@ -11,13 +11,16 @@ from seatrial.files import GIT_LFS_POINTER
 from seatrial.findings import Finding
 from seatrial.inputs.caches import inherited
 from seatrial.inputs.inventory import Inputs
-from seatrial.inputs.release import git, tree_files
-from seatrial.plan.command import Derived, derived_context
+from seatrial.inputs.own_code import in_the_release, own_code
+from seatrial.inputs.release import missing_submodules, tree_files
+from seatrial.plan.command import Derived, command_for, derived_context
 from seatrial.plan.matrix import Plan
 from seatrial.plan.templates import render
 from seatrial.runtimes import runtime_for
+from seatrial.text import counted, some
 
 _LONGEST_POINTER = 1024
+_PROGRAM_SUFFIXES = (".py", ".sh")
 _FIND_HEADER = (
     "import os, sys, sysconfig; sys.exit(not os.path.exists(sysconfig.get_path('include') + '/Python.h'))"
 )
@@ -35,17 +38,45 @@ def checkout(plan: Plan) -> Iterator[Finding]:
                 pointers.append(str(path.relative_to(release)))
     if pointers:
         yield Finding(
-            f"{len(pointers)} file(s) of the release are git-LFS pointers, such as {pointers[0]}. "
+            f"The release has {counted(len(pointers), 'git-LFS pointer')}, such as {pointers[0]}. "
             f"Run `git lfs install && git lfs pull` in {release}."
         )
-    status = (
-        (git(release, "submodule", "status", "--recursive") or "")
-        if (release / ".gitmodules").exists()
-        else ""
-    )
-    if absent := [line.split()[1] for line in status.splitlines() if line.startswith("-")]:
+    if absent := [os.path.relpath(path, release.resolve()) for path in missing_submodules(release)]:
         remedy = "If the trainer needs them, run `git submodule update --init --recursive`."
-        yield Finding(f"Submodules are not checked out: {', '.join(absent)}. {remedy}", blocks=False)
+        yield Finding(f"Submodules are not checked out: {some(absent)}. {remedy}", blocks=False)
+
+
+def foreign_programs(plan: Plan) -> Iterator[Finding]:
+    """Refuse a command that starts the user's working copy in place of the ref."""
+    if not plan.refs.release_ref:
+        return
+    commands = [command_for(plan, run, Derived.for_display(plan, run)) for run in plan.runs]
+    words = [word for command in commands for word in command.launcher + command.program]
+    for word in dict.fromkeys(words):
+        is_program = word.startswith("/") and word.endswith(_PROGRAM_SUFFIXES) and Path(word).is_file()
+        own = in_the_release(plan, Path(word)) if is_program else None
+        if own and own.exists():
+            relative = os.path.relpath(own, plan.workdir.resolve())
+            yield Finding(
+                f"The recipe starts {word}, which is your working copy and not ref {plan.refs.release_ref}. "
+                f"Write `{relative}` in `launch.command`."
+            )
+
+
+def installed_copies(inputs: Inputs) -> Iterator[Finding]:
+    """Refuse a release whose package is installed in another version that cannot be replaced."""
+    found = own_code(inputs.plan, inputs.trainer.folder(inputs.environment))
+    yield from map(Finding, found.problems)
+    for other, own in found.replaced.items():
+        built = [
+            path.relative_to(other) for pattern in ("*/*.so", "*/*/*.so") for path in other.glob(pattern)
+        ]
+        if lacking := [path for path in built if not (own / path).exists()]:
+            yield Finding(
+                f"The release lacks {some(lacking, 2)}, which was built in {other}. If the trainer needs it, "
+                "list the package under the recipe's `environment.editable` and remove `site.environment`.",
+                blocks=False,
+            )
 
 
 def tools(plan: Plan) -> Iterator[Finding]:
@@ -53,11 +84,14 @@ def tools(plan: Plan) -> Iterator[Finding]:
     if site.container:
         yield from _container_program(plan)
         return
-    path = os.pathsep.join([f"{site.environment}/bin"] * bool(site.environment) + [inherited()["PATH"]])
+    path = inherited()["PATH"]
+    if site.environment:
+        path = f"{site.environment}/bin{os.pathsep}{path}"
     if site.modules and (failed := _run(plan, ["true"])):
         yield Finding(f"The modules {', '.join(site.modules)} do not load: {failed}. Check `module avail`.")
         return
-    for tool in plan.recipe.requires.tools + ["nsys"] * plan.settings.nsys:
+    profiler = ["nsys"] if plan.settings.nsys else []
+    for tool in plan.recipe.requires.tools + profiler:
         if not shutil.which(tool, path=path) and (not site.modules or _run(plan, ["which", tool])):
             yield Finding(
                 f"`{tool}` is not on PATH, and the trainer needs it. Install it, or add to `site.modules`."

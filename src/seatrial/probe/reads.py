@@ -122,12 +122,12 @@ class _Recorder:
     def source_stats(self, path: str) -> dict[str, float]:
         """Return what cached bytecode must agree with, with the ctime in place of the modification time.
 
-        Archives and copies set the modification time, so two versions of a file can share it. An installer's
-        hard links change the ctime of packages that stay the same, so those keep Python's own rule.
+        Archives and copies set the modification time, so two versions of a file can share it. A package's
+        file keeps Python's own rule if its time was not set, or if hard links make its ctime meaningless.
         """
         status = os.stat(path)
-        is_linked_package = status.st_nlink > 1 and "-packages/" in path
-        if is_linked_package or not self.is_watched(_absolute(path)):
+        time_is_enough = status.st_nlink > 1 or int(status.st_ctime) == int(status.st_mtime)
+        if (time_is_enough and "-packages/" in path) or not self.is_watched(_absolute(path)):
             return {"mtime": status.st_mtime, "size": status.st_size}
         return {"mtime": status.st_ctime_ns & 0xFFFFFFFF, "size": status.st_size}
 
@@ -145,8 +145,14 @@ def _stamp(path: str) -> str:
 
 
 def start(settings: str) -> None:
-    """Begin to record. `settings` is JSON: the `log`, and the folders that are `inside` and `left_out`."""
-    recorder = _Recorder(**json.loads(settings))
+    """Begin to record.
+
+    `settings` is JSON. It names the `log`, the folders that are watched (`inside`) and `left_out`, and those
+    that hold another copy of the release's code, and so are `not_imported`.
+    """
+    options = json.loads(settings)
+    recorder = _Recorder(options["log"], options["inside"], options["left_out"])
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) not in options["not_imported"]]
 
     def on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
         if event in _EVENTS:

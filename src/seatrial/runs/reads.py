@@ -14,7 +14,8 @@ from seatrial.records import Frozen, Record
 READS_FILE = "reads.json"
 IN_RELEASE, IN_ENVIRONMENT = "release:", "environment:"
 
-FolderKind = Literal["release", "repository", "environment", "package", "left_out"]
+FolderKind = Literal["release", "repository", "environment", "package", "other_copy", "left_out"]
+"""A `package` is an editable one. An `other_copy` of the release's code must not be imported."""
 
 
 class Origin(Frozen):
@@ -35,6 +36,8 @@ class Origin(Frozen):
     """By place, the files that Seatrial read on the trainer's behalf."""
     data: dict[str, DataState] = {}
     """By place, the paths that the recipe lists under `fingerprint`."""
+    missing_submodules: list[str] = []
+    """The places of those that were not checked out."""
 
     def folder_around(self, path: str) -> tuple[str, FolderKind | None]:
         """Return the innermost known folder that holds `path`, and its kind."""

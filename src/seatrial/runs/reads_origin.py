@@ -5,11 +5,14 @@ from datetime import datetime
 from pathlib import Path
 
 from seatrial import probe
+from seatrial.inputs.caches import bytecode_folder
 from seatrial.inputs.environment.import_paths import editable_folders, import_path_digests
 from seatrial.inputs.fingerprints import data_state, file_state
 from seatrial.inputs.inventory import Inputs
+from seatrial.inputs.own_code import own_code
+from seatrial.inputs.release import missing_submodules
 from seatrial.inputs.variables import inherited_names, inherited_values
-from seatrial.plan.command import Derived, command_for, run_context
+from seatrial.plan.command import Command, Derived, command_for, run_context
 from seatrial.plan.matrix import Run
 from seatrial.plan.templates import render_words
 from seatrial.refs.git import enclosing_repository
@@ -17,15 +20,9 @@ from seatrial.runs.attempt import Attempt
 from seatrial.runs.reads import READS_FILE, FolderKind, Origin, Reads
 
 # Each machine has its own, so what a node read here cannot be compared on the login node.
-_SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/run", "/etc", "/bin", "/sbin", "/lib", "/lib64", "/usr/bin")
-_SYSTEM_FOLDERS += (
-    "/usr/lib",
-    "/usr/lib64",
-    "/usr/share",
-    "/usr/include",
-    "/var/lib",
-    "/var/spool",
-    "/var/run",
+_SYSTEM_FOLDERS = (
+    *("/proc", "/sys", "/dev", "/run", "/etc", "/bin", "/sbin", "/lib", "/lib64"),
+    *("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/share", "/usr/include", "/var/spool", "/var/run"),
 )
 
 
@@ -37,7 +34,7 @@ def origin_of(inputs: Inputs, run: Run, derived: Derived) -> Origin:
         commit=inputs.release.commit,
         is_ref=plan.refs.release_ref is not None,
         release=release,
-        folders=_folders(inputs, derived),
+        folders=_folders(inputs, derived, command),
         variables=inherited_values(inherited_names(command)),
         import_paths=import_path_digests(environment, release) if environment else {},
     )
@@ -52,11 +49,12 @@ def origin_of(inputs: Inputs, run: Run, derived: Derived) -> Origin:
         update={
             "files": {place: file_state(path) for place, path in copied.items()},
             "data": {place: data_state(Path(path)) for place, path in data.items()},
+            "missing_submodules": [origin.place_of(str(path)) for path in missing_submodules(release)],
         }
     )
 
 
-def _folders(inputs: Inputs, derived: Derived) -> dict[str, FolderKind]:
+def _folders(inputs: Inputs, derived: Derived, command: Command) -> dict[str, FolderKind]:
     """Say what each folder is, both as the config spells it and with its links resolved."""
     settings, release = inputs.plan.settings, inputs.plan.release_dir
     checkout, environment = inputs.plan.refs.release(), settings.site.environment
@@ -64,7 +62,7 @@ def _folders(inputs: Inputs, derived: Derived) -> dict[str, FolderKind]:
     left_out = [
         *_SYSTEM_FOLDERS,
         *(Path(probe.__file__).parent, Path(derived.rank_wrapper).parent),
-        *(inputs.cache, inputs.cache / "bytecode", inputs.results / "runs", settings.checkpoint_dir),
+        *(inputs.cache, bytecode_folder(inputs.cache), inputs.results / "runs", settings.checkpoint_dir),
         *(derived.data_root, inputs.origin.path if inputs.has_dataset else None),
         derived.env_dir if inputs.trainer.is_ours else None,
         checkout.notes if checkout else None,
@@ -77,6 +75,8 @@ def _folders(inputs: Inputs, derived: Derived) -> dict[str, FolderKind]:
         kinds += [
             ("package", each) for each in packages if not each.is_relative_to(repository or release.resolve())
         ]
+    copies = own_code(inputs.plan, Path(derived.env_dir), command.variables.get("PYTHONPATH", "")).replaced
+    kinds += [("other_copy", folder) for folder in copies]
     kinds += [("repository", repository), ("release", release), ("environment", environment)]
     return {
         spelling: kind

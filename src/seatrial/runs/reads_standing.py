@@ -105,7 +105,8 @@ class _Comparison:
         if reads and has_ended:
             yield from self._files(reads.files)
             yield from self._lookups(reads.lookups)
-            yield from self._code_from_the_users_folder(reads.files)
+            yield from self._code_from_another_copy(reads.files)
+            yield from self._new_submodules()
         elif self.has_lost_its_record:
             yield f"{READS_FILE} of attempt {self.attempt.number} (missing or damaged)"
 
@@ -139,17 +140,27 @@ class _Comparison:
                     if provider != then[module]:
                         yield f"{os.path.normpath(Path(_shown(place, folder), provider))} (new)"
 
-    def _code_from_the_users_folder(self, files: dict[str, FileState]) -> Iterator[str]:
-        """Name the modules that a ref's trainer took from the user's own checkout, where the ref's differ."""
+    def _code_from_another_copy(self, files: dict[str, FileState]) -> Iterator[str]:
+        """Name the modules that the trainer took from another checkout, unless the release has the same."""
         checkout = self.inputs.plan.refs.release()
-        if checkout is None or checkout.repository.folder is None:
-            return
-        prefix = f"{checkout.repository.folder.resolve()}/"
+        users = checkout.repository.folder if checkout else None
         for place, state in files.items():
-            if place.startswith(prefix) and place.endswith(".py"):
-                own = file_state(str(checkout.top / place.removeprefix(prefix)))
-                if own.digest not in (ABSENT.digest, state.digest):
+            if not (place.startswith("/") and place.endswith(".py")) or state == ABSENT:
+                continue
+            if checkout and users and Path(place).is_relative_to(users.resolve()):
+                own = file_state(str(checkout.top / Path(place).relative_to(users.resolve())))
+                is_a_dependency = own == ABSENT and self.origin.folder_around(place)[1] != "other_copy"
+                if own.digest != state.digest and not is_a_dependency:
                     yield f"{place} (the trainer read it in place of the ref's own)"
+
+    def _new_submodules(self) -> Iterator[str]:
+        """A run that fell short may have needed a missing submodule, in ways that leave no record."""
+        record = self.attempt.record()
+        if record.iters >= self.attempt.spec.run.floor and record.checkpoints:
+            return
+        for place in self.origin.missing_submodules:
+            if (path := self._path(place)) and Path(path, ".git").exists():
+                yield f"submodule {_shown(place, path)} (now checked out)"
 
     def _path(self, place: str) -> str | None:
         """Return where a place is today, or None if something else already vouches for it."""

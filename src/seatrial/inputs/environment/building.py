@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 import subprocess
 import sys
 from collections import deque
@@ -13,12 +12,19 @@ from pathlib import Path
 from filelock import FileLock
 from uv import find_uv_bin
 
+from seatrial import owned
 from seatrial.errors import InputError
-from seatrial.files import write_atomic
-from seatrial.inputs.caches import cache_variables, inherited
+from seatrial.inputs.caches import cache_variables, inherited, own_uv_cache, uv_cache
 from seatrial.inputs.environment import packages
 from seatrial.inputs.environment.own_packages import detach, find_own_packages, own_packages_folder
-from seatrial.inputs.environment.request import EnvironmentRecord, TrainerEnvironment, environment_damage
+from seatrial.inputs.environment.request import (
+    EnvironmentRecord,
+    TrainerEnvironment,
+    environment_damage,
+    environments_folder,
+    mark_environment,
+    remove_environment,
+)
 from seatrial.plan.command import Derived, derived_context
 from seatrial.plan.machine import driver_needed
 from seatrial.plan.templates import render_table, render_words
@@ -31,9 +37,11 @@ _BUILD_OPTIONS = ("--no-build-isolation", "--config-setting")
 
 
 def stage_environment(environment: TrainerEnvironment) -> None:
+    """Build or repair the environment, unless it is the site's, which is never changed."""
     if not environment.is_ours:
         return
-    root = environment.plan.settings.cache_dir / "envs"
+    environment.migrate_record()
+    root = environments_folder(environment.plan.settings.cache_dir)
     root.mkdir(parents=True, exist_ok=True)
     with FileLock(root / f"{environment.key}.lock"):
         if (record := environment.known()) and not environment.lacks(record):
@@ -58,6 +66,7 @@ class _Builder:
         record, seal = self.record, packages.read_seal(self.folder)
         if record and not environment_damage(self.folder, record.packages):
             return
+        mark_environment(self.folder)
         if record and seal and (damaged := packages.damaged_packages(self.folder, seal)):
             log.info("environment: repairing %s", ", ".join(damaged))
             self.repair(damaged)
@@ -80,7 +89,8 @@ class _Builder:
 
     def build(self) -> None:
         packages.break_seal(self.folder)
-        shutil.rmtree(self.folder, ignore_errors=True)
+        remove_environment(self.folder)
+        mark_environment(self.folder)
         python = self.environment.python(self.record)
         choice = ["--no-project", "--python", python] if python else []
         self.uv("venv", "--relocatable", *choice, str(self.folder))
@@ -88,10 +98,11 @@ class _Builder:
 
     def repair(self, damaged: list[str]) -> None:
         # uv links files from its cache, so the copy there may have the same damage.
+        own_uv_cache(self.plan.settings.cache_dir)
         self.uv("cache", "clean", *damaged)
         for name, info in packages.distributions(self.folder).items():
             if name in damaged:
-                shutil.rmtree(info)
+                owned.remove(info)
         self.install()
 
     def install(self) -> None:
@@ -107,7 +118,7 @@ class _Builder:
             options = [f"--torch-backend={build}"] if (build := self.older_cuda()) else constraints
             options += [] if request["sync"] else extras + request["uv_options"]
             if self.record:
-                write_atomic(self.folder / "pins.txt", packages.pins(self.record.packages))
+                owned.write(self.folder / "pins.txt", packages.pins(self.record.packages))
                 # uv splits this option's value at spaces.
                 options.append(f"--constraint={(self.folder / 'pins.txt').as_uri()}")
             self.uv("pip", "install", "--python", str(self.folder), *options, *wanted)
@@ -123,18 +134,14 @@ class _Builder:
         final = self.environment.folder(record)
         if final != self.folder:
             if not environment_damage(final, record.packages):
-                shutil.rmtree(self.folder)
+                remove_environment(self.folder)
                 self.folder = final
                 record.save(self.environment.record_file)
                 return
-            shutil.rmtree(final, ignore_errors=True)
-            self.folder = self.folder.rename(final)
-        site_packages = packages.site_packages(final)
-        for pattern in self.request["link_libraries"]:
-            for library in sorted(site_packages.glob(pattern)):
-                link = library.with_name(library.name.partition(".so.")[0] + ".so")
-                if ".so." in library.name and not os.path.lexists(link):
-                    link.symlink_to(library.name)
+            remove_environment(final)
+            owned.move(self.folder, final)
+            self.folder = final
+        self.link_libraries()
         for words in self.plan.recipe.environment.setup:
             self.run(render_words(words, self.context()))
         if self.checkout and (own := packages.read_own(final)):
@@ -143,6 +150,14 @@ class _Builder:
         record.save(self.environment.record_file)
         log.info("environment: ready, with %d packages", len(record.packages) - 1)
 
+    def link_libraries(self) -> None:
+        site_packages = packages.site_packages(self.folder)
+        for pattern in self.request["link_libraries"]:
+            for library in sorted(site_packages.glob(pattern)):
+                link = library.with_name(library.name.partition(".so.")[0] + ".so")
+                if ".so." in library.name and not os.path.lexists(link):
+                    link.symlink_to(library.name)
+
     def install_own_packages(self) -> None:
         """Build the release's own packages from this commit, beside the environment that commits share."""
         own, target = packages.read_own(self.folder), own_packages_folder(self.plan, self.folder)
@@ -150,13 +165,16 @@ class _Builder:
             return
         log.info("environment: installing %s from %s", ", ".join(own), self.checkout.commit[:12])
         draft, options = target.with_suffix(".draft"), self.request["uv_options"]
-        shutil.rmtree(draft, ignore_errors=True)
+        owned.remove(draft)
         if self.request["sync"]:  # its other options are unknown to `uv pip`
             options = [word for word in options if word.startswith(_BUILD_OPTIONS)]
-        wanted = ["--editable=" * each.editable + str(self.checkout.top / each.path) for each in own.values()]
+        wanted = []
+        for package in own.values():
+            source = self.checkout.top / package.path
+            wanted.append(f"--editable={source}" if package.editable else str(source))
         place = ["--python", str(self.folder), "--target", str(draft)]
         self.uv("pip", "install", *place, "--no-deps", *options, *wanted)
-        draft.rename(target)
+        owned.move(draft, target)
 
     def context(self) -> dict[str, object]:
         derived = Derived(release=str(self.plan.release_dir), cache=str(self.plan.settings.cache_dir))
@@ -172,7 +190,12 @@ class _Builder:
         scratch = settings.cache_dir / "tmp"
         scratch.mkdir(exist_ok=True)
         variables = inherited() | cache_variables(settings.cache_dir)
-        variables |= {"TMPDIR": str(scratch), "UV_PROJECT_ENVIRONMENT": str(self.folder)}
+        variables |= {"TMPDIR": str(scratch), "UV_CACHE_DIR": str(uv_cache(settings.cache_dir))}
+        # Without these, uv in a `setup` command would install into the user's active or nearest environment.
+        variables |= dict.fromkeys(("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"), str(self.folder))
+        variables["PATH"] = f"{self.folder}/bin{os.pathsep}{variables['PATH']}"
+        for name in ("UV_SYSTEM_PYTHON", "UV_TARGET", "UV_PREFIX"):
+            variables.pop(name, None)
         variables |= render_table(self.plan.recipe.environment.variables, self.context())
         words = runtime_for(settings.site.modules).wrap(command, {}, [])
         last_words: deque[str] = deque(maxlen=_LINES_IN_AN_ERROR)
@@ -189,11 +212,10 @@ class _Builder:
                 last_words.extend([line.strip()[:300]] if line.strip() else [])
         if process.returncode:
             step = " ".join([Path(command[0]).name, *command[1:3]])
-            pinned = " If a recorded version is gone, `seatrial update` lets uv choose again."
+            remedy = f"Check the network (or UV_FIND_LINKS) and the space in {settings.cache_dir}."
+            if self.record:
+                remedy += " If a recorded version is gone, `seatrial update` lets uv choose again."
             raise InputError(
-                f"Building the trainer's environment failed at `{step}`. "
-                f"Check the network (or UV_FIND_LINKS) and the space in {settings.cache_dir}."
-                + pinned
-                * bool(self.record),
+                f"Building the trainer's environment failed at `{step}`. {remedy}",
                 *(f"    {line}" for line in last_words),
             )

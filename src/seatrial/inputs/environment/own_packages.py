@@ -4,13 +4,11 @@ They would tie an environment to one commit. So an environment for refs keeps on
 commands. Each checkout gets their code in a folder of its own, which a variable names to the trainer.
 """
 
-import csv
-import json
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
-from seatrial.files import write_atomic
-from seatrial.inputs.environment.packages import OwnPackage, distributions, site_packages
+from seatrial import owned
+from seatrial.inputs.environment.import_paths import source_folder
+from seatrial.inputs.environment.packages import OwnPackage, distributions, recorded_files, site_packages
 from seatrial.plan.matrix import Plan
 
 _VARIABLE = "SEATRIAL_RELEASE_PACKAGES"
@@ -24,14 +22,11 @@ def find_own_packages(environment: Path, tree: Path, versions: dict[str, str]) -
     """Return, by name, the packages that were installed from inside `tree`."""
     found = {}
     for name, info in distributions(environment).items():
-        file = info / "direct_url.json"
-        origin = json.loads(file.read_bytes()) if file.exists() else {}
-        url = urlsplit(origin.get("url", ""))
-        source = Path(unquote(url.path)).resolve()
-        if url.scheme == "file" and source.is_relative_to(tree.resolve()):
+        source, is_editable = source_folder(info) or (None, False)
+        if source and source.is_relative_to(tree.resolve()):
             found[name] = OwnPackage(
                 path=str(source.relative_to(tree.resolve())),
-                editable=origin.get("dir_info", {}).get("editable", False),
+                editable=is_editable,
                 version=versions[name],
             )
     return found
@@ -40,18 +35,21 @@ def find_own_packages(environment: Path, tree: Path, versions: dict[str, str]) -
 def detach(environment: Path, names: list[str]) -> None:
     """Remove these packages' code, so that no trainer can ever import that of another commit."""
     root = site_packages(environment)
-    for info in map(distributions(environment).__getitem__, names):
-        with (info / "RECORD").open(newline="", encoding="utf-8") as record:
-            files = [row[0] for row in csv.reader(record) if row]
-        for path in (root / file for file in files if not file.startswith((info.name, "../"))):
-            path.unlink(missing_ok=True)
-            # Python would take an empty folder for a package.
-            for folder in path.parents:
-                if folder.is_dir() and any(folder.iterdir()):
-                    break
-                if folder.is_dir():
-                    folder.rmdir()
-    write_atomic(root / "seatrial-release.pth", _HOOK)
+    installed = distributions(environment)
+    for info in (installed[name] for name in names):
+        for file in recorded_files(info):
+            if not file.startswith((info.name, "../")):
+                owned.remove(root / file)
+                _remove_empty_parents(root / file)
+    owned.write(root / "seatrial-release.pth", _HOOK)
+
+
+def _remove_empty_parents(path: Path) -> None:
+    """Python would take an empty folder for a package."""
+    for folder in path.parents:
+        if not owned.is_free(folder):
+            return
+        owned.remove(folder)
 
 
 def own_packages_folder(plan: Plan, environment: Path) -> Path | None:

@@ -6,6 +6,7 @@ import os
 import re
 from pathlib import Path
 
+from seatrial import owned
 from seatrial.errors import InputError
 from seatrial.records import Frozen, Record
 
@@ -57,11 +58,22 @@ def site_packages(environment: Path) -> Path:
     return found[-1]
 
 
+def canonical_name(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
 def distributions(environment: Path) -> dict[str, Path]:
-    return {
-        re.sub(r"[-_.]+", "-", path.stem.partition("-")[0]).lower(): path
-        for path in sorted(site_packages(environment).glob("*.dist-info"))
-    }
+    """Return each installed package's .dist-info folder, by name."""
+    folders = sorted(site_packages(environment).glob("*.dist-info"))
+    return {canonical_name(folder.stem.partition("-")[0]): folder for folder in folders}
+
+
+def recorded_files(distribution: Path) -> list[str]:
+    """Return the files that a package's installer has listed, named from site-packages."""
+    if not (distribution / "RECORD").exists():
+        return []
+    with (distribution / "RECORD").open(newline="", encoding="utf-8") as record:
+        return [row[0] for row in csv.reader(record) if row]
 
 
 def installed(environment: Path) -> dict[str, str]:
@@ -87,14 +99,18 @@ def pins(packages: dict[str, str]) -> str:
 def write_seal(environment: Path) -> None:
     root, sizes = site_packages(environment), {}
     for name, info in distributions(environment).items():
-        with (info / "RECORD").open(newline="", encoding="utf-8") as record:
-            files = [row[0] for row in csv.reader(record) if row and (root / row[0]).is_file()]
+        files = [file for file in recorded_files(info) if (root / file).is_file()]
         sizes[name] = {file: (root / file).stat().st_size for file in files}
     Seal(packages=installed(environment), sizes=sizes).save(environment / _SEAL)
 
 
 def break_seal(environment: Path) -> None:
-    (environment / _SEAL).unlink(missing_ok=True)
+    owned.remove(environment / _SEAL)
+
+
+def has_seal(environment: Path) -> bool:
+    """Tell whether Seatrial has built an environment here, which shows it for releases that left no mark."""
+    return not environment.is_symlink() and (environment / _SEAL).is_file()
 
 
 def read_seal(environment: Path) -> Seal | None:

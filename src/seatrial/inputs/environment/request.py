@@ -5,14 +5,17 @@ import re
 import sys
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+from seatrial import owned
 from seatrial.errors import InputError
 from seatrial.files import file_digest, value_digest
 from seatrial.inputs.environment.own_packages import own_packages_folder
 from seatrial.inputs.environment.packages import (
     damaged_packages,
+    has_seal,
     has_source_builds,
     installed,
     read_own,
@@ -35,12 +38,6 @@ class EnvironmentRecord(Record):
     @property
     def digest(self) -> str:
         return value_digest(self.packages)
-
-
-class _LockedEnvironment(Record):
-    """The part of a lock file that has its environment."""
-
-    environment: EnvironmentRecord | None
 
 
 @dataclass(frozen=True)
@@ -80,19 +77,11 @@ class TrainerEnvironment:
     @cached_property
     def key(self) -> str:
         """A digest of what is asked for, the content of the requirement files included."""
-        if not self.is_ours:
-            return "site"
-        named, whole = self._keys
-        # An earlier Seatrial did not follow includes. What it pinned for a folder must go on counting.
-        if named != whole and not self.plan.refs.release_ref:
-            lock = self.plan.settings.lock and _LockedEnvironment.load(self.plan.settings.lock).environment
-            if self._record_file(named).exists() or (lock and lock.key == named):
-                return named
-        return whole
+        return self._keys[1] if self.is_ours else "site"
 
-    @property
+    @cached_property
     def _keys(self) -> tuple[str, str]:
-        """The digests with the files that the recipe names, and with all that these lead to."""
+        """The key as an earlier release made it, without following includes; and today's key."""
         request, workdir = self.request, self.plan.workdir
         needed = request["requirements"] + request["constraints"] + (["uv.lock"] if request["sync"] else [])
         if missing := [str(workdir / name) for name in needed if not (workdir / name).is_file()]:
@@ -106,9 +95,9 @@ class TrainerEnvironment:
             files = {name: file_digest(workdir / name) for name in names if (workdir / name).is_file()}
             return value_digest([request, files])[:16]
 
-        return digest(names), digest(names + self._led_to())
+        return digest(names), digest(names + self._included_files())
 
-    def _led_to(self) -> list[str]:
+    def _included_files(self) -> list[str]:
         """Return the files that requirement files include, and those of the projects that they install."""
         workdir, lists = self.plan.workdir, [*self.request["requirements"], *self.request["constraints"]]
         projects = _LOCAL_PROJECT.findall("\n".join(self.request["packages"]))
@@ -128,10 +117,29 @@ class TrainerEnvironment:
         return self.plan.settings.results_dir / "inputs" / f"environment-{key}.json"
 
     def known(self) -> EnvironmentRecord | None:
-        if self.is_ours:
-            return EnvironmentRecord.find(self.record_file)
-        site = self.plan.settings.site.environment
-        return EnvironmentRecord(key=self.key, packages=installed(site) if site else {})
+        """Return the packages on record for this request, or those that a site's environment holds."""
+        if not self.is_ours:
+            site = self.plan.settings.site.environment
+            return EnvironmentRecord(key=self.key, packages=installed(site) if site else {})
+        files = [self._record_file(key) for key in reversed(self._keys)]
+        return self.as_current(next(filter(None, map(EnvironmentRecord.find, files)), None))
+
+    def as_current(self, record: EnvironmentRecord | None) -> EnvironmentRecord | None:
+        """Return a stored or locked record under today's key, or None if it is for another request."""
+        if record and self.is_ours and record.key in self._keys:
+            return record.model_copy(update={"key": self.key})
+        return None
+
+    def migrate_record(self) -> None:
+        """Store under today's key what an earlier release pinned under its own."""
+        if not self.is_ours:
+            return
+        earlier = self._record_file(self._keys[0])
+        if earlier != self.record_file and earlier.exists() and (record := self.known()):
+            record.save(self.record_file)
+            if not owned.is_ours(earlier):
+                owned.adopt(earlier)
+            owned.remove(earlier)
 
     def folder(self, record: EnvironmentRecord | None) -> Path:
         """Return the folder, which is named by content so that no build changes what a queued job needs."""
@@ -142,10 +150,12 @@ class TrainerEnvironment:
         if self.plan.refs.release_ref and (points_to or not record or has_source_builds(record.packages)):
             points_to = "any commit"
         name = value_digest([self.key, points_to, record and record.digest])[:16]
-        return self.plan.settings.cache_dir / "envs" / (name if record else f"building-{name}")
+        return _place(
+            environments_folder(self.plan.settings.cache_dir), name if record else f"building-{name}"
+        )
 
     def lacks(self, record: EnvironmentRecord) -> list[str]:
-        """Say what is missing or damaged in the environment, or in this commit's share of it."""
+        """Say what is missing or damaged in the environment, or in the commit's own packages."""
         folder = self.folder(record)
         own = read_own(folder) and own_packages_folder(self.plan, folder)
         unbuilt = ["the release's own packages are not installed"] if own and not own.is_dir() else []
@@ -161,6 +171,37 @@ class TrainerEnvironment:
         ours = "{}.{}".format(*sys.version_info)
         wanted: str = (record and record.packages["python"]) or self.request["python"] or ours
         return str(Path(sys.base_prefix) / "bin" / f"python{ours}") if wanted == ours else wanted
+
+
+def environments_folder(cache: Path) -> Path:
+    return cache / "envs"
+
+
+def our_environments(cache: Path) -> list[Path]:
+    """Return the environments in a cache that Seatrial has built or begun. This only reads."""
+    return [folder for folder in sorted(environments_folder(cache).glob("*/")) if _is_ours(folder)]
+
+
+def mark_environment(folder: Path) -> None:
+    """Mark the place of an environment as ours, before uv or Seatrial changes anything in it."""
+    if has_seal(folder) and not owned.is_ours(folder):
+        owned.adopt(folder, mark_beside=True)
+    owned.make_folder(folder, mark_beside=True)  # uv would delete a mark inside
+
+
+def remove_environment(folder: Path) -> None:
+    mark_environment(folder)
+    owned.remove(folder)
+
+
+def _is_ours(folder: Path) -> bool:
+    return owned.is_marked(folder) or has_seal(folder)
+
+
+def _place(root: Path, name: str) -> Path:
+    """Return the folder of this name, or the next one like it if a stranger's folder is in the way."""
+    folders = (root / (name if number == 1 else f"{name}-{number}") for number in count(1))
+    return next(folder for folder in folders if _is_ours(folder) or owned.is_free(folder))
 
 
 def environment_damage(folder: Path, packages: dict[str, str]) -> list[str]:

@@ -5,7 +5,8 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from seatrial.files import stamp_of, value_digest, write_atomic
+from seatrial import owned
+from seatrial.files import stamp_of, value_digest
 from seatrial.inputs.caches import hub_cache
 from seatrial.plan.identity import assets_for
 from seatrial.plan.matrix import Plan
@@ -26,6 +27,11 @@ class AssetRequest(Frozen):
     def key(self) -> str:
         return value_digest(self.model_dump())[:16]
 
+    @property
+    def folder_name(self) -> str:
+        """The name of the repo's folder in a hub cache."""
+        return f"{self.type}s--{self.repo.replace('/', '--')}"
+
     def record_file(self, results: Path) -> Path:
         return results / "inputs" / f"asset-{self.key}.json"
 
@@ -38,11 +44,11 @@ class AssetRecord(Record):
 
     @property
     def digest(self) -> str:
-        """A new commit that leaves these files alone is no change."""
+        """The digest of the files alone, so that a new commit with the same files trains nothing."""
         return value_digest(self.files)
 
     def storage(self, cache: Path) -> Path:
-        return hub_cache(cache) / f"{self.request.type}s--{self.request.repo.replace('/', '--')}"
+        return hub_cache(cache) / self.request.folder_name
 
     def snapshot(self, cache: Path) -> Path:
         return self.storage(cache) / "snapshots" / self.commit
@@ -99,9 +105,13 @@ def verified_stamps(record: AssetRecord, cache: Path) -> dict[str, list[int]]:
 
 
 def mark_verified(record: AssetRecord, cache: Path, stamps: dict[str, list[int]]) -> None:
-    if stamps:
-        with suppress(OSError):  # the files are then hashed again
-            write_atomic(record.stamps_file(cache), json.dumps(verified_stamps(record, cache) | stamps))
+    if not stamps:
+        return
+    file, before = record.stamps_file(cache), verified_stamps(record, cache)
+    with suppress(OSError, owned.NotOursError):  # the files are then hashed again
+        if before and not owned.is_ours(file):
+            owned.adopt(file)
+        owned.write(file, json.dumps(before | stamps))
 
 
 def accept_links(record: AssetRecord, cache: Path) -> None:
@@ -126,7 +136,6 @@ def unstaged_files(record: AssetRecord, cache: Path) -> list[str]:
 def asset_damage(record: AssetRecord, cache: Path) -> list[str]:
     repo = record.request.repo
     problems = [f"{repo}: {name} is missing or damaged" for name in unstaged_files(record, cache)]
-    for ref in record.refs(cache):
-        if not ref.is_file() or ref.read_text(errors="replace") != record.commit:
-            problems.append(f"{repo}: the cache's `{ref.name}` does not name commit {record.commit[:12]}")
+    # Where the cache's refs point is no matter to a job, which has a view of its own.
+    problems += [f"{repo}: the cache has no `{ref.name}`" for ref in record.refs(cache) if not ref.exists()]
     return problems

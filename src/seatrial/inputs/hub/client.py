@@ -172,7 +172,8 @@ class Hub:
 
     def _refusal(self, request: AssetRequest, error: HfHubHTTPError) -> InputError:
         repo, status = request.repo, error.response.status_code
-        page = f"{constants.ENDPOINT}/{'datasets/' * (request.type == 'dataset')}{repo}"
+        section = "datasets/" if request.type == "dataset" else ""
+        page = f"{constants.ENDPOINT}/{section}{repo}"
         login = "Export HF_TOKEN, or run `hf auth login`"
         if status == 401 and self.token:
             return BadTokenError(
@@ -204,7 +205,7 @@ class Hub:
         if status == 403:
             whom = f"the token from {self.origin}" if self.token else "a request without a token"
             return refused(
-                f"{repo}: the hub refuses {whom} (403). A fine-grained token needs leave to read {page}; "
+                f"{repo}: the hub refuses {whom} (403). A fine-grained token needs read access to {page}; "
                 f"see {constants.ENDPOINT}/settings/tokens. {login}."
             )
         return InputError(

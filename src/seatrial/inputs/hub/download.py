@@ -18,12 +18,15 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 
+from seatrial import owned
 from seatrial.errors import InputError
-from seatrial.files import replacing, stamp_of, write_atomic
+from seatrial.files import stamp_of
+from seatrial.inputs.caches import hub_cache
 from seatrial.inputs.hub import partial
 from seatrial.inputs.hub.assets import AssetRecord, has_hash, mark_verified, unstaged_files
 from seatrial.inputs.hub.client import Hub
 from seatrial.inputs.hub.partial import Partial
+from seatrial.inputs.hub.storage import Storage
 
 log = logging.getLogger(__name__)
 
@@ -34,20 +37,20 @@ _HASH_EVERY_SECONDS = 0.05
 
 
 def download(hub: Hub, record: AssetRecord, cache: Path) -> None:
-    repo, storage = record.request.repo, record.storage(cache)
+    """Fetch the files of an asset that the cache lacks or holds damaged."""
+    repo = record.request.repo
     for name, (_, expected) in record.files.items():
         if ".." in name.split("/") or name.startswith("/") or not expected.isalnum():
             raise InputError(f"{repo}: {name!r} cannot be a file of a hub repo.")
-    (storage / "blobs").mkdir(parents=True, exist_ok=True)
     # The lock only spares two pipelines the same download; nothing goes wrong where it does nothing.
-    with FileLock(storage.parent / ".locks" / storage.name / "seatrial.lock"):
+    with FileLock(hub_cache(cache) / ".locks" / record.request.folder_name / "seatrial.lock"):
+        storage = Storage(record, cache)
         transfers = _transfers(hub, record, cache)
         try:
-            _run(hub, transfers, repo)
+            _run(hub, transfers, storage, repo)
         finally:
             mark_verified(record, cache, {name: t.stamp for t in transfers if t.stamp for name in t.names})
-    for ref in record.refs(cache):
-        write_atomic(ref, record.commit)
+    storage.put_refs()
     if wrong := unstaged_files(record, cache):
         raise InputError(f"{repo}: {wrong[0]} changed in {cache} while it was staged. Run again.")
     fetched = sum(len(transfer.names) for transfer in transfers if transfer.file)
@@ -59,7 +62,7 @@ def _transfers(hub: Hub, record: AssetRecord, cache: Path) -> list["_Transfer"]:
     names, leftovers = defaultdict(list), defaultdict(list)
     for name in unstaged_files(record, cache):
         names[record.files[name]].append(name)
-    for path in (record.storage(cache) / "blobs").glob(f"*{partial.SUFFIX}"):
+    for path in (record.storage(cache) / "blobs").glob(partial.PATTERN):
         leftovers[path.name.partition(".")[0]].append(path)
     return [
         _Transfer(hub, record, cache, names[size, expected], leftovers[expected])
@@ -67,7 +70,7 @@ def _transfers(hub: Hub, record: AssetRecord, cache: Path) -> list["_Transfer"]:
     ]
 
 
-def _run(hub: Hub, transfers: list["_Transfer"], title: str) -> None:
+def _run(hub: Hub, transfers: list["_Transfer"], storage: Storage, title: str) -> None:
     columns = (*Progress.get_default_columns(), DownloadColumn(), TransferSpeedColumn())
     with (
         Progress(*columns, console=Console(stderr=True), disable=not transfers) as progress,
@@ -75,7 +78,7 @@ def _run(hub: Hub, transfers: list["_Transfer"], title: str) -> None:
         ThreadPoolExecutor(CONNECTIONS) as files,
     ):
         task = progress.add_task(escape(title), total=sum(transfer.size for transfer in transfers))
-        running = {files.submit(transfer.stage, pieces) for transfer in transfers}
+        running = {files.submit(transfer.stage, storage, pieces) for transfer in transfers}
         try:
             while running:
                 done, running = wait(running, partial.HEARTBEAT_SECONDS, FIRST_EXCEPTION)
@@ -98,7 +101,7 @@ class _Transfer:
         self.size, self.hash = record.files[names[0]]
         self.blob = record.blob(cache, names[0])
         self.url = self.address = hub.url(record, names[0])
-        """The hub sends a large file's reader on to an address that its rate limit does not count."""
+        """`address` becomes the storage URL to which the hub redirects. The rate limit does not count it."""
         self.file: Partial | None = None
         self.stamp: list[int] | None = None
 
@@ -110,18 +113,17 @@ class _Transfer:
             os.utime(partial.own_name(self.blob))
         return sum(self.file.received)
 
-    def stage(self, pieces: ThreadPoolExecutor) -> None:
+    def stage(self, storage: Storage, pieces: ThreadPoolExecutor) -> None:
         if not (self.blob.is_file() and has_hash(self.blob, self.hash)):
-            self._fetch(pieces)
+            self._fetch(storage, pieces)
         stamp = stamp_of(self.blob)
         for name in self.names:
-            with replacing(self.record.snapshot(self.cache) / name) as link:
-                link.symlink_to(f"{'../' * (name.count('/') + 2)}blobs/{self.hash}")
+            storage.put_link(name)
         self.stamp = stamp
 
-    def _fetch(self, pieces: ThreadPoolExecutor) -> None:
+    def _fetch(self, storage: Storage, pieces: ThreadPoolExecutor) -> None:
         own, piece_size = partial.own_name(self.blob), max(1, self.size)
-        partial.adopt(self.leftovers, own)
+        partial.take_over(self.leftovers, own)
         if self.size > 2 * SMALLEST_PIECE and self.hub.ask(self.record.request, self._serves_ranges):
             piece_size = min(max(SMALLEST_PIECE, self.size // (4 * CONNECTIONS)), LARGEST_PIECE)
         for _ in range(2):
@@ -131,9 +133,9 @@ class _Transfer:
             # A process that was stopped for a while may find that another has taken its file.
             with suppress(FileNotFoundError):
                 if verified:
-                    own.replace(self.blob)
+                    storage.put_blob(own, self.names)
                     return
-                own.unlink()
+                owned.remove(own)
         raise InputError(
             f"{self.record.request.repo}: {self.names[0]} twice arrived with another size or hash than the "
             "hub lists. Check any proxy or mirror between you and the hub."

@@ -13,9 +13,12 @@ from pathlib import Path
 
 import psutil
 
+from seatrial import owned
 from seatrial.inputs.hub.assets import hasher_for
 
-SUFFIX = ".incomplete"
+_SUFFIX = ".incomplete"
+PATTERN = f"*.*@*{_SUFFIX}"
+"""Matches the names that `own_name` gives, and not those of the hub client's own partial files."""
 HEARTBEAT_SECONDS = 1.0
 """How often a running download touches its files, to show that they are not abandoned."""
 _SILENT_BEATS = 5
@@ -24,18 +27,25 @@ _READ = 4 << 20
 
 
 def own_name(blob: Path) -> Path:
-    return blob.with_name(f"{blob.name}.{os.getpid()}@{socket.gethostname()}{SUFFIX}")
+    return blob.with_name(f"{blob.name}.{os.getpid()}@{socket.gethostname()}{_SUFFIX}")
 
 
-def adopt(others: Iterable[Path], own: Path) -> None:
+def take_over(others: Iterable[Path], own: Path) -> None:
     """Take over the fullest of the files that dead processes left, and remove the rest of them."""
     with suppress(FileNotFoundError):  # another process was quicker
         for abandoned in sorted(filter(_is_abandoned, others), key=lambda path: path.stat().st_blocks):
-            abandoned.replace(own)
+            _mark(abandoned)
+            owned.move(abandoned, own)
+
+
+def _mark(path: Path) -> None:
+    """Mark a partial file in a folder that is not ours. Its name shows which process of ours made it."""
+    if not owned.is_ours(path):
+        owned.adopt(path)
 
 
 def _is_abandoned(path: Path) -> bool:
-    process, _, host = path.name.removesuffix(SUFFIX).partition(".")[2].partition("@")
+    process, _, host = path.name.removesuffix(_SUFFIX).partition(".")[2].partition("@")
     if host == socket.gethostname() and process.isdecimal() and not _is_another_process(int(process)):
         return True
     first = _modified(path)
@@ -62,7 +72,11 @@ class Partial:
         self.size, self.expected = size, expected
         self.pieces = [range(start, min(size, start + piece_size)) for start in range(0, size, piece_size)]
         self._table = _COUNT.size * len(self.pieces) if len(self.pieces) > 1 else 0
-        self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        with suppress(FileExistsError):
+            path.open("x").close()
+        _mark(path)
+        self._stream = owned.open_to_edit(path)
+        self._file = self._stream.fileno()
         self._hasher, self._hashed = hasher_for(expected, size), 0
         self.received = self._found()
         """How many bytes of each piece are in the file."""
@@ -130,4 +144,4 @@ class Partial:
         return True
 
     def close(self) -> None:
-        os.close(self._file)
+        self._stream.close()

@@ -5,10 +5,11 @@ import os
 import re
 from pathlib import Path
 
+from seatrial import owned
 from seatrial.config.reading import read_text
 from seatrial.errors import InputError
-from seatrial.files import write_atomic
-from seatrial.inputs.caches import TOKEN_VARIABLES, token_file
+from seatrial.inputs.caches import token_file
+from seatrial.secrets import HUB_TOKEN_VARIABLES
 
 _SHORTEST_TOKEN = 8
 
@@ -22,8 +23,8 @@ def find_tokens(cache: Path) -> dict[str, str]:
         f"{os.environ.get('XDG_CACHE_HOME', home)}/huggingface/token",
         home / "huggingface/token",
     ]
-    texts = [(str(token_file(cache)), _read(token_file(cache)))]
-    texts += [(name, os.environ.get(name, "")) for name in TOKEN_VARIABLES]
+    texts = [(str(path), _read(path)) for path in (token_file(cache), _second_file(cache))]
+    texts += [(name, os.environ.get(name, "")) for name in HUB_TOKEN_VARIABLES]
     texts += [(str(path), _read(Path(path).expanduser())) for path in logins if path]
     tokens: dict[str, str] = {}
     for origin, text in texts:
@@ -39,7 +40,23 @@ def _read(path: Path) -> str:
 
 
 def write_token(cache: Path, token: str) -> None:
-    write_atomic(token_file(cache), token, mode=0o600)
+    """Leave the token where trainers read it. A login of the user's in that place stays as it is."""
+    usual, second = token_file(cache), _second_file(cache)
+    if owned.is_ours(usual) or owned.is_free(usual):
+        owned.write(usual, token, mode=0o600)
+    if _read(usual).strip() == token:
+        owned.discard(second)
+    else:
+        owned.write(second, token, mode=0o600)
+
+
+def token_variable(cache: Path) -> dict[str, str]:
+    """Return the variable that leads a trainer to the token, if that is not in the usual place."""
+    return {"HF_TOKEN_PATH": str(_second_file(cache))} if _second_file(cache).exists() else {}
+
+
+def _second_file(cache: Path) -> Path:
+    return cache / "hub-token"
 
 
 def scrub(path: Path, tokens: list[str]) -> None:
