@@ -35,11 +35,12 @@ def test_a_bisect_with_a_merge_and_broken_commits_survives_a_kill(toy):
 
     assert (answer["first_bad"], answer["candidates"], answer["cause"]) == (culprit, [culprit], "exception")
     assert answer["skipped"] == [unbuilt]
-    commits = [
-        path.read_text().split('"release_label": "')[1][:40]
+    trained = [
+        (path.parents[1].name, path.read_text().split('"release_label": "')[1][:40])
         for path in toy.results.glob("runs/*/*/spec.json")
     ]
-    assert len(set(commits)) == len(commits) == len(trainings(toy))
+    assert len(set(trained)) == len(trained) == len(trainings(toy))
+    assert sum(run == "E1-1gpu-confirm-1" for run, _ in trained) == 2
     assert said.startswith("5 commits to search: at most ")
     for words in ("Author: Test <", "train.py | 2 ++", "ZeroDivisionError"):
         assert words in said
@@ -82,7 +83,7 @@ def test_a_lost_job_is_tried_again_and_the_budget_stops_a_bisect(toy):
     assert "`max_gpu_hours` (1) are spent" in toy.finish(process, code=1).output
 
     answer, _ = as_json(toy.configure(max_gpu_hours=None), *arguments)
-    assert (answer["first_bad"], answer["cause"], answer["trainings"]) == (culprit, "tree_modified", 3)
+    assert (answer["first_bad"], answer["cause"], answer["trainings"]) == (culprit, "tree_modified", 5)
 
 
 @pytest.mark.slurm
@@ -92,6 +93,6 @@ def test_a_failed_check_is_bisected_on_slurm(toy, cluster):
     commit(toy, "A comment")
     toy.configure(experiments="E1").use_cluster(cluster)
     answer, said = as_json(toy, "bisect", "--good", good, "--bad", "HEAD", "--ways", "2")
-    assert (answer["first_bad"], answer["cause"], answer["trainings"]) == (culprit, "static_loss", 3)
+    assert (answer["first_bad"], answer["cause"], answer["trainings"]) == (culprit, "static_loss", 5)
     assert "The loss is 4 at all 3 logged steps" in said
     assert toy.job_id("E1-1gpu").isdecimal()

@@ -15,7 +15,7 @@ from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.release import read_release
 from seatrial.plan.matrix import load_plan
 from seatrial.refs.repository import Repository
-from seatrial.releases.bisect.bisection import Range
+from seatrial.releases.bisect.commit_range import CommitRange
 from seatrial.secrets import CREDENTIALS_VARIABLE
 from tests.support.git_server import PASSWORD, GitServer
 from tests.support.project import ROOT, commit_all, git
@@ -259,12 +259,12 @@ def test_a_shallow_clone_gives_the_commits_that_it_has_and_says_how_to_get_the_r
     save(repo, code="3")
     git(tmp_path, "clone", "-q", "--depth=2", repo.as_uri(), "shallow")
     assert code(release_dir="shallow", release_ref="HEAD~1") == "2"
-    assert len(Range.between(plan(release_dir="shallow"), "HEAD~1", "HEAD").commits) == 1
+    assert len(CommitRange.between(plan(release_dir="shallow"), "HEAD~1", "HEAD").commits) == 1
     with pytest.raises(InputError, match="git fetch --unshallow"):
-        Range.between(plan(release_dir="shallow"), "v1", "HEAD")
+        CommitRange.between(plan(release_dir="shallow"), "v1", "HEAD")
     git(tmp_path / "shallow", "fetch", "-q", "--depth=1", "origin", "tag", "v1")
     with pytest.raises(InputError, match="git fetch --unshallow"):
-        Range.between(plan(release_dir="shallow"), "v1", "HEAD")
+        CommitRange.between(plan(release_dir="shallow"), "v1", "HEAD")
 
 
 @pytest.mark.parametrize(
@@ -279,7 +279,7 @@ def test_a_bisect_needs_a_good_ref_that_is_an_ancestor(repo, good, bad, words):
     git(repo, "checkout", "-qb", "side", "v1")
     save(repo, code="side")
     with pytest.raises(InputError, match=words):
-        Range.between(plan(release_dir=repo), good, bad)
+        CommitRange.between(plan(release_dir=repo), good, bad)
 
 
 def test_commits_share_an_environment_until_a_requirement_changes_in_any_included_file(repo):

@@ -13,9 +13,10 @@ from seatrial.config.load import Sources
 from seatrial.errors import InputError
 from seatrial.plan.matrix import load_plan
 from seatrial.refs.commits import Commit
-from seatrial.releases.bisect.bisection import Bisection, Range
-from seatrial.releases.bisect.symptoms import Trial
-from seatrial.releases.commits import CLUSTER_FAULT
+from seatrial.releases.bisect.bisection import Bisection
+from seatrial.releases.bisect.commit_range import CommitRange
+from seatrial.releases.bisect.symptoms import Outcome
+from seatrial.releases.commits import CLUSTER_FAULT, NOT_AVAILABLE
 from seatrial.runs.comparison import Repeatability
 from seatrial.runs.verdict import CheckResult
 from tests.report.reports import run as row
@@ -25,7 +26,7 @@ LAST = 16
 BOUND = math.log2(LAST) + 2
 
 
-class MadeUpTrials:
+class MadeUpTester:
     """`behaviour` is given a commit's number and a run's name, and says how a training goes."""
 
     def __init__(self, behaviour):
@@ -45,15 +46,17 @@ class MadeUpTrials:
                 own = self.done.setdefault((commit, run.name), {})
                 if variant not in own:
                     own[variant] = (self.behaviour(int(commit), run.name), next(self.clock))
-        return [self.trial(commit, runs[-1]) for commit in commits]
+        return [self.outcome(commit, runs[-1], variant) for commit in commits]
 
-    def trial(self, commit, run):
-        (facts, when), *repeats = self.done[commit, run.name].values()
+    def outcome(self, commit, run, variant):
+        trainings = self.done[commit, run.name]
+        facts, when = trainings[variant]
+        repeats = [] if variant else [each for name, each in trainings.items() if "repeat" in str(name)]
         spec = SimpleNamespace(created_at=when, token=when)
         state = SimpleNamespace(
             checks=facts.get("checks", []), attempts=[SimpleNamespace(spec=spec, folder="")]
         )
-        trial = Trial(commit, facts.get("cause"), "", [facts.get("error", "")], state)
+        outcome = Outcome(commit, facts.get("cause"), "", [facts.get("error", "")], state)
         rows = [
             row(step_seconds=each.get("seconds", 1), loss_curve=each.get("loss", curve()))
             for each in (facts, *(each for each, _ in repeats))
@@ -62,8 +65,8 @@ class MadeUpTrials:
         known = Repeatability(
             trainings=len(rows), noise=noise, step_seconds=[each.step_seconds for each in rows]
         )
-        vars(trial)["result"] = rows[0].model_copy(update={"repeatability": known if repeats else None})
-        return trial
+        vars(outcome)["result"] = rows[0].model_copy(update={"repeatability": known if repeats else None})
+        return outcome
 
 
 def curve(factor=1, spread=0, chance=random):
@@ -72,15 +75,15 @@ def curve(factor=1, spread=0, chance=random):
 
 def bisect(behaviour, **values):
     recipe = {"recipe": str(ROOT / "tests/support/toy.yaml"), "experiments": "E1"}
-    plan, trials = (
+    plan, tester = (
         load_plan(Sources(values=recipe | values, with_default_file=False)),
-        MadeUpTrials(behaviour),
+        MadeUpTester(behaviour),
     )
     commits = {
         str(n): Commit(id=str(n), parents=[str(n - 1)], author="", date="", subject="")
         for n in range(LAST, 0, -1)
     }
-    return Bisection(plan, Range("0", str(LAST), commits, Path()), trials, ways=1).run(), trials
+    return Bisection(plan, CommitRange("0", str(LAST), commits, Path()), tester, ways=1).run(), tester
 
 
 def crash(error="ValueError: bad value 7 in /a/b.py"):
@@ -88,11 +91,58 @@ def crash(error="ValueError: bad value 7 in /a/b.py"):
 
 
 @pytest.mark.parametrize("culprit", [1, 8, 11, LAST])
-@pytest.mark.parametrize(("fault", "cause"), [(crash(), "exception"), ({"loss": curve(1.01)}, "regression")])
-def test_a_crash_or_a_small_change_is_found_within_the_bound(culprit, fault, cause):
-    answer, _ = bisect(lambda n, run: fault if n >= culprit else {})
-    assert (answer.first_bad, answer.cause) == (str(culprit), cause)
+def test_a_change_in_a_trainer_that_repeats_exactly_needs_no_confirmation(culprit):
+    answer, _ = bisect(lambda n, run: {"loss": curve(1.01)} if n >= culprit else {})
+    assert (answer.first_bad, answer.cause) == (str(culprit), "regression")
     assert answer.trainings <= BOUND
+
+
+@pytest.mark.parametrize("culprit", [1, 8, 11, LAST])
+def test_a_crash_is_confirmed_at_the_culprit_and_its_parent(culprit):
+    answer, tester = bisect(lambda n, run: crash() if n >= culprit else {})
+    assert (answer.first_bad, answer.cause, answer.flaky) == (str(culprit), "exception", {})
+    repeated = {int(commit) for (commit, _), trainings in tester.done.items() if len(trainings) > 1}
+    assert (repeated, answer.trainings) == ({culprit - 1, culprit}, BOUND + 2)
+
+
+def with_one_flake(at, usual, flake):
+    """The first training of one commit goes otherwise than usual."""
+    flakes = {at: flake}
+    return lambda n, run: flakes.pop(n) if n in flakes else usual(n)
+
+
+@pytest.mark.parametrize("culprit", [9, 11, 14])
+@pytest.mark.parametrize("fault", [crash(), {"loss": curve(1.3)}])
+def test_a_failure_that_strikes_a_good_commit_once_does_not_decide(culprit, fault):
+    flake = fault if "cause" in fault else {"loss": curve(1.4)}
+    answer, _ = bisect(with_one_flake(8, lambda n: fault if n >= culprit else {}, flake))
+    assert (answer.first_bad, list(answer.flaky)) == (str(culprit), ["8"])
+
+
+@pytest.mark.parametrize("culprit", [3, 7, 8])
+def test_a_bad_commit_that_passes_once_does_not_decide(culprit):
+    answer, _ = bisect(with_one_flake(8, lambda n: crash() if n >= culprit else {}, {}))
+    assert (answer.first_bad, list(answer.flaky)) == (str(culprit), ["8"])
+
+
+def test_a_bad_ref_that_failed_only_once_is_called_flaky():
+    answer, _ = bisect(with_one_flake(LAST, lambda n: {}, crash()))
+    assert (answer.first_bad, len(answer.candidates), list(answer.flaky)) == (None, LAST, [str(LAST)])
+    assert answer.stopped == "The failure is flaky: the bad ref failed so in 1 of 3 trainings."
+
+
+def test_a_failure_that_any_commit_may_have_is_seldom_blamed_on_one():
+    def coin_tosses(seed):
+        chance, first = random.Random(seed), {0: {}, LAST: crash()}
+        return lambda n, run: first.pop(n) if n in first else crash() if chance.random() < 0.3 else {}
+
+    answers = [bisect(coin_tosses(seed))[0] for seed in range(40)]
+    assert sum(answer.first_bad is None and "flaky" in answer.stopped for answer in answers) >= 28
+
+
+def test_a_commit_that_cannot_be_checked_out_is_never_the_answer():
+    answer, _ = bisect(lambda n, run: {"cause": NOT_AVAILABLE} if n > 5 else {})
+    assert (answer.first_bad, "cannot be checked out" in answer.stopped) == (None, True)
 
 
 def test_another_exception_is_skipped_and_the_same_one_with_other_numbers_is_not():
@@ -121,11 +171,11 @@ def test_a_failed_check_counts_behind_another_and_one_that_was_not_measured_is_s
 
 def test_the_cheapest_run_that_fails_is_the_only_one_that_is_searched():
     fails = ("E2-2gpu", "E1-4gpu")
-    answer, trials = bisect(
+    answer, tester = bisect(
         lambda n, run: crash() if n > 2 and run in fails else {}, experiments=[], gpus=[1, 2, 4]
     )
     assert answer.first_bad == "3"
-    assert {run for commit, run in trials.done if commit != str(LAST)} == {"E2-2gpu"}
+    assert {run for commit, run in tester.done if commit != str(LAST)} == {"E2-2gpu"}
 
 
 def test_a_harmless_change_of_arithmetic_is_not_blamed_for_a_later_bug():

@@ -7,13 +7,15 @@ from typing import Annotated
 import typer
 
 from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_from, with_intended_backend
-from seatrial.config.load import LAST_SOURCES
 from seatrial.plan.matrix import load_plan
 from seatrial.refs.commits import diffstat
-from seatrial.releases.bisect.bisection import Answer, Bisection, Range
-from seatrial.releases.bisect.trials import Trials
+from seatrial.releases.bisect.bisection import Answer, Bisection
+from seatrial.releases.bisect.commit_range import CommitRange
+from seatrial.releases.bisect.tester import CommitTester
 from seatrial.releases.commits import training_commits
 from seatrial.report.text import printable
+from seatrial.text import counted
+from seatrial.workflow.invocation import remember
 
 _MOST_LISTED = 20
 
@@ -29,23 +31,28 @@ def bisect(
     profile: Profile = None,
     json: Annotated[bool, typer.Option("--json")] = False,
 ) -> None:
-    """Find the commit that broke a release. Exit 0 with an answer, and 1 if several commits remain."""
+    """Find the commit that broke a release. Exit 0 with an answer, and 1 if none is proved."""
     sources = with_intended_backend(sources_from(configfile, config, profile))
     narrowed = {key: value for key, value in (("experiments", experiment), ("gpus", gpus)) if value}
     plan = load_plan(sources.model_copy(update={"values": sources.values | narrowed}))
-    between = Range.between(plan, good, bad)
+    between = CommitRange.between(plan, good, bad)
     with training_commits(plan, "bisect", each_job=False) as trainer:
-        sources.save(LAST_SOURCES)
-        answer = Bisection(plan, between, Trials(plan, trainer), ways).run()
+        remember(sources)
+        answer = Bisection(plan, between, CommitTester(plan, trainer), ways).run()
     print(printable("\n".join(["", *_conclusion(answer, between)])), file=sys.stderr if json else sys.stdout)
     if json:
         fields = ("first_bad", "candidates", "cause", "skipped", "trainings")
-        print(jsonlib.dumps({name: getattr(answer, name) for name in fields}, indent=1))
+        shown = {name: getattr(answer, name) for name in fields} | {"flaky": list(answer.flaky)}
+        print(jsonlib.dumps(shown, indent=1))
     raise typer.Exit(0 if answer.first_bad else 1)
 
 
-def _conclusion(answer: Answer, between: Range) -> list[str]:
-    cost = f"{answer.trainings} training{'s' * (answer.trainings != 1)}, {len(answer.skipped)} skipped."
+def _conclusion(answer: Answer, between: CommitRange) -> list[str]:
+    ending = [
+        *answer.evidence,
+        *(f"Flaky: {commit[:12]} {tally}." for commit, tally in answer.flaky.items()),
+        f"{counted(answer.trainings, 'training')}, {len(answer.skipped)} skipped.",
+    ]
     if answer.first_bad:
         commit = between.commits[answer.first_bad]
         changed = diffstat(between.folder, commit.parents[0], commit.id) if commit.parents else []
@@ -54,12 +61,10 @@ def _conclusion(answer: Answer, between: Range) -> list[str]:
             f"Author: {commit.author}, {commit.date}",
             f"    {commit.subject}",
             *(f"    {line}" for line in changed),
-            *answer.evidence,
-            cost,
+            *ending,
         ]
-    why = "Commits that had to be skipped hide the first bad one."
-    if answer.stopped:
-        why = f"{answer.stopped} The same command goes on from here."
+    why = answer.stopped or "Commits that had to be skipped hide the first bad one."
     listed = [f"    {between.commits[commit].title}" for commit in answer.candidates[:_MOST_LISTED]]
-    listed += ["    ..."] * (len(answer.candidates) > _MOST_LISTED)
-    return [why, f"It is among these {len(answer.candidates):,}:", *listed, *answer.evidence, cost]
+    if len(answer.candidates) > _MOST_LISTED:
+        listed.append("    ...")
+    return [why, f"It is among these {len(answer.candidates):,}:", *listed, *ending]

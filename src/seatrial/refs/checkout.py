@@ -14,15 +14,17 @@ from seatrial import owned
 from seatrial.errors import InputError
 from seatrial.refs.git import GitError, ask_git, change_with_git, run_git
 from seatrial.refs.lfs import pull_large_files
-from seatrial.refs.own_repositories import mark_own_repository, new_repository, place_for_repository
+from seatrial.refs.own_repositories import (
+    draft_of,
+    mark_own_repository,
+    new_repository,
+    place_for_repository,
+    remove_repository,
+)
 from seatrial.refs.repository import Repository
 
 _STATUS = ("status", "--porcelain", "--untracked-files=all", "--ignore-submodules=none")
 _SUBMODULE_MODE = "160000 "
-
-
-class MissingContentError(InputError):
-    """A submodule or a git-LFS file of a commit cannot be had. That says nothing about the commit's code."""
 
 
 def releases_folder(cache: Path) -> Path:
@@ -106,7 +108,7 @@ class Checkout:
 
     def _stage(self) -> None:
         """Check the commit out beside its place, and move it there once it is whole."""
-        draft = owned.usable_place(self.top.with_name(f"draft-{self.top.name}"))
+        draft = draft_of(self.top)
         try:
             _check_out(self.repository, self.commit, draft)
             if changed := run_git(draft, *_STATUS).splitlines():
@@ -114,7 +116,7 @@ class Checkout:
                     f"Commit {self.commit[:12]} has no clean checkout: git finds {changed[0][3:]} changed at "
                     "once. Check its .gitattributes, or validate your own checkout with `release_dir` alone."
                 )
-            owned.remove(self.top)
+            remove_repository(self.top)
             owned.move(draft, self.top)
         except GitError as error:
             raise InputError(
@@ -157,16 +159,13 @@ def _check_out(repository: Repository, commit: str, folder: Path) -> None:
         if not holder.remove_damaged_mirror():
             raise
         _write_files(repository.with_commit(commit).mirror, commit, folder)
-    try:
-        pull_large_files(folder, repository, holder.mirror)
-    except InputError as error:
-        raise MissingContentError(*error.problems) from None
+    pull_large_files(folder, repository, holder.mirror)
     for name, path, wanted in _submodules(folder):
         try:
             source = _source_of_submodule(repository, folder, name, path, wanted)
             _check_out(source, wanted, folder / path)
         except InputError as error:
-            raise MissingContentError(f"Submodule {path} of commit {commit[:12]}: {error}") from None
+            raise InputError(f"Submodule {path} of commit {commit[:12]}: {error}") from None
         change_with_git(folder, "config", f"submodule.{name}.url", source.address)
 
 

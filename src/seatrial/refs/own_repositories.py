@@ -52,6 +52,24 @@ def mark_own_repository(folder: Path) -> None:
         owned.adopt(folder, mark_beside=git_folder(folder) != folder)
 
 
+def own_repositories(folder: Path) -> list[Path]:
+    """Return the finished repositories that Seatrial has made in a folder of the cache."""
+    return [path for path in sorted(folder.glob("[0-9a-f]*/")) if is_own_repository(path)]
+
+
+def remove_repository(folder: Path) -> None:
+    """Remove a repository of ours. HEAD goes first, so that what a kill leaves does not count as staged."""
+    mark_own_repository(folder)
+    if not git_folder(folder).is_symlink():
+        owned.remove(git_folder(folder) / "HEAD")
+    owned.remove(folder)
+
+
+def draft_of(folder: Path) -> Path:
+    """Return where a repository is made, before it is moved to its place."""
+    return owned.usable_place(folder.with_name(f".draft-{folder.name}"))
+
+
 def place_for_repository(wanted: Path) -> Path:
     """Return where a repository of the cache is, or is to be made. A user's folder is avoided."""
     return wanted if is_own_repository(wanted) else owned.usable_place(wanted)

@@ -14,7 +14,13 @@ from seatrial.config.credentials import without_credentials
 from seatrial.errors import InputError
 from seatrial.files import value_digest
 from seatrial.refs.git import GitError, ask_git, change_with_git
-from seatrial.refs.own_repositories import mark_own_repository, new_repository, place_for_repository
+from seatrial.refs.own_repositories import (
+    draft_of,
+    mark_own_repository,
+    new_repository,
+    place_for_repository,
+    remove_repository,
+)
 
 COMMIT_ID = re.compile(r"[0-9a-f]{40}")
 _PULL_REQUEST = re.compile(r"(?:refs/)?((?:pull|merge-requests)/\d+/(?:head|merge))")
@@ -130,8 +136,7 @@ class Repository:
         with self._lock():
             if not self.mirror.is_dir() or ask_git(self.mirror, "fsck", "--no-dangling") is not None:
                 return False
-            mark_own_repository(self.mirror)
-            owned.remove(self.mirror)
+            remove_repository(self.mirror)
             return True
 
     def _lock(self) -> FileLock:
@@ -161,7 +166,7 @@ class Repository:
     def _run_in_mirror(self, arguments: list[str]) -> None:
         with self._lock():
             if not self.mirror.is_dir():
-                draft = owned.usable_place(self.mirror.with_name(f"draft-{self.mirror.name}"))
+                draft = draft_of(self.mirror)
                 owned.remove(draft)
                 new_repository(draft, bare=True)
                 owned.move(draft, self.mirror)

@@ -18,7 +18,7 @@ from seatrial.records import Record
 
 
 class Claims(Record):
-    """One results folder's. Paths are taken from the cache."""
+    """What one results folder needs of the cache. Paths are relative to the cache."""
 
     results_dir: Path
     cache_dir: Path
@@ -55,7 +55,16 @@ def needs_of(inputs: Inputs) -> set[Path]:
         inputs.trainer.folder(environment) if inputs.trainer.is_ours else None,
         request and inputs.dataset and state.tree_of(request, inputs.dataset.digest),
     ]
-    return {folder.relative_to(inputs.cache) for folder in folders if isinstance(folder, Path)}
+    staged = {folder.relative_to(inputs.cache) for folder in folders if isinstance(folder, Path)}
+    return staged | named_in_the_cache(inputs.plan.settings)
+
+
+def named_in_the_cache(settings: Settings) -> set[Path]:
+    """Return what a config names as the user's own but lies in the cache, such as a staged environment."""
+    cache = settings.cache_dir.resolve()
+    named = [settings.release_dir, settings.site.environment, settings.dataset.path]
+    real = [path.resolve() for path in named if path]
+    return {path.relative_to(cache) for path in real if path.is_relative_to(cache)}
 
 
 def needs_of_config(plan: Plan) -> set[Path]:
@@ -66,15 +75,15 @@ def claim(settings: Settings, needs: set[Path], only: bool = False) -> None:
     """Add to what a results folder needs; with `only`, it needs nothing else."""
     with suppress(OSError):  # a cache that is gone or read-only holds nothing that could be cleaned away
         claims_folder(settings.cache_dir).mkdir(exist_ok=True)
-        with FileLock(_file(settings).with_suffix(".lock")):
+        with FileLock(_claims_file(settings).with_suffix(".lock")):
             before = _stored(settings)
             now = needs if only else needs | set(before.needs)
             update = {"needs": sorted(now), "used": sorted(now | set(before.used))}
-            Claims.none_yet(settings).model_copy(update=update).save(_file(settings))
+            Claims.none_yet(settings).model_copy(update=update).save(_claims_file(settings))
 
 
 @contextmanager
-def passing_claims(settings: Settings) -> Iterator[None]:
+def temporary_claims(settings: Settings) -> Iterator[None]:
     """Give up, at the end of the block, what was claimed inside it."""
     before = set(_stored(settings).needs)
     try:
@@ -83,9 +92,9 @@ def passing_claims(settings: Settings) -> Iterator[None]:
         claim(settings, before, only=True)
 
 
-def _file(settings: Settings) -> Path:
+def _claims_file(settings: Settings) -> Path:
     return claims_folder(settings.cache_dir) / f"{value_digest(str(settings.results_dir))[:16]}.json"
 
 
 def _stored(settings: Settings) -> Claims:
-    return Claims.cached(_file(settings)) or Claims.none_yet(settings)
+    return Claims.cached(_claims_file(settings)) or Claims.none_yet(settings)

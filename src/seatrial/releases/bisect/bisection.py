@@ -1,58 +1,31 @@
 """A bisect from start to end: its two ends, the run that tells them apart, and the search between them."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from seatrial.checks.regression import mostly_equal, was_timed_twice
 from seatrial.config.outputs import Tolerances
 from seatrial.errors import InputError
+from seatrial.plan.checks import CONFIRMATION
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.variations import REPEAT
-from seatrial.refs.commits import Commit, commits
-from seatrial.refs.git import ask_git
+from seatrial.releases.bisect.commit_range import CommitRange
+from seatrial.releases.bisect.confirmation import Confirmation, UnprovedError
+from seatrial.releases.bisect.proof import Tally
 from seatrial.releases.bisect.search import Search
-from seatrial.releases.bisect.symptoms import CurveChange, Failure, Slowdown, Symptom, Trial, regressions
-from seatrial.releases.bisect.trials import StoppedError, Trials, trial_of
-from seatrial.releases.commits import CLUSTER_FAULT, events
+from seatrial.releases.bisect.symptoms import (
+    CurveChange,
+    Outcome,
+    SameFailure,
+    Slowdown,
+    Symptom,
+    regressions,
+)
+from seatrial.releases.bisect.tester import CommitTester, StoppedError, outcome_of
+from seatrial.releases.command_log import events
+from seatrial.releases.commits import CLUSTER_FAULT, NOT_AVAILABLE
+from seatrial.text import counted
 
-MOST_COMMITS = 20_000
 _LONGEST_REASON = 160
-
-
-@dataclass(frozen=True)
-class Range:
-    """The commits that the bad ref has and the good one lacks."""
-
-    good: str
-    bad: str
-    commits: dict[str, Commit]
-    """By id, each before its parents."""
-    folder: Path
-    """Where git can read them."""
-
-    @classmethod
-    def between(cls, plan: Plan, good_ref: str, bad_ref: str) -> "Range":
-        repository = plan.refs.repository
-        good, bad = repository.resolve(good_ref), repository.resolve(bad_ref)
-        if good == bad:
-            raise InputError(f"{good_ref} and {bad_ref} are the same commit. Name an earlier one as good.")
-        folder = repository.history_of(good, bad)
-        found = commits(folder, f"--max-count={MOST_COMMITS + 1}", bad, f"^{good}")
-        if repository.shallow_remedy and any(not commit.parents for commit in found):
-            raise InputError(f"The history of {bad_ref} is cut short. {repository.shallow_remedy}")
-        if (base := ask_git(folder, "merge-base", good, bad)) != good:
-            remedy = (
-                f"Their common ancestor is {base[:12]}: try it as --good." if base else "They share none."
-            )
-            raise InputError(
-                f"The good ref {good_ref} is not an ancestor of the bad ref {bad_ref}. "
-                + ("It comes after it: swap them." if base == bad else repository.shallow_remedy or remedy)
-            )
-        if len(found) > MOST_COMMITS:
-            raise InputError(
-                f"Over {MOST_COMMITS:,} commits lie between the two refs. Name a later good one."
-            )
-        return cls(good, bad, {commit.id: commit for commit in found}, folder)
 
 
 @dataclass(frozen=True)
@@ -63,8 +36,10 @@ class Answer:
     skipped: list[str]
     trainings: int
     stopped: str | None = None
-    """Why the search did not come to its end."""
+    """Why the search names no commit, if that is not for the skipped ones."""
     evidence: list[str] = field(default_factory=list)
+    flaky: dict[str, Tally] = field(default_factory=dict)
+    """The commits that showed the failure in some trainings and not in others."""
 
     @property
     def first_bad(self) -> str | None:
@@ -72,15 +47,19 @@ class Answer:
 
 
 class Bisection:
-    def __init__(self, plan: Plan, between: Range, trials: Trials, ways: int) -> None:
-        self.plan, self.range, self.trials, self.ways = plan, between, trials, ways
+    """Finds how the bad ref fails, searches for the first commit that fails so, and confirms it."""
+
+    def __init__(self, plan: Plan, between: CommitRange, tester: CommitTester, ways: int) -> None:
+        self.plan, self.range, self.tester, self.ways = plan, between, tester, ways
         self.rule = plan.settings.baseline or Tolerances()
-        self.search = Search({commit.id: commit.parents for commit in between.commits.values()})
+        self.search = Search(between.parents)
         self.runs: list[Run] = []
         """What is trained at each commit. The last is the one that counts."""
         self.symptom: Symptom | None = None
-        self.tried: dict[str, Trial] = {}
-        """The commits that were tried with `runs`, both ends included."""
+        self.tried: dict[str, Outcome] = {}
+        """The first training of each commit that was tried with `runs`, both ends included."""
+        self.tried_again: dict[str, list[Outcome]] = {}
+        """The later trainings of a commit."""
         self._is_noisy = False
 
     def run(self) -> Answer:
@@ -88,41 +67,49 @@ class Bisection:
             self._find_symptom()
             self._narrow()
         except StoppedError as error:
+            return self._answer(f"{error} The same command goes on from here.")
+        except UnprovedError as error:
+            # A commit may have passed by luck, so only the failures narrow the range.
+            failed = [each for each in self._between_the_ends() if self._confirmation.tally(each).bad]
+            self.search.marks = dict.fromkeys(failed, "bad")
             return self._answer(str(error))
         return self._answer(None)
 
     def _answer(self, stopped: str | None) -> Answer:
         candidates, evidence = self.search.candidates, []
         if self.symptom and not stopped:
-            trial = self.tried[candidates[0]]
-            why = self.symptom.find_in(trial).why
+            trainings = self._confirmation.trainings(candidates[0])
+            outcome = trainings[self._confirmation.tally(candidates[0]).marks.index("bad")]
+            why = self.symptom.find_in(outcome).why
             evidence = [
                 f"{self.runs[-1].title}: {why}",
-                *(f"  {line}" for line in trial.evidence if line != why),
+                *(f"  {line}" for line in outcome.evidence if line != why),
             ]
-            evidence += [f"Logs: {trial.state.attempts[-1].folder}"] if trial.state else []
+            evidence += [f"Logs: {outcome.state.attempts[-1].folder}"] if outcome.state else []
         skipped = [commit for commit, mark in self.search.marks.items() if mark == "skip"]
-        cause = self.symptom.cause if self.symptom else None
-        return Answer(candidates, cause, skipped, self.trials.trainings, stopped, evidence)
+        cause, flaky = (self.symptom.cause, self._confirmation.flaky) if self.symptom else (None, {})
+        return Answer(candidates, cause, skipped, self.tester.trainings, stopped, evidence, flaky)
 
-    def _in_order(self) -> list[Run]:
+    def _runs_to_try(self) -> list[Run]:
         """Return the runs to try the bad commit with: those up to a stored failure, and then the cheapest."""
         runs = sorted(self.plan.runs, key=lambda run: (run.shape.gpus, run.floor))
-        stored = self.trials.stored(self.range.bad, runs)
+        stored = self.tester.stored(self.range.bad, runs)
         failed = next((state.run for state in stored if state.judgement and not state.passed), None)
-        first = self._up_to(failed) if failed else []
+        first = self._with_smaller_shapes(failed) if failed else []
         return first + [run for run in runs if run not in first]
 
-    def _up_to(self, last: Run) -> list[Run]:
+    def _with_smaller_shapes(self, last: Run) -> list[Run]:
         own = (run for run in self.plan.runs if run.experiment == last.experiment)
         return [run for run in own if run.shape.gpus <= last.shape.gpus]
 
     def _say_the_cost(self, runs: list[Run]) -> None:
-        plan, tries, count = self.plan, self.search.most_tries(self.ways), len(self.range.commits)
+        plan, count = self.plan, len(self.range.commits)
+        tries = self.search.most_tries(self.ways) + 2  # with the culprit and its parent again
+        trainings = tries + 2  # with the two ends
         hours = list(map(plan.most_gpu_hours, runs))
         events.info(
-            f"{count:,} commit{'s' * (count > 1)} to search: at most {tries + 2} trainings of "
-            f"{runs[0].title} ({(tries + 2) * hours[0]:,.1f} GPU-hours), plus any skipped or repeated."
+            f"{counted(count, 'commit')} to search: at most {trainings} trainings of {runs[0].title} "
+            f"({trainings * hours[0]:,.1f} GPU-hours), plus any skipped or repeated."
         )
         if len(runs) > 1:
             most = 2 * sum(hours) + tries * max(hours)
@@ -133,21 +120,21 @@ class Bisection:
             events.info(f"`max_gpu_hours` stops it at {cap:g}.")
 
     def _find_symptom(self) -> None:
-        good, bad, runs = self.range.good, self.range.bad, self._in_order()
+        good, bad, runs = self.range.good, self.range.bad, self._runs_to_try()
         self._say_the_cost(runs)
         if self.ways > 1:
-            self.trials.train([bad, good], runs[:1])
+            self.tester.train([bad, good], runs[:1])
         for run in runs:
-            self.runs, self.tried = self._up_to(run), {}
-            if (trial := self._end(bad)).cause:
-                self._keep_only_what_shows(trial)
-                self.symptom = Failure(trial)
-                self._say("bad", trial, f"{run.title}: {trial.summary}")
+            self.runs, self.tried = self._with_smaller_shapes(run), {}
+            if (outcome := self._try_end(bad)).cause:
+                self._drop_needless_shapes(outcome)
+                self.symptom = SameFailure(outcome)
+                self._say("bad", outcome, f"{run.title}: {outcome.summary}")
                 return self._confirm_good()
             events.info("pass  %s: %s", bad[:12], run.title)
         for run in runs:
             self.runs, self.tried = [run], {}
-            self._end(bad)
+            self._try_end(bad)
             self._confirm_good()
             if symptom := self._confirmed_regression():
                 self.symptom = symptom
@@ -162,45 +149,52 @@ class Bisection:
             "the fault with --experiment and --gpus."
         )
 
-    def _keep_only_what_shows(self, trial: Trial) -> None:
-        """Drop the smaller shapes, unless it is a check across shapes that fails."""
-        alone = self.trials.stored(trial.commit, self.runs[-1:]) if trial.state else []
-        if not alone or trial_of(trial.commit, alone[0]).cause == trial.cause:
+    def _drop_needless_shapes(self, outcome: Outcome) -> None:
+        """Search with the failing shape alone, unless the failed check compares it with smaller shapes."""
+        alone = self.tester.stored(outcome.commit, self.runs[-1:]) if outcome.state else []
+        if not alone or outcome_of(outcome.commit, alone[0]).cause == outcome.cause:
             self.runs = self.runs[-1:]
 
-    def _try(self, ids: list[str]) -> list[Trial]:
-        if isinstance(self.symptom, Failure) and self.symptom.bad.state is None:
-            trials = [self.trials.build(commit, self.runs) for commit in ids]
-        else:
-            trials = self.trials.train(ids, self.runs)
-        self.tried |= {trial.commit: trial for trial in trials}
-        return trials
+    def _test(self, ids: list[str], variant: str | None = None) -> list[Outcome]:
+        """Train commits, or only build them if the bad ref never came to training."""
+        if isinstance(self.symptom, SameFailure) and self.symptom.bad.state is None:
+            return [self.tester.build(commit, self.runs) for commit in ids]
+        return self.tester.train(ids, self.runs, variant)
 
-    def _try_next(self, ids: list[str]) -> list[Trial]:
+    def _try(self, ids: list[str]) -> list[Outcome]:
+        outcomes = self._test(ids)
+        self.tried |= {outcome.commit: outcome for outcome in outcomes}
+        return outcomes
+
+    def _try_next(self, ids: list[str]) -> list[Outcome]:
         events.info("try   %s (%d left)", " ".join(each[:12] for each in ids), len(self.search.candidates))
         return self._try(ids)
 
-    def _end(self, commit: str) -> Trial:
-        (trial,) = self._try([commit])
-        if trial.cause == CLUSTER_FAULT:
-            raise StoppedError(f"The cluster spoilt every try at {commit[:12]}: {trial.summary}")
-        return trial
+    def _try_end(self, commit: str) -> Outcome:
+        (outcome,) = self._try([commit])
+        if outcome.cause == CLUSTER_FAULT:
+            raise StoppedError(f"The cluster spoilt every try at {commit[:12]}: {outcome.summary}")
+        if outcome.cause == NOT_AVAILABLE:
+            raise StoppedError(f"{commit[:12]} cannot be checked out: {outcome.summary}")
+        return outcome
 
     def _confirm_good(self) -> None:
-        trial = self._end(self.range.good)
-        if trial.cause:
+        outcome = self._try_end(self.range.good)
+        if outcome.cause:
             raise InputError(
-                f"The good ref ({trial.commit[:12]}) fails {self.runs[-1].title} with {trial.cause}: "
-                f"{trial.summary.rstrip('.')}. Name a ref that passes it."
+                f"The good ref ({outcome.commit[:12]}) fails {self.runs[-1].title} with {outcome.cause}: "
+                f"{outcome.summary.rstrip('.')}. Name a ref that passes it."
             )
-        self._say("good", trial, trial.summary)
+        self._say("good", outcome, outcome.summary)
 
     def _repeat(self, commit: str, variant: str = REPEAT) -> None:
         events.info("again %s: to see whether the difference is noise", commit[:12])
-        (repeat,) = self.trials.train([commit], self.runs, variant)
+        (repeat,) = self.tester.train([commit], self.runs, variant)
         if repeat.cause:
-            raise StoppedError(f"{commit[:12]} passed, and then failed when repeated: {repeat.summary}")
-        self._end(commit)
+            raise UnprovedError(
+                f"{commit[:12]} is flaky. It passed, and failed when repeated: {repeat.summary}"
+            )
+        self._try_end(commit)
 
     def _confirmed_regression(self) -> Symptom | None:
         """Return the plainest regression that is more than noise."""
@@ -212,13 +206,13 @@ class Bisection:
             measured.add(type(first))
             if isinstance(first, Slowdown):
                 self._time_again(bad)
-            elif isinstance(first, CurveChange) and not self._is_exact(first):
+            elif isinstance(first, CurveChange) and not self._noise_is_known(first):
                 self._is_noisy = True
                 self._repeat(good)
         return None
 
-    def _is_exact(self, change: CurveChange) -> bool:
-        """Tell, at no further cost, whether the noise is known. The search's first commits may show it."""
+    def _noise_is_known(self, change: CurveChange) -> bool:
+        """Tell whether the noise is known without a repeat. The first commits tried may show it."""
         if change.knows_its_noise or mostly_equal(change.bad.result, change.good.result):
             return True
         first = [] if self._is_noisy else self._next()
@@ -237,14 +231,15 @@ class Bisection:
 
     def _next(self) -> list[str]:
         """Return the commits to try now: one that costs nothing, if there is any."""
-        known = self.trials.tried_before(self.runs[-1])
+        known = self.tester.tried_before(self.runs[-1])
         while chosen := self.search.next(1, among=known):
-            if len(self.trials.stored(chosen[0], self.runs)) == len(self.runs):
+            if len(self.tester.stored(chosen[0], self.runs)) == len(self.runs):
                 return chosen
             known.discard(chosen[0])
         return self.search.next(self.ways)
 
     def _narrow(self) -> None:
+        """Search until one commit is left and confirmed. A confirmation that disagrees reopens the search."""
         timed_again = {self.range.bad}
         while True:
             self._mark()
@@ -257,23 +252,46 @@ class Bisection:
                 self.symptom = Slowdown(self.tried[self.range.good], self.tried[self.range.bad], self.rule)
                 if not self.symptom.is_shown:
                     raise self._nothing_to_find()
+            elif commit := self._confirmation.next_commit(self.search.candidates):
+                self._confirm(commit)
             else:
                 return
 
-    def _mark(self) -> None:
+    def _between_the_ends(self) -> list[str]:
+        return [commit for commit in self.tried if commit not in (self.range.good, self.range.bad)]
+
+    @property
+    def _confirmation(self) -> Confirmation:
         assert self.symptom
-        between = [
-            trial for commit, trial in self.tried.items() if commit not in (self.range.good, self.range.bad)
-        ]
-        for trial in between:
-            mark, why = self.symptom.find_in(trial)
-            if self.search.marks.get(trial.commit) != mark:
-                self.search.marks[trial.commit] = mark
-                self._say(mark, trial, why)
+        return Confirmation(self.range, self.symptom, self.tried, self.tried_again)
+
+    def _mark(self) -> None:
+        """Give the search each commit's mark, and announce those that are new or have changed."""
+        assert self.symptom
+        for commit in self._between_the_ends():
+            tally, outcome = self._confirmation.tally(commit), self.tried[commit]
+            if self.search.marks.get(commit) != tally.mark:
+                self.search.marks[commit] = tally.mark
+                why = f"flaky: {tally}" if tally.is_flaky else self.symptom.find_in(outcome).why
+                self._say(tally.mark, outcome, why)
         # One such commit may have a fault that only looks like the cluster's.
-        if len(spoilt := [trial for trial in between if trial.cause == CLUSTER_FAULT]) > 1:
+        spoilt = [outcome for outcome in self.tried.values() if outcome.cause == CLUSTER_FAULT]
+        if len(spoilt) > 1:
             raise StoppedError(f"The cluster spoilt every try at {len(spoilt)} commits: {spoilt[-1].summary}")
 
-    def _say(self, mark: str, trial: Trial, why: str) -> None:
+    def _confirm(self, commit: str) -> None:
+        if commit not in self.tried:
+            self._try_next([commit])
+            return
+        events.info("again %s: to confirm the answer", commit[:12])
+        number = len(self.tried_again.get(commit, [])) + 1
+        # A slow commit has been repeated already, to see whether it was slow by chance.
+        is_timed = isinstance(self.symptom, Slowdown) and number == 1
+        (outcome,) = self._test([commit], REPEAT if is_timed else f"{CONFIRMATION}-{number}")
+        if outcome.cause == CLUSTER_FAULT:
+            raise StoppedError(f"The cluster spoilt every try at {commit[:12]}: {outcome.summary}")
+        self.tried_again.setdefault(commit, []).append(outcome)
+
+    def _say(self, mark: str, outcome: Outcome, why: str) -> None:
         short = why if len(why) <= _LONGEST_REASON else why[: _LONGEST_REASON - 3] + "..."
-        events.info("%-5s %s: %s", mark, trial.commit[:12], short)
+        events.info("%-5s %s: %s", mark, outcome.commit[:12], short)

@@ -25,11 +25,13 @@ _EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception|Exit|Interrupt)\b.*")
 _VARYING = re.compile(r", at \S+:\d+ in .*|\S*/\S*|0x[0-9a-f]+|\b[0-9a-f]{12,}\b|\d[\d.e+-]*")
 # These say too little for two failures to be taken for one without a look at their messages.
 _BROAD_CAUSES = ("exception", "import_error", "config_error")
+_PLAINLY_SLOWER = 1.5
+"""Times the good step time. A slowdown beyond it is searched for before a small change in a curve."""
 
 
 @dataclass(frozen=True)
-class Trial:
-    """What became of one commit."""
+class Outcome:
+    """What became of one training of one commit."""
 
     commit: str
     cause: str | None
@@ -51,22 +53,27 @@ class Trial:
         return _VARYING.sub("", raised[-1] if raised else self.summary.partition(": ")[2]).strip()
 
 
-class Finding(NamedTuple):
+class Marking(NamedTuple):
+    """How an outcome counts in the search, and why."""
+
     mark: Mark
     why: str
 
 
 class Symptom(ABC):
+    """What is wrong with the bad commit."""
+
     cause: str
 
     @abstractmethod
-    def find_in(self, trial: Trial) -> Finding: ...
+    def find_in(self, outcome: Outcome) -> Marking:
+        """Tell whether an outcome shows this symptom (bad), lacks it (good), or cannot say (skip)."""
 
 
-class Failure(Symptom):
+class SameFailure(Symptom):
     """A crash, a failed check, or a commit that never comes to training."""
 
-    def __init__(self, bad: Trial) -> None:
+    def __init__(self, bad: Outcome) -> None:
         assert bad.cause
         self.bad, self.cause = bad, bad.cause
         checks = bad.state.checks if bad.state else []
@@ -74,22 +81,19 @@ class Failure(Symptom):
             (each.name for each in checks if each.status == "fail" and each.cause == bad.cause), None
         )
 
-    def find_in(self, trial: Trial) -> Finding:
-        check = (
-            next((each for each in trial.state.checks if each.name == self.check), None)
-            if trial.state
-            else None
-        )
+    def find_in(self, outcome: Outcome) -> Marking:
+        checks = outcome.state.checks if outcome.state else []
+        check = next((each for each in checks if each.name == self.check), None)
         if check and check.status == "fail" and check.cause == self.cause:
-            return Finding("bad", check.detail)
-        if trial.cause is None:
+            return Marking("bad", check.detail)
+        if outcome.cause is None:
             if self.check and (check is None or check.status == "not_measured"):
-                return Finding("skip", f"its {self.check} check was not measured")
-            return Finding("good", trial.summary)
-        alike = trial.cause == self.cause and (trial.state is None) == (self.bad.state is None)
-        if alike and (self.cause not in _BROAD_CAUSES or trial.message == self.bad.message):
-            return Finding("bad", trial.summary)
-        return Finding("skip", trial.summary)
+                return Marking("skip", f"its {self.check} check was not measured")
+            return Marking("good", outcome.summary)
+        alike = outcome.cause == self.cause and (outcome.state is None) == (self.bad.state is None)
+        if alike and (self.cause not in _BROAD_CAUSES or outcome.message == self.bad.message):
+            return Marking("bad", outcome.summary)
+        return Marking("skip", outcome.summary)
 
 
 class Regression(Symptom):
@@ -97,36 +101,37 @@ class Regression(Symptom):
 
     cause = "regression"
 
-    def __init__(self, good: Trial, bad: Trial, rule: Tolerances) -> None:
+    def __init__(self, good: Outcome, bad: Outcome, rule: Tolerances) -> None:
         self.good, self.bad, self.rule = good, bad, rule
 
     @abstractmethod
-    def difference(self, trial: Trial) -> Difference | None: ...
+    def difference(self, outcome: Outcome) -> Difference | None:
+        """Compare an outcome with the good commit's. Return None if either lacks the quantity."""
 
     @property
     def is_shown(self) -> bool:
         """Whether the bad commit has this regression."""
         return self.find_in(self.bad).mark == "bad"
 
-    def find_in(self, trial: Trial) -> Finding:
-        if trial.cause:
-            return Finding("skip", trial.summary)
-        if (difference := self.difference(trial)) is None:
-            return Finding("skip", "its log has nothing to compare")
-        return Finding("bad" if difference.beyond else "good", difference.text)
+    def find_in(self, outcome: Outcome) -> Marking:
+        if outcome.cause:
+            return Marking("skip", outcome.summary)
+        if (difference := self.difference(outcome)) is None:
+            return Marking("skip", "its log has nothing to compare")
+        return Marking("bad" if difference.beyond else "good", difference.text)
 
 
 class Slowdown(Regression):
-    def difference(self, trial: Trial) -> Difference | None:
-        """A commit is slow once it is halfway to the bad one, which keeps chance delays on the right side."""
+    def difference(self, outcome: Outcome) -> Difference | None:
+        """Count a commit as slow from halfway to the bad one's step time, so that a chance delay does not."""
         good, tolerance = self.good.result, self.rule.time_tolerance
         if whole := time_difference(self.bad.result, good, tolerance):
             tolerance = max(tolerance, round(math.sqrt(whole.value / whole.baseline_value) - 1, 2))
-        return time_difference(trial.result, good, tolerance)
+        return time_difference(outcome.result, good, tolerance)
 
 
 class CurveChange(Regression):
-    def __init__(self, good: Trial, bad: Trial, rule: Tolerances, quantity: Quantity) -> None:
+    def __init__(self, good: Outcome, bad: Outcome, rule: Tolerances, quantity: Quantity) -> None:
         super().__init__(good, bad, rule)
         self.quantity = quantity
         self.gap = quantity.distance(quantity.of(bad.result), quantity.of(good.result)) or 0
@@ -136,29 +141,33 @@ class CurveChange(Regression):
         known = tolerance_for(self.quantity, self.bad.result, self.good.result, self.rule)
         return bool(known.basis) or self.rule.loss_tolerance is not None
 
-    def difference(self, trial: Trial) -> Difference | None:
-        """Until the noise is known, the trainer is taken to repeat exactly.
+    def difference(self, outcome: Outcome) -> Difference | None:
+        """Compare the curves. Until the noise is known, the trainer is taken to repeat exactly.
 
-        A change that is small beside the bad commit's, as from arithmetic in another order, is let be.
+        A change that is small beside the bad commit's, as from arithmetic in another order, is tolerated.
         """
         tolerance = tolerance_for(self.quantity, self.bad.result, self.good.result, self.rule)
         tolerance = tolerance if self.knows_its_noise else from_noise(self.quantity, 0)
         halfway = min(self.gap / 2, self.quantity.unmeasured)
         if self.rule.loss_tolerance is None and halfway > tolerance.share:
             tolerance = Tolerance(float(f"{halfway:.2g}"))
-        return curve_difference(self.quantity, trial.result, self.good.result, tolerance)
+        return curve_difference(self.quantity, outcome.result, self.good.result, tolerance)
 
-    def repeats_an_end(self, trial: Trial) -> bool:
-        """Tell whether a third commit has the very curve of either end, which noise would not allow."""
-        ends = [self.quantity.of(end.result) for end in (self.good, self.bad)]
-        return trial.cause is None and self.quantity.of(trial.result) in ends
+    def have_one_curve(self, one: Outcome, other: Outcome) -> bool:
+        """Tell whether two commits gave the very same curve, which shows that the trainer repeats exactly."""
+        if one.commit == other.commit or one.cause or other.cause:
+            return False
+        return self.quantity.of(one.result) == self.quantity.of(other.result)
+
+    def repeats_an_end(self, outcome: Outcome) -> bool:
+        return self.have_one_curve(outcome, self.good) or self.have_one_curve(outcome, self.bad)
 
 
-def regressions(good: Trial, bad: Trial, rule: Tolerances) -> list[Regression]:
+def regressions(good: Outcome, bad: Outcome, rule: Tolerances) -> list[Regression]:
     """Return the ways in which the bad commit seems worse, the plainest first."""
     curves, slowdown = [CurveChange(good, bad, rule, each) for each in QUANTITIES], Slowdown(good, bad, rule)
     large = [each for each in curves if each.gap > each.quantity.unmeasured]
     small = [each for each in curves if each not in large]
-    much_slower = (time := slowdown.difference(bad)) and time.value > 1.5 * time.baseline_value
+    much_slower = (time := slowdown.difference(bad)) and time.value > _PLAINLY_SLOWER * time.baseline_value
     ordered = [*large, slowdown, *small] if much_slower else [*large, *small, slowdown]
     return [each for each in ordered if each.is_shown]
