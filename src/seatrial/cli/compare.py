@@ -14,12 +14,13 @@ from seatrial import owned
 from seatrial.checks.baseline import load_report
 from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_from, with_intended_backend
 from seatrial.cli.tables import print_table
-from seatrial.config.load import LAST_SOURCES, Sources
+from seatrial.config.load import Sources
 from seatrial.config.outputs import Tolerances
 from seatrial.errors import InputError
 from seatrial.plan.matrix import Plan, load_plan
 from seatrial.plan.variations import at_commit
-from seatrial.releases.commits import CommitTrainer, UnfitCommitError, events, training_commits
+from seatrial.releases.command_log import events
+from seatrial.releases.commits import CommitTrainer, UnfitCommitError, training_commits
 from seatrial.report.collect import collect
 from seatrial.report.comparison import side_by_side
 from seatrial.report.files import COMPARISON_PAGE, comparison_folder, keep_for_history
@@ -29,6 +30,7 @@ from seatrial.report.text import one_line
 from seatrial.runs.comparison import RunPair, SideBySide
 from seatrial.runs.report import Report
 from seatrial.text import counted
+from seatrial.workflow.invocation import remember
 from seatrial.workflow.pending import most_gpu_hours
 
 _MOST_LINES = 20
@@ -93,7 +95,7 @@ def _train_and_compare(
     results = plan.settings.results_dir
     commits = {name: plan.refs.repository.resolve(name) for name in names if name not in from_files}
     with training_commits(plan, "compare", each_job=True) as trainer:
-        sources.save(LAST_SOURCES)
+        remember(sources)
         trained = _validate(trainer, plan, commits)
         reports = from_files | trained
         folder = comparison_folder(results, reports[names[0]].sha or "a", reports[names[1]].sha or "b")
@@ -111,7 +113,7 @@ def _validate(trainer: CommitTrainer, plan: Plan, commits: dict[str, str]) -> di
     stored = {}
     for ref, commit in commits.items():
         with _naming(ref):
-            stored[commit] = trainer.look(plans[commit])
+            stored[commit] = trainer.validation_of(plans[commit])
     due = sum(len(validation.pending) for validation in stored.values())
     hours = sum(map(most_gpu_hours, stored.values()))
     hours = min(hours, plan.settings.max_gpu_hours or hours)

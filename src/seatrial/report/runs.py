@@ -61,7 +61,8 @@ def _why_unstarted(attempt: Attempt) -> dict[str, Any]:
 
 def _from_judgement(state: RunState, attempt: Attempt, judgement: Judgement) -> dict[str, Any]:
     run = state.run
-    facts = judgement.model_dump(include=_FROM_JUDGEMENT) | _recipe_figures(state.plan, run)
+    facts = judgement.model_dump(include=_FROM_JUDGEMENT)
+    facts |= _recipe_figures(state.plan, run)
     facts["sacct"] = judgement.sacct and judgement.sacct.line
     facts["notes"] += _notes(attempt)
     for check in state.checks:
