@@ -73,6 +73,25 @@ def test_no_damaged_record_gives_a_traceback_or_a_pass(results, seatrial, damage
         path.write_bytes(whole)
 
 
+def test_a_missing_record_does_not_make_a_failed_run_due_again(results, seatrial):
+    attempt = results.train(out=NAN)
+    results.validation().store()
+    attempt.record_file.unlink()
+    code, said = seatrial("status")
+    assert (code, said.startswith(f"{attempt.record_file} is missing")) == (2, True)
+
+
+def test_a_damaged_mark_is_made_again_but_a_strangers_folder_is_refused(results, seatrial, tmp_path):
+    results.train()
+    (results.folder / ".seatrial-owned").write_text("")
+    assert seatrial("update")[0] == 0
+    (tmp_path / "theirs").mkdir()
+    (tmp_path / "theirs/report.md").write_text("mine")
+    code, said = seatrial("update", "--config", "results_dir=theirs")
+    assert (code, "Seatrial did not make it" in said) == (2, True)
+    assert [path.name for path in (tmp_path / "theirs").iterdir()] == ["report.md"]
+
+
 @pytest.mark.parametrize("damaged", ["001/run.json", "001/spec.json", "002/run.json", "002/spec.json"])
 def test_no_damaged_record_keeps_a_job_from_being_cancelled(results, seatrial, damaged):
     results.train(out="", kind="failed", outcome="never_started")

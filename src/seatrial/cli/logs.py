@@ -47,7 +47,7 @@ def logs(
     settings = settings_for_results(configfile, config, profile)
     if follow:
         _wait_for_submission(run, settings)
-    attempt = _most_telling(named(every_attempt(settings.results_dir), run), settings)
+    attempt = _attempt_to_show(named(every_attempt(settings.results_dir), run), settings)
     spec = attempt.spec
     if rank is not None and rank >= spec.run.shape.gpus:
         raise InputError(f"--rank {rank}: {spec.run.name} has the ranks 0 to {spec.run.shape.gpus - 1}.")
@@ -72,7 +72,7 @@ def _wait_for_submission(run: str | None, settings: Settings) -> None:
         time.sleep(1)
 
 
-def _most_telling(attempts: list[Attempt], settings: Settings) -> Attempt:
+def _attempt_to_show(attempts: list[Attempt], settings: Settings) -> Attempt:
     """Choose one that is under way, or else the report's first failure, or else the newest."""
     if not attempts:
         raise InputError(f"No run has been submitted from {settings.results_dir}. Check the config.")

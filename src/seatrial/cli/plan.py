@@ -48,11 +48,8 @@ def plan(
         "cp": cp,
         "allow_unsupported": allow_unsupported or None,
     }
-    base = (
-        sources_from(configfile, config, profile)
-        if configfile or config or profile or not recipe
-        else Sources()
-    )
+    only_a_recipe = recipe and not (configfile or config or profile)
+    base = Sources() if only_a_recipe else sources_from(configfile, config, profile)
     values = base.values | {key: value for key, value in flags.items() if value is not None}
     sources = base.model_copy(update={"values": values, "with_default_file": recipe is None})
     planned = load_plan(with_intended_backend(sources) if manifests else sources)
@@ -64,11 +61,8 @@ def plan(
     elif json:
         print(jsonlib.dumps(rows, indent=1))
     elif commands:
-        print(
-            "\n".join(
-                f"# {row['experiment']} on {row['gpus']} GPUs\n{shlex.join(row['command'])}" for row in rows
-            )
-        )
+        for row in rows:
+            print(f"# {row['experiment']} on {row['gpus']} GPUs\n{shlex.join(row['command'])}")
     else:
         _show(planned)
 

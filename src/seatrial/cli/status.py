@@ -77,11 +77,11 @@ def _table(rows: list[RunProgress]) -> Table:
         cells = [
             row.run,
             row.state,
-            row.job_id,
+            row.job_id or "-",
             f"{row.iters}/{row.floor}",
-            row.loss is not None and f"{row.loss:.4f}",
-            row.step_seconds and f"{row.step_seconds:.3g} s",
-            row.seconds_left is not None and "{}:{:02d}".format(*divmod(round(row.seconds_left), 60)),
+            "-" if row.loss is None else f"{row.loss:.4f}",
+            f"{row.step_seconds:.3g} s" if row.step_seconds else "-",
+            "-" if row.seconds_left is None else "{}:{:02d}".format(*divmod(round(row.seconds_left), 60)),
         ]
-        table.add_row(*(Text(str(cell or "-")) for cell in cells))
+        table.add_row(*map(Text, cells))
     return table

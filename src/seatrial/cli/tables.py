@@ -6,7 +6,12 @@ from seatrial.report.text import one_line
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    cells = [[" " * (len(cell) - len(cell.lstrip(" "))) + one_line(cell) for cell in row] for row in rows]
+    cells = [list(map(_on_one_line, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _on_one_line(cell: str) -> str:
+    """Fold a cell, and keep its indent."""
+    return cell.removesuffix(cell.lstrip(" ")) + one_line(cell)

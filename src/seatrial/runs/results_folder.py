@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -23,6 +24,7 @@ _EARLIER_RECORDS = {
     "report.json": "provenance",
     "runs/*/*/spec.json": "identity",
     "inputs/*.json": "format",
+    "survey/spec.json": "identity",
 }
 _LOCK = ".lock"
 _LOCK_WAIT_SECONDS = 1
@@ -76,8 +78,11 @@ def reserve_results(results: Path) -> None:
 
 
 def _was_made_by_an_earlier_release(results: Path) -> bool:
-    if (results / owned.MARK).exists():
+    """A folder whose mark is lost or damaged is recognised in the same way."""
+    if owned.is_marked(results / _LOCK):
         return False
+    if re.fullmatch(r"process \d+ on \S+", _named_holder(results)):
+        return True
     return any(
         _is_record(file, field)
         for pattern, field in _EARLIER_RECORDS.items()

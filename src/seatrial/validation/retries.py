@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from seatrial.config.settings import Settings
+from seatrial.errors import InputError
 from seatrial.runs.attempt import Attempt, RetryRequest
 from seatrial.runs.ending import Ending
 from seatrial.runs.state import RunState
@@ -24,6 +25,7 @@ _TRIES_FOR_A_CONCLUSION = 3
 def after_latest_attempt(state: RunState, judge: Callable[[RunState], Judgement]) -> RunState:
     """Return the state that a run's latest attempt leaves it in: submitted, due again, or done."""
     latest = state.attempts[-1]
+    _require_record(latest)
     record, name = latest.record(), f"attempt {latest.number}"
     if record.outcome is None:
         return replace(state, action="wait", reason=f"{name} is submitted and not yet collected")
@@ -39,6 +41,14 @@ def after_latest_attempt(state: RunState, judge: Callable[[RunState], Judgement]
         reason = f"{name} ended with {judgement.cause}, and `retries` allows another"
         return replace(state, reason=reason, continues=latest, automatic=True)
     return replace(state, action="done", reason=judgement.summary, from_logs=judgement)
+
+
+def _require_record(attempt: Attempt) -> None:
+    """An attempt with no record counts as never started, which must not undo a verdict that it once had."""
+    if not attempt.record_file.exists() and (attempt.folder / "verdict.json").exists():
+        raise InputError(
+            f"{attempt.record_file} is missing. Restore it, or move its folder away to train the run again."
+        )
 
 
 def retries_left(state: RunState) -> int:

@@ -34,11 +34,16 @@ _STAGES = {
 }
 _COLOURS = {"PASS": "bold green", "FAIL": "bold red", "NOT_RUN": "bold yellow"}
 _GAP = 2
-_IDLE_SHARE = 10
-"""After judging the results, the display rests for this many times as long as that took."""
+_IDLE_FACTOR = 10
+"""After taking a snapshot, the display waits this many times as long as that took."""
+_LINES_FOR_EACH_RULE = 6
+"""A running rule takes two lines, and the rules get a third of the terminal at most."""
+_FIXED_LINES = 4
+"""A blank line, the header, the count of the other runs and the cursor."""
+_FIXED_POINT_LOSSES = (1e-3, 1e5)
 
 
-class Row(NamedTuple):
+class _Row(NamedTuple):
     stage: str
     run: str
     state: str
@@ -47,7 +52,7 @@ class Row(NamedTuple):
     time_left: str = ""
 
 
-_HEADER = Row("Stage", "Run", "State", "Step", "Loss", "Time left")
+_HEADER = _Row("Stage", "Run", "State", "Step", "Loss", "Time left")
 _DROPPED_FIRST = ("stage", "loss", "time_left", "step")
 
 
@@ -57,50 +62,58 @@ class Display:
     def __init__(self, validation: Validation, running: Callable[[], list[RunningRule]]) -> None:
         self._validation, self._running = validation, running
         self._runs: list[RunProgress] = []
-        self._begun = self._training = self._news = False
-        self._next_look = 0.0
+        self._has_begun = self._is_training = self._snapshot_is_stale = False
+        self._next_snapshot = 0.0
 
     def shown(self) -> AbstractContextManager[None]:
         return live_area(self._render, self._take_line)
 
     def _take_line(self, line: Text) -> Text:
         # The watcher prints a line whenever it submits a run or has its verdict.
-        self._news = self._training
+        self._snapshot_is_stale = self._is_training
         return _coloured(line)
 
     def _render(self, size: ConsoleDimensions) -> RenderableType:
         rules = self._running()
-        self._begun |= bool(rules)
-        if not self._begun:
+        self._has_begun |= bool(rules)
+        if not self._has_begun:
             return Group()
-        if not self._training and any(rule.name.endswith(_TRAINING) for rule in rules):
-            self._training = self._news = True
-        with suppress(InputError, OSError):  # an attempt's folder may be half written; the next look sees it
-            self._look()
+        if not self._is_training and any(rule.name.endswith(_TRAINING) for rule in rules):
+            self._is_training = self._snapshot_is_stale = True
+        with suppress(InputError, OSError):  # an attempt's folder may be half written; it is read again soon
+            self._update_runs()
         return table(rules, self._runs, size)
 
-    def _look(self) -> None:
-        if self._news and (start := time.monotonic()) >= self._next_look:
-            self._news = False
+    def _update_runs(self) -> None:
+        if self._snapshot_is_stale and (start := time.monotonic()) >= self._next_snapshot:
+            self._snapshot_is_stale = False
             try:
                 self._validation = Validation(Inputs(self._validation.plan))
             except (InputError, OSError):
-                self._news = True
-            self._next_look = time.monotonic() + _IDLE_SHARE * (time.monotonic() - start)
-        self._runs = list(map(recorded_progress, self._validation.planned + self._validation.further))
+                self._snapshot_is_stale = True
+            self._next_snapshot = time.monotonic() + _IDLE_FACTOR * (time.monotonic() - start)
+        self._runs = list(map(recorded_progress, self._validation.all_runs))
 
 
 def table(rules: list[RunningRule], runs: list[RunProgress], size: ConsoleDimensions) -> RenderableType:
     """Return the table, with as many columns and runs as fit. Training and failed runs are kept first."""
-    rules = [rule for rule in rules if not rule.name.endswith(_TRAINING)][: size.height // 6]
+    rules = [rule for rule in rules if not rule.name.endswith(_TRAINING)]
+    rules = rules[: size.height // _LINES_FOR_EACH_RULE]
     notes = [line for rule in rules for line in _latest_output(rule)]
-    # A blank line, the header, the count of the other runs and the cursor take a line each.
-    room = max(size.height - len(rules) - len(notes) - 4, 1)
+    room = max(size.height - len(rules) - len(notes) - _FIXED_LINES, 1)
     kept = {run.run for run in sorted(runs, key=_urgency)[:room]}
     rows = [_HEADER, *map(_rule_row, rules), *(_run_row(run) for run in runs if run.run in kept)]
-    widths = {name: max(len(getattr(row, name)) for row in rows) + _GAP for name in Row._fields}
+    if rest := Counter(run.state.split()[0] for run in runs if run.run not in kept):
+        counts = ", ".join(f"{count} {state}" for state, count in rest.most_common())
+        notes.insert(0, f"and {rest.total()} more: {counts}")
+    dimmed = (Text(note, style="dim", no_wrap=True, overflow="ellipsis") for note in notes)
+    return Group("", _grid(rows, size.width), *dimmed)
+
+
+def _grid(rows: list[_Row], width: int) -> Table:
+    widths = {name: max(len(getattr(row, name)) for row in rows) + _GAP for name in _Row._fields}
     for name in _DROPPED_FIRST:
-        if sum(widths.values()) - _GAP > size.width:
+        if sum(widths.values()) - _GAP > width:
             del widths[name]
     grid = Table.grid(*(Column(no_wrap=True) for _ in widths), padding=(0, _GAP))
     for row in rows:
@@ -108,13 +121,11 @@ def table(rules: list[RunningRule], runs: list[RunProgress], size: ConsoleDimens
             row = row._replace(run=row.run or row.stage)
         cells = (_coloured(Text(getattr(row, name))) for name in widths)
         grid.add_row(*cells, style="dim" if row == _HEADER else None)
-    if rest := Counter(run.state.split()[0] for run in runs if run.run not in kept):
-        counts = ", ".join(f"{count} {state}" for state, count in rest.most_common())
-        notes.insert(0, f"and {rest.total()} more: {counts}")
-    return Group("", grid, *(Text(note, style="dim", no_wrap=True, overflow="ellipsis") for note in notes))
+    return grid
 
 
 def _urgency(run: RunProgress) -> tuple[bool, bool, bool]:
+    """Sort the runs that train first, then those that failed, then those that are submitted."""
     return not (run.under_way and run.iters), not run.state.startswith("FAIL"), not run.under_way
 
 
@@ -128,19 +139,24 @@ def _latest_output(rule: RunningRule) -> list[str]:
     return [f"{_stage(rule)}: {one_line(Text.from_ansi(line).plain)}" for line in lines]
 
 
-def _rule_row(rule: RunningRule) -> Row:
-    return Row(_stage(rule), rule.run or "", f"running {_clock(time.time() - rule.started)}")
+def _rule_row(rule: RunningRule) -> _Row:
+    return _Row(_stage(rule), rule.run or "", f"running {_clock(time.time() - rule.started)}")
 
 
-def _run_row(run: RunProgress) -> Row:
-    return Row(
+def _run_row(run: RunProgress) -> _Row:
+    return _Row(
         stage="train",
         run=run.run,
         state=run.state,
         step=f"{run.iters}/{run.floor}" if run.job_id else "",
-        loss="" if run.loss is None else f"{run.loss:{'.4f' if 1e-3 <= abs(run.loss) < 1e5 else '.3g'}}",
+        loss="" if run.loss is None else _loss(run.loss),
         time_left="" if run.seconds_left is None else _clock(run.seconds_left),
     )
+
+
+def _loss(loss: float) -> str:
+    smallest, largest = _FIXED_POINT_LOSSES
+    return f"{loss:.4f}" if smallest <= abs(loss) < largest else f"{loss:.3g}"
 
 
 def _clock(seconds: float) -> str:

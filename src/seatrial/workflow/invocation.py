@@ -42,10 +42,6 @@ class Invocation:
     results: Path
 
     @property
-    def lock_file(self) -> Path:
-        return self.results / ".lock"
-
-    @property
     def _folder(self) -> Path:
         return self.results / ".command"
 

@@ -49,6 +49,7 @@ class Verdicts(Record):
 
 
 def attempt_to_judge(state: RunState) -> int:
+    """Return the number of the attempt that gives a run its verdict, or 0 if none does."""
     return state.attempts[-1].number if state.from_logs else 0
 
 

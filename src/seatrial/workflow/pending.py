@@ -13,10 +13,9 @@ def describe(validation: Validation, staging: bool) -> list[str]:
     """Return a line for each step that is due, and then one for the cost."""
     lacks = validation.inputs.lacks if staging else {}
     lines = [f"stage {step}: {problems[0]}" + _more(problems) for step, problems in lacks.items()]
-    states = validation.all_runs
     lines += [
         f"{state.action} {label(state, validation.plan)}: {state.reason}"
-        for state in states
+        for state in validation.all_runs
         if state.action != "done"
     ]
     return [*lines, *_resume_trials(validation), *_never_probed(validation), cost(validation)]
@@ -59,15 +58,16 @@ def own_faults(validation: Validation, options: list[str]) -> list[str]:
 def label(state: RunState, plan: Plan | None) -> str:
     """Return a run's name, with its commit unless that is the plan's own."""
     ref = state.plan.settings.release_ref
-    return (
-        f"{state.run.name} at {ref[:12]}"
-        if ref and not (plan and ref == plan.settings.release_ref)
-        else state.run.name
-    )
+    if ref is None or (plan and ref == plan.settings.release_ref):
+        return state.run.name
+    return f"{state.run.name} at {ref[:12]}"
 
 
 def most_gpu_hours(validation: Validation) -> float:
-    hours = sum(s.plan.most_gpu_hours(s.run) * (1 + retries_left(s)) for s in validation.pending)
+    """Return the most that the next command may cost, with every retry and further run counted."""
+    hours = sum(
+        state.plan.most_gpu_hours(state.run) * (1 + retries_left(state)) for state in validation.pending
+    )
     hours += validation.checking.most_gpu_hours(validation.planned)
     return min(hours, validation.plan.settings.max_gpu_hours or hours)
 

@@ -1,7 +1,8 @@
-"""The steps up to the queue: provision, the three staging steps, and preflight."""
+"""The work of those staging steps that join several packages. `staging` has their order."""
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from seatrial.backends import backend_for
@@ -20,8 +21,9 @@ from seatrial.preflight.trainer import dataset_key
 
 log = logging.getLogger(__name__)
 
-# Steps on a login node share it with other people.
 _LOGIN_CORES = 8
+"""The most that a step takes of a login node, which it shares with other people."""
+_SHA256_DIGITS = 64
 
 
 def require(findings: list[Finding]) -> list[str]:
@@ -34,30 +36,41 @@ def require(findings: list[Finding]) -> list[str]:
     return warnings
 
 
-def early_findings(inputs: Inputs, to_train: list[Run], keep: bool) -> list[Finding]:
-    """Ask the hub, and check all that needs no download. With `keep`, good answers go on record."""
-    records, token = {}, None
+@dataclass
+class _HubAnswers:
+    """What the hub says of the assets that the cache lacks, and the token that it was asked with."""
 
-    def hub() -> list[Finding]:
-        nonlocal records, token
-        token = next(iter(find_tokens(inputs.cache)), None)
-        if not inputs.assets_lack:
+    inputs: Inputs
+    records: dict[str, AssetRecord] = field(default_factory=dict)
+    token: str | None = None
+
+    def ask(self) -> list[Finding]:
+        self.token = next(iter(find_tokens(self.inputs.cache)), None)
+        if not self.inputs.assets_lack:
             return []
         from seatrial.inputs.hub.access import check_access
 
-        access = check_access(inputs)
-        records, token = access.records, access.hub.token
+        access = check_access(self.inputs)
+        self.records, self.token = access.records, access.hub.token
         if not access.errors:
-            log.info("hub: using %s", f"the token from {access.hub.origin}" if token else "no token")
+            log.info("hub: using %s", f"the token from {access.hub.origin}" if self.token else "no token")
         return [Finding(text) for error in access.errors for text in error.problems]
 
-    findings = gather(hub, lambda: dataset_key(inputs)) + before_staging(inputs, records, to_train)
+    def save(self) -> None:
+        if self.token:
+            write_token(self.inputs.cache, self.token)
+        for record in self.records.values():
+            record.save(record.request.record_file(self.inputs.results))
+
+
+def early_findings(inputs: Inputs, to_train: list[Run], keep: bool) -> list[Finding]:
+    """Check all that needs no download. With `keep`, and no problem, make the caches and pin the assets."""
+    hub = _HubAnswers(inputs)
+    findings = gather(hub.ask, lambda: dataset_key(inputs))
+    findings += before_staging(inputs, hub.records, to_train)
     if keep and not any(finding.blocks for finding in findings):
         create_caches(inputs.cache)
-        if token:
-            write_token(inputs.cache, token)
-        for record in records.values():
-            record.save(record.request.record_file(inputs.results))
+        hub.save()
     return list(dict.fromkeys(findings))
 
 
@@ -110,15 +123,7 @@ def _hashed_on_arrival(fetched: AssetRecord, request: DatasetRequest, cache: Pat
     inside = f"{folder_of(locate(request)).relative_to(fetched.snapshot(cache))}/".removeprefix("./")
     known = Manifest({}, {})
     for name, (size, modified, changed) in verified_stamps(fetched, cache).items():
-        if name.startswith(inside) and len(digest := fetched.files[name][1]) == 64:
+        if name.startswith(inside) and len(digest := fetched.files[name][1]) == _SHA256_DIGITS:
             known.stamps[name.removeprefix(inside)] = (size, modified, changed)
             known.digests[name.removeprefix(inside)] = digest
     return known
-
-
-def stage_data(plan: Plan, cores: int, interrupted: Callable[[], bool]) -> None:
-    """Stage the hub files and the dataset, if the cache lacks any of them."""
-    if Inputs(plan).assets_lack:
-        stage_assets(plan)
-    if Inputs(plan).dataset_lacks:
-        stage_dataset(plan, cores, interrupted)

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from seatrial.backends.tracker import Ended
@@ -12,6 +13,7 @@ from seatrial.job.node.all_reduce import MARK
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.markers import Problem, parse_marker
 from seatrial.runs.telemetry import NodeReport, read_node
+from seatrial.text import counted
 
 _FOLDER_REMEDIES = {
     "not seen": "Put it on storage that the nodes share.",
@@ -20,17 +22,19 @@ _FOLDER_REMEDIES = {
 }
 
 
+def _lines(path: Path) -> list[str]:
+    return path.read_text(errors="replace").splitlines() if path.exists() else []
+
+
 class Survey:
     def __init__(self, attempt: Attempt, ended: Ended) -> None:
         self.attempt, self.ended = attempt, ended
         reports = (read_node(attempt.node_file(index)) for index in range(attempt.spec.run.shape.nodes))
         self.nodes = [node for node in reports if node.facts]
-        self._out, self._err, self._log = (
-            path.read_text(errors="replace").splitlines() if path.exists() else []
-            for path in (attempt.out, attempt.err, attempt.scheduler_log)
-        )
-        said = [line.partition(MARK)[2] for line in self._out if MARK in line]
-        self._reduced: list[dict[str, Any]] = [json.loads(text) for text in said]
+        self._err, self._log = _lines(attempt.err), _lines(attempt.scheduler_log)
+        results = [line.partition(MARK)[2] for line in _lines(attempt.out) if MARK in line]
+        self._all_reduces: list[dict[str, Any]] = [json.loads(text) for text in results]
+        """What each rank measured."""
 
     def oldest_driver(self) -> str | None:
         drivers = [str(node.facts["driver"]) for node in self.nodes if node.facts["driver"]]
@@ -38,13 +42,15 @@ class Survey:
 
     def lines(self) -> list[str]:
         lines = [line for node in self.nodes for line in self._describe(node)]
-        if timed := [result for result in self._reduced if "ranks" in result]:
+        if timed := [result for result in self._all_reduces if "ranks" in result]:
             slowest = min(result["bytes_per_second"] for result in timed) / 1e9
-            rate = (
+            bandwidth = (
                 f"{slowest:.3g} GB/s bus bandwidth" if timed[0]["ranks"] > 1 else "one rank has no bandwidth"
             )
-            where = f"{timed[0]['ranks']} ranks on {len(self.nodes)} node(s), torch {timed[0]['torch']}"
-            lines.append(f"All-reduce over {where}: {rate}")
+            where = (
+                f"{timed[0]['ranks']} ranks on {counted(len(self.nodes), 'node')}, torch {timed[0]['torch']}"
+            )
+            lines.append(f"All-reduce over {where}: {bandwidth}")
         return lines
 
     def _describe(self, node: NodeReport) -> list[str]:
@@ -100,11 +106,11 @@ class Survey:
         return self.ended.refusal or f"The job ended{state} without a result. {words}"
 
     def _all_reduce_findings(self) -> Iterator[Finding]:
-        if skipped := next((result["skipped"] for result in self._reduced if "skipped" in result), None):
+        if skipped := next((result["skipped"] for result in self._all_reduces if "skipped" in result), None):
             advice = "If its environment is not staged yet, run `stage` and this again."
             yield Finding(f"The all-reduce was not measured: {skipped}. {advice}", blocks=False)
-        elif len(self._reduced) < self.attempt.spec.tasks:
+        elif len(self._all_reduces) < self.attempt.spec.tasks:
             errors = [line for line in self._err if "Error" in line][:1] or ["It did not finish in time."]
             yield Finding(f"The all-reduce failed. {errors[0][:500]} See {self.attempt.err}.")
-        elif not all(result["correct"] for result in self._reduced):
+        elif not all(result["correct"] for result in self._all_reduces):
             yield Finding("The all-reduce gave wrong sums. Tell the cluster's administrators.")

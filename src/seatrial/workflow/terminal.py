@@ -14,6 +14,8 @@ from rich.text import Text
 REFRESH_SECONDS = 0.5
 _STDOUT, _STDERR = 1, 2
 _DEFAULT_SIZE = (80, 24)
+_READ_BYTES = 65_536
+_READ_WAIT_SECONDS = 0.1
 
 
 @contextmanager
@@ -85,39 +87,41 @@ def _captured(handle: Callable[[str], None]) -> Iterator[None]:
     saved = {descriptor: os.dup(descriptor) for descriptor in (_STDOUT, _STDERR) if os.isatty(descriptor)}
     ended = threading.Event()
 
-    def read() -> None:
-        rest = b""
-        # A child that outlives us may hold the pipe open, so its end is not waited for.
-        while True:
-            last = ended.is_set()
-            if not select.select([reading], [], [], 0 if last else 0.1)[0]:
-                if last:
-                    break
-                continue
-            if not (data := os.read(reading, 65_536)):
-                break
-            *lines, rest = (rest + data).split(b"\n")
-            for line in lines:
-                handle(line.decode(errors="replace").rstrip())
-        if rest:
-            handle(rest.decode(errors="replace"))
-
-    def point_at(targets: dict[int, int]) -> None:
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError):
-                stream.flush()
-        for descriptor, target in targets.items():
-            os.dup2(target, descriptor)
-
-    reader = threading.Thread(target=read, daemon=True)
+    reader = threading.Thread(target=_read_lines, args=[reading, handle, ended], daemon=True)
     reader.start()
-    point_at(dict.fromkeys(saved, writing))
+    _redirect(dict.fromkeys(saved, writing))
     try:
         yield
     finally:
-        point_at(saved)
+        _redirect(saved)
         for descriptor in (writing, *saved.values()):
             os.close(descriptor)
         ended.set()
         reader.join()
         os.close(reading)
+
+
+def _read_lines(pipe: int, handle: Callable[[str], None], ended: threading.Event) -> None:
+    """Read until `ended` is set and the pipe is empty. A child that outlives us may hold it open for ever."""
+    unfinished = b""
+    while True:
+        has_ended = ended.is_set()
+        is_readable = select.select([pipe], [], [], 0 if has_ended else _READ_WAIT_SECONDS)[0]
+        if not (is_readable or has_ended):
+            continue
+        data = os.read(pipe, _READ_BYTES) if is_readable else b""
+        if not data:
+            break
+        *lines, unfinished = (unfinished + data).split(b"\n")
+        for line in lines:
+            handle(line.decode(errors="replace").rstrip())
+    if unfinished:
+        handle(unfinished.decode(errors="replace"))
+
+
+def _redirect(targets: dict[int, int]) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    for descriptor, target in targets.items():
+        os.dup2(target, descriptor)

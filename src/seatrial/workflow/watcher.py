@@ -28,7 +28,6 @@ from seatrial.validation.admission import (
     gpu_hours_by_attempt,
     key_of,
 )
-from seatrial.validation.retries import LEFT_TO_THE_NEXT as LEFT_TO_THE_NEXT
 from seatrial.validation.states import Validation
 from seatrial.workflow.claims import claim, needs_of
 from seatrial.workflow.pending import label

@@ -3,6 +3,7 @@
 import html
 import os
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -78,4 +79,4 @@ def _post(address: str, message: dict[str, Any]) -> str | None:
         return "SEATRIAL_WEBHOOK_URL is not an http or https address"
     except OSError as error:
         return f"the webhook cannot be reached ({type(error).__name__})"
-    return None if 200 <= status < 300 else f"the webhook answered {status}"
+    return None if HTTPStatus.OK <= status < HTTPStatus.MULTIPLE_CHOICES else f"the webhook answered {status}"
