@@ -1,81 +1,79 @@
 """Which rank missed or mismatched which collective, from the last entries of every rank's Flight Recorder."""
 
-import json
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
-from seatrial.files import refresh
+from seatrial.probe.schema import Collective, FlightRecord
 from seatrial.runs.markers import Suspect
+from seatrial.runs.probe import read_processes
 
-# Each rank gives these a tensor of its own size.
 _UNEVEN = ("all_to_all", "gather", "scatter", "reduce_scatter")
+"""The collectives to which each rank may give a tensor of its own size."""
+_DEFAULT_GROUP = "0"
 
-Calls = dict[int, tuple[str, Any]]
-"""By its number in the group, a collective's name and the sizes of its inputs."""
-
-
-def _words(call: tuple[str, Any]) -> str:
-    name, sizes = call
-    return f"{name} of {' and '.join('x'.join(map(str, each)) or '1' for each in sizes)}" if sizes else name
+CallsByRank = dict[int, dict[int, Collective]]
+"""Each rank's collectives in one process group, by their numbers."""
 
 
-def _mismatch(calls: dict[int, Calls], group: str) -> Suspect | None:
+def _in_words(call: Collective) -> str:
+    sizes = " and ".join("x".join(map(str, shape)) or "1" for shape in call.input_sizes)
+    return f"{call.name} of {sizes}" if sizes else call.name
+
+
+def _signature(call: Collective) -> str:
+    """Return what must be the same on all ranks."""
+    return call.name if call.name.lstrip("_").startswith(_UNEVEN) else _in_words(call)
+
+
+def _mismatch(calls: CallsByRank, of_group: str) -> Suspect | None:
     for number in sorted({number for each in calls.values() for number in each}):
         made = {rank: each[number] for rank, each in sorted(calls.items()) if number in each}
-        kinds = {
-            rank: repr((name, None if name.lstrip("_").startswith(_UNEVEN) else sizes))
-            for rank, (name, sizes) in made.items()
-        }
-        (usual, most), *others = Counter(kinds.values()).most_common()
+        (usual, votes), *others = Counter(map(_signature, made.values())).most_common()
         if others:
-            odd, peer = (
-                next(rank for rank in kinds if (kinds[rank] == usual) == same) for same in (False, True)
-            )
-            tie = ", so one of the two is wrong" * (others[0][1] == most)
+            odd = next(rank for rank in made if _signature(made[rank]) != usual)
+            peer = next(rank for rank in made if _signature(made[rank]) == usual)
+            tie = ", so one of the two is wrong" if others[0][1] == votes else ""
             why = (
-                f"rank {odd} called {_words(made[odd])} as collective {number}{group}, "
-                f"where rank {peer} called {_words(made[peer])}{tie}"
+                f"rank {odd} called {_in_words(made[odd])} as collective {number}{of_group}, "
+                f"where rank {peer} called {_in_words(made[peer])}{tie}"
             )
             return Suspect(rank=odd, why=why)
     return None
 
 
+def _absentees(calls: CallsByRank, of_group: str) -> dict[int, Suspect]:
+    """Return the ranks that have not come as far as another."""
+    reached = {rank: max(each, default=0) for rank, each in calls.items()}
+    ahead = max(reached, key=reached.__getitem__)
+    absent = {}
+    for rank, last in reached.items():
+        if last < reached[ahead]:
+            missed = calls[ahead].get(last + 1)
+            which = f" ({_in_words(missed)})" if missed else ""
+            call = f"collective {last + 1}{of_group}{which}"
+            why = f"rank {rank} never joined {call}, in which rank {ahead} waits"
+            absent[rank] = Suspect(rank=rank, why=why)
+    return absent
+
+
 def find_suspect(folder: Path) -> Suspect | None:
-    refresh(folder)
-    dumps = [
-        json.loads(path.read_bytes())
-        for path in sorted(folder.glob("*.collectives"), key=lambda path: path.stat().st_mtime_ns)
-    ]
-    by_rank = {dump["rank"]: dump for dump in dumps}
-    members = {name: ranks for dump in by_rank.values() for name, ranks in dump["members"].items()}
-    missed: dict[int, Suspect] = {}
+    """Name a rank by the probe's records in `folder`, if the ranks' collectives disagree."""
+    records = [record for process in read_processes(folder) for record in process.all(FlightRecord)]
+    newest = {record.rank: record for record in sorted(records, key=lambda record: record.time)}
+    members = {group: ranks for record in newest.values() for group, ranks in record.members.items()}
+    suspects: dict[int, Suspect] = {}
     waiting: set[int] = set()
-    for name, ranks in members.items():
-        where = "" if name == "0" else f" of group {name}"
+    for group, ranks in members.items():
+        of_group = "" if group == _DEFAULT_GROUP else f" of group {group}"
         calls = {
-            rank: {number: (kind, sizes) for number, kind, sizes in by_rank[rank]["groups"].get(name, [])}
+            rank: {call.number: call for call in newest[rank].calls.get(group, [])}
             for rank in ranks
-            if rank in by_rank
+            if rank in newest
         }
-        if found := _mismatch(calls, where):
-            return found
-        reached = {rank: max(each, default=0) for rank, each in calls.items()}
-        ahead = max(reached, key=reached.__getitem__)
-        behind = [rank for rank in reached if reached[rank] < reached[ahead]]
-        waiting |= set(reached) - set(behind) if behind else set()
-        for rank in behind:
-            number = reached[rank] + 1
-            call = f" ({_words(calls[ahead][number])})" if number in calls[ahead] else ""
-            missed.setdefault(
-                rank,
-                Suspect(
-                    rank=rank,
-                    why=(
-                        f"rank {rank} never joined collective {number}{where}{call}, "
-                        f"in which rank {ahead} waits"
-                    ),
-                ),
-            )
+        if mismatch := _mismatch(calls, of_group):
+            return mismatch
+        if calls and (absent := _absentees(calls, of_group)):
+            waiting |= calls.keys() - absent.keys()
+            suspects = absent | suspects
     # A rank that waits in one group misses the collectives of its others.
-    return next((missed[rank] for rank in sorted(missed) if rank not in waiting), None)
+    return next((suspects[rank] for rank in sorted(suspects) if rank not in waiting), None)

@@ -1,40 +1,17 @@
-"""The probe: it watches a training from inside each rank's process, and writes down what the checks need.
+"""The probe: all of Seatrial that runs inside a trainer's Python processes.
 
-It needs only the standard library and the trainer's own torch, and runs on Python 3.9. It changes no value,
-draws no random number and makes no collective. `runs/probe.py` reads what it writes.
+It needs only the standard library and the trainer's own torch, and runs on Python 3.9. `schema.py` defines
+what it writes, and `runs/probe.py` reads that. It must never harm the training, so it keeps to these rules:
+
+- It changes no value, draws no random number, makes no collective and lets no exception of its own escape.
+- It never frees a CUDA object of its own, and a process that is forked from one that uses CUDA is left alone.
+- None of its code runs, in any thread, while a CUDA graph is being captured.
+- Its threads come from `background.py`, and are idle at a fork, during a capture and at exit.
+- It writes to a file descriptor only after checking that the descriptor is still its own.
+- Every function through which a call of the trainer's passes is named `seatrial_hook`: see `frames.py`.
 """
 
-from __future__ import annotations
-
-import atexit
-import json
-import os
 from pathlib import Path
-from types import ModuleType
-
-from .imports import after_import
-from .records import Records
 
 HOOK = Path(__file__).with_name("entry")
 """On PYTHONPATH, this folder makes each of a trainer's Python processes start the probe."""
-
-
-def start(folder: str) -> None:
-    options, records = json.loads(Path(folder, "options.json").read_bytes()), Records(Path(folder))
-    # A rank's own children, such as loader workers, inherit its RANK.
-    rank = os.environ.get("RANK")
-    if rank and os.environ.get("SEATRIAL_PROBE_RANK") != rank:
-        os.environ["SEATRIAL_PROBE_RANK"] = rank
-        records.write("start")
-    atexit.register(records.write_exit)
-
-    def watch(torch: ModuleType) -> None:
-        try:
-            from .hooks import install
-
-            install(records, options)
-        except Exception as error:
-            records.write("fault", message=f"{error!r} with torch {torch.__version__}"[:300])
-
-    if options["training"]:
-        after_import("torch", watch)

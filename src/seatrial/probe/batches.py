@@ -5,13 +5,18 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor
 
-_MOST_FIELDS, _MOST_ROWS, _MOST_VALUES = 32, 4096, 1 << 18
+# Limits on what is read of one batch. Changing one changes the digests, which are compared with stored runs.
+_MOST_FIELDS = 32
+_MOST_ROWS = 4096
+_MOST_VALUES_IN_A_ROW = 4096
+_DEEPEST_NESTING = 4
 
 
 def _digest(data: bytes) -> int:
@@ -25,27 +30,30 @@ def fields(batch: Any, depth: int = 0) -> Iterator[Any]:
             yield batch
     elif type(batch).__name__ == "ndarray":
         if batch.dtype.kind in "biuf" and batch.size:
-            yield torch.tensor(batch.reshape(len(batch) if batch.ndim else 1, -1)[:, :4096].astype("float64"))
+            rows = batch.reshape(len(batch) if batch.ndim else 1, -1)[:, :_MOST_VALUES_IN_A_ROW]
+            yield torch.from_numpy(rows.astype("float64"))
     elif isinstance(batch, (str, bytes)):
         yield [batch]
-    elif (
-        isinstance(batch, (list, tuple))
-        and batch
-        and all(isinstance(each, (str, bytes, int)) for each in batch)
-    ):
+    elif _is_column(batch):
         yield batch
-    elif depth < 4:
-        if dataclasses.is_dataclass(batch):
-            batch = getattr(batch, "__dict__", ())
-        parts = (
-            batch.values()
-            if isinstance(batch, Mapping)
-            else batch
-            if isinstance(batch, (list, tuple))
-            else ()
-        )
-        for _, part in zip(range(_MOST_FIELDS), parts):
+    elif depth < _DEEPEST_NESTING:
+        for part in islice(_parts(batch), _MOST_FIELDS):
             yield from fields(part, depth + 1)
+
+
+def _is_column(batch: Any) -> bool:
+    """Tell whether this is a list with one text or number for each sample."""
+    if not isinstance(batch, (list, tuple)) or not batch:
+        return False
+    return all(isinstance(each, (str, bytes, int)) for each in batch)
+
+
+def _parts(batch: Any) -> Iterable[Any]:
+    if dataclasses.is_dataclass(batch):
+        batch = getattr(batch, "__dict__", ())
+    if isinstance(batch, Mapping):
+        return batch.values()
+    return batch if isinstance(batch, (list, tuple)) else ()
 
 
 def row_digests(field: Any) -> list[int]:
@@ -54,7 +62,7 @@ def row_digests(field: Any) -> list[int]:
         return [_digest(repr(each).encode()) for each in field[:_MOST_ROWS]]
     rows = torch.atleast_1d(field.detach())[:_MOST_ROWS]
     # The steps depend on a sample's size alone, so that it has the same digest in a batch of any size.
-    while rows[0].numel() > _MOST_VALUES // 64:
+    while rows[0].numel() > _MOST_VALUES_IN_A_ROW:
         axis = max(range(1, rows.dim()), key=rows.size)
         rows = rows[(slice(None),) * axis + (slice(None, None, 3),)]
     rows = rows.cpu().contiguous()
@@ -65,7 +73,7 @@ def row_digests(field: Any) -> list[int]:
 
 def sample_digests(batch: Any) -> list[int]:
     """Return a digest of each sample, over all fields. If their lengths differ, all is one sample."""
-    columns = [row_digests(field) for _, field in zip(range(_MOST_FIELDS), fields(batch))]
+    columns = [row_digests(field) for field in islice(fields(batch), _MOST_FIELDS)]
     if len({len(column) for column in columns}) > 1:
         return [_digest(repr([sorted(column) for column in columns]).encode())]
     return [_digest(repr(row).encode()) for row in zip(*columns)]

@@ -1,10 +1,10 @@
-"""Keeping the Flight Recorder's last entries when a rank stalls or fails, to tell whom it waits for."""
+"""Recording the Flight Recorder's last entries when a rank stalls or fails, to tell whom it waits for."""
 
 from __future__ import annotations
 
-import _thread
 import atexit
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -12,62 +12,96 @@ from contextlib import suppress
 
 import torch
 
+from . import background, schema, wrapping
 from .records import Records
 
-_KEPT = 40
-"""Entries of each process group."""
+_ENTRIES_OF_EACH_GROUP = 40
+_SIZES_OF_EACH_ENTRY = 4
+_POLL_SECONDS = 0.25
+_SHORTEST_STALL_SECONDS = 1.0
+_STALL_FACTOR = 1.5
+"""A stall is a pause this many times as long as the recent longest."""
+_LONGEST_USUAL_PAUSE_SECONDS = 10
+_PAUSE_DECAY = 0.9
+"""At each step the longest pause shrinks by this factor, so that one evaluation is soon forgotten."""
+_LONGEST_WAIT_SECONDS = 30
+"""Within a stall, each wait for the next record is twice the last, up to this."""
 
 
-def _write(records: Records) -> None:
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
-        return
-    groups: dict[str, list[list[object]]] = {}
+def _enter_a_gpu_in_use() -> None:
+    """The dump queries CUDA events. In a thread with no device, that would take memory on GPU 0."""
+    if torch.cuda.is_initialized():
+        for gpu in range(torch.cuda.device_count()):
+            if torch._C._cuda_hasPrimaryContext(gpu):
+                torch.cuda.set_device(gpu)
+                return
+
+
+def _flight_record() -> schema.FlightRecord:
+    calls: dict[str, list[schema.Collective]] = {}
     # torch has no public call for this.
-    for name in ("_dump_nccl_trace_json", "_dump_fr_trace_json"):
-        dump = getattr(torch._C._distributed_c10d, name, None)
+    for function in ("_dump_nccl_trace_json", "_dump_fr_trace_json"):
+        dump = getattr(torch._C._distributed_c10d, function, None)
         for entry in json.loads(dump(True, False)).get("entries", []) if dump else []:
             if not entry.get("is_p2p"):
-                kind = entry["profiling_name"].partition(":")[2]
-                group = groups.setdefault(entry["process_group"][0], [])
-                group.append([entry["collective_seq_id"], kind, entry["input_sizes"][:4]])
-    kept = {name: entries[-_KEPT:] for name, entries in groups.items()}
-    known = torch.distributed.distributed_c10d._world
-    members = {name: sorted(known.pg_group_ranks[group]) for group, name in known.pg_names.items()}
-    found = {"format": 1, "rank": torch.distributed.get_rank(), "members": members, "groups": kept}
-    partial = records.path.with_suffix(".partial")
-    partial.write_text(json.dumps(found))
-    partial.replace(records.path.with_suffix(".collectives"))
+                name = entry["profiling_name"].partition(":")[2]
+                sizes = entry["input_sizes"][:_SIZES_OF_EACH_ENTRY]
+                group = calls.setdefault(entry["process_group"][0], [])
+                group.append(schema.Collective(entry["collective_seq_id"], name, sizes))
+    world = torch.distributed.distributed_c10d._world
+    return schema.FlightRecord(
+        rank=torch.distributed.get_rank(),
+        members={name: sorted(world.pg_group_ranks[group]) for group, name in world.pg_names.items()},
+        calls={name: entries[-_ENTRIES_OF_EACH_GROUP:] for name, entries in calls.items()},
+    )
 
 
-def _write_when_stalled(records: Records, active_at: Callable[[], float]) -> None:
-    """A stall is a pause longer than any before. Within one, each wait is twice the last, up to 30 s."""
-    last, longest, due = active_at(), 0.0, 1.0
-    start = last  # the time until the first step is no pause
-    while True:
-        time.sleep(0.25)
-        quiet = time.monotonic() - last
-        if (now := active_at()) != last:
-            longest = max(0.9 * longest, min(now - last, 10) * (last != start))
-            last, due = now, max(1.0, 1.5 * longest)
-        elif quiet > due:
-            due += min(due, 30)
+class _StallWatch:
+    def __init__(self, records: Records, active_at: Callable[[], float]) -> None:
+        self._records, self._active_at = records, active_at
+        self._process = os.getpid()
+        self._began = self._last_active = active_at()
+        self._longest_pause, self._due = 0.0, _SHORTEST_STALL_SECONDS
+        self._written: schema.FlightRecord | None = None
+
+    def _write(self) -> None:
+        if torch.distributed.is_initialized() and (record := _flight_record()) != self._written:
+            self._written = record
+            self._records.write(record)
+            self._records.publish()
+
+    def poll(self) -> None:
+        active = self._active_at()
+        if active != self._last_active:
+            if self._last_active != self._began:  # the time until the first step is no pause
+                pause = min(active - self._last_active, _LONGEST_USUAL_PAUSE_SECONDS)
+                self._longest_pause = max(_PAUSE_DECAY * self._longest_pause, pause)
+            self._last_active = active
+            self._due = max(_SHORTEST_STALL_SECONDS, _STALL_FACTOR * self._longest_pause)
+        elif time.monotonic() - active > self._due:
+            self._due += min(self._due, _LONGEST_WAIT_SECONDS)
+            _enter_a_gpu_in_use()
+            self._write()
+
+    def write_after_an_error(self) -> None:
+        # A forked child inherits this handler, and must not touch its parent's CUDA events.
+        if hasattr(sys, "last_value") and os.getpid() == self._process:
             with suppress(Exception):
-                _write(records)
+                self._write()
 
 
 def watch(records: Records, active_at: Callable[[], float]) -> None:
-    """Start watching once the process group is there."""
-    create = torch.distributed.distributed_c10d._update_default_pg
-
-    def write_after_an_error() -> None:
-        if hasattr(sys, "last_value"):
-            with suppress(Exception):
-                _write(records)
+    """Start watching once a process group is made. `active_at` gives the monotonic time of the last step."""
+    module = torch.distributed.distributed_c10d
+    set_default_group = module._update_default_pg
+    watched_processes: set[int] = set()
 
     def seatrial_hook(group: object) -> None:
-        create(group)
-        if group is not None:
-            _thread.start_new_thread(_write_when_stalled, (records, active_at))
-            atexit.register(write_after_an_error)
+        set_default_group(group)
+        if group is not None and os.getpid() not in watched_processes:
+            watched_processes.add(os.getpid())
+            stalls = _StallWatch(records, active_at)
+            background.repeat(stalls.poll, _POLL_SECONDS)
+            atexit.register(stalls.write_after_an_error)
 
-    torch.distributed.distributed_c10d._update_default_pg = seatrial_hook
+    wrapping.replace(module, "_update_default_pg", seatrial_hook)

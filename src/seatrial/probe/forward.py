@@ -10,9 +10,12 @@ from typing import Any
 
 import torch
 
+from . import schema
 from .batches import digest_of, fields, row_digests
 
-_MOST_INPUTS, _MOST_CALLS = 12, 2_000_000
+_MOST_INPUTS = 12
+_MOST_EVALUATED_INPUTS = 4
+_MOST_PROFILED_CALLS = 2_000_000
 _COLLECTIVES = ("all_reduce", "all_gather", "all_to_all", "reduce_scatter", "send", "isend", "batch_isend")
 _SAMPLING = ("multinomial", "gumbel_softmax")
 
@@ -36,37 +39,48 @@ class Forward:
         self.input_samples: list[int] = []
         self.evaluated: list[int] = []
         """The digests of the first tensors that came into a module without gradients."""
-        self.traits: set[str] = set()
-        self.begun = False
-        self._state: int | None = None
-        self._calls = self._read = 0
+        self.traits: set[schema.Trait] = set()
+        self._has_begun = False
+        self._random_state: int | None = None
+        self._calls = self._inputs_read = 0
 
     def see_batch(self, samples: list[int]) -> None:
         self.batches.append(digest_of(samples))
-        self.samples += samples * self.with_samples
-        if not self.begun:
-            self._state = random_state()
+        if self.with_samples:
+            self.samples += samples
+        if not self._has_begun:
+            self._random_state = random_state()
 
     def see_call(self, module: torch.nn.Module, arguments: Any) -> None:
-        if self._state is None:
-            self._state = random_state()
-        self.begun = True
-        kinds = {each.dtype for each in module._parameters.values() if each is not None}
-        if kinds - {torch.float32} or torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu"):
+        if self._random_state is None:
+            self._random_state = random_state()
+        self._has_begun = True
+        parameters = [each for each in module._parameters.values() if each is not None]
+        uses_autocast = torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu")
+        if uses_autocast or any(each.dtype != torch.float32 for each in parameters):
             self.traits.add("low_precision")
-        if not torch.is_grad_enabled():
-            if "rollout" not in self.traits and any(
-                each is not None and each.requires_grad for each in module._parameters.values()
-            ):
-                self.traits.add("rollout")
-            if self.with_samples and not self.evaluated:
-                self.evaluated = [digest_of(row_digests(field)) for field in islice(fields(arguments), 4)]
+        if not torch.is_grad_enabled() and any(each.requires_grad for each in parameters):
+            self.traits.add("rollout")
+        # A dispatch mode, such as that of selective checkpointing, would take our operations for the model's.
+        if torch._C._len_torch_dispatch_stack():
             return
+        if torch.is_grad_enabled():
+            self._read_inputs(arguments)
+        elif self.with_samples and not self.evaluated:
+            first = islice(fields(arguments), _MOST_EVALUATED_INPUTS)
+            self.evaluated = [digest_of(row_digests(field)) for field in first]
+
+    def _read_inputs(self, arguments: Any) -> None:
         for field in fields(arguments):
-            if self._read < _MOST_INPUTS and isinstance(field, torch.Tensor) and not field.requires_grad:
-                self._read += 1
+            if (
+                self._inputs_read < _MOST_INPUTS
+                and isinstance(field, torch.Tensor)
+                and not field.requires_grad
+            ):
+                self._inputs_read += 1
                 rows = row_digests(field)
-                self.input_samples = self.input_samples or rows * self.with_samples
+                if self.with_samples and not self.input_samples:
+                    self.input_samples = rows
                 if (seen := (digest_of(rows), len(rows))) not in self.inputs:
                     self.inputs.append(seen)
 
@@ -78,7 +92,7 @@ class Forward:
 
     def _on_call(self, frame: FrameType, event: str, function: Any) -> None:
         self._calls += 1
-        if self._calls > _MOST_CALLS:
+        if self._calls > _MOST_PROFILED_CALLS:
             self.stop_profiling()
         elif event == "c_call":
             if getattr(function, "__name__", "") in _SAMPLING:
@@ -94,12 +108,23 @@ class Forward:
         if sys.getprofile() == self._on_call:
             sys.setprofile(None)
 
-    def record(self) -> dict[str, Any]:
+    def end(self) -> None:
         self.stop_profiling()
-        if self._state != random_state():
+        if self._random_state != random_state():
             self.traits.add("random")
-        names = ("batches", "samples", "inputs", "input_samples", "evaluated")
-        return {name: getattr(self, name) for name in names} | {"traits": sorted(self.traits)}
+
+    def record(self, number: int, updates: int, loss: float | None) -> schema.Backward:
+        return schema.Backward(
+            number=number,
+            updates=updates,
+            loss=loss,
+            batches=self.batches,
+            samples=self.samples,
+            inputs=self.inputs,
+            input_samples=self.input_samples,
+            evaluated=self.evaluated,
+            traits=sorted(self.traits),
+        )
 
 
 def _in_model(frame: FrameType | None) -> bool:

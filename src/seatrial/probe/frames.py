@@ -10,7 +10,8 @@ WRAPPER = "seatrial_hook"
 
 # Earlier releases kept the probe in job/node/hook, and their logs are still judged.
 _PROBE_FILE = re.compile(r"/seatrial[_/]probe/|/seatrial/job/node/hook/")
-_EARLIER_WRAPPERS = ("execute_then_act", "find_spec", "<lambda>", "same_batch", "__torch_function__")
+_EARLIER_WRAPPERS = ("execute_then_act", "_run_the_one_that_this_hides", "<lambda>", "same_batch")
+_NAMED_BY_A_PROTOCOL = ("find_spec", "__torch_function__")
 
 
 def is_probe_file(file: str) -> bool:
@@ -24,5 +25,5 @@ def arose_in_probe(frames: Iterable[tuple[str, str]]) -> bool:
     """
     for file, function in frames:
         if is_probe_file(file):
-            return function != WRAPPER and function not in _EARLIER_WRAPPERS
+            return function not in (WRAPPER, *_NAMED_BY_A_PROTOCOL, *_EARLIER_WRAPPERS)
     return False

@@ -1,206 +1,287 @@
-"""Where the probe attaches to torch. No hook may raise, and none may be compiled."""
+"""Where the probe attaches to torch, and the one gate through which every event reaches its code."""
 
 from __future__ import annotations
 
 import atexit
-import functools
 import os
+import signal
 import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from types import CodeType, ModuleType
 from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils.data import dataloader
 
-from . import collectives
+from . import background, collectives, schema, wrapping
 from .imports import after_import
+from .pace import keep_forever
 from .records import Records
-from .training import Training
+from .training import Tracker
 
 is_compiling = torch.compiler.is_compiling
-Hook = Callable[..., None]
+Handler = Callable[..., None]
+"""A method of Tracker."""
+
+_OF_LOADERS = (Tracker.on_epoch, Tracker.on_batch)
+_OF_DATA = (*_OF_LOADERS, Tracker.on_forward)
+"""What a trainer feeds its model can be anything, and the other records do not depend on it."""
 
 
-class Hooks:
-    """While torch.compile traces a hook, the hook does nothing, so that the compiled graph is the same."""
+def _raised_by_a_signal_handler(error: Exception) -> bool:
+    """A handler of the trainer's runs in whatever code the signal interrupts, ours too."""
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    functions = [getattr(handler, "func", handler) for handler in handlers]  # of a functools.partial
+    codes = {
+        getattr(each, "__code__", None) or getattr(type(each).__call__, "__code__", None)
+        for each in functions
+    }
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
-    def __init__(self, records: Records, options: dict[str, Any]) -> None:
-        self.records, self.options = records, options
-        self.training: Training | None = Training(records, options)
-        self._deliver = self._deliver_now
-        self._compiles = self._busy = False
+
+class Gate:
+    """Hands events to the tracker one at a time, and only when that is safe.
+
+    While torch.compile traces a hook, the hook does nothing, so that the compiled graph is the same.
+    """
+
+    def __init__(self, records: Records, options: schema.Options) -> None:
+        self._records, self._options = records, options
+        self.tracker: Tracker | None = Tracker(records, options)
+        self._deliver = self._deliver_in_turn
         self._turn = threading.RLock()
+        self._compiles = self._busy = self._parent_uses_cuda = False
+        self._captures = 0
         self._forward_hook: Any = None
-        self._code: list[CodeType] = [Hooks.tell.__code__, Hooks.on_forward.__code__]
+        wrapping.keep_uncompiled(Gate.tell, Gate._on_forward)
 
-    def tell(self, event: str, *arguments: Any) -> None:
-        if not is_compiling() and self.training is not None:
-            self._deliver(event, *arguments)
+    def tell(self, handler: Handler, *arguments: Any) -> None:
+        if not is_compiling() and self.tracker is not None:
+            self._deliver(handler, *arguments)
 
-    def _deliver_now(self, event: str, *arguments: Any) -> None:
+    def _deliver_in_turn(self, handler: Handler, *arguments: Any) -> None:
         """A thread that fetches batches ahead waits its turn, so that no event is lost."""
         with self._turn:
-            self._handle(event, *arguments)
-
-    def _handle(self, event: str, *arguments: Any) -> None:
-        training = self.training
-        if training is None or self._busy or torch.jit.is_tracing():
-            return
-        self._busy = True
-        try:
-            if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-                training.note("cuda_graphs")
+            if self.tracker is None or self._busy or torch.jit.is_tracing():
                 return
-            getattr(training, event)(*arguments)
-            if event != "on_forward":
-                self._follow_forward(training.forward is not None and not self._compiles)
+            self._busy = True
+            try:
+                self._handle(self.tracker, handler, arguments)
+            finally:
+                self._busy = False
+
+    def _handle(self, tracker: Tracker, handler: Handler, arguments: tuple[Any, ...]) -> None:
+        try:
+            if self._captures or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+                if handler not in _OF_LOADERS:
+                    tracker.note("cuda_graphs")
+                return
+            handler(tracker, *arguments)
+            if handler is not Tracker.on_forward:
+                self._follow_forward(tracker.forward is not None and not self._compiles)
         except Exception as error:
-            # What a trainer feeds its model can be anything, and the other records do not depend on it.
-            if event in ("on_forward", "on_batch", "on_epoch"):
-                training.note("unreadable_data")
+            if _raised_by_a_signal_handler(error):
+                raise
+            if handler in _OF_DATA:
+                tracker.note("unreadable_data")
             else:
                 self._give_up(error)
-        finally:
-            self._busy = False
 
     def _give_up(self, error: Exception) -> None:
         place = traceback.extract_tb(error.__traceback__)[-1]
-        self.records.write("fault", message=f"{error!r} in {place.name}"[:300])
-        self._stop_forward()
-        self.training = None
+        self._records.write_fault(f"{error!r} in {place.name}")
+        self._stop_following_forward()
+        self.tracker = None
 
     def _follow_forward(self, wanted: bool) -> None:
         """Hook every module's forward pass, but only while that is needed and nothing is being compiled."""
         if wanted and not self._forward_hook:
-            self._forward_hook = torch.nn.modules.module.register_module_forward_pre_hook(self.on_forward)
+            self._forward_hook = torch.nn.modules.module.register_module_forward_pre_hook(self._on_forward)
         elif self._forward_hook and not wanted:
             self._forward_hook.remove()
             self._forward_hook = None
 
-    def _stop_forward(self) -> None:
+    def _stop_following_forward(self) -> None:
         self._follow_forward(False)
-        if self.training and self.training.forward:
-            self.training.forward.stop_profiling()
+        if self.tracker and self.tracker.forward:
+            self.tracker.forward.stop_profiling()
 
-    def on_forward(self, module: Any, arguments: Any) -> None:
-        self.tell("on_forward", module, arguments)
-
-    def wrap(self, owner: Any, name: str, before: Hook | None = None, after: Hook | None = None) -> None:
-        """Call `before` with a function's arguments, and `after` with its first argument and its result."""
-        original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def seatrial_hook(*arguments: Any, **keywords: Any) -> Any:
-            if before is not None and not is_compiling():
-                before(*arguments, **keywords)
-            result = original(*arguments, **keywords)
-            if after is not None and not is_compiling():
-                after(arguments, result)
-            return result
-
-        self.keep_uncompiled(seatrial_hook, before, after)
-        setattr(owner, name, seatrial_hook)
-
-    def keep_uncompiled(self, *functions: Hook | None) -> None:
-        self._code += [function.__code__ for function in functions if function]
-        if self._compiles:
-            for code in self._code:
-                torch._dynamo.eval_frame.skip_code(code)
+    def _on_forward(self, module: Any, arguments: Any) -> None:
+        self.tell(Tracker.on_forward, module, arguments)
 
     def on_compile(self) -> None:
-        if self._compiles or self.training is None:
+        if self._compiles or self.tracker is None:
             return
-        import torch._dynamo
+        try:
+            self._compiles, self.tracker.may_profile = True, False
+            self._stop_following_forward()
+            self._deliver = torch.compiler.disable(self._deliver_in_turn)
+            _watch_compiled_modules(self)
+        except Exception as error:
+            self._give_up(error)
 
-        self._compiles, self.training.may_profile = True, False
-        self._stop_forward()
-        self._deliver = torch.compiler.disable(self._deliver_now)
-        # This is the last Python that runs before a compiled module.
-        compiled = torch._dynamo.eval_frame.OptimizedModule
-        call = vars(compiled).get("__call__") or (
-            lambda module, *a, **k: torch.nn.Module.__call__(module, *a, **k)
-        )
-        compiled.__call__ = call
-        self.wrap(compiled, "__call__", lambda module, *a, **k: self.tell("on_forward", module, (a, k)))
+    def before_capture(self) -> None:
+        """Wait until none of our code runs in any thread, and keep it so until `after_capture`."""
+        background.pause()
+        with self._turn:
+            self._captures += 1
 
-    def on_fork(self) -> None:
-        """Start afresh in a child, which may be a loader's worker or may become a rank."""
-        self._stop_forward()
-        self.training, self._busy = Training(self.records, self.options), False
-        self._turn = threading.RLock()
+    def after_capture(self) -> None:
+        with self._turn:
+            self._captures = max(self._captures - 1, 0)
+        background.resume()
+
+    def before_fork(self) -> None:
+        self._parent_uses_cuda = self._parent_uses_cuda or torch.cuda.is_initialized()
+
+    def in_forked_child(self) -> None:
+        """Start afresh, since the child may become a rank. Without CUDA it cannot, and is left alone."""
+        self._turn, self._busy = threading.RLock(), False
+        self._stop_following_forward()
+        keep_forever(self.tracker)
+        self.tracker = None if self._parent_uses_cuda else Tracker(self._records, self._options)
+
+    def active_at(self) -> float:
+        return self.tracker.active_at if self.tracker else 0
 
 
-def install(records: Records, options: dict[str, Any]) -> None:
-    if options["same_batch"]:
-        from .same_batch import give_every_rank_one_batch
+def _tell_before(gate: Gate, owner: Any, name: str, handler: Handler) -> None:
+    original = getattr(owner, name)
 
-        give_every_rank_one_batch(options["same_batch"])
-    hooks = Hooks(records, options)
-    tell, wrap = hooks.tell, hooks.wrap
+    def seatrial_hook(*arguments: Any, **keywords: Any) -> Any:
+        gate.tell(handler)
+        return original(*arguments, **keywords)
+
+    wrapping.replace(owner, name, seatrial_hook)
+
+
+def _tell_after(gate: Gate, owner: type, name: str, handler: Handler) -> None:
+    """Wrap a method. The handler gets the instance and the method's result."""
+    original = getattr(owner, name)
+
+    def seatrial_hook(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        result = original(self, *arguments, **keywords)
+        gate.tell(handler, self, result)
+        return result
+
+    wrapping.replace(owner, name, seatrial_hook)
+
+
+def _watch_backward(gate: Gate) -> None:
     backward = torch.autograd.backward
 
-    @functools.wraps(backward)
     def seatrial_hook(tensors: Any, *arguments: Any, **keywords: Any) -> Any:
-        tell("before_backward", tensors)
+        gate.tell(Tracker.before_backward, tensors)
         try:
             return backward(tensors, *arguments, **keywords)
         finally:
-            tell("after_backward")
+            gate.tell(Tracker.after_backward)
 
+    wrapping.replace(torch.autograd, "backward", seatrial_hook)
+
+
+def _watch_steps(gate: Gate) -> None:
     def before_step(optimizer: Any, arguments: Any, keywords: Any) -> None:
-        tell("before_step", optimizer, keywords.get("closure", arguments[1] if len(arguments) > 1 else None))
+        closure = keywords.get("closure", arguments[1] if len(arguments) > 1 else None)
+        gate.tell(Tracker.before_step, optimizer, closure)
 
     def after_step(optimizer: Any, arguments: Any, keywords: Any) -> None:
-        tell("after_step", optimizer)
+        gate.tell(Tracker.after_step, optimizer)
 
-    def clip(*arguments: Any, **keywords: Any) -> None:
-        tell("before_clipping")
-
-    def save(*arguments: Any, **keywords: Any) -> None:
-        tell("on_save")
-
-    def load(*arguments: Any, **keywords: Any) -> None:
-        tell("on_load")
-
-    def compile(*arguments: Any, **keywords: Any) -> None:
-        try:
-            hooks.on_compile()
-        except Exception as error:
-            hooks._give_up(error)
-
-    def in_safetensors(module: ModuleType) -> None:
-        wrap(module, "save_file", save)
-
-    torch.autograd.backward = seatrial_hook
-    hooks.keep_uncompiled(seatrial_hook, before_step, after_step)
+    wrapping.keep_uncompiled(before_step, after_step)
     register_optimizer_step_pre_hook(before_step)
     register_optimizer_step_post_hook(after_step)
-    wrap(torch.optim.Optimizer, "__init__", after=lambda given, _: tell("on_optimizer", given[0]))
-    wrap(torch.optim.Optimizer, "state_dict", save)
-    wrap(torch.optim.Optimizer, "load_state_dict", load)
-    wrap(torch, "save", save)
-    wrap(torch, "compile", compile)
+    _tell_after(gate, torch.optim.Optimizer, "__init__", Tracker.on_optimizer)
+
+
+def _watch_clipping(gate: Gate) -> None:
     for name in ("clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_"):
         if hasattr(torch.nn.utils, name):
-            wrap(torch.nn.utils, name, clip)
-    wrap(
-        dataloader.DataLoader, "__iter__", after=lambda given, iterator: tell("on_epoch", iterator, given[0])
-    )
-    wrap(
-        dataloader._BaseDataLoaderIter,
-        "__next__",
-        after=lambda given, batch: tell("on_batch", given[0], batch),
-    )
-    after_import("safetensors.torch", in_safetensors)
+            _tell_before(gate, torch.nn.utils, name, Tracker.before_clipping)
     after_import(
         "torch.distributed.fsdp",
-        lambda module: wrap(module.FullyShardedDataParallel, "clip_grad_norm_", clip),
+        lambda fsdp: _tell_before(
+            gate, fsdp.FullyShardedDataParallel, "clip_grad_norm_", Tracker.before_clipping
+        ),
     )
-    atexit.register(tell, "on_exit")
-    os.register_at_fork(after_in_child=hooks.on_fork)
+
+
+def _watch_saves_and_loads(gate: Gate) -> None:
+    _tell_before(gate, torch, "save", Tracker.on_save)
+    _tell_before(gate, torch.optim.Optimizer, "state_dict", Tracker.on_save)
+    _tell_before(gate, torch.optim.Optimizer, "load_state_dict", Tracker.on_load)
+    after_import("safetensors.torch", lambda module: _tell_before(gate, module, "save_file", Tracker.on_save))
+
+
+def _watch_compile(gate: Gate) -> None:
+    compile = torch.compile
+
+    def seatrial_hook(*arguments: Any, **keywords: Any) -> Any:
+        if not is_compiling():
+            gate.on_compile()
+        return compile(*arguments, **keywords)
+
+    wrapping.replace(torch, "compile", seatrial_hook)
+
+
+def _watch_compiled_modules(gate: Gate) -> None:
+    """Hook the last Python that runs before a compiled module."""
+    from torch._dynamo.eval_frame import OptimizedModule
+
+    own_call = vars(OptimizedModule).get("__call__")
+
+    def seatrial_hook(module: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        gate.tell(Tracker.on_forward, module, (arguments, keywords))
+        return (own_call or torch.nn.Module.__call__)(module, *arguments, **keywords)
+
+    wrapping.replace(OptimizedModule, "__call__", seatrial_hook)
+
+
+def _watch_capture_begin(gate: Gate) -> None:
+    begin = torch.cuda.CUDAGraph.capture_begin
+
+    def seatrial_hook(*arguments: Any, **keywords: Any) -> Any:
+        gate.before_capture()
+        try:
+            return begin(*arguments, **keywords)
+        except BaseException:
+            gate.after_capture()
+            raise
+
+    wrapping.replace(torch.cuda.CUDAGraph, "capture_begin", seatrial_hook)
+
+
+def _watch_capture_end(gate: Gate) -> None:
+    end = torch.cuda.CUDAGraph.capture_end
+
+    def seatrial_hook(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return end(*arguments, **keywords)
+        finally:
+            gate.after_capture()
+
+    wrapping.replace(torch.cuda.CUDAGraph, "capture_end", seatrial_hook)
+
+
+def install(records: Records, options: schema.Options) -> None:
+    if options.same_batch:
+        from .same_batch import give_every_rank_one_batch
+
+        give_every_rank_one_batch(options.same_batch)
+    gate = Gate(records, options)
+    # What keeps the training safe comes first, in case this torch lacks something that is wrapped later.
+    os.register_at_fork(before=gate.before_fork, after_in_child=gate.in_forked_child)
+    _watch_capture_end(gate)
+    _watch_capture_begin(gate)
+    _watch_compile(gate)
+    _watch_backward(gate)
+    _watch_steps(gate)
+    _watch_clipping(gate)
+    _watch_saves_and_loads(gate)
+    _tell_after(gate, dataloader.DataLoader, "__iter__", Tracker.on_epoch)
+    _tell_after(gate, dataloader._BaseDataLoaderIter, "__next__", Tracker.on_batch)
+    atexit.register(gate.tell, Tracker.on_exit)
     with suppress(AttributeError):  # a torch without torch.distributed
-        collectives.watch(records, lambda: hooks.training.active_at if hooks.training else 0)
+        collectives.watch(records, gate.active_at)

@@ -26,13 +26,13 @@ class _Finder:
         if spec and spec.loader:
             execute = spec.loader.exec_module
 
-            def execute_then_act(module: ModuleType) -> None:
+            def seatrial_hook(module: ModuleType) -> None:
                 execute(module)
                 if module.__name__ == name:
                     with suppress(Exception):
                         self.action(module)
 
-            spec.loader.exec_module = execute_then_act  # type: ignore[method-assign]
+            spec.loader.exec_module = seatrial_hook  # type: ignore[method-assign]
         return spec
 
 

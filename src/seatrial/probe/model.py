@@ -8,18 +8,21 @@ import weakref
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from itertools import takewhile
-from typing import Any
+from itertools import chain, compress, starmap, takewhile, tee
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 
+from . import schema
 from .tensors import local_values
 
 _WRAPPERS = re.compile(r"^(?:module\.)+|\b(?:_orig_mod|_forward_module|_\w+_wrapped_module)\.(?:module\.)*")
 _MOST_OPTIMIZERS = 4096
+_SHARD_FLAGS = ("_is_flat_param", "_fsdp_flattened", "tensor_model_parallel", "ds_id")
+"""The attributes with which FSDP, Megatron and DeepSpeed mark a part of a tensor."""
 
 
 def _subclasses(base: type) -> set[type]:
@@ -31,6 +34,16 @@ def _subclasses(base: type) -> set[type]:
     return found
 
 
+def _instances(kinds: set[type]) -> list[Any]:
+    """Return the objects of these exact types, among all that the garbage collector knows.
+
+    Another thread fails if a tuple that it is still building is also held by the list of all objects. So that
+    list is made, filtered and dropped within one call to C, in which no other thread runs.
+    """
+    objects, same_objects = tee(chain.from_iterable(starmap(gc.get_objects, [()])))
+    return list(compress(objects, map(kinds.__contains__, map(type, same_objects))))
+
+
 def _group(*facts: Any) -> int:
     return zlib.crc32(repr(facts).encode())
 
@@ -39,22 +52,56 @@ def _tensor_ids(optimizer: Any) -> set[int]:
     return {id(tensor) for group in optimizer.param_groups for tensor in group["params"]}
 
 
-def _layout(tensor: Tensor, data_parallel: Any) -> dict[str, Any]:
-    """Return what the trainer declares: `copies` is the same on ranks that must hold the same values."""
+class _Parameter(NamedTuple):
+    """A tensor, and where it was found."""
+
+    name: str
+    tensor: Tensor
+    root: int | None = None
+    evaluating: bool = False
+    ddp: Any = None
+    """The DistributedDataParallel that reduces its gradient."""
+    ignored_by_ddp: bool = False
+
+
+def _copies(parameter: _Parameter) -> int | None:
+    """Return a number that is the same on the ranks that are declared to hold the same values."""
+    tensor = parameter.tensor
     if hasattr(tensor, "placements"):
-        mesh = tensor.device_mesh
-        place = zip(tensor.placements, mesh.get_coordinate())
-        split = [None if placement.is_replicate() else at for placement, at in place]
-        return {"copies": _group(mesh.mesh.tolist(), split), "shard": True}
-    if data_parallel is not None:
-        return {"copies": _group(torch.distributed.get_process_group_ranks(data_parallel.process_group))}
-    flags = ("_is_flat_param", "_fsdp_flattened", "tensor_model_parallel", "ds_id")
-    split_by_expert = not getattr(tensor, "allreduce", True)
-    return (
-        {"shard": True}
-        if split_by_expert
-        or any(hasattr(tensor, flag) and getattr(tensor, flag) is not False for flag in flags)
-        else {}
+        places = zip(tensor.placements, tensor.device_mesh.get_coordinate())
+        split = [None if placement.is_replicate() else at for placement, at in places]
+        return _group(tensor.device_mesh.mesh.tolist(), split)
+    if parameter.ddp is not None:
+        return _group(torch.distributed.get_process_group_ranks(parameter.ddp.process_group))
+    return None
+
+
+def _whole_size(tensor: Tensor) -> int:
+    """A DTensor's own size is the whole, and ZeRO-3 keeps that of an emptied parameter in `ds_numel`."""
+    if isinstance(tensor, torch.nn.UninitializedParameter):
+        return 0
+    return int(getattr(tensor, "ds_numel", tensor.numel()))
+
+
+def _describe(
+    parameter: _Parameter, values: Tensor, held: tuple[int, int, Tensor] | None
+) -> schema.TensorInfo:
+    tensor = parameter.tensor
+    is_expert = not getattr(tensor, "allreduce", True)
+    is_flagged = is_expert or any(getattr(tensor, flag, False) is not False for flag in _SHARD_FLAGS)
+    return schema.TensorInfo(
+        name=parameter.name,
+        size=values.numel(),
+        dtype=str(values.dtype).removeprefix("torch."),
+        root=parameter.root,
+        optimizer=held[0] if held else None,
+        group=held[1] if held else None,
+        frozen=not (tensor.requires_grad or held),
+        evaluating=parameter.evaluating,
+        shard=hasattr(tensor, "placements") or (is_flagged and parameter.ddp is None),
+        copies=_copies(parameter),
+        own_gradient=is_expert or parameter.ignored_by_ddp,
+        whole_size=_whole_size(tensor) if _whole_size(tensor) > values.numel() else None,
     )
 
 
@@ -69,13 +116,15 @@ class Model:
         self.steps: Counter[int] = Counter()
         """By the optimizer's place in `optimizers`."""
         self.replaced: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.described: list[dict[str, Any]] = []
+        self.described: list[schema.TensorInfo] = []
         """A tensor's place here is its number in all records."""
+        self.unreadable: dict[str, int] = {}
+        """The whole size of each trainable tensor of which no value could be read, by name."""
         self._numbers: dict[str, int] = {}
         self._modules: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
         self._roots: list[tuple[str, weakref.ref[Module]]] = []
         self._loose: dict[int, tuple[str, weakref.ref[Tensor]]] = {}
-        self.schedulers: list[weakref.ref[Any]] = []
+        self._schedulers: list[weakref.ref[Any]] = []
 
     def add_optimizer(self, optimizer: Any) -> None:
         if len(self.optimizers) < _MOST_OPTIMIZERS:
@@ -95,10 +144,9 @@ class Model:
     def find_modules(self) -> None:
         """Look through the collector's objects, since no hook sees a module that was copied or unpickled."""
         kinds, schedulers = _subclasses(Module), _subclasses(torch.optim.lr_scheduler.LRScheduler)
-        every = kinds | schedulers
-        found = [each for each in gc.get_objects() if type(each) in every]
+        found = _instances(kinds | schedulers)
         self._modules.update({id(each): each for each in found if "_modules" in vars(each)})
-        self.schedulers = [weakref.ref(each) for each in found if type(each) in schedulers]
+        self._schedulers = [weakref.ref(each) for each in found if type(each) in schedulers]
 
     def modules(self) -> list[Module]:
         return list(self._modules.values())
@@ -130,48 +178,64 @@ class Model:
                 held.setdefault(id(tensor), (number, place, tensor))
         return held
 
-    def _parameters(self) -> Iterator[tuple[str, Tensor, int, Module, Any]]:
-        """Yield each parameter with its name, its root's number, its module and the DDP around it."""
+    def _parameters(self) -> Iterator[_Parameter]:
         for number, (label, reference) in enumerate(self._roots):
-            wrappers: dict[str, Any] = {}
+            ddps: dict[str, Any] = {}
             root = reference()
             for path, module in root.named_modules() if root is not None else ():
                 if isinstance(module, DistributedDataParallel):
-                    wrappers[f"{path}.module.".lstrip(".")] = module
+                    ddps[f"{path}.module.".lstrip(".")] = module
                 for key, tensor in module._parameters.items():
-                    name, wrapper = f"{path}.{key}".lstrip("."), None
-                    for prefix, each in wrappers.items():
-                        if name.startswith(prefix) and name[len(prefix) :] not in each.parameters_to_ignore:
-                            name, wrapper = prefix[: -len("module.")] + name[len(prefix) :], each
                     if tensor is not None:
-                        yield label + _WRAPPERS.sub("", name), tensor, number, module, wrapper
+                        name, ddp, is_ignored = _within_ddp(f"{path}.{key}".lstrip("."), ddps)
+                        name = label + _WRAPPERS.sub("", name)
+                        yield _Parameter(name, tensor, number, not module.training, ddp, is_ignored)
 
-    def tensors(self) -> list[Tensor | None]:
-        """Return the tensors by number, as they are now. New ones are added to `described`."""
-        held, found, seen = self._held(), {}, set()
-
-        def add(name: str, tensor: Tensor, wrapper: Any = None, **facts: Any) -> None:
-            seen.add(id(tensor))
-            if name not in self._numbers and (values := local_values(tensor)) is not None:
-                self._numbers[name] = len(self.described)
-                facts.update(name=name, size=values.numel(), dtype=str(values.dtype)[len("torch.") :])
-                facts.update(dict(zip(("optimizer", "group"), held.get(id(tensor), ()))))
-                frozen = {} if tensor.requires_grad or id(tensor) in held else {"frozen": True}
-                self.described.append({**facts, **frozen, **_layout(tensor, wrapper)})
-            if name in self._numbers:
-                found[self._numbers[name]] = tensor
-
-        for name, tensor, root, module, wrapper in self._parameters():
-            if id(tensor) not in seen:
-                add(name, tensor, wrapper, root=root, **({} if module.training else {"evaluating": True}))
-        # Such are the float32 copies of mixed precision, and the flat partitions of ZeRO.
+    def _loose_tensors(
+        self, held: dict[int, tuple[int, int, Tensor]], seen: set[int]
+    ) -> Iterator[_Parameter]:
+        """Yield what optimizers alone hold: the float32 copies of mixed precision, and ZeRO's partitions."""
         for key, (number, _, tensor) in held.items():
             if key not in seen and (key not in self._loose or self._loose[key][1]() is not tensor):
                 self._loose[key] = (f"tensor {len(self._loose)} of optimizer {number}", weakref.ref(tensor))
         for name, reference in self._loose.values():
-            if (loose := reference()) is not None and id(loose) not in seen:
-                add(name, loose)
+            if (loose := reference()) is not None:
+                yield _Parameter(name, loose)
+
+    def tensors(self) -> list[Tensor | None]:
+        """Return the tensors by number, as they are now. New ones are added to `described`."""
+        held, found = self._held(), {}
+        seen: set[int] = set()
+        for parameter in chain(self._parameters(), self._loose_tensors(held, seen)):
+            name, tensor = parameter.name, parameter.tensor
+            if id(tensor) in seen:
+                continue
+            seen.add(id(tensor))
+            if name not in self._numbers:
+                self._add(parameter, held.get(id(tensor)))
+            if name in self._numbers:
+                found[self._numbers[name]] = tensor
         return [found.get(number) for number in range(len(self.described))]
+
+    def _add(self, parameter: _Parameter, held: tuple[int, int, Tensor] | None) -> None:
+        if (values := local_values(parameter.tensor)) is not None:
+            self._numbers[parameter.name] = len(self.described)
+            self.described.append(_describe(parameter, values, held))
+        elif (parameter.tensor.requires_grad or held) and (size := _whole_size(parameter.tensor)):
+            self.unreadable[parameter.name] = size
+
+    def gpu(self) -> Any:
+        """Return the device of the first tensor that is on a GPU, or None."""
+        return next((each.device for each in self.tensors() if each is not None and each.is_cuda), None)
+
+    def schedules(self) -> list[tuple[int, int | None]]:
+        """Return the steps that each learning rate scheduler has made, and its total if it has one."""
+        found = []
+        for reference in self._schedulers:
+            made, total = (getattr(reference(), name, None) for name in ("last_epoch", "total_steps"))
+            if isinstance(made, int):
+                found.append((made, total if isinstance(total, int) else None))
+        return found
 
     def optimizer_state(self, tensors: list[Tensor | None]) -> dict[str, list[Any]]:
         """Return for each kind of state, such as exp_avg, its value for each tensor."""
@@ -180,19 +244,21 @@ class Model:
         for _, optimizer in self.live_optimizers():
             for tensor, state in list(optimizer.state.items()):
                 for kind, value in state.items() if id(tensor) in numbers and isinstance(state, dict) else ():
-                    value = torch.tensor(float(value)) if isinstance(value, (int, float)) else value
+                    value = (
+                        torch.tensor(float(value), device="cpu") if isinstance(value, (int, float)) else value
+                    )
                     kinds.setdefault(str(kind), [None] * len(tensors))[numbers[id(tensor)]] = value
         return kinds
 
     def batch_norms(self) -> list[Any]:
         return [each for each in self.modules() if isinstance(each, torch.nn.modules.batchnorm._BatchNorm)]
 
-    def traits(self) -> list[str]:
+    def traits(self) -> list[schema.Trait]:
         """Return what is in the model that makes healthy ranks or shapes differ."""
         modules = self.modules()
         groups = [group for _, optimizer in self.live_optimizers() for group in optimizer.param_groups]
         joins = [getattr(vars(module).get("_join_config"), "enable", False) for module in modules]
-        found = {
+        found: dict[schema.Trait, bool] = {
             "batch_norm": any(module.training for module in self.batch_norms()),
             "several_devices": any(isinstance(module, torch.nn.DataParallel) for module in modules)
             or len({each.device for each in self.tensors() if each is not None and each.is_cuda}) > 1,
@@ -203,6 +269,19 @@ class Model:
             ),
         }
         return [name for name, present in found.items() if present]
+
+
+def _within_ddp(name: str, ddps: dict[str, Any]) -> tuple[str, Any, bool]:
+    """Return a parameter's name without DDP's prefix, the DDP that reduces it, and whether one ignores it."""
+    reducer, is_ignored = None, False
+    for prefix, ddp in ddps.items():
+        if name.startswith(prefix):
+            inner = name.removeprefix(prefix)
+            if inner in ddp.parameters_to_ignore:
+                is_ignored = True
+            else:
+                name, reducer = prefix.removesuffix("module.") + inner, ddp
+    return name, reducer, is_ignored
 
 
 def _kind(module: Module) -> str:

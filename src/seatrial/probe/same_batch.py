@@ -1,7 +1,7 @@
 """For the gradient check's own run: every rank, at every shape, gets one batch and one random state.
 
 The mean of equal gradients is that gradient, so it no longer depends on how many data-parallel ranks there
-are. This is the only part of the probe that changes a training, and the judged run never loads it.
+are. This is the only part of the probe that changes a training or waits, and no judged run loads it.
 """
 
 from __future__ import annotations
@@ -16,7 +16,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import dataloader
 
-_SEED, _PATIENCE = 1234, 600
+from . import wrapping
+
+_SEED = 1234
+_WAIT_SECONDS = 600
+"""How long a rank waits for the first rank's batch."""
 
 
 class _DefaultGenerator(TorchFunctionMode):  # type: ignore[misc]
@@ -31,7 +35,8 @@ def _shared(batch: Any, path: Path, writes: bool) -> Any:
     if writes and not path.exists():
         torch.serialization.save(batch, path.with_suffix(".partial"))
         path.with_suffix(".partial").replace(path)
-    deadline = time.monotonic() + _PATIENCE
+    # Listing the folder makes NFS look for the file again.
+    deadline = time.monotonic() + _WAIT_SECONDS
     while path not in path.parent.iterdir() and time.monotonic() < deadline:
         time.sleep(0.1)
     # The trainer's own first rank wrote this file, from the trainer's own classes.
@@ -43,7 +48,7 @@ def give_every_rank_one_batch(folder: str) -> None:
     fetch, mode = dataloader._BaseDataLoaderIter.__next__, _DefaultGenerator()
     datasets: list[Any] = []
 
-    def same_batch(iterator: Any) -> Any:
+    def seatrial_hook(iterator: Any) -> Any:
         batch = fetch(iterator)
         if torch.utils.data.get_worker_info() is not None:
             return batch
@@ -60,4 +65,4 @@ def give_every_rank_one_batch(folder: str) -> None:
             sys.modules["numpy"].random.seed(_SEED)
         return batch
 
-    dataloader._BaseDataLoaderIter.__next__ = same_batch
+    wrapping.replace(dataloader._BaseDataLoaderIter, "__next__", seatrial_hook)

@@ -1,7 +1,7 @@
 """What the probe is told, and every kind of record that it writes.
 
 A record is stored as one line of JSON: its fields, its kind under "event", and the time of writing under
-"time". A field that has its default is left out, so a new field needs one. Stored names never change.
+"time". A field that is None is left out, and a new field needs a default. Stored names never change.
 
 An *update* is all the optimizer steps that follow one or more backward passes. In every record, `updates`
 and `backwards` count those that this process had made before the moment of the record.
@@ -12,7 +12,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 reads as format 2 does. The probe that wrote it aborted processes that were forked on a GPU."""
 
 Trait = Literal[
     "cuda_graphs",  # steps run inside a CUDA graph, where the probe cannot look
@@ -46,6 +47,9 @@ class Options:
     resumed: bool = False
     same_batch: str | None = None
     """The folder of the batches that every rank is to get."""
+    early_checkpoint: str | None = None
+    early_copy: str | None = None
+    """Where rank 0 copies `early_checkpoint`, if that is small, at the first update after the first save."""
 
 
 class Event:
@@ -133,6 +137,8 @@ class TensorInfo:
     """The trainer declares it as a DTensor, or as a part of a tensor that is split over ranks."""
     copies: int | None = None
     """The same on the ranks that DDP or DTensor declares to hold the same values."""
+    own_gradient: bool = False
+    """The trainer declares that its gradient is not reduced over all ranks, as for an expert."""
     whole_size: int | None = None
     """The number of values over all shards, where the tensor declares it and it is not `size`."""
 
@@ -256,6 +262,8 @@ class Weights(Summary, Event):
     """The optimizers' state by its key, such as exp_avg. The fields below come only with this one."""
     schedulers: list[int] = field(default_factory=list)
     """The step counts of the learning rate schedulers, sorted."""
+    schedule_ended: bool | None = None
+    """Whether a scheduler with a fixed number of steps, such as OneCycleLR, has made them all."""
     statistics: BatchNormStatistics | None = None
     random: int | None = None
     """A checksum of the state of torch's default generators, if `when` is "update"."""
@@ -305,7 +313,7 @@ class Collective:
 
 
 @dataclass(frozen=True)
-class Collectives(Event):
+class FlightRecord(Event):
     """The Flight Recorder's last entries, when a rank has stalled or failed. Keys are names of groups."""
 
     kind = "collectives"

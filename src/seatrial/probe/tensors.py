@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 
 SAMPLES = 6
+"""The values of each tensor that are written out."""
+_MOST_CONVERTED = 1 << 20
+"""Of a tensor that must be copied to get its norm, only so many values are read."""
 
 
 def local_values(tensor: Any) -> Tensor | None:
@@ -41,8 +44,7 @@ def _checksum(values: Tensor) -> Tensor:
 def _norm(values: Tensor) -> Tensor:
     if values.dtype in (torch.float16, torch.bfloat16, torch.float32):
         return torch.linalg.vector_norm(values, dtype=torch.float32)
-    # Other kinds would be copied whole to be converted.
-    return torch.linalg.vector_norm(values[: 1 << 20].float())
+    return torch.linalg.vector_norm(values[:_MOST_CONVERTED].float())
 
 
 def _sample(values: Tensor) -> Tensor:
@@ -51,7 +53,9 @@ def _sample(values: Tensor) -> Tensor:
 
 
 def _fetch(summarise: Callable[[Tensor], Tensor], views: Sequence[Tensor | None]) -> list[Any]:
-    by_device, found = defaultdict(dict), [None] * len(views)  # type: ignore[var-annotated]
+    """Summarise each view that is not None, and wait for each device only once."""
+    by_device: dict[Any, dict[int, Tensor]] = defaultdict(dict)
+    found: list[Any] = [None] * len(views)
     for index, values in enumerate(views):
         if values is not None:
             by_device[values.device][index] = summarise(values)
@@ -61,9 +65,9 @@ def _fetch(summarise: Callable[[Tensor], Tensor], views: Sequence[Tensor | None]
     return found
 
 
-def _short(value: float | None) -> float | None:
+def _short(value: float) -> float:
     """Keep the nine digits that tell one float32 from another."""
-    return None if value is None else float(f"{value:.9g}")
+    return float(f"{value:.9g}")
 
 
 def checksums(views: Sequence[Tensor | None]) -> list[int | None]:
@@ -71,8 +75,8 @@ def checksums(views: Sequence[Tensor | None]) -> list[int | None]:
 
 
 def norms(views: Sequence[Tensor | None]) -> list[float | None]:
-    return [*map(_short, _fetch(_norm, views))]
+    return [None if norm is None else _short(norm) for norm in _fetch(_norm, views)]
 
 
-def samples(views: Sequence[Tensor | None]) -> list[list[float | None] | None]:
-    return [found and [*map(_short, found)] for found in _fetch(_sample, views)]
+def samples(views: Sequence[Tensor | None]) -> list[list[float] | None]:
+    return [None if found is None else [*map(_short, found)] for found in _fetch(_sample, views)]

@@ -7,25 +7,39 @@ for the GPU, so values are read at a few updates only.
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import time
 import traceback
 import weakref
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import torch
 
-from . import pace
+from . import early_checkpoint, pace, schema
 from .batches import digest_of, sample_digests
 from .forward import Forward, random_state
+from .loaders import Loaders
 from .model import Model
 from .records import Records
-from .snapshots import Snapshots, Uncleared
+from .snapshots import Snapshots, UsedGradients
 
-FIRST_PASSES, FIRST_UPDATES, FIRST_BATCHES, DENSE_UPDATES = 5, 3, 24, 256
-AFTER_A_SAVE = 3
-_MOST_PASSES_IN_AN_UPDATE, _MOST_LOADERS = 128, 16
+_FIRST_PASSES = 5
+"""The forward and backward passes that are recorded at the start, and in each update after a save."""
+_MOST_PASSES_IN_AN_UPDATE = 128
+_FIRST_UPDATES = 3
+"""Weights and gradients are read at these, and later at each update that follows a power of two."""
+_UPDATES_AFTER_A_SAVE = 3
+"""Those that a resume trial repeats."""
+_DENSE_RECORDS = 256
+"""So many updates and passes each get a record. After them, one is written every `_SPARSE_SECONDS`."""
+_SPARSE_SECONDS = 1
+_MOST_OPTIMIZERS_FOR_CLEARING = 8
+"""With more, each parameter has an optimizer of its own, and watching all their gradients is too slow."""
+_SAVE_SECONDS, _SAVE_SHARE = 1, 0.005
+"""The snapshots of saves may take so many seconds, and this share of the run's time on top."""
 
 
 def _is_power_of_two(number: int) -> bool:
@@ -34,276 +48,300 @@ def _is_power_of_two(number: int) -> bool:
 
 def _is_dummy_step() -> bool:
     """Tell whether torch.distributed.checkpoint is stepping an optimizer only to give it its state."""
-    return any(
-        frame.f_code.co_name == "_init_optim_state" for frame, _ in traceback.walk_stack(sys._getframe())
-    )
+    frames = traceback.walk_stack(sys._getframe(1))
+    return any(frame.f_code.co_name == "_init_optim_state" for frame, _ in frames)
 
 
-class Training:
-    def __init__(self, records: Records, options: dict[str, Any]) -> None:
+def _scalar(losses: Any) -> float | None:
+    """Return the value on which backward() is called, if that is one number."""
+    loss: Any = losses[0] if isinstance(losses, (list, tuple)) and losses else losses
+    loss = getattr(loss, "_local_tensor", loss)
+    return float(loss.detach()) if type(loss) is torch.Tensor and loss.numel() == 1 else None
+
+
+def _rank_and_world() -> tuple[int, int] | tuple[None, None]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return None, None
+
+
+class Tracker:
+    """One process's training. `hooks.Gate` calls the public methods, one at a time."""
+
+    def __init__(self, records: Records, options: schema.Options) -> None:
         self.records, self.options = records, options
         self.model = Model()
         self.snapshots = Snapshots(self.model, records)
         self.backwards = self.updates = 0
-        self.active_at = time.monotonic()
+        self.active_at = self._began = time.monotonic()
         self.may_profile = True
         self.forward: Forward | None = Forward(with_samples=True)
-        self._began = time.monotonic()
-        self._thread: int | None = None
-        self._pending = self._depth = 0
-        """The backward passes since the last update, and those under way."""
-        self._in_closure = self._timing = False
-        self._own_time, self._noted_at = pace.OwnTime(), 0.0
-        self._unclipped = 0
+        """The forward pass that is being recorded."""
+        self._loaders = Loaders()
+        self._traits: set[schema.Trait] = set()
+        self._training_thread: int | None = None
+        self._gpu: Any = None
+        """The device of the trained tensors. Any other might be one that this process has never used."""
+        self._passes_since_update = self._passes_under_way = 0
+        self._in_closure = self._is_timing = False
+        self._own_time, self._recorded_at = pace.OwnTime(), 0.0
+        self._gradients_written_for = 0
         """The last update whose gradients were written."""
-        self._uncleared: dict[int, Uncleared] = {}
-        self._loaders: weakref.WeakKeyDictionary[Any, dict[str, int]] = weakref.WeakKeyDictionary()
-        self._epochs: list[tuple[weakref.ref[Any], list[int]]] = []
-        self._saved: tuple[int, float] | None = None
-        """After which update the state was last written for a save, and when."""
+        self._used_gradients: weakref.WeakKeyDictionary[Any, UsedGradients] = weakref.WeakKeyDictionary()
+        """By optimizer."""
+        self._saved_after: int | None = None
+        """The updates before the last save whose state was written."""
         self._saves, self._spent_on_saves = 0, 0.0
-        self._kept: list[Any] = []
-        self._traits: set[str] = set()
+        self._restored: list[Any] = []
+        """A resumed trainer's optimizers and modules, kept in case it exits with nothing left to train."""
 
-    def note(self, trait: str) -> None:
+    def note(self, trait: schema.Trait) -> None:
         if trait not in self._traits:
             self._traits.add(trait)
-            self.records.write("trait", name=trait)
+            self.records.write(schema.TraitSeen(trait))
 
-    def _look_around(self) -> None:
-        if self._thread is not None:
+    def _begin_training(self) -> None:
+        if self._training_thread is not None:
             return
-        self._thread = threading.get_ident()
+        self._training_thread = threading.get_ident()
         self.model.find_modules()
         self.model.choose_roots()
-        group = torch.distributed
-        joined = group.is_available() and group.is_initialized()
-        place = {"rank": group.get_rank(), "world": group.get_world_size()} if joined else {}
-        self.records.write("training", torch=str(torch.__version__), **place)
+        self.records.write(schema.TrainingBegan(str(torch.__version__), *_rank_and_world()))
 
-    def on_optimizer(self, optimizer: Any) -> None:
+    def on_optimizer(self, optimizer: Any, _: None) -> None:
         self.model.add_optimizer(optimizer)
         if len(self.model.optimizers) == 1:
             self.model.find_modules()  # gc.freeze() may hide them later
-            self.records.write("optimizer")
-        if self.options["resumed"] and not self.updates:
-            self._kept += [optimizer, *self.model.modules() * (not self._kept)]
+            self.records.write(schema.OptimizerMade())
+        if self.options.resumed and not self.updates:
+            self._restored = [*(self._restored or self.model.modules()), optimizer]
 
-    # Data
-
-    def on_epoch(self, iterator: Any, loader: Any) -> None:
-        counts = next((counts for known, counts in self._epochs if known() is loader), None)
-        if counts is None and len(self._epochs) < _MOST_LOADERS:
-            self._epochs.append((weakref.ref(loader), counts := [len(self._epochs), 0, 0]))
-        if counts is not None:
-            counts[1] += 1
-            facts = {"loader": counts[0], "epoch": counts[1], "position": 0, "workers": loader.num_workers}
-            if not isinstance(loader.dataset, torch.utils.data.IterableDataset) and counts[1] == 1:
-                sampler = loader.batch_sampler or loader.sampler
-                facts["length"] = (
-                    len(sampler)
-                    if type(sampler).__module__.startswith("torch.")
-                    and hasattr(getattr(sampler, "sampler", sampler), "__len__")
-                    else 0
-                )
-            self._loaders[iterator] = facts
+    def on_epoch(self, loader: Any, iterator: Any) -> None:
+        self._loaders.begin_epoch(loader, iterator)
 
     def on_batch(self, iterator: Any, batch: Any) -> None:
         self._own_time.see_batch()
-        facts = self._loaders.get(iterator)
-        early = (
-            facts is not None
-            and facts["epoch"] <= 6
-            and facts["position"] < (FIRST_BATCHES if facts["epoch"] == 1 else 2)
-        )
-        forward = (
-            self.forward if self.forward and len(self.forward.batches) < _MOST_PASSES_IN_AN_UPDATE else None
-        )
-        if (early or forward) and (samples := sample_digests(batch)):
-            if forward:
-                forward.see_batch(samples)
-            if early and facts and (self.model.optimizers or self.backwards):
-                size, digest = len(samples), digest_of(samples)
-                self.records.write("batch", digest=digest, size=size, backwards=self.backwards, **facts)
-        if facts:
-            facts["position"] += 1
+        at = self._loaders.positions.get(iterator)
+        is_recorded = at is not None and at.is_recorded and bool(self.model.optimizers or self.backwards)
+        feeds_forward = self.forward is not None and len(self.forward.batches) < _MOST_PASSES_IN_AN_UPDATE
+        samples = sample_digests(batch) if is_recorded or feeds_forward else []
+        if samples and self.forward and feeds_forward:
+            self.forward.see_batch(samples)
+        if samples and at and is_recorded:
+            record = schema.Batch(
+                digest=digest_of(samples),
+                size=len(samples),
+                backwards=self.backwards,
+                loader=at.loader,
+                epoch=at.epoch,
+                position=at.batch,
+                workers=at.workers,
+                length=at.length,
+            )
+            self.records.write(record)
+        if at:
+            at.batch += 1
 
     def on_forward(self, module: Any, arguments: Any) -> None:
-        if self.forward and not self._depth:
+        if self.forward and not self._passes_under_way:
             self.forward.see_call(module, arguments)
             if self.backwards == 1 and self.may_profile:
                 self.forward.profile()
 
-    # Backward passes
-
     def before_backward(self, losses: Any) -> None:
-        self._depth += 1
-        if self._depth > 1:  # activation checkpointing makes passes inside a pass
+        self._passes_under_way += 1
+        if self._passes_under_way > 1:  # activation checkpointing makes passes inside a pass
             return
         self._own_time.stop()
-        passed, self.forward = self.forward and self.forward.record(), None
-        self._look_around()
-        self.backwards, self._pending = self.backwards + 1, self._pending + 1
+        forward, self.forward = self.forward, None
+        if forward:
+            forward.end()
+        self._begin_training()
+        self.backwards += 1
+        self._passes_since_update += 1
         self.active_at = time.monotonic()
-        for uncleared in self._uncleared.values():
-            uncleared.before_backward()
-        if passed:
-            loss: Any = losses[0] if isinstance(losses, (list, tuple)) and losses else losses
-            loss = getattr(loss, "_local_tensor", loss)
-            value = float(loss.detach()) if type(loss) is torch.Tensor and loss.numel() == 1 else None
-            self.records.write("backward", number=self.backwards, updates=self.updates, loss=value, **passed)
+        for used in self._used_gradients.values():
+            used.drop_cleared()
+        if forward:
+            self.records.write(forward.record(self.backwards, self.updates, _scalar(losses)))
 
     def after_backward(self) -> None:
-        self._depth -= 1
-        if self._depth:
+        self._passes_under_way -= 1
+        if self._passes_under_way:
             return
         if not self.updates and _is_power_of_two(self.backwards) and not self._in_closure:
             # No optimizer may ever step, or the trainer may update its weights by hand.
-            self.snapshots.weights(when="backward", values=self.backwards == 1, **self._counts())
-            self.snapshots.gradients(when="backward", **self._counts())
-        if self._pending > 1 and (self.backwards < DENSE_UPDATES or self.active_at - self._noted_at > 1):
-            self._noted_at = self.active_at
-            self.records.write("count", **self._counts())
+            self.snapshots.weights("backward", 0, self.backwards, with_values=self.backwards == 1)
+            self.snapshots.gradients("backward", 0, self.backwards)
+        is_due = self.backwards < _DENSE_RECORDS or self.active_at - self._recorded_at > _SPARSE_SECONDS
+        if self._passes_since_update > 1 and is_due:
+            self._recorded_at = self.active_at
+            self.records.write(schema.Count(self.updates, self.backwards))
         self._watch_next_pass()
 
     def _watch_next_pass(self) -> None:
-        first = not self.updates and self.backwards < _MOST_PASSES_IN_AN_UPDATE
-        if (
-            first
-            or self.backwards < FIRST_PASSES
-            or (self._follows_a_save() and self._pending < FIRST_PASSES)
-        ):
-            self.forward = Forward(with_samples=first)
-
-    def _counts(self) -> dict[str, Any]:
-        return {"updates": self.updates, "backwards": self.backwards}
-
-    # Updates
+        in_first_update = not self.updates and self.backwards < _MOST_PASSES_IN_AN_UPDATE
+        follows_a_save = self._follows_a_save() and self._passes_since_update < _FIRST_PASSES
+        if in_first_update or self.backwards < _FIRST_PASSES or follows_a_save:
+            self.forward = Forward(with_samples=in_first_update)
 
     def before_clipping(self) -> None:
-        if self._pending and self._unclipped <= self.updates - self._in_closure < FIRST_UPDATES:
-            self._write_gradients(self.updates + (not self._in_closure), "clip")
+        # In a closure, the update has begun before its backward pass.
+        update = self.updates if self._in_closure else self.updates + 1
+        if self._passes_since_update and self._gradients_written_for < update <= _FIRST_UPDATES:
+            self._write_gradients(update, "clip")
 
-    def _write_gradients(self, update: int, when: str) -> None:
-        is_first, self._unclipped = self._unclipped < update, update
-        self.snapshots.gradients(
-            when=when, exact=update == 1 and is_first, updates=update - 1, backwards=self.backwards
-        )
+    def _write_gradients(self, update: int, when: Literal["clip", "step"]) -> None:
+        is_very_first = update == 1 and not self._gradients_written_for
+        self._gradients_written_for = update
+        self.snapshots.gradients(when, update - 1, self.backwards, with_checksums=is_very_first)
         self.records.publish()
 
     def before_step(self, optimizer: Any, closure: Any) -> None:
-        if self._depth:
-            return self.note("steps_in_backward")
+        if self._passes_under_way:
+            self.note("steps_in_backward")
+            return
         if not self.updates and _is_dummy_step():
-            return None
+            return
         self.model.replaced.discard(optimizer)
         if not self.updates:
             self.model.pass_over_replaced(optimizer)
         # With no backward pass at all, the trainer takes its gradients in another way.
-        if not self._in_closure and (self._pending or closure or not self.backwards):
+        if not self._in_closure and (self._passes_since_update or closure or not self.backwards):
             self._begin_update()
             self._in_closure = callable(closure)
-        if self.updates and not (self._in_closure and not self._pending):
+        if self.updates and (self._passes_since_update or not self._in_closure):
             self._use_gradients(optimizer)
-        return None
 
     def after_step(self, optimizer: Any) -> None:
-        if self._in_closure and self._pending:
-            self._in_closure = False
+        was_in_closure, self._in_closure = self._in_closure, False
+        if was_in_closure and self._passes_since_update:
             self._use_gradients(optimizer)
-        self._in_closure = False
-        if self._timing:
+        if self._is_timing:
             self._own_time.start()
 
     def _follows_a_save(self) -> bool:
-        after = 0 if self.options["resumed"] else self._saved[0] if self._saved else None
-        return after is not None and self.updates < after + AFTER_A_SAVE
+        saved_after = 0 if self.options.resumed else self._saved_after
+        return saved_after is not None and self.updates < saved_after + _UPDATES_AFTER_A_SAVE
 
-    def _is_watched(self, update: int) -> bool:
-        return update <= FIRST_UPDATES or update == self.options["stop"] or _is_power_of_two(update - 1)
+    def _updates_since_save(self) -> int | None:
+        if self._saved_after is not None:
+            return self.updates - self._saved_after
+        return self.updates if self.options.resumed else None
+
+    def _is_read(self, update: int) -> bool:
+        """Tell whether weights and gradients are read at an update, counted from 1."""
+        return update <= _FIRST_UPDATES or update == self.options.stop or _is_power_of_two(update - 1)
 
     def _begin_update(self) -> None:
-        self._look_around()
-        counts, number, now = self._counts(), self.updates + 1, time.monotonic()
-        since_save = (
-            self.updates - self._saved[0]
-            if self._saved
-            else self.updates
-            if self.options["resumed"]
-            else None
-        )
-        watched = self._is_watched(number) or self._follows_a_save()
-        if number == 1:
-            for trait in self.model.traits():
-                self.note(trait)
-        if since_save == 0 or (number == 1 and self.options["saves"]):
-            self.snapshots.weights(when="update", state=True, random=random_state(), **counts)
-        elif self._is_watched(number) or since_save == AFTER_A_SAVE - 1:
-            self.snapshots.weights(when="update", values=number != 2, **counts)
-        self._timing = number < DENSE_UPDATES or now - self._noted_at > 1
-        if watched or self._timing:
-            rates = pace.rates([each for _, each in self.model.live_optimizers()], may_wait=watched)
-            self.records.write("update", rates=rates, **counts, **pace.memory(), **self._own_time.take())
-            self._noted_at = now
-        self._timing = number < DENSE_UPDATES
-        self.updates, self.active_at, self._kept = number, now, []
+        self._begin_training()
+        update, now = self.updates + 1, time.monotonic()
+        if update == 1:
+            self._describe_model()
+        self._write_weights_before(update)
+        if self._saves == 1 and self._saved_after == self.updates:
+            self._keep_early_checkpoint()
+        is_read = self._is_read(update) or self._follows_a_save()
+        self._is_timing = update < _DENSE_RECORDS
+        if is_read or self._is_timing or now - self._recorded_at > _SPARSE_SECONDS:
+            self._write_update(may_wait=is_read)
+            self._recorded_at = now
+        self.updates, self.active_at, self._restored = update, now, []
         if self.forward:
             self.forward.with_samples = False
-        if watched:
+        if is_read:
             self.records.publish()
 
+    def _describe_model(self) -> None:
+        for trait in self.model.traits():
+            self.note(trait)
+        self._gpu = self.model.gpu()
+        if self._gpu is not None:
+            self._own_time.use_gpu(self._gpu)
+
+    def _write_weights_before(self, update: int) -> None:
+        since_save = self._updates_since_save()
+        if since_save == 0 or (update == 1 and self.options.saves):
+            self.snapshots.state("update", self.updates, self.backwards, random=random_state())
+        elif self._is_read(update) or since_save == _UPDATES_AFTER_A_SAVE - 1:
+            # Before the second update, checksums are enough.
+            self.snapshots.weights("update", self.updates, self.backwards, with_values=update != 2)
+
+    def _write_update(self, may_wait: bool) -> None:
+        seconds = self._own_time.take()
+        record = schema.Update(
+            updates=self.updates,
+            backwards=self.backwards,
+            rates=pace.learning_rates([each for _, each in self.model.live_optimizers()], may_wait),
+            host_mb=pace.host_megabytes(),
+            gpu_mb=None if self._gpu is None else pace.gpu_megabytes(self._gpu),
+            loading=seconds.loading,
+            own=seconds.on_host,
+            own_gpu=seconds.on_gpu,
+        )
+        self.records.write(record)
+
     def _use_gradients(self, optimizer: Any) -> None:
-        first, self._pending = self._pending or self._unclipped < self.updates, 0
-        if first and self._is_watched(self.updates):
+        are_new = self._passes_since_update or self._gradients_written_for < self.updates
+        self._passes_since_update = 0
+        if are_new and self._is_read(self.updates):
             self._write_gradients(self.updates, "step")
         number = next((number for number, each in self.model.live_optimizers() if each is optimizer), -1)
         self.model.steps[number] += 1
         if self.model.steps[number] == 1:
-            self.records.write("stepped", optimizer=number)
-        earlier = self._uncleared.pop(number, None)
-        if earlier and earlier.looked and earlier.tensors:
-            self.records.write("uncleared", tensors=list(earlier.tensors), **self._counts())
-        if self.model.steps[number] < FIRST_UPDATES and len(self.model.optimizers) <= 8:
-            self._uncleared[number] = Uncleared(self._accumulating_for(number))
+            self.records.write(schema.Stepped(number))
+        earlier = self._used_gradients.pop(optimizer, None)
+        if earlier and earlier.uncleared:
+            self.records.write(schema.Uncleared(earlier.uncleared, self.updates, self.backwards))
+        has_few_optimizers = len(self.model.optimizers) <= _MOST_OPTIMIZERS_FOR_CLEARING
+        if self.model.steps[number] < _FIRST_UPDATES and has_few_optimizers:
+            self._used_gradients[optimizer] = UsedGradients(self._parameters_of(number))
 
-    def _accumulating_for(self, optimizer: int) -> dict[int, Any]:
+    def _parameters_of(self, optimizer: int) -> dict[int, Any]:
         """Return the parameters whose gradients an optimizer uses: its own, or those that it has copied."""
         tensors = self.snapshots.tensors()
-        of_modules = [(number, each) for number, each in enumerate(self.model.described) if "root" in each]
-        own = [number for number, each in of_modules if each.get("optimizer") == optimizer]
-        copied = [number for number, each in of_modules if "optimizer" not in each]
-        return {
-            number: tensors[number] for number in own or (copied if len(self.model.optimizers) == 1 else [])
-        }
-
-    # Saves
+        of_modules = [
+            (number, each) for number, each in enumerate(self.model.described) if each.root is not None
+        ]
+        numbers = [number for number, each in of_modules if each.optimizer == optimizer]
+        if not numbers and len(self.model.optimizers) == 1:
+            numbers = [number for number, each in of_modules if each.optimizer is None]
+        return {number: tensors[number] for number in numbers}
 
     def on_save(self) -> None:
-        """Write the state as it is saved, for the resume check. Frequent saves may take 0.5% of the time."""
-        if self._depth or self._thread not in (None, threading.get_ident()) or not self.model.optimizers:
+        """Write the state as it is saved, for the checks of the checkpoint and of a resume."""
+        in_training_thread = self._training_thread in (None, threading.get_ident())
+        if self._passes_under_way or not in_training_thread or not self.model.optimizers:
             return
-        if self._saved and self._saved[0] == self.updates:
+        if self._saved_after == self.updates:
             return
-        now = time.monotonic()
-        affordable = self._spent_on_saves < 1 + (now - self._began) / 200
-        self.records.write("save", **self._counts())
-        if self.updates and affordable:
-            if self._saves == 1 and self._saved:
-                time.sleep(max(self._saved[1] + self.options["overwrite_pause"] - now, 0))
-            began = time.monotonic()
-            self.snapshots.weights(when="save", state=self.options["saves"], **self._counts())
-            self._spent_on_saves += (time.monotonic() - began) * 3  # two more snapshots follow
-            self._saves += 1
-            self._saved = (self.updates, now)
-            self._watch_next_pass()
+        self.records.write(schema.Save(self.updates, self.backwards))
+        began = time.monotonic()
+        if not self.updates or self._spent_on_saves > _SAVE_SECONDS + _SAVE_SHARE * (began - self._began):
+            return
+        if self.options.saves:
+            self.snapshots.state("save", self.updates, self.backwards)
+        else:
+            self.snapshots.weights("save", self.updates, self.backwards)
+        self._spent_on_saves += 3 * (time.monotonic() - began)  # two more snapshots follow each save
+        self._saves += 1
+        self._saved_after = self.updates
+        self._watch_next_pass()
+
+    def _keep_early_checkpoint(self) -> None:
+        checkpoint, copy = self.options.early_checkpoint, self.options.early_copy
+        is_first_rank = not _rank_and_world()[0] and os.environ.get("RANK", "0") == "0"
+        if checkpoint and copy and is_first_rank:
+            early_checkpoint.keep_copy(Path(checkpoint), Path(copy))
 
     def on_load(self) -> None:
-        if self.options["resumed"] and not self.updates:
+        if self.options.resumed and not self.updates:
             self.note("loaded")
 
     def on_exit(self) -> None:
         if self.backwards or self.updates:
-            self.records.write("count", **self._counts())
-        if self._kept:  # a resumed trainer that found nothing left to do
-            self._look_around()
-            self.snapshots.weights(when="exit", state=True, **self._counts())
+            self.records.write(schema.Count(self.updates, self.backwards))
+        # After an error the GPU may wait for a collective for good, and reading from it would hang the exit.
+        if self._restored and not (hasattr(sys, "last_value") and torch.cuda.is_initialized()):
+            self._begin_training()
+            self.snapshots.state("exit", self.updates, self.backwards)

@@ -185,8 +185,8 @@ class Process:
 
 
 @cache
-def _validator(kind: type[schema.Event]) -> TypeAdapter[schema.Event]:
-    return TypeAdapter(kind)
+def _validator(kind: str) -> TypeAdapter[schema.Event]:
+    return TypeAdapter(schema.KINDS[kind])
 
 
 def _read_lines(path: Path) -> Iterator[tuple[schema.Event, Event]]:
@@ -197,7 +197,7 @@ def _read_lines(path: Path) -> Iterator[tuple[schema.Event, Event]]:
                 return
             try:
                 fields = json.loads(line)
-                if kind := schema.KINDS.get(fields["event"]):
+                if (kind := fields["event"]) in schema.KINDS:
                     yield _validator(kind).validate_python(fields), fields
             except (ValueError, KeyError, TypeError):
                 message = f"line {number} of {path.name} is damaged"
@@ -212,7 +212,7 @@ def _read_process(path: Path, first_rank_only: bool) -> Process | None:
             return None
         records.append(record)
         raw.append(fields)
-        if not isinstance(record, schema.Exited | schema.Collectives):
+        if not isinstance(record, schema.Exited | schema.FlightRecord):
             last_active = max(last_active, fields["time"])
     process = Process(records, last_active)
     for fields in raw:

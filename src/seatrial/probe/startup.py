@@ -1,0 +1,87 @@
+"""Starting the parts of the probe that the environment asks for. Each imports only what it needs."""
+
+from __future__ import annotations
+
+import atexit
+import faulthandler
+import json
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+
+from .imports import after_import
+
+
+def _record_reads(folder: str) -> None:
+    from . import reads
+
+    reads.start(folder)
+
+
+def _answer_requests_for_stacks(folder: str) -> None:
+    """A signal handler needs no permission to ptrace, and works while another thread holds the GIL."""
+    file = os.open(f"{folder}/{os.getpid()}", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    faulthandler.register(signal.SIGRTMIN + 7, file)
+
+
+def _count_loader_waits(folder: str) -> None:
+    from . import loader_waits
+
+    loader_waits.watch(Path(folder))
+
+
+def _share_one_gpu(_: str) -> None:
+    """NCCL refuses two ranks on one GPU unless it takes them for two hosts, which meet over loopback."""
+    if rank := os.environ.get("RANK"):
+        os.environ.update(NCCL_HOSTID="host" + rank, LOCAL_RANK="0", SLURM_LOCALID="0", NCCL_IB_DISABLE="1")
+        os.environ.update(NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
+
+
+def _write_records(folder: str) -> None:
+    from . import schema
+    from .records import Records
+
+    given = json.loads(Path(folder, "options.json").read_bytes())
+    options = schema.Options(
+        **{name: given[name] for name in schema.Options.__annotations__ if name in given}
+    )
+    records = Records(Path(folder))
+    # A rank's own children, such as loader workers, inherit its RANK.
+    rank = os.environ.get("RANK")
+    if rank and os.environ.get("SEATRIAL_PROBE_RANK") != rank:
+        os.environ["SEATRIAL_PROBE_RANK"] = rank
+        records.write(schema.RankStarted())
+    atexit.register(records.write_exit)
+
+    def watch_training(torch: ModuleType) -> None:
+        try:
+            from .hooks import install
+
+            install(records, options)
+        except Exception as error:
+            records.write_fault(f"{error!r} with torch {torch.__version__}")
+        # Only a stack can tell a crash in the probe's own code from one in the trainer's.
+        if not faulthandler.is_enabled():
+            faulthandler.enable(file=2, all_threads=False)
+
+    if options.training:
+        after_import("torch", watch_training)
+
+
+_PARTS: dict[str, Callable[[str], None]] = {
+    "SEATRIAL_READS": _record_reads,
+    "SEATRIAL_STACKS": _answer_requests_for_stacks,
+    "SEATRIAL_LOADER_WAITS": _count_loader_waits,
+    "SEATRIAL_SHARE_GPU": _share_one_gpu,
+    "SEATRIAL_PROBE": _write_records,
+}
+
+
+def start() -> None:
+    for variable, start_part in _PARTS.items():
+        if variable in os.environ:
+            with suppress(Exception):
+                start_part(os.environ[variable])
