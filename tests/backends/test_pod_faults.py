@@ -3,7 +3,7 @@
 import pytest
 
 from seatrial.backends.gang.ending import Explanation
-from seatrial.backends.gang.records import End, Fault, FolderSnapshot, Member, Started
+from seatrial.backends.gang.records import End, FolderSnapshot, JobFault, Member, Started
 from seatrial.backends.kubernetes.faults import explain, why_waiting
 from seatrial.backends.kubernetes.status import JobStatus, Pod
 
@@ -48,7 +48,7 @@ def with_condition(kind, status, reason, message=""):
     ],
 )
 def test_a_signal_is_explained_by_its_pods_status(status, cause):
-    why = explain(job_status(status), Fault(reason="signal", index=1), BEGUN, DELETED)
+    why = explain(job_status(status), JobFault(reason="signal", index=1), BEGUN, DELETED)
     assert (why.cause, why.node) == (cause, "b")
 
 
@@ -72,13 +72,14 @@ def test_a_job_that_was_let_in_again_after_it_had_begun_was_preempted(let_in, ca
     found = job_status({})
     resumed = {"type": "Suspended", "status": "False", "lastTransitionTime": f"2001-09-09T{let_in}Z"}
     found.workload["status"] = {"conditions": [resumed]}
-    assert explain(found, Fault(reason="signal", index=1), BEGUN, DELETED).cause == cause
+    assert explain(found, JobFault(reason="signal", index=1), BEGUN, DELETED).cause == cause
 
 
 def test_a_node_that_turns_a_pod_away_is_blamed():
     status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no healthy devices"}
     assert (
-        explain(job_status(status), Fault(reason="absent", index=0), NOT_BEGUN, DELETED).cause == "node_unfit"
+        explain(job_status(status), JobFault(reason="absent", index=0), NOT_BEGUN, DELETED).cause
+        == "node_unfit"
     )
 
 

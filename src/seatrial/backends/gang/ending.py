@@ -4,7 +4,7 @@ import signal
 import time
 from typing import NamedTuple
 
-from seatrial.backends.gang.records import STOP_SECONDS, Fault, FolderSnapshot, GivenUp, JobFolder, Member
+from seatrial.backends.gang.records import STOP_SECONDS, FolderSnapshot, GivenUp, JobFault, JobFolder, Member
 from seatrial.runs.ending import Ending, Exit, Kind
 
 # The words of the table that `seatrial judge --sacct` reads.
@@ -27,16 +27,16 @@ def keepers_have_stopped(folder: JobFolder, snapshot: FolderSnapshot) -> bool:
     return (others_ended and not snapshot.has_heartbeat) or time.time() - (snapshot.heartbeat or 0) > patience
 
 
-def first_fault(folder: JobFolder, snapshot: FolderSnapshot) -> Fault | None:
+def first_fault(folder: JobFolder, snapshot: FolderSnapshot) -> JobFault | None:
     """Return what ended the job from outside, or None if its command ended by itself."""
     if 0 in snapshot.ends:
         return snapshot.ends[0].fault
-    if fault := Fault.find(folder.fault_file):
+    if fault := JobFault.find(folder.fault_file):
         return fault
     if folder.cancel_file.exists():
-        return Fault(reason="cancelled", index=0)
+        return JobFault(reason="cancelled", index=0)
     faults = [end.fault for end in snapshot.ends.values() if end.fault]
-    return faults[0] if faults else Fault(reason="lost" if snapshot.started else "absent", index=0)
+    return faults[0] if faults else JobFault(reason="lost" if snapshot.started else "absent", index=0)
 
 
 def explain(folder: JobFolder, snapshot: FolderSnapshot) -> Explanation:
@@ -51,7 +51,7 @@ def explain(folder: JobFolder, snapshot: FolderSnapshot) -> Explanation:
     return Explanation("failed" if code else "completed")
 
 
-def _explain_fault(folder: JobFolder, snapshot: FolderSnapshot, fault: Fault) -> Explanation:
+def _explain_fault(folder: JobFolder, snapshot: FolderSnapshot, fault: JobFault) -> Explanation:
     started = snapshot.started
     member = started.members[fault.index] if started else Member.find(folder.member_file(fault.index))
     node = member.node if member else None

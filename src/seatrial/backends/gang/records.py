@@ -46,7 +46,7 @@ class Started(Record):
     members: list[Member]
 
 
-class Fault(Record):
+class JobFault(Record):
     """The first thing that ended the job from outside its command."""
 
     reason: Literal["cancelled", "signal", "lost", "deadline", "absent", "unreachable"]
@@ -61,7 +61,7 @@ class End(Record):
     time: float
     exit_code: int | None = None
     """The exit code of the job's command, which only the first keeper runs."""
-    fault: Fault | None = None
+    fault: JobFault | None = None
     oom_kills: int = 0
     """How many processes the kernel killed for lack of memory in the keeper's container, if it has one."""
 

@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from seatrial.backends.gang.ending import Explanation
-from seatrial.backends.gang.records import Fault, FolderSnapshot
+from seatrial.backends.gang.records import FolderSnapshot, JobFault
 from seatrial.backends.kubernetes.api import Object
 from seatrial.backends.kubernetes.status import JobStatus, Pod, condition
 
@@ -87,7 +87,7 @@ def _why_not_placed(status: JobStatus, nodes: int) -> Wait:
 
 
 def explain(
-    status: JobStatus, fault: Fault | None, snapshot: FolderSnapshot, own: Explanation
+    status: JobStatus, fault: JobFault | None, snapshot: FolderSnapshot, own: Explanation
 ) -> Explanation:
     """Correct what the keepers saw, `own`, by what Kubernetes knows: they cannot tell who signalled them."""
     if killed := _out_of_memory(status, snapshot):
@@ -101,7 +101,7 @@ def explain(
 
 
 def _from_disruptions(
-    status: JobStatus, fault: Fault, snapshot: FolderSnapshot, own: Explanation
+    status: JobStatus, fault: JobFault, snapshot: FolderSnapshot, own: Explanation
 ) -> Explanation | None:
     """Return what a pod's status, or else an event, says of an eviction or a lost node."""
     started = snapshot.started
@@ -114,7 +114,7 @@ def _from_disruptions(
 
 
 def _from_workload(
-    status: JobStatus, fault: Fault, snapshot: FolderSnapshot, own: Explanation
+    status: JobStatus, fault: JobFault, snapshot: FolderSnapshot, own: Explanation
 ) -> Explanation:
     if fault.reason == "lost":
         return own

@@ -11,7 +11,7 @@ from contextlib import suppress
 from seatrial import owned
 from seatrial.backends.gang import wire
 from seatrial.backends.gang.connection import BROKEN
-from seatrial.backends.gang.records import STOP_SECONDS, End, Fault, Member, Started
+from seatrial.backends.gang.records import STOP_SECONDS, End, JobFault, Member, Started
 from seatrial.job.keeper.link import Link
 from seatrial.job.keeper.node import TICK, Node, wait_until
 
@@ -48,12 +48,12 @@ class FirstKeeper:
             time.sleep(_WATCH_SECONDS)
             self._withdrawn = self._withdrawn or self.folder.is_withdrawn()
 
-    def _own_fault(self) -> Fault | None:
+    def _own_fault(self) -> JobFault | None:
         if self._withdrawn or self.node.signalled:
-            return Fault(reason="cancelled" if self._withdrawn else "signal", index=0)
+            return JobFault(reason="cancelled" if self._withdrawn else "signal", index=0)
         return None
 
-    def _join_all(self) -> Fault | None:
+    def _join_all(self) -> JobFault | None:
         """Connect to every other keeper, or return what prevented it."""
         deadline = time.monotonic() + self.order.join_seconds
         while not (fault := self._own_fault()):
@@ -64,7 +64,7 @@ class FirstKeeper:
             if not self._join(missing[0]):
                 if time.monotonic() > deadline:
                     began = self.folder.member_file(missing[0]).exists()
-                    return Fault(reason="unreachable" if began else "absent", index=missing[0])
+                    return JobFault(reason="unreachable" if began else "absent", index=missing[0])
                 time.sleep(2 * TICK)
         return fault
 
@@ -100,7 +100,7 @@ class FirstKeeper:
                 preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0),
             )
 
-    def _run_command(self) -> tuple[int, Fault | None]:
+    def _run_command(self) -> tuple[int, JobFault | None]:
         command, deadline = self._start(), time.monotonic() + self.order.minutes * 60
         while not (fault := self._fault(deadline)) and command.poll() is None:
             time.sleep(TICK)
@@ -112,10 +112,10 @@ class FirstKeeper:
             command.kill()
         return command.wait(), fault
 
-    def _fault(self, deadline: float) -> Fault | None:
+    def _fault(self, deadline: float) -> JobFault | None:
         if fault := self._own_fault():
             return fault
         for index, link in self.links.items():
             if link.is_lost or wire.SIGNALLED in link.received:
-                return Fault(reason="signal" if wire.SIGNALLED in link.received else "lost", index=index)
-        return Fault(reason="deadline", index=0) if time.monotonic() > deadline else None
+                return JobFault(reason="signal" if wire.SIGNALLED in link.received else "lost", index=index)
+        return JobFault(reason="deadline", index=0) if time.monotonic() > deadline else None

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from seatrial.backends.gang import wire
-from seatrial.backends.gang.records import STOP_SECONDS, End, Fault, JobFolder
+from seatrial.backends.gang.records import STOP_SECONDS, End, JobFault, JobFolder
 from seatrial.errors import InputError
 from seatrial.job.keeper.first import FirstKeeper
 from seatrial.job.keeper.node import TICK, Node, wait_until
@@ -51,14 +51,16 @@ def follow(node: Node) -> End | None:
         link.send(wire.SIGNALLED)
         wait_until(lambda: link.is_lost or wire.END in link.received, STOP_SECONDS)
     node.clear()
-    return End(time=time.time(), fault=None if wire.END in link.received else Fault(reason="lost", index=0))
+    return End(
+        time=time.time(), fault=None if wire.END in link.received else JobFault(reason="lost", index=0)
+    )
 
 
-def _why_first_is_missing(folder: JobFolder) -> Fault | None:
+def _why_first_is_missing(folder: JobFolder) -> JobFault | None:
     """Return None while the first keeper lives. It knows more than the others, and gives up by itself."""
     if not folder.member_file(0).exists():
-        return Fault(reason="absent", index=0)
-    return None if folder.snapshot().has_heartbeat else Fault(reason="lost", index=0)
+        return JobFault(reason="absent", index=0)
+    return None if folder.snapshot().has_heartbeat else JobFault(reason="lost", index=0)
 
 
 def _node(folder: JobFolder, index: int, name: str) -> Node:
