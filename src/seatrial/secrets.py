@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from mmap import mmap
 from urllib.parse import unquote
 
 HIDDEN = "[hidden]"
@@ -112,22 +111,27 @@ def secret_values(environment: Mapping[str, str]) -> set[str]:
         # A URL that is secret only for its password stays readable.
         if is_secret(name, value) and (is_secret(name) or not parts):
             values.add(value.strip())
-    return {value for value in values if len(value) >= _SHORTEST_SEARCHED and not value.isdecimal()}
+    return set(filter(is_searchable, values))
 
 
-def secret_spans(data: bytes | mmap, known: Iterable[str] = (), start: int = 0) -> Iterator[tuple[int, int]]:
+def is_searchable(secret: str) -> bool:
+    """Tell whether a secret can be told from other text. A number could be a step, or the digits of a loss."""
+    return len(secret) >= _SHORTEST_SEARCHED and not secret.isdecimal()
+
+
+def secret_spans(data: bytes, known: Iterable[str] = ()) -> Iterator[tuple[int, int]]:
     """Yield where each of the `known` values, and each secret of a known shape, begins and ends."""
     for value in map(_encoded, known):
-        for position in _positions(data, value, start):
+        for position in _positions(data, value):
             yield position, position + len(value)
     for beginning, shape in _SHAPES.items():
-        for position in _positions(data, beginning, start):
+        for position in _positions(data, beginning):
             if match := shape.match(data, position):
                 yield match.span(1)
 
 
-def _positions(data: bytes | mmap, text: bytes, start: int) -> Iterator[int]:
-    position = data.find(text, start)
+def _positions(data: bytes, text: bytes) -> Iterator[int]:
+    position = data.find(text)
     while position >= 0:
         yield position
         position = data.find(text, position + 1)

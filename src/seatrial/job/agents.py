@@ -11,15 +11,17 @@ from typing import BinaryIO
 
 from seatrial.backends.base import Allocation
 from seatrial.job import processes
-from seatrial.job.follow import Follower
+from seatrial.job.follow import Follower, last_words
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.markers import Problem, Stop, parse_marker
-from seatrial.runs.telemetry import TaskStatus, parse_status, read_node
+from seatrial.runs.telemetry import GoOrder, TaskStatus, parse_status, read_node
 
 START_PAUSES = (2, 5)
 """Seconds before each further try to start the agents."""
-_TICK = 0.05
-_STOP_SECONDS, _SWEEP_SECONDS = 25, 20
+_TICK_SECONDS = 0.05
+_STOP_SECONDS = 25
+_SWEEP_SECONDS = 20
+_TERMINATE_SECONDS = 3
 
 
 class Agents:
@@ -33,42 +35,50 @@ class Agents:
         self.problems: list[Problem] = []
         self.signal: str | None = None
         """Which agent got a signal from outside."""
+        self._launcher_exited = False
 
     def start(self, given_up: Callable[[], bool]) -> Problem | None:
         """Start the agents and wait until all are ready, trying again if their launcher fails.
 
         Return what kept them from getting ready. What they found wrong with their nodes is in `problems`.
         """
-        argv = [sys.executable, "-m", "seatrial.job.node.agent", str(self.attempt.folder)]
-        options = {"stdin": subprocess.PIPE, "bufsize": 0, "start_new_session": True, **self._streams}
         for pause in (*START_PAUSES, None):
-            self.statuses, self.problems, said = {}, [], list[str]()
-            with closing(Follower(self.attempt.err, from_end=True)) as follower:
-                try:
-                    self.processes = self.allocation.spawn_agents(
-                        [*argv, self.allocation.job_id()], **options
-                    )
-                except OSError as error:
-                    return Problem(cause="launcher_failed", message=str(error))
-
-                def listen(follower: Follower = follower, said: list[str] = said) -> None:
-                    said.extend(line for line in follower.lines() if not self.hear(line))
-
-                if self.wait_until_ready(listen, given_up):
-                    return None
-                exited = self.exit_code() is not None
-                self.stop(seconds=3)
-                listen()
-            if pause is None or not exited or given_up():
+            try:
+                said = self._start_once(given_up)
+            except OSError as error:
+                return Problem(cause="launcher_failed", message=str(error))
+            if said is None:
+                return None
+            if pause is None or not self._launcher_exited or given_up():
                 break
             time.sleep(pause)
-        silence = (
-            f"their launcher exited with code {self.exit_code()}" if exited else "the nodes did not get ready"
-        )
-        return Problem(cause="launcher_failed", message="\n".join(said[-6:])[-1500:] or silence)
+        if self._launcher_exited:
+            silence = f"their launcher exited with code {self.exit_code()}"
+        else:
+            silence = "the nodes did not get ready"
+        return Problem(cause="launcher_failed", message=last_words(said) or silence)
+
+    def _start_once(self, given_up: Callable[[], bool]) -> list[str] | None:
+        """Return None if the agents got ready. Otherwise stop them, and return what their launcher said."""
+        self.statuses, self.problems = {}, []
+        said: list[str] = []
+        argv = [sys.executable, "-m", "seatrial.job.node.agent", str(self.attempt.folder)]
+        options = {"stdin": subprocess.PIPE, "bufsize": 0, "start_new_session": True, **self._streams}
+        with closing(Follower(self.attempt.err, from_end=True)) as follower:
+
+            def listen() -> None:
+                said.extend(line for line in follower.lines() if not self.hear(line))
+
+            self.processes = self.allocation.spawn_agents([*argv, self.allocation.job_id()], **options)
+            if self.wait_until_ready(listen, given_up):
+                return None
+            self._launcher_exited = self.exit_code() is not None
+            self.stop(_TERMINATE_SECONDS)
+            listen()
+        return said
 
     def wait_until_ready(self, listen: Callable[[], object], given_up: Callable[[], bool]) -> bool:
-        """Tell whether every agent got ready. Copying a dataset may take long, but a first word may not."""
+        """Tell whether every agent got ready. Each must report soon, but may then copy a dataset for long."""
         spec, since = self.allocation.spec, time.monotonic()
         while True:
             gone = self.exit_code() is not None
@@ -81,7 +91,7 @@ class Agents:
             )
             if gone or silent or given_up():
                 return False
-            time.sleep(_TICK)
+            time.sleep(_TICK_SECONDS)
 
     def hear(self, line: str) -> bool:
         """Take in a line of job.err, and tell whether it was an agent's."""
@@ -90,23 +100,19 @@ class Agents:
         if status := parse_status(line):
             self.statuses[status.task] = status
         elif isinstance(marker := parse_marker(line), Problem):
-            self.problems += [marker] * bool(self.statuses)
+            if self.statuses:  # the agents are getting ready, so this is about a node
+                self.problems.append(marker)
         elif isinstance(marker, Stop) and marker.reason == "signal":
             self.signal = self.signal or marker.detail
         return True
 
-    def go(self, checkpoint: str | None = None) -> list[str]:
-        """Have the trainer started, from `checkpoint` after a restart. Return the nodes in order."""
+    def go(self, checkpoint: str | None, service_token: str) -> list[str]:
+        """Have the trainer started, from `checkpoint` if one is given. Return the nodes in order."""
         first, nodes = self.statuses[0], [self.statuses[task].node for task in sorted(self.statuses)]
-        address = self.allocation.address_of(first.node) or read_node(self.attempt.node_file(0)).facts.get(
-            "host"
-        )
-        self.tell(
-            "go "
-            + json.dumps(
-                {"address": _numeric(address or first.node), "port": first.port, "checkpoint": checkpoint}
-            )
-        )
+        address = self.allocation.address_of(first.node)
+        address = address or read_node(self.attempt.node_file(0)).facts.get("host") or first.node
+        order = GoOrder(_numeric(address), first.port, checkpoint, service_token)
+        self.tell(f"go {json.dumps(order)}")
         self.statuses, self.problems, self.signal = {}, [], None
         return list(dict.fromkeys(nodes))
 
@@ -124,7 +130,7 @@ class Agents:
     def stop(self, seconds: float = _STOP_SECONDS) -> None:
         self.tell("stop")
         processes.wait_for(self.processes, seconds + self.allocation.spec.profiler_seconds)
-        processes.terminate(self.processes, 3)
+        processes.terminate(self.processes, _TERMINATE_SECONDS)
         processes.kill_descendants()
 
     def sweep_nodes(self) -> None:
@@ -135,7 +141,7 @@ class Agents:
         with suppress(OSError):  # this must not become the run's cause
             sweeps = self.allocation.spawn_agents(argv, stdin=subprocess.DEVNULL, start_new_session=True)
             processes.wait_for(sweeps, _SWEEP_SECONDS)
-            processes.terminate(sweeps, 3)
+            processes.terminate(sweeps, _TERMINATE_SECONDS)
 
 
 def _numeric(host: str) -> str:

@@ -2,10 +2,18 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
+
+from seatrial.runs.scrubbing import scrub_block
 
 _BLOCK = 1 << 20
 _LONGEST_LINE = 1 << 16
+
+
+def last_words(lines: list[str]) -> str:
+    """Return the end of what a failed command said, short enough for a message."""
+    return "\n".join(lines[-6:])[-1500:]
 
 
 class Follower:
@@ -14,14 +22,36 @@ class Follower:
         self._file.seek(0, os.SEEK_END if from_end else os.SEEK_SET)
         self._rest = b""
         self.behind = False
+        """Whether more was waiting than `lines` last returned."""
 
     def lines(self) -> list[str]:
-        """Return the lines finished since the last call, a block at most. Bars end theirs with \\r."""
-        block = self._file.read(_BLOCK)
-        self.behind = len(block) == _BLOCK
-        *lines, rest = re.split(rb"[\r\n]+", self._rest + block)
+        """Return the lines finished since the last call, a block at most. Progress bars end theirs with \\r."""
+        *lines, rest = re.split(rb"[\r\n]+", self._rest + self._read_block())
         self._rest = rest[:_LONGEST_LINE]
         return [line[:_LONGEST_LINE].decode(errors="replace") for line in lines if line]
 
+    def _read_block(self) -> bytes:
+        block = self._file.read(_BLOCK)
+        self.behind = len(block) == _BLOCK
+        return block
+
     def close(self) -> None:
         self._file.close()
+
+
+class ScrubbingFollower(Follower):
+    """Overwrites each secret in the log as soon as its line is finished, and returns none."""
+
+    def __init__(self, path: Path, secrets: Collection[str]) -> None:
+        super().__init__(path)
+        self._path, self._secrets = path, secrets
+
+    def _read_block(self) -> bytes:
+        start = self._file.tell()
+        block = super()._read_block()
+        finished = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
+        # An unfinished line may end in the middle of a secret, so it is read again with its rest.
+        if finished or not self.behind:
+            block = block[:finished]
+            self._file.seek(start + finished)
+        return scrub_block(self._path, start, block, self._secrets)

@@ -1,32 +1,37 @@
-"""An attempt's two logs, as the supervisor writes to them and reads them."""
+"""The two logs of a start of the trainer, as the supervisor writes to them and reads them."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from seatrial.files import replacing
-from seatrial.job.follow import Follower
+from seatrial import owned
+from seatrial.job.follow import Follower, ScrubbingFollower
 from seatrial.logs.lines import Stream
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.markers import Marker, Problem, marker_line
 
 
 class Logs:
-    def __init__(self, attempt: Attempt) -> None:
-        self.attempt = attempt
-        self.out, self.err = attempt.out.open("ab", buffering=0), attempt.err.open("ab", buffering=0)
+    def __init__(self, attempt: Attempt, secrets: Collection[str]) -> None:
+        self.attempt, self._secrets = attempt, secrets
+        self.out, self.err = owned.open_in_place(attempt.out), owned.open_in_place(attempt.err)
         self._followers = self._follow()
-        self.problems = 0
-        """How many the supervisor has marked."""
+        self.has_problem = False
+        """Whether the supervisor has marked a failure that it saw itself."""
 
     def _follow(self) -> dict[Stream, Follower]:
-        return {"out": Follower(self.attempt.out), "err": Follower(self.attempt.err)}
+        return {
+            "out": ScrubbingFollower(self.attempt.out, self._secrets),
+            "err": ScrubbingFollower(self.attempt.err, self._secrets),
+        }
 
     def mark(self, marker: Marker) -> None:
-        self.err.write(marker_line(marker))
-        self.problems += isinstance(marker, Problem)
+        unwritten = marker_line(marker)
+        while unwritten:  # a full disk first takes a part, and fails only at the next write
+            unwritten = unwritten[self.err.write(unwritten) :]
+        self.has_problem |= isinstance(marker, Problem)
 
     def lines(self) -> Iterator[tuple[Stream, str]]:
-        """Yield what the logs have gained."""
+        """Yield the lines that the logs have gained."""
         return ((stream, line) for stream, follower in self._followers.items() for line in follower.lines())
 
     @property
@@ -40,15 +45,15 @@ class Logs:
             (self.attempt.out, other.out, b""),
             (self.attempt.err, other.err, marker_line(first)),
         ):
-            with replacing(target) as partial, partial.open("wb") as copy, source.open("rb") as log:
+            with owned.replacing(target) as partial, partial.open("xb") as copy, source.open("rb") as log:
                 copy.write(head)
                 shutil.copyfileobj(log, copy)
 
     def clear(self) -> None:
         """Empty the logs. No trainer may be running."""
-        self.problems = 0
-        for file in (self.out, self.err):
-            file.truncate(0)
+        self.has_problem = False
+        for path in (self.attempt.out, self.attempt.err):
+            owned.open_in_place(path, truncate=True).close()
         for follower in self._followers.values():
             follower.close()
         self._followers = self._follow()

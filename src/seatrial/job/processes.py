@@ -11,6 +11,7 @@ from contextlib import suppress
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
+_KILL_SECONDS = 5
 
 
 def adopt_orphans() -> None:
@@ -29,7 +30,7 @@ def descendants() -> list[psutil.Process]:
 
 
 def terminate(leaders: list[subprocess.Popen[bytes]], grace: float) -> None:
-    """SIGTERM to the groups that we started, and a wait of `grace` seconds at most for their leaders."""
+    """Send SIGTERM to the groups that we started, and wait up to `grace` seconds for their leaders."""
     for leader in leaders:
         if leader.poll() is None:
             with suppress(ProcessLookupError):
@@ -45,7 +46,7 @@ def wait_for(children: list[subprocess.Popen[bytes]], seconds: float) -> None:
 
 
 def kill_descendants() -> None:
-    deadline = time.monotonic() + 5
+    deadline = time.monotonic() + _KILL_SECONDS
     while (left := descendants()) and time.monotonic() < deadline:
         for process in left:
             with suppress(psutil.Error):

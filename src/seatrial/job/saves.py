@@ -5,7 +5,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from seatrial.job.stopping import Watch
+from seatrial.job.progress import TrainerProgress
+from seatrial.probe import schema
 from seatrial.plan.checks import STEPS_AFTER_RESUME
 from seatrial.runs import checkpoints
 from seatrial.runs.attempt import Attempt
@@ -15,6 +16,9 @@ from seatrial.runs.probe import Process, read_ranks
 ABANDONED_SECONDS = 60
 """A part of a checkpoint that has not changed for this long, beside parts that are complete, is damaged."""
 _STREAMING_SECONDS = 0.5
+"""Steps that were read over a shorter time may have come from a buffer, all at once."""
+_CLOCK_SLACK_SECONDS = 1
+_REMEMBERED = 255
 _EPOCH = re.compile(r"(?i)epoch|(?<![a-z])ep?[-_=]?\d")
 
 
@@ -31,13 +35,13 @@ class Saves:
         self._untrained: list[SavedCheckpoint] = []
         self.trained: list[SavedCheckpoint] = []
         self._incomplete: dict[Path, tuple[object, float]] = {}
-        """With how each last looked, and since when."""
+        """Each with its files' sizes and times, and since when those have been the same."""
 
     @property
-    def saving(self) -> bool:
+    def in_progress(self) -> bool:
         return bool(self._incomplete)
 
-    def scan(self, watch: Watch, last: bool = False) -> list[SavedCheckpoint]:
+    def scan(self, progress: TrainerProgress, last: bool = False) -> list[SavedCheckpoint]:
         """Return the checkpoints of trained state that have been completed since the last scan."""
         earlier, self._incomplete = self._incomplete, {}
         for path in checkpoints.candidates(self.output_dir, self.rule):
@@ -50,54 +54,62 @@ class Saves:
                 was = earlier.get(path)
                 self._incomplete[path] = was if was and was[0] == stamp else (stamp, time.monotonic())
             elif saved and saved != known:
-                self._seen[name], self._undecided[name] = saved, watch.first_step is None
+                self._seen[name], self._undecided[name] = saved, progress.first_step is None
         decided = {
-            name: self._is_trained(self._seen[name], early, watch, last)
+            name: self._is_trained(self._seen[name], early, progress, last)
             for name, early in self._undecided.items()
         }
         self._undecided = {name: early for name, early in self._undecided.items() if decided[name] is None}
         self._untrained += [self._seen[name] for name, trained in decided.items() if trained is False]
         new = [self._seen[name] for name, trained in decided.items() if trained]
-        self.trained = [*self.trained[-255:], *new]
+        self.trained = [*self.trained[-_REMEMBERED:], *new]
         return new
 
     def first_rank(self) -> Process | None:
         return next(iter(read_ranks(self.attempt.probe, first_only=True)), None)
 
-    def _is_trained(self, saved: SavedCheckpoint, early: bool, watch: Watch, last: bool) -> bool | None:
-        """Tell whether a checkpoint was saved after a step, or None if that cannot be told yet."""
+    def _is_trained(self, saved: SavedCheckpoint, early: bool, progress: TrainerProgress, last: bool) -> bool | None:
+        """Tell whether a checkpoint was saved after a step, or None if that cannot be told yet.
+
+        `early` says that it was complete before any step had been logged, and `last` that no scan follows.
+        """
         if saved.step or self.attempt.spec.resume:
             return True
         if names_its_step(saved.path):
             return False
         rank = self.first_rank()
-        if rank and (saves := [each["backwards"] + each["updates"] for each in rank.events["save"]]):
-            return bool(saves[0 if saved.step == 0 else -1])
-        if saved.step == 0 and not _EPOCH.search(Path(saved.path).name):
+        if rank and (saves := rank.all(schema.Save)):
+            save = saves[0] if saved.step == 0 else saves[-1]
+            return bool(save.backwards or save.updates)
+        if saved.step == 0 and not _names_an_epoch(saved):
             return False
+        if not early:
+            return True
         # A log that comes all at once, or that begins late, does not show what came first.
-        if early and watch.first_step in (0, 1) and watch.seconds_of_steps > _STREAMING_SECONDS:
+        if progress.first_step in (0, 1) and progress.seconds_of_steps > _STREAMING_SECONDS:
             return False
-        return True if last or not early or watch.at_floor or (watch.first_step or 0) > 1 else None
+        return True if last or progress.at_floor or (progress.first_step or 0) > 1 else None
 
-    def has_final(self, watch: Watch) -> bool:
+    def has_final(self, progress: TrainerProgress) -> bool:
         """Tell whether the save at the trainer's last step is done, as far as that can be known."""
-        for saved in self.trained[-1:]:
-            if saved.step and not _EPOCH.search(Path(saved.path).name):
-                return saved.step >= (self.attempt.spec.stop_step or 0) - 1
-            if (rank := self.first_rank()) and rank.events["save"]:
-                return bool(rank.events["save"][-1]["updates"] >= rank.updates)
-            return saved.written_ns / 1e9 > time.time() - (time.monotonic() - watch.progressed_at) - 1
-        return False
+        if not self.trained:
+            return False
+        saved = self.trained[-1]
+        if saved.step and not _names_an_epoch(saved):
+            return saved.step >= (self.attempt.spec.stop_step or 0) - 1  # some trainers count from 0
+        if (rank := self.first_rank()) and (save := rank.last(schema.Save)):
+            return save.updates >= rank.updates
+        last_step_at = time.time() - (time.monotonic() - progress.progressed_at)
+        return saved.written_ns / 1e9 > last_step_at - _CLOCK_SLACK_SECONDS
 
     def lacks_later_steps(self) -> bool:
         """Tell whether a resume trial would have too few of this run's steps to compare its own with."""
         rank = self.first_rank()
-        saves = [each["updates"] for each in rank.events["save"] if each["updates"]] if rank else []
+        saves = [save.updates for save in rank.all(schema.Save) if save.updates] if rank else []
         return bool(rank and saves and rank.updates < saves[0] + STEPS_AFTER_RESUME)
 
     def _unfinished_parts(self) -> dict[Path, float]:
-        """Return for how long each has stood still that is incomplete, though a later save is complete."""
+        """Map each incomplete checkpoint that is no newer than a complete one to its seconds without change."""
         newest = max((saved.step or 0 for saved in self.trained), default=-1)
         parts = {
             path: since
@@ -126,6 +138,10 @@ class Saves:
     @property
     def only_untrained(self) -> str | None:
         return self._untrained[-1].path if self._untrained and not self.trained else None
+
+
+def _names_an_epoch(saved: SavedCheckpoint) -> bool:
+    return bool(_EPOCH.search(Path(saved.path).name))
 
 
 def _stamp(path: Path) -> object:

@@ -1,44 +1,37 @@
 """The job of `doctor --on-nodes`: the agents check their nodes, and then run one short command."""
 
-import signal
 import sys
-import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from seatrial.backends import allocation_type
-from seatrial.files import write_atomic
 from seatrial.job import processes
-from seatrial.job.agents import Agents
+from seatrial.job.context import JobContext
 from seatrial.job.logs import Logs
+from seatrial.job.progress import Decision
+from seatrial.job.supervision import Supervision
 from seatrial.runs.attempt import Attempt, RunRecord, now_utc
-from seatrial.runs.telemetry import parse_exit
+from seatrial.runs.scrubbing import scrub_attempt
 
 COMMAND_SECONDS = 180
 
 
 def main(folder: Path) -> None:
-    attempt, signals = Attempt(folder), list[int]()
-    signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
+    attempt = Attempt(folder)
+    job = JobContext(attempt)
+    job.catch_signals()
     processes.adopt_orphans()
-    allocation = allocation_type(attempt.spec.backend)(attempt.spec)
     with ExitStack() as stack:
-        logs = stack.enter_context(closing(Logs(attempt)))
+        stack.callback(scrub_attempt, attempt, job.secrets)
+        logs = stack.enter_context(closing(Logs(attempt, job.secrets)))
         if attempt.spec.device == "gpu":
-            allocation.reserve_gpus(stack, lambda: bool(signals))
-        for index in range(attempt.spec.run.shape.nodes):
-            write_atomic(attempt.node_file(index), "")
-        agents = Agents(attempt, allocation, logs.out, logs.err)
-        stack.callback(agents.stop)
-        failure = agents.start(lambda: bool(signals))
-        if not (failure or agents.problems):
-            agents.go()
-            deadline, codes = time.monotonic() + COMMAND_SECONDS, list[int]()
-            while len(codes) < attempt.spec.tasks and not (
-                any(codes) or signals or time.monotonic() > deadline
-            ):
-                codes += [ended.code for _, line in logs.lines() if (ended := parse_exit(line))]
-                time.sleep(0.1)
+            job.allocation.reserve_gpus(stack, job.is_signalled)
+        supervision = Supervision(job, logs)
+        stack.callback(supervision.stop)
+        failure = supervision.start_agents()
+        if not (failure or supervision.agents.problems):
+            supervision.start_trainer(attempt.spec)
+            deadline = supervision.progress.began + COMMAND_SECONDS
+            supervision.follow(lambda now: Decision("hang", "no answer") if now > deadline else None)
     RunRecord(start_failure=failure, ended_at=now_utc()).save(attempt.record_file)
 
 

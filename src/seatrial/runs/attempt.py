@@ -13,8 +13,10 @@ from seatrial.runs.ending import Ending, Exit, Kind
 from seatrial.runs.markers import Problem, StopReason
 from seatrial.runs.sanity import Sanity
 from seatrial.runs.spec import Spec
+from seatrial.runs.telemetry import NodeReport, read_node
 
-_CLOCK_SLACK = 2
+DISK_WAS_FULL = "the disk of `results_dir` was full"
+_CLOCK_SLACK_SECONDS = 2
 
 Outcome = Literal["trained", "never_started", "refused", "interrupted"]
 
@@ -39,9 +41,13 @@ class RunRecord(Record):
     started_at: str | None = None
     ended_at: str | None = None
     trained_at: str | None = None
-    """When the training ended, if resume trials followed it. What befalls the job later is no part of it."""
+    """When the training ended, if further starts followed it. What befalls the job later is no part of it."""
     no_trial: str = ""
     """Why a resume trial that was planned was not made."""
+    further_starts: list[str] = []
+    """The folder of each further start that was completed, such as resume/unchanged."""
+    checkpoint_examined: bool = False
+    """Whether the job has stored checkpoint.json."""
     first_step: int | None = None
     """The first that was logged."""
     iters: int = 0
@@ -82,7 +88,7 @@ class RunRecord(Record):
         seconds = int((end - datetime.fromisoformat(self.started_at)).total_seconds())
         kind: Kind = "completed"
         if not ended_at or self.stop_reason in ("signal", "interrupted"):
-            at_limit = self.deadline is not None and end.timestamp() > self.deadline - _CLOCK_SLACK
+            at_limit = self.deadline is not None and end.timestamp() > self.deadline - _CLOCK_SLACK_SECONDS
             kind = "time_limit" if at_limit else "cancelled"
         row = Exit(
             job_id=self.job_id or "",
@@ -153,6 +159,11 @@ class Attempt:
         return self.folder / ".interrupted"
 
     @property
+    def disk_full_file(self) -> Path:
+        """An empty file, made when the job could not write for want of room."""
+        return self.folder / ".disk-full"
+
+    @property
     def scheduler_log(self) -> Path:
         """What the job printed around the trainer's own output."""
         return self.folder / "supervisor.log"
@@ -168,6 +179,9 @@ class Attempt:
 
     def node_file(self, index: int) -> Path:
         return self.folder / "nodes" / f"{index}.jsonl"
+
+    def node_reports(self) -> list[NodeReport]:
+        return [read_node(self.node_file(index)) for index in range(self.spec.run.shape.nodes)]
 
     @cached_property
     def spec(self) -> Spec:

@@ -1,4 +1,4 @@
-"""What an attempt's newest checkpoint holds. It is looked at once, before any is pruned."""
+"""What an attempt's newest checkpoint holds. It is examined once, before any further start or pruning."""
 
 import re
 import zlib
@@ -7,12 +7,18 @@ from pathlib import Path
 
 from seatrial.records import Record
 from seatrial.runs.attempt import Attempt
-from seatrial.runs.checkpoints import complete_checkpoints, files_in, newest
+from seatrial.runs.checkpoints import SavedCheckpoint, files_in, inspect, newest
+from seatrial.runs.output_folder import find_output
+from seatrial.runs.spec import Spec
 from seatrial.runs.tensor_files import DamagedError, StoredTensor, stored_tensors
 
 BUDGET = 1 << 28
 """The bytes of values that are read. Beyond them, each tensor is read at its start, middle and end."""
-_BLOCK, _LEAST = 1 << 22, 1 << 10
+_BLOCK = 1 << 22
+_SMALLEST_WINDOW = 1 << 10
+_LEAST_WEIGHT_FILE_BYTES = 1 << 16
+"""A smaller file of an unknown format is taken for settings."""
+_MOST_CHECKSUMS = 4096
 # For each kind of float: its width in bytes, and the bits of its exponent.
 _FLOATS = {"F64": (8, 0x7FF << 52), "F32": (4, 0xFF << 23), "F16": (2, 0x1F << 10), "BF16": (2, 0xFF << 7)}
 # A record of scores may hold NaN for one that is not known yet.
@@ -36,7 +42,7 @@ class Contents(Record):
 
 
 def _blocks(tensor: StoredTensor, share: float) -> Iterator[bytes]:
-    window = max(int(tensor.size * share / 3), _LEAST) // 8 * 8
+    window = max(int(tensor.size * share / 3), _SMALLEST_WINDOW) // 8 * 8
     ranges = [(0, tensor.size)]
     if share < 1 and 3 * window < tensor.size:
         ranges = [(start // 8 * 8, window + 8) for start in (0, tensor.size // 2, tensor.size - window)]
@@ -89,7 +95,7 @@ def examine(paths: list[Path], folder: Path) -> Contents:
             unread += (
                 found is None
                 and file.suffix != ".distcp"
-                and (file in paths or file.stat().st_size > 1 << 16)
+                and (file in paths or file.stat().st_size > _LEAST_WEIGHT_FILE_BYTES)
             )
             tensors, known = tensors + (found or []), known + (found is not None)
         floats = [each for each in tensors if each.kind in _FLOATS and not _is_counter(each)]
@@ -108,26 +114,30 @@ def examine(paths: list[Path], folder: Path) -> Contents:
         bytes_read=sum(count for count, _ in read),
         tensor_files=known,
         unread_files=unread,
-        checksums=[checksum for _, checksum in read[:4096] if checksum is not None],
+        checksums=[checksum for _, checksum in read[:_MOST_CHECKSUMS] if checksum is not None],
     )
 
 
-def contents_of(attempt: Attempt, store: bool = True) -> Contents | None:
-    """Return what the newest checkpoint holds, or None if it is gone and was never looked at."""
+def contents_of(attempt: Attempt, store: bool = True, checkpoint_dir: Path | None = None) -> Contents | None:
+    """Return what the newest checkpoint holds, or None if it is gone and was never examined."""
     if stored := Contents.cached(attempt.folder / "checkpoint.json"):
         return stored
-    folder, written = attempt.spec.output_dir, attempt.record().checkpoints
-    # A later attempt may have gone on in the same folder.
-    if not (
-        last := [
-            each for each in newest(written) if each in complete_checkpoints(folder, attempt.spec.checkpoints)
-        ]
-    ):
+    folder = find_output(attempt.spec, checkpoint_dir)
+    parts = [part for part in newest(attempt.record().checkpoints) if _is_on_disk(part, folder, attempt.spec)]
+    if not parts:
         return None
     try:
-        contents = examine([folder / each.path for each in last], folder)
+        contents = examine([folder / part.path for part in parts], folder)
     except OSError:
         return None
     if store:
         contents.save(attempt.folder / "checkpoint.json")
     return contents
+
+
+def _is_on_disk(saved: SavedCheckpoint, folder: Path, spec: Spec) -> bool:
+    """A later attempt may have gone on in the same folder, and saved over a checkpoint with no step in its name."""
+    found = inspect(folder / saved.path, folder, spec.checkpoints)
+    if found is None or found.files != saved.files:
+        return False
+    return found.step is not None or found.written_ns == saved.written_ns

@@ -1,17 +1,22 @@
 """Finding a run's checkpoints, and telling a complete one from one that is being written or was cut short."""
 
 import json
+import os
 import re
-import shutil
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
+from seatrial import owned
 from seatrial.config.launch import Checkpoints
 from seatrial.files import refresh
 from seatrial.records import Frozen
 from seatrial.runs.tensor_files import DamagedError, distributed_parts, holds_tensors, stored_tensors
 
 _NAMED_STEP = re.compile(r"(?i)(?:step|iter|iteration)s?[-_=]?(\d+)")
+_NAMED_EPOCH = re.compile(r"(?i)(?:epoch|(?<![a-z0-9])ep)s?[-_=]?(\d+)")
+_COUNTER = re.compile(r"(?i)(?:checkpoint|ckpt|chkpt)?[-_=]?(\d+)(?:[-_]*\.[a-z.]+|[-_]*)")
+_SCORE = re.compile(r"(?i)(?:loss|acc|accuracy|score|ppl|reward|fid)[-_=]?\d+(?:\.\d+)?|\d+\.\d+(?:e-\d+)?")
 _PART = re.compile(r"(?i)(?:rank|shard|part)[-_=]?\d+(?:[-_]of[-_]\d+)?|\d+-of-\d+")
 
 
@@ -34,17 +39,53 @@ class SavedCheckpoint(Frozen):
 
 
 def candidates(output_dir: Path, rule: Checkpoints) -> list[Path]:
-    """Return all that may be a checkpoint, oldest first, including what other nodes have just written."""
+    """Return all that may be a checkpoint, including what other nodes have just written.
+
+    A link such as `last` is left out if it leads to another of them, or to nothing.
+    """
     parts = Path(rule.glob).parts
     for depth in range(len(parts)):
         for folder in output_dir.glob("/".join(parts[:depth])) if depth else [output_dir]:
             refresh(folder)
-    return sorted(output_dir.glob(rule.glob), key=lambda path: (step_in(path.name) or 0, path.name))
+    root = _real(output_dir)
+    by_target: dict[Path, Path] = {}
+    for path in sorted(output_dir.glob(rule.glob)):
+        target = _real(path)
+        is_link = target != root / path.relative_to(output_dir)
+        if target.exists() and not (is_link and target in by_target):
+            by_target[target] = path
+    return [
+        path
+        for target, path in by_target.items()
+        if not (path.is_symlink() and any(parent in by_target for parent in target.parents))
+    ]
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # unlike Path.resolve, this accepts a loop of links
 
 
 def complete_checkpoints(output_dir: Path, rule: Checkpoints) -> list[SavedCheckpoint]:
     """Return the complete checkpoints, oldest first."""
-    return [saved for path in candidates(output_dir, rule) if (saved := inspect(path, output_dir, rule))]
+    found = [saved for path in candidates(output_dir, rule) if (saved := inspect(path, output_dir, rule))]
+    return sorted(found, key=_age)
+
+
+def _position(saved: SavedCheckpoint) -> tuple[int, int]:
+    """Return the epoch and the step that a checkpoint's name surely gives, each -1 if it gives none."""
+    epochs = _NAMED_EPOCH.findall(saved.path)
+    steps = _NAMED_STEP.findall(saved.path)
+    if not steps and (counter := _COUNTER.fullmatch(Path(saved.whole).name)):
+        steps = [counter[1]]
+    return int(epochs[-1]) if epochs else -1, int(steps[-1]) if steps else -1
+
+
+def _age(saved: SavedCheckpoint) -> tuple[object, ...]:
+    """Order by a named epoch and step, and then by time: any other number may be a score or a hash.
+
+    A name without any number, such as best.pt, comes first, since it may hold any step's weights.
+    """
+    return _position(saved), saved.step is not None, saved.written_ns, saved.step or 0, saved.path
 
 
 def files_in(path: Path) -> list[Path]:
@@ -72,7 +113,7 @@ def inspect(path: Path, output_dir: Path, rule: Checkpoints) -> SavedCheckpoint 
         return None
     saved = SavedCheckpoint(
         path=str(path.relative_to(output_dir)),
-        step=step_in(path.name),
+        step=_step_of(path.relative_to(output_dir)),
         files={name: status.st_size for name, status in statuses.items()},
         written_ns=max((status.st_mtime_ns for status in statuses.values()), default=0),
     )
@@ -80,26 +121,54 @@ def inspect(path: Path, output_dir: Path, rule: Checkpoints) -> SavedCheckpoint 
 
 
 def prune(output_dir: Path, rule: Checkpoints, keep: int) -> None:
-    """Remove all but the newest `keep` complete checkpoints, and the copies that a resume trial left."""
-    shutil.rmtree(trial_folder(output_dir), ignore_errors=True)
+    """Remove all but the newest `keep` complete checkpoints from a folder of ours, and the links to them."""
     complete = complete_checkpoints(output_dir, rule)
-    older = list(dict.fromkeys(saved.whole for saved in complete))[: -keep or None]
-    for path in (output_dir / saved.path for saved in complete if saved.whole in older):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
+    kept = [output_dir / saved.path for saved in _to_keep(complete, keep)]
+    needed = [_real(link) for path in kept for link in _links_in(path)]
+    older = [
+        path
+        for path in (output_dir / saved.path for saved in complete)
+        if path not in kept and not any(target.is_relative_to(_real(path)) for target in needed)
+    ]
+    going = [_real(path) for path in older if owned.is_ours(path)]
+    links = [link for link in _links_in(output_dir) if any(map(_real(link).is_relative_to, going))]
+    for path in [*links, *older]:
+        owned.discard(path)
 
 
-def trial_folder(output_dir: Path) -> Path:
-    """Return the folder that holds a resume trial's copy of `output_dir`, under the same name."""
-    return output_dir.with_name(f"{output_dir.name}.resume")
+def _to_keep(complete: list[SavedCheckpoint], keep: int) -> list[SavedCheckpoint]:
+    """Return the newest `keep`, and any later one whose name cannot be compared with theirs, like final.pt."""
+    if not (keep and complete):
+        return []
+    names = list(dict.fromkeys(saved.whole for saved in reversed(complete)))[:keep]
+    last = complete[-1]
+    return [
+        saved
+        for saved in complete
+        if saved.whole in names or (_naming(saved) != _naming(last) and saved.written_ns >= last.written_ns)
+    ]
+
+
+def _naming(saved: SavedCheckpoint) -> tuple[bool, ...]:
+    """Tell whether a checkpoint's name gives an epoch, a step, and any number at all."""
+    epoch, step = _position(saved)
+    return epoch >= 0, step >= 0, saved.step is not None
+
+
+def _links_in(path: Path) -> Iterator[Path]:
+    return (entry for entry in [path, *path.rglob("*")] if entry.is_symlink())
 
 
 def step_in(name: str) -> int | None:
-    """Return the number after `step` or `iter` in a name, or else the last one that is no rank's."""
-    numbers = _NAMED_STEP.findall(name) or re.findall(r"\d+", _PART.sub("", name))
+    """Return the number after `step` or `iter` in a name, or else the last one that is no rank or score."""
+    numbers = _NAMED_STEP.findall(name) or re.findall(r"\d+", _SCORE.sub("", _PART.sub("", name)))
     return int(numbers[-1]) if numbers else None
+
+
+def _step_of(path: Path) -> int | None:
+    """Return the step in a checkpoint's name, or else in a folder above it, as in global_step_10/actor."""
+    step = step_in(path.name)
+    return step_in(str(path)) if step is None and names_its_step(str(path)) else step
 
 
 def names_its_step(name: str) -> bool:
@@ -122,33 +191,35 @@ def flaw(file: Path) -> str | None:
     """Say what shows that a file is not whole, as in "is empty". It may still be being written."""
     try:
         if file.name == ".metadata":
-            ends = {
-                path: start + size
-                for _, path, start, size in sorted(distributed_parts(file), key=lambda part: part[2])
-            }
-            short = (path for path, end in ends.items() if not path.exists() or path.stat().st_size < end)
-            return next((f"lists more than {path.name} holds" for path in short), None)
+            return _missing_shard(file)
         if file.suffix == ".json":
             json.loads(file.read_bytes())
         elif file.suffix == ".safetensors":
             stored_tensors(file)
         elif holds_tensors(file):
-            with file.open("rb") as stream:
-                start = stream.read(2)
-            # torch.save writes a zip file, whose directory comes last.
-            return (
-                "is empty"
-                if not start
-                else "is cut short"
-                if start == b"PK" and not zipfile.is_zipfile(file)
-                else None
-            )
+            return _torch_file_flaw(file)
     except DamagedError as error:
         return str(error)
     # A file that is half written can make a parser raise nearly anything.
     except Exception:
         return "is cut short"
     return None
+
+
+def _missing_shard(metadata: Path) -> str | None:
+    parts = sorted(distributed_parts(metadata), key=lambda part: part[2])
+    ends = {path: start + size for _, path, start, size in parts}
+    short = (path for path, end in ends.items() if not path.exists() or path.stat().st_size < end)
+    return next((f"lists more than {path.name} holds" for path in short), None)
+
+
+def _torch_file_flaw(file: Path) -> str | None:
+    with file.open("rb") as stream:
+        start = stream.read(2)
+    if not start:
+        return "is empty"
+    # torch.save writes a zip file, whose directory comes last.
+    return "is cut short" if start == b"PK" and not zipfile.is_zipfile(file) else None
 
 
 def damage(path: Path, output_dir: Path) -> str | None:

@@ -1,14 +1,13 @@
 """Making an attempt: all that its job will need, written down before it is submitted."""
 
 import os
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from seatrial import owned
 from seatrial.datasets import state
-from seatrial.files import write_atomic
 from seatrial.inputs.caches import cache_variables
-from seatrial.inputs.environment.own_packages import own_packages_variable
+from seatrial.inputs.variables import with_input_variables
 from seatrial.inputs.environment.packages import site_packages
 from seatrial.inputs.image import image_stamp
 from seatrial.inputs.inventory import Inputs
@@ -20,7 +19,9 @@ from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.overrides import as_file
 from seatrial.plan.templates import render, render_number
 from seatrial.runs.attempt import Attempt, attempts_in, now_utc, run_folder
-from seatrial.runs.checkpoints import complete_checkpoints, trial_folder
+from seatrial.runs.checkpoints import complete_checkpoints
+from seatrial.runs.output_folder import find_output
+from seatrial.runs.reads_origin import origin_of
 from seatrial.runs.spec import (
     ANY_CHECKPOINT,
     RANK_WRAPPER,
@@ -65,14 +66,17 @@ def trainer_variables(plan: Plan, run: Run, derived: Derived, command: Command) 
         "WANDB_MODE": "disabled",
         "WANDB_DIR": derived.output_dir,
     }
-    variables |= own_packages_variable(plan, Path(derived.env_dir))
     if wandb := plan.settings.wandb:
         variables |= {"WANDB_MODE": "offline" if wandb.offline else "online", "WANDB_PROJECT": wandb.project}
-        variables |= {"WANDB_NAME": f"{run.experiment}_<job_id>"}
-        variables |= {"WANDB_ERROR_REPORTING": "false"} if wandb.offline else {}
-        variables |= {"WANDB_ENTITY": wandb.entity} if wandb.entity else {}
-    # A run that is labelled CPU must not find a GPU.
-    return variables | command.variables | ({"CUDA_VISIBLE_DEVICES": ""} if plan.device == "cpu" else {})
+        variables["WANDB_NAME"] = f"{run.experiment}_<job_id>"
+        if wandb.offline:
+            variables["WANDB_ERROR_REPORTING"] = "false"
+        if wandb.entity:
+            variables["WANDB_ENTITY"] = wandb.entity
+    variables |= command.variables
+    if plan.device == "cpu":
+        variables["CUDA_VISIBLE_DEVICES"] = ""  # a run that is labelled CPU must not find a GPU
+    return with_input_variables(variables, plan, run, derived)
 
 
 def _files(plan: Plan, command: Command) -> dict[str, str]:
@@ -84,20 +88,15 @@ def _files(plan: Plan, command: Command) -> dict[str, str]:
 
 def write_files(plan: Plan, command: Command, folder: Path) -> None:
     for name, text in _files(plan, command).items():
-        write_atomic(folder / name, text)
+        owned.write(folder / name, text)
 
 
 def _trials(plan: Plan, run: Run, derived: Derived, data_root: str) -> dict[TrialKind, TrialLaunch]:
-    """Return each way in which the supervisor may start the trainer again, in a copy of its output folder."""
+    """Return each way in which the supervisor may start the trainer for a resume trial."""
     if why_no_resume(plan, run):
         return {}
-    output_dir = trial_folder(Path(derived.output_dir)) / derived.job_name
     base = replace(
-        derived,
-        output_dir=str(output_dir),
-        resume_path=str(output_dir / ANY_CHECKPOINT),
-        data_root=data_root,
-        wandb=False,
+        derived, resume_path=str(Path(derived.output_dir, ANY_CHECKPOINT)), data_root=data_root, wandb=False
     )
     later = replace(
         base, stop_step=derived.stop_step and derived.stop_step + STEPS_AFTER_RESUME, early_save=None
@@ -127,15 +126,9 @@ def _batch_folder(due: RunState, attempt: Attempt) -> Path | None:
     return source.probe
 
 
-def _output_now(attempt: Attempt, checkpoint_dir: Path) -> Path:
-    """Return the trainer's folder: under today's `checkpoint_dir` if it has moved there."""
-    moved = checkpoint_dir / attempt.spec.output_dir.name
-    return moved if moved.is_dir() else attempt.spec.output_dir
-
-
 def resume_point(attempt: Attempt, checkpoint_dir: Path) -> Resume | None:
     """Return the newest complete checkpoint of an attempt, if one is still on disk."""
-    output_dir = _output_now(attempt, checkpoint_dir)
+    output_dir = find_output(attempt.spec, checkpoint_dir)
     for saved in complete_checkpoints(output_dir, attempt.spec.checkpoints)[-1:]:
         return Resume(attempt=attempt.number, step=saved.step or 0, path=output_dir / saved.path)
     return None
@@ -151,7 +144,7 @@ def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Atte
     root = settings.checkpoint_dir
     resume = resume_point(continues, root) if continues else None
     # A trainer resumes silently from a folder that it knows, so only a resumed attempt reuses one.
-    output_dir = _output_now(continues, root) if continues and resume else root / f"{run.name}-{token}"
+    output_dir = find_output(continues.spec, root) if continues and resume else root / f"{run.name}-{token}"
     places, local = staged_places(inputs), settings.dataset.node_local
     node_local = Path(local, f"{SCRATCH_PREFIX}{token}", "data") if local and places.data_root else None
     stop_step = plan.stop_step(run, resume.step if resume else 0)
@@ -170,6 +163,7 @@ def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Atte
         update={
             "token": token,
             "identity": due.identity,
+            "origin": origin_of(inputs, run, derived),
             "release_label": inputs.release.label,
             "cpus_per_node": cpus_per_node,
             "launch_options": launch_options,
@@ -184,11 +178,11 @@ def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Atte
         }
     )
     draft = Attempt(runs / ".draft")
-    shutil.rmtree(draft.folder, ignore_errors=True)
+    owned.remove(draft.folder)
     write_files(plan, spec.command, draft.folder)
     _manifests(inputs, run).save(draft.manifests_file)
     spec.save(draft.spec_file)
-    draft.folder.rename(attempt.folder)
+    owned.move(draft.folder, attempt.folder)
     return attempt
 
 
@@ -219,6 +213,7 @@ def make_spec(plan: Plan, run: Run, derived: Derived, node_local: Path | None = 
         variables=trainer_variables(plan, run, derived, command),
         workdir=plan.workdir,
         output_dir=Path(derived.output_dir),
+        cache_dir=settings.cache_dir,
         tmpdir=settings.site.tmpdir or Path("/tmp"),
         node_local=node_local,
         modules=settings.site.modules,
@@ -267,10 +262,11 @@ def _image(plan: Plan, python: str, node_local: Path | None) -> Image | None:
     if container is None:
         return None
     folders = [plan.release_dir, *settings.written_folders.values()]
-    folders += filter(
-        None, [node_local and node_local.parent, settings.dataset.path, settings.site.environment]
-    )
-    folders += [] if container.python else base_interpreters(Path(python))
+    if node_local:
+        folders.append(node_local.parent)
+    folders += filter(None, [settings.dataset.path, settings.site.environment])
+    if not container.python:
+        folders += base_interpreters(Path(python))
     # Links inside the cache or the release lead to where a folder really is.
     mounts = [f"{path}:{path}" for folder in folders for path in dict.fromkeys([folder, folder.resolve()])]
     return Image(

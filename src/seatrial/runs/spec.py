@@ -16,12 +16,14 @@ from seatrial.plan.command import Command
 from seatrial.plan.identity import Identity
 from seatrial.plan.matrix import Device, Run
 from seatrial.records import Frozen, Record
+from seatrial.runs.reads import Origin
 from seatrial.runs.trials import TrialKind, TrialLaunch
 from seatrial.runtimes.base import Image
 
 ANY_CHECKPOINT = "ANY_CHECKPOINT"
 SCRATCH_PREFIX = "seatrial-"
 RANK_WRAPPER = Path(__file__).parents[1] / "job/node/rank.sh"
+_PROFILER_SECONDS = 180
 
 
 def scratch_name(token: str, task: int) -> str:
@@ -56,6 +58,8 @@ class Spec(Record):
     recipe: str
     run: Run
     identity: Identity
+    origin: Origin | None = None
+    """What the run was submitted for, beyond its identity. None if it is from before reads were recorded."""
     release_label: str
     device: Device
     backend: BackendName
@@ -76,6 +80,9 @@ class Spec(Record):
     variables: dict[str, str]
     workdir: Path
     output_dir: Path
+    original_output: Path | None = None
+    """In a further start, where the run's own output folder lies while a stand-in has its path."""
+    cache_dir: Path | None = None
     tmpdir: Path
     data_root: Path | None = None
     node_local: Path | None = None
@@ -100,6 +107,8 @@ class Spec(Record):
     trials: dict[TrialKind, TrialLaunch] = {}
     same_batch: Path | None = None
     """The folder of the batch that every rank gets, in a run of the gradient check's."""
+    may_be_repeated: bool = True
+    """Whether a check may train the run again unasked."""
 
     @classmethod
     def migrate(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -121,13 +130,14 @@ class Spec(Record):
             "backend": "slurm" if data["on_slurm"] else "local",
             "launch_options": data["srun"],
             "container": image,
+            "may_be_repeated": False,
             "command": data["command"] | moved,
         }
 
     @property
     def profiler_seconds(self) -> int:
         """The time that the profiler gets to write its report, once the trainer has ended."""
-        return 180 if self.nsys else 0
+        return _PROFILER_SECONDS if self.nsys else 0
 
     @property
     def probed(self) -> bool:

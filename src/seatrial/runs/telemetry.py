@@ -1,4 +1,4 @@
-"""What nodes tell the supervisor: a file for each node, and lines in job.err."""
+"""What the supervisor and the node agents tell each other: orders, lines in job.err, a file for each node."""
 
 import json
 import os
@@ -50,7 +50,7 @@ class TaskExit(NamedTuple):
 
 
 class TaskStatus(NamedTuple):
-    """An agent's word before its trainer starts."""
+    """An agent's state before its trainer starts."""
 
     task: int
     node: str
@@ -61,6 +61,15 @@ class TaskStatus(NamedTuple):
 
     def line(self) -> bytes:
         return f"\n[seatrial task {self.task} on {self.node}] {self.status} at port {self.port}\n".encode()
+
+
+class GoOrder(NamedTuple):
+    """The supervisor's order to start the trainer. It travels on the agents' standard input alone."""
+
+    address: str
+    port: int
+    checkpoint: str | None
+    service_token: str
 
 
 def parse_status(line: str) -> TaskStatus | None:
@@ -90,7 +99,7 @@ class NodeReport:
 
 def append(path: Path, **event: Any) -> None:
     # Opened for each event: NFS shows a write to other hosts once the file is closed.
-    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
     try:
         os.write(descriptor, json.dumps(event).encode() + b"\n")
     finally:

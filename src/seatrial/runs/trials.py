@@ -9,10 +9,12 @@ from seatrial.records import Frozen, Record
 
 TrialKind = Literal["unchanged", "extended", "resharded"]
 """With the run's own stop step; with a later one, for a checkpoint at the end; or on fewer GPUs."""
+FurtherEnding = Literal["trained", "exited", "crashed", "hung", "cut_short"]
+"""`trained` is our own stop, once the start had shown enough. `cut_short` is not the trainer's doing."""
 
 
 class TrialLaunch(Frozen):
-    """How a trial differs from its run. ANY_CHECKPOINT stands for the checkpoint."""
+    """How a further start differs from its run. ANY_CHECKPOINT stands for the checkpoint."""
 
     command: Command
     variables: dict[str, str]
@@ -29,7 +31,7 @@ class Trial(Record):
     checkpoint: str
     step: int | None
     written_ns: int
-    ending: Literal["trained", "exited", "crashed", "hung", "cut_short"]
+    ending: FurtherEnding
     detail: str = ""
     first_step: int | None = None
     """The first that it logged."""

@@ -14,11 +14,14 @@ class Apptainer(Runtime):
     isolated = True
 
     def wrap(self, argv: list[str], variables: dict[str, str], mounts: list[Path]) -> list[str]:
+        # Without --no-eval, Apptainer would expand the values of variables as a shell does.
+        command = ["apptainer", "--quiet", "exec", "--no-eval"]
+        if self.gpus:
+            command.append("--nv")
+        if os.geteuid() == 0:
+            command.append("--no-privs")
         return [
-            # Without --no-eval, Apptainer would expand the values of variables as a shell does.
-            *("apptainer", "--quiet", "exec", "--no-eval"),
-            *["--nv"] * self.gpus,
-            *["--no-privs"] * (os.geteuid() == 0),
+            *command,
             f"--bind={binds(self.image, mounts)}",
             f"--pwd={self.image.workdir}",
             *self.image.options,

@@ -1,61 +1,69 @@
 """Completing an attempt's record once its job has ended, however it ended."""
 
 import logging
+from collections import defaultdict
 
-from seatrial.backends import backend_for
+from seatrial import owned
 from seatrial.backends.base import Backend, Request
+from seatrial.backends.polling import poll_attempts
 from seatrial.config.settings import Settings
 from seatrial.errors import InputError
-from seatrial.files import refresh, write_atomic
-from seatrial.inputs.hub.token import find_tokens, scrub
+from seatrial.files import refresh
 from seatrial.runs import checkpoints
-from seatrial.runs.attempt import Attempt, Job, Outcome, RunRecord
+from seatrial.runs.attempt import DISK_WAS_FULL, Attempt, Job, Outcome, RunRecord
 from seatrial.runs.checkpoint_contents import contents_of
 from seatrial.runs.ending import Ending, Exit
 from seatrial.runs.markers import Problem
+from seatrial.runs.output_folder import adopt_output, tidy_up
+from seatrial.runs.reads_origin import drop_node_files
+from seatrial.runs.scrubbing import known_secrets, scrub_attempt
+from seatrial.secrets import hide
 
 log = logging.getLogger(__name__)
 
 
-def find_job(attempt: Attempt, backend: Backend) -> Job | None:
-    """Return the job that an earlier command submitted, even if that was killed before it noted the id."""
-    # In this order: a job that has left the queue has written its record, if it ever will.
-    job = Job.find(attempt.job_file) or backend.find(Request.for_attempt(attempt))
-    return job or (Job(id=job_id) if (job_id := attempt.record().job_id) else None)
-
-
 def settle(attempt: Attempt, job: Job | None, ending: Ending, settings: Settings, refusal: str = "") -> None:
-    """Store the ending and the outcome. `refusal` says why the job was not submitted."""
+    """Store the ending and the outcome. `refusal` says why the job was not submitted.
+
+    The outcome is stored after all else that a verdict needs, so a command that is killed here loses nothing.
+    """
     refresh(attempt.folder)
     started = not attempt.claim() and attempt.record_file.exists()
-    record = attempt.record()
-    ending = _best_ending(ending, record, job) if started else ending
+    if started:
+        ending = _best_ending(ending, attempt.record(), job)
+        tidy_up(attempt.spec, settings.checkpoint_dir)
     ending.save(attempt.ending_file)
-    write_atomic(attempt.sacct, ending.table())
-    for path in (attempt.out, attempt.err, attempt.scheduler_log):
-        scrub(path, list(find_tokens(settings.cache_dir)))
-    row = ending.job
-    trained = started and (record.trainer_started or record.refusal)
-    if row and row.cause and not trained:
-        problem = Problem(cause=row.cause, message=row.detail, node=row.node)
-        record = record.model_copy(update={"start_failure": problem})
-    outcome, reason = (
-        _outcome(attempt, record, row) if trained else _not_started(attempt, record, row, refusal)
-    )
-    update: dict[str, object] = {
-        "job_id": job.id if job else record.job_id,
-        "outcome": outcome,
-        "reason": reason,
-    }
+    owned.write(attempt.sacct, ending.table())
+    drop_node_files(attempt)
+    secrets = known_secrets(attempt, settings.cache_dir)
+    scrub_attempt(attempt, secrets)
+    row = Ending.load(attempt.ending_file).job
+    record = _completed(attempt, started, row, hide(refusal, secrets))
+    is_judged = record.outcome == "trained" and row is not None
+    if is_judged:
+        contents_of(attempt, checkpoint_dir=settings.checkpoint_dir)  # if the job did not come to that
+    record.model_copy(update={"job_id": job.id if job else record.job_id}).save(attempt.record_file)
+    if is_judged and row and (folder := adopt_output(attempt.spec, settings.checkpoint_dir)):
+        # A run that may yet be continued keeps a checkpoint to continue from.
+        keep = settings.keep_checkpoints or int(row.kind != "completed")
+        checkpoints.prune(folder, attempt.spec.checkpoints, keep)
+
+
+def _completed(attempt: Attempt, started: bool, row: Exit | None, refusal: str) -> RunRecord:
+    """Return the attempt's record, with its outcome and the scheduler's view of its job."""
+    record = attempt.record()
+    if started and (record.trainer_started or record.refusal):
+        outcome, reason = _outcome(attempt, record, row)
+    else:
+        if row and row.cause:
+            problem = Problem(cause=row.cause, message=row.detail, node=row.node)
+            record = record.model_copy(update={"start_failure": problem})
+        outcome, reason = _not_started(attempt, record, row, refusal)
+    update: dict[str, object] = {"outcome": outcome, "reason": reason}
     if row:
         update |= {"slurm_state": row.state, "slurm_exit_code": row.exit_code}
         update["elapsed_seconds"] = row.elapsed_seconds or 0
-    record.model_copy(update=update).save(attempt.record_file)
-    if outcome == "trained" and row:
-        contents_of(attempt)  # stores what the checkpoint check needs, before the files go
-        # A run that may yet be continued keeps a checkpoint to continue from.
-        keep = settings.keep_checkpoints or int(row.kind != "completed")
-        checkpoints.prune(attempt.spec.output_dir, attempt.spec.checkpoints, keep)
+    return record.model_copy(update=update)
 
 
 def _best_ending(ending: Ending, record: RunRecord, job: Job | None) -> Ending:
@@ -63,7 +71,7 @@ def _best_ending(ending: Ending, record: RunRecord, job: Job | None) -> Ending:
     # A submission that timed out can leave a twin, which exits at once.
     if ending.job is None or (job and record.job_id not in (None, job.id)):
         ending = record.own_ending()
-    # What ended the job during a resume trial, and the trial's own steps, are no part of the training.
+    # What ended the job during a further start, and that start's own steps, are no part of the training.
     if record.trained_at and ending.job:
         row = ending.job if ending.job.kind == "completed" else record.own_ending().job
         return Ending(job=row, steps=[step for step in ending.steps if step.is_clean])
@@ -85,6 +93,8 @@ def _outcome(attempt: Attempt, record: RunRecord, row: Exit | None) -> tuple[Out
     if attempt.interrupt_file.exists() and (cut_short or (row and row.kind == "cancelled")):
         failed = record.stop_reason in ("nonfinite", "crash", "hang", "gate")
         return ("trained", "") if failed else ("interrupted", _cancelled(attempt))
+    if not record.ended_at and attempt.disk_full_file.exists():
+        return "interrupted", f"{DISK_WAS_FULL}, so its job could not record its result; free some space there"
     return ("trained", "") if row else ("interrupted", "its supervisor was killed, or the machine went down")
 
 
@@ -103,6 +113,8 @@ def _not_started(attempt: Attempt, record: RunRecord, row: Exit | None, refusal:
             "never_started",
             f"the trainer could not be started{where}: {' '.join(problem.message.split())}",
         )
+    if attempt.disk_full_file.exists():
+        return "never_started", f"{DISK_WAS_FULL} when its job started; free some space there"
     if row is None:
         return "never_started", "it was never started"
     by = f" by {row.cancelled_by}" if row.cancelled_by else ""
@@ -110,31 +122,36 @@ def _not_started(attempt: Attempt, record: RunRecord, row: Exit | None, refusal:
     printed = attempt.scheduler_log.read_text(errors="replace") if attempt.scheduler_log.exists() else ""
     if words := " ".join(" ".join(printed.strip().splitlines()[-3:]).split()):
         return "never_started", f"{reason}: {words[-500:]}"
-    unseen = "; if its node cannot write to `results_dir`, `seatrial doctor --on-nodes` shows that"
-    return "never_started", reason + unseen * (row.kind == "failed")
+    if row.kind == "failed":
+        reason += "; if its node cannot write to `results_dir`, `seatrial doctor --on-nodes` shows that"
+    return "never_started", reason
 
 
 def settle_left_behind(attempts: list[Attempt], settings: Settings) -> None:
     """Settle the attempts of earlier plans whose jobs have ended, and name those whose jobs have not."""
-    for name in {attempt.spec.backend for attempt in attempts}:
+    ended: dict[Backend, dict[Attempt, Job | None]] = defaultdict(dict)
+    errors = set()
+    for attempt, polled in poll_attempts(attempts, settings).items():
+        if polled.has_ended:
+            ended[polled.backend][attempt] = polled.job
+        elif polled.error:
+            errors.add(str(polled.error))
+        elif polled.job:
+            how = polled.backend.cancel_command(polled.job)
+            message = "warning: job %s (%s) is from an earlier plan; `%s` ends it"
+            log.warning(message, polled.job.id, attempt.folder, how)
+    for backend, jobs in ended.items():
         try:
-            _settle_ended(
-                [each for each in attempts if each.spec.backend == name], backend_for(name, settings)
-            )
+            _settle_ended(jobs, backend)
         except InputError as error:
-            log.warning("warning: the jobs of an earlier plan are not collected yet: %s", error)
+            errors.add(str(error))
+    for text in sorted(errors):
+        log.warning("warning: the jobs of an earlier plan are not collected yet: %s", text)
 
 
-def _settle_ended(attempts: list[Attempt], backend: Backend) -> None:
-    jobs = {attempt: find_job(attempt, backend) for attempt in attempts}
-    alive = backend.poll([job for job in jobs.values() if job])
-    gone = {job: Request.for_attempt(attempt) for attempt, job in jobs.items() if job and job.id not in alive}
-    endings = backend.collect(gone) if gone else {}
+def _settle_ended(jobs: dict[Attempt, Job | None], backend: Backend) -> None:
+    requests = {job: Request.for_attempt(attempt) for attempt, job in jobs.items() if job}
+    endings = backend.collect(requests) if requests else {}
     for attempt, job in jobs.items():
         if job is None or job.id in endings:
             settle(attempt, job, endings[job.id] if job else Ending(), backend.settings)
-        elif job.id in alive:
-            how = backend.cancel_command(job)
-            log.warning(
-                "warning: job %s (%s) is from an earlier plan; `%s` ends it", job.id, attempt.folder, how
-            )

@@ -18,13 +18,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from seatrial import owned
 from seatrial.backends import allocation_type
 from seatrial.errors import InputError
-from seatrial.files import write_atomic
-from seatrial.inputs.caches import redacted
-from seatrial.job import processes
+from seatrial.files import is_disk_full
+from seatrial.job import processes, reads
 from seatrial.job.node import stacks
-from seatrial.job.node.checks import RuntimeFailedError, look_inside, node_facts, node_problems
+from seatrial.job.node.checks import RuntimeFailedError, await_stand_in, look_inside, node_facts, node_problems
 from seatrial.job.node.children import Child, end
 from seatrial.job.node.gpus import Gpus
 from seatrial.job.node.ports import reserved_port
@@ -33,11 +33,21 @@ from seatrial.job.node.task import Task
 from seatrial.runs import telemetry
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.markers import Marker, Problem, Stop, marker_line
-from seatrial.runs.telemetry import TaskExit, TaskStatus
+from seatrial.runs.telemetry import GoOrder, TaskExit, TaskStatus
+from seatrial.secrets import redacted
 
-STOP_GRACE = 7
-DENSE_SAMPLES = 3600
+STOP_GRACE_SECONDS = 7
 NOT_LAUNCHED = 125
+"""The exit code on record for a trainer whose command could not be run."""
+
+# GPUs are sampled densely for the first half hour, and the ranks' waits for data at every fourth sample.
+_DENSE_SAMPLES = 3600
+_DENSE_SAMPLE_SECONDS = 0.5
+_SPARSE_SAMPLE_SECONDS = 10
+_SAMPLES_PER_WAIT = 4
+
+_SWEEP_WAIT_SECONDS = 10
+_REMOVAL_SECONDS = 15
 _RECORDED = ("CUDA_", "NCCL_", "TORCH", "PYTORCH_", "FI_", "SLURM_", "OMP_", "MKL_", "LD_")
 
 
@@ -48,7 +58,7 @@ class Agent:
         self.gpus = Gpus() if self.spec.device == "gpu" and task.local_rank == 0 else None
         self.children: list[Child] = []
         self.trainer: Child | None = None
-        self.go: dict[str, Any] | None = None
+        self.go: GoOrder | None = None
         self.stopping = self.failing = False
         self.samples, self.sampled_at, self._orders = 0, 0.0, b""
 
@@ -70,20 +80,23 @@ class Agent:
             *orders, self._orders = (self._orders + (received or b"\nstop\n")).split(b"\n")
             for order in orders:
                 self.obey(*order.decode().partition(" ")[::2])
-        if (
-            self.gpus
-            and self.go
-            and time.monotonic() - self.sampled_at > (0.5 if self.samples < DENSE_SAMPLES else 10)
-        ):
-            self.samples, self.sampled_at = self.samples + 1, time.monotonic()
-            telemetry.append(self.node_file, sample=self.gpus.sample())
-            if self.samples % 4 == 0 and (waits := stacks.loader_waits(self.task.waits)):
-                telemetry.append(self.node_file, waits=waits)
+        if self.gpus and self.go:
+            self.sample(self.gpus)
         return not self.stopping
+
+    def sample(self, gpus: Gpus) -> None:
+        interval = _DENSE_SAMPLE_SECONDS if self.samples < _DENSE_SAMPLES else _SPARSE_SAMPLE_SECONDS
+        if time.monotonic() - self.sampled_at <= interval:
+            return
+        self.samples, self.sampled_at = self.samples + 1, time.monotonic()
+        with suppress(OSError):  # a lost sample must not end the training
+            telemetry.append(self.node_file, sample=gpus.sample())
+            if self.samples % _SAMPLES_PER_WAIT == 0 and (waits := stacks.loader_waits(self.task.waits)):
+                telemetry.append(self.node_file, waits=waits)
 
     def obey(self, order: str, details: str) -> None:
         if order == "go":
-            self.go = json.loads(details)
+            self.go = GoOrder(*json.loads(details))
         elif order == "stacks":
             task = self.task
             telemetry.append(self.node_file, stacks=stacks.capture(task.stacks, task.node, task.number))
@@ -106,8 +119,9 @@ class Agent:
             while self.pause() and not self.go:
                 pass
             if self.go and not self.stopping:
-                self.task = replace(task, master_addr=self.go["address"], port=str(self.go["port"]))
-                code = self.train_or_say_why(self.go["checkpoint"])
+                go = self.go
+                self.task = replace(task, master_addr=go.address, port=str(go.port), service_token=go.service_token)
+                code = self.train_or_say_why(go.checkpoint)
             if code is not None:
                 self.say(TaskExit(task.number, task.node, code))
             while self.pause():
@@ -117,11 +131,13 @@ class Agent:
     def prepare(self, stack: ExitStack) -> list[Problem]:
         """Make the task's folders. A node's first task also copies the dataset and checks the node."""
         task, copy, source = self.task, self.spec.node_local, self.spec.data_root
-        stack.enter_context(scratch(task.tmp, patience=10))
+        stack.enter_context(scratch(task.tmp, patience=_SWEEP_WAIT_SECONDS))
         task.stacks.mkdir()
+        await_stand_in(self.spec, self.pause)
         if task.local_rank:
             return []
         task.waits.mkdir()
+        stack.enter_context(reads.forwarding(task.reads_log, self.attempt.folder, task.node_rank))
         is_ours = False
         if copy and source:
             with suppress(FileExistsError):  # nodes that share the folder share the copy
@@ -181,24 +197,25 @@ class Agent:
                 return None
         self.trainer = self.start(task.trainer(self.attempt.folder / "profile", checkpoint))
         if task.number == 0:
-            self.describe(self.trainer.words)
+            with suppress(OSError):  # the trainer is running, and these files only describe it
+                self.describe(self.trainer.words)
         return self.wait(self.trainer, *services)
 
     def describe(self, words: list[str]) -> None:
         ours = self.task.own_variables()
         shown = {name: value for name, value in os.environ.items() if name.startswith(_RECORDED)} | ours
         lines = [f"{name}={shlex.quote(value)}\n" for name, value in sorted(redacted(shown).items())]
-        write_atomic(self.attempt.folder / "environment.txt", "".join(lines))
-        write_atomic(
+        owned.write(self.attempt.folder / "environment.txt", "".join(lines))
+        owned.write(
             self.attempt.folder / "command.txt",
             f"cd {shlex.quote(str(self.spec.workdir))}\n{shlex.join(words)}\n",
         )
 
     def stop(self, report: bool) -> None:
         # The trainer goes first, so that it does not see its services or its container die.
-        end([self.trainer] if self.trainer else [], STOP_GRACE + self.spec.profiler_seconds)
+        end([self.trainer] if self.trainer else [], STOP_GRACE_SECONDS + self.spec.profiler_seconds)
         code = self.trainer.poll() if self.trainer else None
-        end([child for child in self.children if child is not self.trainer], STOP_GRACE)
+        end([child for child in self.children if child is not self.trainer], STOP_GRACE_SECONDS)
         processes.kill_descendants()
         if report and self.trainer:
             self.say(TaskExit(self.task.number, self.task.node, -9 if code is None else code))
@@ -206,7 +223,7 @@ class Agent:
 
 def _run_quietly(argv: list[str]) -> None:
     with suppress(OSError, subprocess.TimeoutExpired):
-        subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=15)
+        subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_REMOVAL_SECONDS)
 
 
 def main(folder: str, job_id: str) -> int:
@@ -223,7 +240,8 @@ def main(folder: str, job_id: str) -> int:
     try:
         agent.run()
     except Exception as error:  # a traceback in job.err would be taken for the release's
-        agent.say(Problem(cause="seatrial_failed", message=f"the agent failed: {error!r}", node=node))
+        cause = "disk_full" if is_disk_full(error) else "seatrial_failed"
+        agent.say(Problem(cause=cause, message=f"the agent failed: {error!r}", node=node))
         return 1
     finally:
         processes.kill_descendants()

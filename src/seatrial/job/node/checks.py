@@ -5,21 +5,27 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from seatrial import owned
+from seatrial.files import refresh
+from seatrial.job.follow import last_words
 from seatrial.job.node.children import Child
 from seatrial.job.node.folders import try_folder
 from seatrial.job.node.gpus import Gpus
 from seatrial.job.node.task import Task
 from seatrial.records import Frozen
 from seatrial.runs.markers import Problem
-from seatrial.runs.spec import NodeNeeds
+from seatrial.runs.spec import NodeNeeds, Spec
 from seatrial.runs.telemetry import Gpu
 
 _INSIDE = Path(__file__).with_name("inside.py")
 _START_PAUSES = (1, 3)
 _NOT_FOUND = 127
+_RENAME_VISIBLE_SECONDS = 70
+"""NFS remembers what a name stands for, by default for up to a minute."""
 
 
 class RuntimeFailedError(Exception):
@@ -43,18 +49,27 @@ class NodeFacts(Frozen):
     """For `doctor --on-nodes`, what is wrong with each folder, or `ok`."""
 
 
+def await_stand_in(spec: Spec, pause: Callable[[], bool]) -> None:
+    """Before a further start, wait until this node no longer finds the run's own output under its old path."""
+    deadline = time.monotonic() + _RENAME_VISIBLE_SECONDS
+    while spec.original_output:
+        refresh(spec.output_dir.parent)
+        refresh(spec.original_output.parent)
+        with suppress(OSError):
+            if not spec.output_dir.samefile(spec.original_output):
+                return
+        if not pause() or time.monotonic() > deadline:
+            raise OSError(f"{spec.output_dir} is not the same folder there as on the first node")
+
+
 def look_inside(task: Task, start: Callable[..., Child], pause: Callable[[], bool]) -> dict[str, Any]:
     """Start the trainer's Python in its runtime and return what it sees, trying again if that fails."""
     answer, said = task.tmp / ".inside.json", task.tmp / ".inside.log"
-    argv = [
-        task.spec.python or sys.executable,
-        "-IB",
-        str(_INSIDE),
-        str(answer),
-        *["stay"] * task.runtime.detached,
-    ]
+    argv = [task.spec.python or sys.executable, "-IB", str(_INSIDE), str(answer)]
+    if task.runtime.detached:
+        argv.append("stay")
     for seconds in (*_START_PAUSES, 0):
-        with said.open("wb") as log:
+        with owned.open_in_place(said, truncate=True) as log:
             child = start(argv, None, stdout=log, stderr=log)
         while not answer.exists() and child.poll() is None:
             if not pause():
@@ -62,7 +77,7 @@ def look_inside(task: Task, start: Callable[..., Child], pause: Callable[[], boo
         if answer.exists():
             return dict(json.loads(answer.read_bytes()))
         time.sleep(seconds)
-    words = "\n".join(said.read_text(errors="replace").strip().splitlines()[-6:])[-1500:]
+    words = last_words(said.read_text(errors="replace").strip().splitlines())
     if task.spec.container and child.poll() == _NOT_FOUND and argv[0] in words:
         words += (
             f". The image lacks {Path(argv[0]).resolve()}, or a library that it needs. "

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from seatrial import owned
 from seatrial.locks import try_lock
 from seatrial.runs.spec import SurveyedFolder
 
@@ -18,10 +19,9 @@ def try_folder(folder: SurveyedFolder, token: str) -> str:
         return "not seen"
     if not folder.written:
         return "ok"
-    trial = Path(f"{witness(folder.path, token)}-{os.urandom(4).hex()}")
     try:
-        trial.write_text("written")
-        trial.unlink()
+        with owned.temporary_folder(folder.path) as inside:
+            owned.write(inside / "written", "written")
     except OSError:
         return "not writable"
     try:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from seatrial import owned
 from seatrial.datasets.listfile import RELATIVE_LIST, write_trainer_list
 from seatrial.errors import InputError
 from seatrial.locks import try_lock
@@ -20,20 +21,21 @@ _IN_USE = ".seatrial-in-use"
 
 @contextmanager
 def scratch(folder: Path, patience: float = 0) -> Iterator[Path]:
-    """Make a folder and remove it afterwards. Another task may need `patience` to sweep an older one away."""
+    """Make a folder and remove it afterwards. Wait `patience` seconds for an older one of that name to go."""
     _sweep(folder.parent)
     deadline = time.monotonic() + patience
     while folder.exists() and time.monotonic() < deadline:
         time.sleep(0.1)
         _sweep(folder.parent)
     folder.mkdir(mode=0o700, parents=True)
+    owned.make_folder(folder)
     # Locked before it gets its name, so that no sweep finds it free.
     with FileLock(folder / f"{_IN_USE}.new"):
-        (folder / f"{_IN_USE}.new").rename(folder / _IN_USE)
+        owned.move(folder / f"{_IN_USE}.new", folder / _IN_USE)
         try:
             yield folder
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            owned.discard(folder)
 
 
 def _sweep(parent: Path) -> None:
@@ -46,19 +48,21 @@ def _sweep(parent: Path) -> None:
                 and (folder / _IN_USE).exists()
             )
             if ours and (free := try_lock(folder / _IN_USE)):
-                shutil.rmtree(folder, ignore_errors=True)
+                if not owned.is_marked(folder):  # an earlier release's, as its lock file shows
+                    owned.adopt(folder)
+                owned.discard(folder)
                 free.release()
 
 
 def home_with(files: dict[str, str], folder: Path) -> Path:
     """Make a HOME that links to all that the user's own holds, and has these files where that has none."""
-    folder.mkdir()
+    owned.make_folder(folder, mark_beside=True)
     with suppress(OSError):
         for entry in Path.home().iterdir():
             (folder / entry.name).symlink_to(entry)
     for name, text in files.items():
         if not os.path.lexists(folder / name):
-            (folder / name).write_text(text)
+            owned.write(folder / name, text)
     return folder
 
 
@@ -71,16 +75,14 @@ def copy_dataset(source: Path, target: Path, given_up: Callable[[], bool]) -> No
             f"the dataset needs {needed / 1e6:,.0f} MB and {target.parents[1]} has {free / 1e6:,.0f} free; "
             "name a larger folder in `dataset.node_local`, or remove that key"
         )
-    partial = target.with_suffix(".partial")
+    partial = owned.make_folder(target.with_suffix(".partial"), mark_beside=True)
     for file in files:
         if given_up():
             return
-        copy = partial / file.relative_to(source)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
+        owned.copy(file, partial / file.relative_to(source))
     if (partial / RELATIVE_LIST).exists():
         write_trainer_list(partial, seen_at=target)
-    partial.rename(target)
+    owned.move(partial, target)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ import psutil
 
 from seatrial.runs.telemetry import LoaderWait, Stack
 
+_ANSWER_SECONDS = 1.5
+
 
 def loader_waits(folder: Path) -> list[LoaderWait]:
     waits = []
@@ -21,7 +23,7 @@ def loader_waits(folder: Path) -> list[LoaderWait]:
 def _hooked(folder: Path) -> list[psutil.Process]:
     """Return the processes that hold their file in the folder open, oldest first.
 
-    The signal would end any other. In a container, they need not be our descendants.
+    Any other has no handler, and the signal would end it. In a container, they need not be our descendants.
     """
     found = []
     for path in (path for path in folder.iterdir() if path.name.isdecimal()):
@@ -45,5 +47,5 @@ def capture(folder: Path, node: str, task: int) -> list[Stack]:
     for _, process in chosen:
         with suppress(psutil.Error):
             process.send_signal(signal.SIGRTMIN + 7)
-    time.sleep(1.5)
+    time.sleep(_ANSWER_SECONDS)
     return [Stack(rank, node, (folder / str(p.pid)).read_text(errors="replace")) for rank, p in chosen]

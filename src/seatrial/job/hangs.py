@@ -4,9 +4,8 @@ import re
 import time
 from collections import defaultdict
 
-from seatrial.files import write_atomic
+from seatrial import owned
 from seatrial.job.agents import Agents
-from seatrial.job.evidence import node_reports
 from seatrial.job.flight_recorder import find_suspect
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.markers import Problem
@@ -56,22 +55,24 @@ def gather_stacks(attempt: Attempt, agents: Agents) -> list[Stack]:
     agents.tell("stacks")
     deadline = time.monotonic() + STACKS_SECONDS
     while True:
-        nodes = node_reports(attempt)
+        nodes = attempt.node_reports()
         if sum(node.stack_replies for node in nodes) >= attempt.spec.tasks or time.monotonic() > deadline:
             break
         time.sleep(0.2)
     stacks = [stack for node in nodes for stack in node.stacks]
     texts = [f"Rank {s.rank} on {s.node}\n{s.text or '(no answer)'}\n" for s in sorted(stacks)]
-    write_atomic(attempt.folder / "stacks.txt", "\n".join(texts))
+    owned.write(attempt.folder / "stacks.txt", "\n".join(texts))
     return stacks
 
 
 def explain_hang(detail: str, attempt: Attempt, stacks: list[Stack]) -> Problem:
     """Name the rank that the others wait for, by the collective that it missed or else by its stack."""
     if absent := find_suspect(attempt.probe):
-        its = next((stack for stack in stacks if stack.rank == absent.rank), None)
-        message = "; ".join([detail, absent.why, *([describe(its)] if its else [])])
-        return Problem(cause="hang", message=message, rank=absent.rank, node=its and its.node)
+        stack = next((each for each in stacks if each.rank == absent.rank), None)
+        message = f"{detail}; {absent.why}"
+        if stack:
+            message += f"; {describe(stack)}"
+        return Problem(cause="hang", message=message, rank=absent.rank, node=stack and stack.node)
     if suspect := stuck_rank(stacks):
         message = f"{detail}; {describe(suspect)}"
         return Problem(cause="hang", message=message, rank=suspect.rank, node=suspect.node)

@@ -1,0 +1,62 @@
+"""What the supervisor finds wrong or noteworthy once the trainer has ended, beyond what the logs say."""
+
+from seatrial.job import ranks, verify
+from seatrial.job.progress import TrainerProgress
+from seatrial.job.saves import Saves
+from seatrial.job.stopping import StopRules
+from seatrial.job.stragglers import describe_straggler
+from seatrial.runs.attempt import DISK_WAS_FULL, Attempt
+from seatrial.runs.markers import Problem
+from seatrial.runs.probe import read_processes, training_ranks
+from seatrial.runs.sanity import unused_node
+from seatrial.runs.spec import Manifests
+from seatrial.runs.telemetry import NodeReport
+
+Remarks = list[Problem | str]
+"""A problem fails the run. A string is a note."""
+
+
+def of_results_disk(full_at: float | None, progress: TrainerProgress, unharmed: bool) -> Remarks:
+    """A trainer that cannot write its log dies without a word, so a full disk explains a failure after it."""
+    if full_at is None:
+        return []
+    if not unharmed and full_at >= progress.progressed_at:
+        return [Problem(cause="disk_full", message=DISK_WAS_FULL)]
+    return [f"For a while {DISK_WAS_FULL}, so the logs may lack lines."]
+
+
+def of_no_checkpoint(saves: Saves, rules: StopRules, damaged: str | None, complete: bool) -> Remarks:
+    """Say why no checkpoint is on disk. `complete` tells whether the run came to its floor unharmed."""
+    if damaged:
+        return [Problem(cause="checkpoint_corrupt", message=damaged.rstrip("."))]
+    # A trainer that writes each checkpoint over the last can be stopped with none whole.
+    if rules.saves.complete and not rules.spec.same_batch:
+        return [Problem(cause="checkpoint_corrupt", message="no complete checkpoint is left on disk")]
+    if complete and (path := saves.only_untrained):
+        return [Problem(cause="no_checkpoint", message=f"the only one, {path}, is from before the first step")]
+    return []
+
+
+def of_ranks(attempt: Attempt, progress: TrainerProgress) -> Remarks:
+    processes = read_processes(attempt.probe)
+    problem = ranks.rank_problem(processes, progress) or ranks.steps_problem(processes, progress)
+    return [remark for remark in (problem, describe_straggler(training_ranks(processes))) if remark]
+
+
+def of_nodes(nodes: list[NodeReport], progress: TrainerProgress) -> Remarks:
+    remarks: Remarks = []
+    if progress.step > progress.spec.resumed_from and (node := unused_node(nodes)):
+        remarks.append(Problem(cause="no_gpu", message="the trainer made steps without using a GPU", node=node))
+    if far := [node.name for node in nodes if node.facts.get("gpus_without_cores")]:
+        remarks.append(f"On {', '.join(far)} the job had none of the cores beside some of its GPUs.")
+    return remarks
+
+
+def of_release(manifests: Manifests, ignored_before: set[str]) -> Remarks:
+    change, ignored = verify.release_change(manifests)
+    remarks: Remarks = []
+    if change:
+        remarks.append(Problem(cause="tree_modified", message=f"the release changed during the run: {change}"))
+    if written := sorted(ignored - ignored_before):
+        remarks.append(f"ignored files appeared in the release during the run: {', '.join(written[:5])}")
+    return remarks
