@@ -115,7 +115,7 @@ def secret_values(environment: Mapping[str, str]) -> set[str]:
 
 
 def is_searchable(secret: str) -> bool:
-    """Tell whether a secret can be told from other text. A number could be a step, or the digits of a loss."""
+    """Tell whether a secret can be told from other text. A number could be part of a loss."""
     return len(secret) >= _SHORTEST_SEARCHED and not secret.isdecimal()
 
 

@@ -56,7 +56,7 @@ class Agents:
             silence = f"their launcher exited with code {self.exit_code()}"
         else:
             silence = "the nodes did not get ready"
-        return Problem(cause="launcher_failed", message=last_words(said) or silence)
+        return Problem(cause="launcher_failed", message=last_words(said or []) or silence)
 
     def _start_once(self, given_up: Callable[[], bool]) -> list[str] | None:
         """Return None if the agents got ready. Otherwise stop them, and return what their launcher said."""

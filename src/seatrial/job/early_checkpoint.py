@@ -35,7 +35,11 @@ class EarlyCheckpoint:
     def ask_the_probe(self, options: schema.Options) -> schema.Options:
         """Add to the probe's options what it is to copy, if all checkpoints have one name."""
         name = self._spec.checkpoints.glob
-        if not self._is_wanted or any(wildcard in name for wildcard in "*?["):
+        if (
+            not hasattr(options, "early_copy")
+            or not self._is_wanted
+            or any(wildcard in name for wildcard in "*?[")
+        ):
             return options
         owned.make_folder(self._aside)
         owned.discard(self._aside / "early-by-probe")

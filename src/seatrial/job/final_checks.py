@@ -33,7 +33,9 @@ def of_no_checkpoint(saves: Saves, rules: StopRules, damaged: str | None, comple
     if rules.saves.complete and not rules.spec.same_batch:
         return [Problem(cause="checkpoint_corrupt", message="no complete checkpoint is left on disk")]
     if complete and (path := saves.only_untrained):
-        return [Problem(cause="no_checkpoint", message=f"the only one, {path}, is from before the first step")]
+        return [
+            Problem(cause="no_checkpoint", message=f"the only one, {path}, is from before the first step")
+        ]
     return []
 
 
@@ -46,7 +48,9 @@ def of_ranks(attempt: Attempt, progress: TrainerProgress) -> Remarks:
 def of_nodes(nodes: list[NodeReport], progress: TrainerProgress) -> Remarks:
     remarks: Remarks = []
     if progress.step > progress.spec.resumed_from and (node := unused_node(nodes)):
-        remarks.append(Problem(cause="no_gpu", message="the trainer made steps without using a GPU", node=node))
+        remarks.append(
+            Problem(cause="no_gpu", message="the trainer made steps without using a GPU", node=node)
+        )
     if far := [node.name for node in nodes if node.facts.get("gpus_without_cores")]:
         remarks.append(f"On {', '.join(far)} the job had none of the cores beside some of its GPUs.")
     return remarks
@@ -56,7 +60,9 @@ def of_release(manifests: Manifests, ignored_before: set[str]) -> Remarks:
     change, ignored = verify.release_change(manifests)
     remarks: Remarks = []
     if change:
-        remarks.append(Problem(cause="tree_modified", message=f"the release changed during the run: {change}"))
+        remarks.append(
+            Problem(cause="tree_modified", message=f"the release changed during the run: {change}")
+        )
     if written := sorted(ignored - ignored_before):
         remarks.append(f"ignored files appeared in the release during the run: {', '.join(written[:5])}")
     return remarks

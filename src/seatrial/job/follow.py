@@ -25,7 +25,7 @@ class Follower:
         """Whether more was waiting than `lines` last returned."""
 
     def lines(self) -> list[str]:
-        """Return the lines finished since the last call, a block at most. Progress bars end theirs with \\r."""
+        """Return the lines finished since the last call, a block at most. Progress bars end with \\r."""
         *lines, rest = re.split(rb"[\r\n]+", self._rest + self._read_block())
         self._rest = rest[:_LONGEST_LINE]
         return [line[:_LONGEST_LINE].decode(errors="replace") for line in lines if line]

@@ -25,7 +25,10 @@ def _copy_to_new(source: Path, target: Path) -> None:
     with source.open("rb") as original, target.open("xb") as copy:
         # cp shares the blocks where the file system can.
         is_large = source.stat().st_size >= _LARGE_BYTES
-        if not is_large or subprocess.run(["cp", "--reflink=auto", source, target], capture_output=True).returncode:
+        if (
+            not is_large
+            or subprocess.run(["cp", "--reflink=auto", source, target], capture_output=True).returncode
+        ):
             shutil.copyfileobj(original, copy)
 
 
@@ -84,7 +87,7 @@ def copy_the_rest(
 
 
 def _files_and_links(folder: Path, checkpoints: set[Path]) -> Iterator[Path]:
-    """Yield what lies in a folder outside the checkpoints. A link to one of those is a link like any other."""
+    """Yield what lies in a folder outside the checkpoints, links to them included."""
     for path in sorted(set(folder.iterdir()) - checkpoints):
         if path.is_symlink() or path.is_file():
             yield path
@@ -95,7 +98,7 @@ def _files_and_links(folder: Path, checkpoints: set[Path]) -> Iterator[Path]:
 def _holds_other_state(
     path: Path, chosen: SavedCheckpoint, later: list[SavedCheckpoint], other_steps: set[int | None]
 ) -> bool:
-    """Tell whether a file belongs to another save: by its name, or since it is nearer in time to a later one."""
+    """Tell whether a file belongs to another save: by its name, or by being nearer in time to it."""
     if path.suffix in _LOGS_AND_CONFIGS or "tfevents" in path.name:
         return False
     halfway = (chosen.written_ns + min(each.written_ns for each in later)) / 2

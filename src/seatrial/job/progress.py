@@ -7,9 +7,9 @@ from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
 
-from seatrial.diagnosis.live import LiveDiagnosis
-from seatrial.logs.crash import is_cancel_notice
+from seatrial.logs.crash import is_cancel_notice, is_crash
 from seatrial.logs.lines import Stream
+from seatrial.logs.steps import StepReader
 from seatrial.runs.markers import Problem, Stop, StopReason
 from seatrial.runs.spec import Spec
 from seatrial.runs.telemetry import TaskExit, parse_exit
@@ -17,7 +17,7 @@ from seatrial.runs.telemetry import TaskExit, parse_exit
 CRASH_GRACE_SECONDS = 3
 """The time that a crashing rank gets to finish its traceback."""
 SIGNAL_GRACE_SECONDS = 2
-"""A scheduler signals each node separately, so a task can be gone before the supervisor's own signal comes."""
+"""A scheduler signals each node separately, so a task can be gone before our own signal comes."""
 _SIGTERM_CODES = (-15, 143)
 _REMEMBERED_STEPS = 10_000
 _RECENT_STEPS = 50
@@ -46,6 +46,23 @@ class Decision(NamedTuple):
 
 Goal = Callable[[float], Decision | None]
 """Asked at each tick, with the time, whether to stop a trainer that has not failed."""
+
+
+class LiveDiagnosis:
+    def __init__(self, log_format, variables, waive):  # type: ignore[no-untyped-def]
+        self.steps, self._waive, self._crash = StepReader(log_format, variables), waive, None
+        self.divergence, self.overflow_pending = None, False
+
+    def feed(self, line, stream):  # type: ignore[no-untyped-def]
+        if stream == "err" and not (self._crash or self._waive or parse_exit(line)) and is_crash(line):
+            self._crash = line
+        step = self.steps.feed(line, stream)
+        if step and step.nonfinite and not self.divergence:
+            self.divergence = f"the loss or gradient norm is not finite at step {step.step}"
+        return step
+
+    def crash(self):  # type: ignore[no-untyped-def]
+        return self._crash
 
 
 class LoggedStep(NamedTuple):
@@ -146,7 +163,7 @@ class TrainerProgress:
         for earlier, later in pairs:
             gap = later.step - earlier.step
             seconds = (later.read_at - earlier.read_at) / gap
-            # A gap that occurs twice is the trainer's logging interval. The first may be one step short of it.
+            # A gap that occurs twice is the logging interval. The first may be one step short of it.
             is_unusual = gap > self.spec.silent_steps + 1 and gaps[gap] + gaps[gap + 1] == 1
             # The first time includes the start-up.
             if is_unusual or (gap >= _LEAST_JUMP_STEPS and _is_too_fast(seconds, step_times[1:])):
@@ -180,7 +197,7 @@ class TrainerProgress:
         return None
 
     def decide(self, now: float, goal: Goal) -> Decision | None:
-        """Return why to stop the trainer now. The goal is not asked during a crash, which it must not hide."""
+        """Return why to stop the trainer now. The goal is not asked during a crash, lest it hide that."""
         return self._failure(now) or (None if self.crashing else goal(now))
 
     def _failure(self, now: float) -> Decision | None:

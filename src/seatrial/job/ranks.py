@@ -17,7 +17,7 @@ _LEAST_STEPS_BEHIND = 2
 _EXACTLY_COUNTED_STEPS = 200
 _COUNT_LAG_SHARE = 0.1
 
-# Ranks that do not communicate end at slightly different times. A rank has exited early only if it missed this
+# Ranks that do not communicate end at slightly different times. A rank exited early only if it missed this
 # share of the steps, and lived for less than this share of the longest life, and this much less.
 _MISSED_STEPS_SHARE = 0.25
 _SHORT_LIFE_SHARE = 0.7
@@ -53,7 +53,9 @@ def _wrong_world(world: int, trained: list[Process], started: ProcessesByRank) -
         return _absent(f"the trainer ran with a world of {found}, not {world}", first_absent)
     absent = set(range(world)) - {*started, *(rank.rank for rank in trained)}
     if started and absent:
-        message = f"only {world - len(absent)} of {world} ranks started; the first absent is rank {min(absent)}"
+        message = (
+            f"only {world - len(absent)} of {world} ranks started; the first absent is rank {min(absent)}"
+        )
         return _absent(message, min(absent))
     return None
 
@@ -89,11 +91,15 @@ def _end_of(processes: list[Process]) -> float:
 
 
 def _lifetime(processes: list[Process]) -> float:
-    return _end_of(processes) - min(start.time for each in processes for start in each.all(schema.RankStarted))
+    return _end_of(processes) - min(
+        start.time for each in processes for start in each.all(schema.RankStarted)
+    )
 
 
-def _exited_early(trained: list[Process], started: ProcessesByRank, progress: TrainerProgress) -> Problem | None:
-    """Among the ranks that the probe did not see training, find one that exited with much of the run to come."""
+def _exited_early(
+    trained: list[Process], started: ProcessesByRank, progress: TrainerProgress
+) -> Problem | None:
+    """Find a rank that the probe did not see training, and that exited with much of the run to come."""
     longest = max(map(_lifetime, started.values()), default=0)
     first_step = progress.spec.resumed_from
     least_missed = max(_LEAST_STEPS_BEHIND, _MISSED_STEPS_SHARE * (progress.step - first_step))
@@ -109,11 +115,15 @@ def _exited_early(trained: list[Process], started: ProcessesByRank, progress: Tr
             and progress.step - reached >= least_missed
         )
         # Where its peers were seen to train, a rank that made an optimizer was meant to train too.
-        never_trained = trained and (is_short_lived or any(each.all(schema.OptimizerMade) for each in processes))
+        never_trained = trained and (
+            is_short_lived or any(each.all(schema.OptimizerMade) for each in processes)
+        )
         if never_trained or (is_early and reached <= first_step):
             return _absent(f"rank {rank} exited before it made a step", rank)
         if is_early:
-            message = f"rank {rank} exited at about step {reached}, while the run went on to step {progress.step}"
+            message = (
+                f"rank {rank} exited at about step {reached}, while the run went on to step {progress.step}"
+            )
             return Problem(cause="rank_exited", message=message, rank=rank, node=processes[0].node)
     return None
 

@@ -22,7 +22,7 @@ from seatrial.runs.checkpoints import SavedCheckpoint
 from seatrial.runs.probe import Process, read_ranks
 from seatrial.runs.trials import Trial, TrialKind
 
-# What a trial is expected to need. Its start-up also loads the checkpoint, and it may save one beside the copy.
+# What a trial is expected to need. It also loads the checkpoint, and may save one beside the copy.
 _START_UP_FACTOR = 1.5
 _COPY_BYTES_PER_SECOND = 2e8
 _ROOM_IN_CHECKPOINTS = 2.2
@@ -160,13 +160,17 @@ class ResumeTrials:
             copy_checkpoint(parts, source, target)
         later = []
         if parts != self.newest:
-            later = [each for each in self.saved if each not in parts and each.written_ns >= parts[-1].written_ns]
+            later = [
+                each for each in self.saved if each not in parts and each.written_ns >= parts[-1].written_ns
+            ]
         self._left_out_a_file = copy_the_rest(parts[0], later, self.spec.checkpoints, source, target)
 
     def _has_made_enough_steps(self, trial: Attempt, progress: TrainerProgress) -> bool:
         if self.first_rank and (rank := _first_rank(trial)):
             return rank.updates >= STEPS_AFTER_RESUME
-        return progress.first_step is not None and progress.step - progress.first_step + 1 >= STEPS_AFTER_RESUME
+        return (
+            progress.first_step is not None and progress.step - progress.first_step + 1 >= STEPS_AFTER_RESUME
+        )
 
 
 def _folder_name(kind: TrialKind) -> str:

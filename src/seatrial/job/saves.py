@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from seatrial.job.progress import TrainerProgress
-from seatrial.probe import schema
 from seatrial.plan.checks import STEPS_AFTER_RESUME
+from seatrial.probe import schema
 from seatrial.runs import checkpoints
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.checkpoints import SavedCheckpoint, names_its_step, step_in
@@ -68,7 +68,9 @@ class Saves:
     def first_rank(self) -> Process | None:
         return next(iter(read_ranks(self.attempt.probe, first_only=True)), None)
 
-    def _is_trained(self, saved: SavedCheckpoint, early: bool, progress: TrainerProgress, last: bool) -> bool | None:
+    def _is_trained(
+        self, saved: SavedCheckpoint, early: bool, progress: TrainerProgress, last: bool
+    ) -> bool | None:
         """Tell whether a checkpoint was saved after a step, or None if that cannot be told yet.
 
         `early` says that it was complete before any step had been logged, and `last` that no scan follows.
@@ -109,7 +111,7 @@ class Saves:
         return bool(rank and saves and rank.updates < saves[0] + STEPS_AFTER_RESUME)
 
     def _unfinished_parts(self) -> dict[Path, float]:
-        """Map each incomplete checkpoint that is no newer than a complete one to its seconds without change."""
+        """Return the seconds without change of each incomplete one that is no newer than a complete one."""
         newest = max((saved.step or 0 for saved in self.trained), default=-1)
         parts = {
             path: since

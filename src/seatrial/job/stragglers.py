@@ -26,7 +26,7 @@ _TIMINGS: dict[str, Callable[[Update], float | None]] = {
 
 
 def describe_straggler(ranks: list[Process]) -> str | None:
-    """Return a sentence about the straggler, if there is one. Only ranks with the same tensors are compared."""
+    """Name the straggler in a sentence, if there is one. Only ranks with the same tensors are compared."""
     if len(ranks) < 2 or any(set(rank.tensor_info) != set(ranks[0].tensor_info) for rank in ranks):
         return None
     updates = ranks[0].all(Update)[:_FULLY_RECORDED_UPDATES]
@@ -45,7 +45,9 @@ def describe_straggler(ranks: list[Process]) -> str | None:
     return None
 
 
-def _slowest_rank(ranks: list[Process], timing: Callable[[Update], float | None]) -> tuple[Process, list[float]]:
+def _slowest_rank(
+    ranks: list[Process], timing: Callable[[Update], float | None]
+) -> tuple[Process, list[float]]:
     """Return the rank with the longest times, and its lag behind the others in each update that all timed."""
     times = {
         rank: {

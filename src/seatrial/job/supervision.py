@@ -14,7 +14,7 @@ TICK_SECONDS = 0.1
 
 
 class Supervision:
-    """One set of node agents, and the trainer that they run. `logs.attempt` has the spec and gets the files."""
+    """One set of node agents, and the trainer that they run. Their spec and folder are `logs.attempt`'s."""
 
     def __init__(self, job: JobContext, logs: Logs) -> None:
         self.job, self.logs, self.attempt = job, logs, logs.attempt

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from seatrial.backends import allocation_type
 from seatrial.files import is_disk_full
-from seatrial.job import final_checks, processes, reads, verify
+from seatrial.job import processes, reads, verify
 from seatrial.job.context import JobContext
 from seatrial.job.early_checkpoint import EarlyCheckpoint
 from seatrial.job.logs import Logs
@@ -37,11 +37,10 @@ def run_job(job: JobContext, logs: Logs, recorder: Recorder, stack: ExitStack) -
         return
     stack.callback(tidy_up, job.spec)
     training = RunTraining(job, logs, recorder, stack.enter_context(closing(EarlyCheckpoint(job.spec))))
-    stack.callback(training.agents.stop)
     if training.prepare():
         with reads.recording(job.attempt):
             training.run()
-            training.conclude(final_checks.of_release(manifests, ignored))
+            training.conclude(manifests, ignored)
             _examine_checkpoint(job, recorder)
             _try_resuming(training)
         recorder.save(ended_at=now_utc())
@@ -51,7 +50,7 @@ def run_job(job: JobContext, logs: Logs, recorder: Recorder, stack: ExitStack) -
 
 
 def _examine_checkpoint(job: JobContext, recorder: Recorder) -> None:
-    """Store what the newest checkpoint holds, before anything can remove it. Collection tries again if not."""
+    """Store what the newest checkpoint holds, before anything can remove it. If not, `settle` tries."""
     try:
         if not job.signal and contents_of(job.attempt):
             recorder.save(checkpoint_examined=True)

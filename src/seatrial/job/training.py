@@ -4,7 +4,7 @@ import sys
 import time
 
 from seatrial import owned
-from seatrial.job import final_checks, hangs
+from seatrial.job import final_checks, hangs, verify
 from seatrial.job.context import JobContext
 from seatrial.job.early_checkpoint import EarlyCheckpoint
 from seatrial.job.flight_recorder import find_suspect
@@ -21,7 +21,7 @@ from seatrial.runs.checkpoints import complete_checkpoints
 from seatrial.runs.markers import Checkpoint, End, Problem, Start
 from seatrial.runs.output_folder import make_output
 from seatrial.runs.probe import read_ranks, save_options
-from seatrial.runs.spec import Resume, Spec
+from seatrial.runs.spec import Manifests, Resume, Spec
 from seatrial.runs.telemetry import NodeReport
 
 UNFIT = 125
@@ -86,7 +86,7 @@ class RunTraining:
                 training=spec.checks.need_the_probe,
                 stop=spec.stop_step and spec.stop_step - spec.resumed_from,
                 saves=bool(spec.trials),
-                same_batch=spec.same_batch and str(spec.same_batch),
+                same_batch=str(spec.same_batch) if spec.same_batch else None,
             )
             self.recorder.write(lambda: save_options(self.attempt.probe, self.early.ask_the_probe(options)))
 
@@ -144,7 +144,9 @@ class RunTraining:
         return _SCAN_SECONDS
 
     def _every_rank_has_stepped(self) -> bool:
-        stepped = [rank for rank in read_ranks(self.attempt.probe) if rank.updates and rank.all(schema.Stepped)]
+        stepped = [
+            rank for rank in read_ranks(self.attempt.probe) if rank.updates and rank.all(schema.Stepped)
+        ]
         return len(stepped) == self.spec.run.shape.gpus
 
     def _scan(self, last: bool = False) -> None:
@@ -224,8 +226,8 @@ class RunTraining:
         reason = self.recorder.record.stop_reason
         return reason == "evidence" if reason else not self.progress.failed_task
 
-    def conclude(self, of_the_release: final_checks.Remarks) -> None:
-        """Record what the trainer has left, and end its log."""
+    def conclude(self, manifests: Manifests, ignored_before: set[str]) -> None:
+        """Record what the trainer has left, and end its log. `ignored_before` is for `of_release`."""
         self._scan(last=True)
         progress, recorder, nodes = self.progress, self.recorder, self.attempt.node_reports()
         unharmed = self.ended_well or recorder.record.stop_reason == "wall_clock"
@@ -237,7 +239,8 @@ class RunTraining:
             remarks += final_checks.of_no_checkpoint(self.saves, self.rules, damaged, complete)
         if complete and not self.spec.same_batch:
             remarks += final_checks.of_ranks(self.attempt, progress)
-        remarks += final_checks.of_nodes(nodes, progress) + of_the_release
+        remarks += final_checks.of_nodes(nodes, progress)
+        remarks += self._lost_inputs(manifests) or final_checks.of_release(manifests, ignored_before)
         for problem in (remark for remark in remarks if isinstance(remark, Problem)):
             recorder.mark(problem)
         recorder.mark(End(exit_code=recorder.record.trainer_exit_code))
@@ -249,6 +252,14 @@ class RunTraining:
             sanity=self.gate.final(nodes),
             notes=[*recorder.record.notes, *(remark for remark in remarks if isinstance(remark, str))],
         )
+
+    def _lost_inputs(self, manifests: Manifests) -> final_checks.Remarks:
+        """A trainer whose staged inputs were purged under it is submitted again, with no blame."""
+        has_failed = not self.ended_well and self.recorder.record.stop_reason in (None, "crash", "hang")
+        if has_failed and (problem := verify.lost_inputs(manifests)):
+            self.recorder.save(refusal=problem.message)
+            return [problem]
+        return []
 
 
 def _gpu_model(nodes: list[NodeReport]) -> str | None:

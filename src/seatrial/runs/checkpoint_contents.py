@@ -136,7 +136,7 @@ def contents_of(attempt: Attempt, store: bool = True, checkpoint_dir: Path | Non
 
 
 def _is_on_disk(saved: SavedCheckpoint, folder: Path, spec: Spec) -> bool:
-    """A later attempt may have gone on in the same folder, and saved over a checkpoint with no step in its name."""
+    """A later attempt in the same folder may have saved over a checkpoint with no step in its name."""
     found = inspect(folder / saved.path, folder, spec.checkpoints)
     if found is None or found.files != saved.files:
         return False

@@ -16,7 +16,9 @@ from seatrial.runs.tensor_files import DamagedError, distributed_parts, holds_te
 _NAMED_STEP = re.compile(r"(?i)(?:step|iter|iteration)s?[-_=]?(\d+)")
 _NAMED_EPOCH = re.compile(r"(?i)(?:epoch|(?<![a-z0-9])ep)s?[-_=]?(\d+)")
 _COUNTER = re.compile(r"(?i)(?:checkpoint|ckpt|chkpt)?[-_=]?(\d+)(?:[-_]*\.[a-z.]+|[-_]*)")
-_SCORE = re.compile(r"(?i)(?:loss|acc|accuracy|score|ppl|reward|fid)[-_=]?\d+(?:\.\d+)?|\d+\.\d+(?:e-\d+)?")
+_NO_COUNTER = re.compile(
+    r"(?i)(?:loss|acc|accuracy|score|ppl|reward|fid)[-_=]?\d+(?:\.\d+)?|\d+\.\d+(?:e-\d+)?|\.(?:h|hdf)5$"
+)
 _PART = re.compile(r"(?i)(?:rank|shard|part)[-_=]?\d+(?:[-_]of[-_]\d+)?|\d+-of-\d+")
 
 
@@ -137,7 +139,7 @@ def prune(output_dir: Path, rule: Checkpoints, keep: int) -> None:
 
 
 def _to_keep(complete: list[SavedCheckpoint], keep: int) -> list[SavedCheckpoint]:
-    """Return the newest `keep`, and any later one whose name cannot be compared with theirs, like final.pt."""
+    """Return the newest `keep`, and any later one whose name cannot be compared, like final.pt."""
     if not (keep and complete):
         return []
     names = list(dict.fromkeys(saved.whole for saved in reversed(complete)))[:keep]
@@ -161,7 +163,7 @@ def _links_in(path: Path) -> Iterator[Path]:
 
 def step_in(name: str) -> int | None:
     """Return the number after `step` or `iter` in a name, or else the last one that is no rank or score."""
-    numbers = _NAMED_STEP.findall(name) or re.findall(r"\d+", _SCORE.sub("", _PART.sub("", name)))
+    numbers = _NAMED_STEP.findall(name) or re.findall(r"\d+", _NO_COUNTER.sub("", _PART.sub("", name)))
     return int(numbers[-1]) if numbers else None
 
 

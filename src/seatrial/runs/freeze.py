@@ -7,11 +7,11 @@ from pathlib import Path
 from seatrial import owned
 from seatrial.datasets import state
 from seatrial.inputs.caches import cache_variables
-from seatrial.inputs.variables import with_input_variables
 from seatrial.inputs.environment.packages import site_packages
 from seatrial.inputs.image import image_stamp
 from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.release import ReleaseFiles, ignored_paths
+from seatrial.inputs.variables import with_input_variables
 from seatrial.plan.checks import SAME_BATCH, STEPS_AFTER_RESUME, early_save, resharded, resumes, why_no_resume
 from seatrial.plan.command import CONFIG_FILE, Command, Derived, command_for, run_context
 from seatrial.plan.identity import Identity, assets_for

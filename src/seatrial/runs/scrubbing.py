@@ -1,4 +1,4 @@
-"""Overwriting secrets in all that an attempt stores. A file keeps its length, and its other bytes their place.
+"""Overwriting secrets in all that an attempt stores. Each file keeps its length.
 
 The job scrubs its logs as they grow and its whole folder at its end, since only it is sure to know the
 secrets that the trainer had. The command that collects the job scrubs again, in case the job was killed.

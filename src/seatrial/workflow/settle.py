@@ -94,7 +94,10 @@ def _outcome(attempt: Attempt, record: RunRecord, row: Exit | None) -> tuple[Out
         failed = record.stop_reason in ("nonfinite", "crash", "hang", "gate")
         return ("trained", "") if failed else ("interrupted", _cancelled(attempt))
     if not record.ended_at and attempt.disk_full_file.exists():
-        return "interrupted", f"{DISK_WAS_FULL}, so its job could not record its result; free some space there"
+        return (
+            "interrupted",
+            f"{DISK_WAS_FULL}, so its job could not record its result; free some space there",
+        )
     return ("trained", "") if row else ("interrupted", "its supervisor was killed, or the machine went down")
 
 

@@ -24,7 +24,13 @@ from seatrial.errors import InputError
 from seatrial.files import is_disk_full
 from seatrial.job import processes, reads
 from seatrial.job.node import stacks
-from seatrial.job.node.checks import RuntimeFailedError, await_stand_in, look_inside, node_facts, node_problems
+from seatrial.job.node.checks import (
+    RuntimeFailedError,
+    await_stand_in,
+    look_inside,
+    node_facts,
+    node_problems,
+)
 from seatrial.job.node.children import Child, end
 from seatrial.job.node.gpus import Gpus
 from seatrial.job.node.ports import reserved_port
@@ -120,7 +126,9 @@ class Agent:
                 pass
             if self.go and not self.stopping:
                 go = self.go
-                self.task = replace(task, master_addr=go.address, port=str(go.port), service_token=go.service_token)
+                self.task = replace(
+                    task, master_addr=go.address, port=str(go.port), service_token=go.service_token
+                )
                 code = self.train_or_say_why(go.checkpoint)
             if code is not None:
                 self.say(TaskExit(task.number, task.node, code))

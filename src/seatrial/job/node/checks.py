@@ -50,7 +50,7 @@ class NodeFacts(Frozen):
 
 
 def await_stand_in(spec: Spec, pause: Callable[[], bool]) -> None:
-    """Before a further start, wait until this node no longer finds the run's own output under its old path."""
+    """Before a further start, wait until this node no longer finds the run's output at its old path."""
     deadline = time.monotonic() + _RENAME_VISIBLE_SECONDS
     while spec.original_output:
         refresh(spec.output_dir.parent)
