@@ -8,6 +8,7 @@ from seatrial.config.logs import LogFormat
 from seatrial.diagnosis.accounting import read_accounting
 from seatrial.diagnosis.explanation import explain_logs
 from seatrial.diagnosis.job import judge_chain
+from seatrial.diagnosis.live import LiveDiagnosis
 from seatrial.runs.markers import Stop, marker_line
 
 START = datetime(2026, 3, 5, 10, 0, 0)
@@ -97,6 +98,15 @@ def explain(*logs, ending=None, **named):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(text.encode() if isinstance(text, str) else text)
         return explain_logs(paths, ending)
+
+
+def followed(out="", err="", waive=()):
+    """Return the supervisor's diagnosis once it has read these logs."""
+    live = LiveDiagnosis(LogFormat(), {}, waive)
+    for stream, text in (("out", out), ("err", err)):
+        for line in text.splitlines():
+            live.feed(line, stream)
+    return live
 
 
 def uncaught(message, rank=None, file="/src/train.py"):

@@ -10,7 +10,7 @@ import pytest
 from seatrial.config.logs import LogFormat
 from seatrial.diagnosis.accounting import read_accounting
 from seatrial.diagnosis.job import judge_chain
-from seatrial.logs.crash import is_crash
+from tests.diagnosis.jobs import followed
 
 CAPTURED = Path(__file__).with_name("captured")
 CASES = [
@@ -39,4 +39,4 @@ def test_real_failure_gets_its_cause(name, cause, iters, rank):
         [(*files[:2], read_accounting(files[2]))], format=format, min_iters=3, foreign=True
     )
     assert (result.cause, result.iters, result.rank) == (cause, iters, rank)
-    assert any(map(is_crash, files[1].read_text().splitlines())) == (name not in ("healthy", "nan"))
+    assert bool(followed(err=files[1].read_text()).crash()) == (name not in ("healthy", "nan"))

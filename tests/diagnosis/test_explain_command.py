@@ -59,9 +59,8 @@ def test_bad_input_exits_2(arguments, words):
     assert (code, words in output, "Traceback" in output) == (2, True, False)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_log_that_windows_saved_is_read(encoding):
-    found = explain(uncaught(OOM, 3).replace("\n", "\r\n").encode(encoding))
+def test_a_log_with_a_byte_order_mark_and_crlf_is_read():
+    found = explain(uncaught(OOM, 3).replace("\n", "\r\n").encode("utf-8-sig"))
     assert (found.cause, found.rank) == ("cuda_oom", 3)
 
 

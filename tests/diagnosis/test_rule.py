@@ -42,10 +42,8 @@ def test_clean_early_end_says_where_it_stopped():
     assert judge(min_iters=20).verdict == "PASS"
 
 
-@pytest.mark.parametrize(
-    "tail", ["nan | Time: 1s", "-inf | Time: 1s", "0.2 | Time: 1s | Grad norm: NaN", "1e999"]
-)
-def test_one_nonfinite_value_fails_although_training_recovers(tail):
+@pytest.mark.parametrize("tail", ["nan | Time: 1s", "-inf | Time: 1s", "1e999"])
+def test_one_nonfinite_loss_fails_although_training_recovers(tail):
     result = judge(steps().replace("0.2000 | Time: 10s", tail))
     assert result.cause == "nonfinite_loss"
     assert "iteration 5" in result.summary

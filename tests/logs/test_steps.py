@@ -1,9 +1,7 @@
 import pytest
 
 from seatrial.config.logs import LogFormat
-from seatrial.logs.crash import is_crash
 from seatrial.logs.steps import StepReader
-from seatrial.runs.markers import Problem, marker_line
 
 
 def read(line):
@@ -47,21 +45,6 @@ def test_resumed_bar_counts_from_the_restored_step():
         == 30
     )
     assert reader.feed("{'loss': 0.5, 'lr': 1}", "out")[:2] == (30, 0.5)
-
-
-@pytest.mark.parametrize(
-    ("line", "crash"),
-    [
-        ("1: [rank5]: Traceback (most recent call last):", True),
-        ("terminate called after throwing an instance of 'c10::DistBackendError'", True),
-        ("srun: error: n2: task 1: Exited with exit code 1", True),
-        ("W0305 10:00:01.1 9 torch/_dynamo/a.py:1] Traceback (most recent call last):", False),
-        ("ResourceWarning: Enable tracemalloc to get the object allocation traceback", False),
-        (marker_line(Problem(cause="hang", message="Fatal Python error: x")).decode().strip(), False),
-    ],
-)
-def test_crash_is_a_dying_process(line, crash):
-    assert is_crash(line) == crash
 
 
 NOT_FINITE = ["None", "null", "N/A", "∞", "-∞", "1.#QNAN", "-1.#IND00", "1.#INF", "-nan(ind)", "Infinity"]

@@ -13,9 +13,23 @@ from pydantic import (
 )
 
 from seatrial.config.base import AnyCase, Strict, nearest
-from seatrial.config.log_formats import CLOCK, FORMATS
+from seatrial.config.log_formats import CLOCK, COMMON_STAMPS, FORMATS
 
 Blame = Literal["release", "setup", "cluster", "seatrial"]
+
+Role = Literal[
+    "cause",  # the words say why the job failed
+    "vague",  # they name a kind of failure, and another log may say more
+    "kill",  # a signal that suggests a cause, such as SIGKILL or SIGBUS
+    "exit",  # a process exited in the ordinary way of a failure
+    "unusual_exit",  # a process ended in another way, and nothing says why
+    "signal",  # a launcher was told to end the job
+    "terminated",  # a process was ended by SIGTERM
+    "lost_peer",  # another rank closed its connection
+    "lost_store",  # the rendezvous store has gone
+    "lost_worker",  # a data loader's worker has gone
+    "teardown",  # a process is brought down because of an error that was reported before
+]
 
 
 def _groups(needed: str = "", optional: str = "") -> AfterValidator:
@@ -79,14 +93,37 @@ class Signature(Strict):
     fatal: bool = False
     """A line that matches, in either log, fails the run by itself."""
     explains: Annotated[tuple[str, ...], OneOrMore] = ()
-    """A line that matches, in either log, is the reason for a failure with one of these ids or causes."""
+    """A line that matches, in either log, is the reason for a failure of these ids, roles or causes."""
     generic: bool = False
     """Tried only when no other signature matches any exception of the chain."""
     harmless: bool = False
     """Fails the run, but yields to any other failure and can be waived by its `id`."""
+    role: Role = "cause"
+    """What the words show. Any role after `kill` gives no reason, and yields to a failure that does."""
+    follows_sigterm: bool = False
+    """Stopping a healthy job can set this off, so it is excused after Seatrial's stop."""
     id: str | None = None
     blame: Annotated[Blame | None, AnyCase] = None
     remedy: str | None = None
+
+    @property
+    def gives_reason(self) -> bool:
+        """Whether the words say more than that this process, or another, has gone."""
+        return self.role in ("cause", "vague", "kill")
+
+    @property
+    def is_exit(self) -> bool:
+        return self.role in ("exit", "unusual_exit")
+
+    @property
+    def only_shows_death(self) -> bool:
+        """Whether all that is known is that a process has gone, and at most by which signal."""
+        return self.role not in ("cause", "vague")
+
+    @property
+    def is_specific(self) -> bool:
+        """Whether the words settle the cause by themselves."""
+        return self.role == "cause" and self.cause != "exception"
 
     @model_validator(mode="after")
     def _can_be_waived(self) -> Self:
@@ -151,8 +188,7 @@ class LogFormat(Strict):
     """Other lines that report a NaN or an infinity. Optional groups: `step`, `rank`."""
     stamps: Annotated[tuple[StampPattern, ...], OneOrMore] = (
         rf"\[(?P<month>\d\d)-(?P<day>\d\d) {CLOCK}\|",
-        rf"(?P<year>\d{{4}})-(?P<month>\d\d)-(?P<day>\d\d)[ T]{CLOCK}",
-        rf"(?P<month>\d\d)/(?P<day>\d\d)/(?P<year>\d{{4}}) {CLOCK}",
+        *COMMON_STAMPS,
     )
     """Groups: `month`, `day`, `hour`, `minute`, `second` and, optionally, `year`."""
     checkpoint: Annotated[tuple[Text, ...], OneOrMore] = (

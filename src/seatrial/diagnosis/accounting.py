@@ -8,16 +8,19 @@ from seatrial.errors import InputError
 from seatrial.logs.blocks import LogFile
 from seatrial.runs.ending import Ending
 
-LARGEST = 8 << 20
+_LARGEST_MB = 8
 
 
 def read_accounting(path: Path) -> Ending:
     file, text = LogFile(path), bytearray()
     for block in file:
         text += block
-        if len(text) > LARGEST:
-            return Ending(gaps=[f"{path.name} is over {LARGEST >> 20} MB, too large for one job's rows"])
-    ending = read_ending(text.decode(errors="replace").lstrip("\ufffd"), path.name)
+        if len(text) > _LARGEST_MB << 20:
+            return Ending(gaps=[f"{path.name} is over {_LARGEST_MB} MB, too large for one job's rows"])
+    try:
+        ending = read_ending(text.decode("utf-8-sig"), path.name)
+    except UnicodeDecodeError as error:
+        return Ending(gaps=[f"{path.name} is not UTF-8 text ({error.reason} at byte {error.start})"])
     return ending.model_copy(update={"gaps": [file.trouble]}) if file.trouble else ending
 
 

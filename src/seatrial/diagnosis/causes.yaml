@@ -1,23 +1,28 @@
 # Every cause: what it means, who is to blame (left out where logs cannot tell), and what to do.
+# `Trait` in table.py explains the traits.
 cuda_oom:
   meaning: GPU memory ran out
   blame: release
   remedy: Use a smaller batch, fewer frames, activation checkpointing or more sharding.
 host_oom:
   meaning: Host RAM ran out, or a process was killed as if it had
+  traits: [kills_ranks]
   blame: setup
   remedy: Ask for more RAM, or hold less for each rank (fewer loader workers, less prefetch).
 disk_full:
   meaning: A file system or a quota is full
+  traits: [prevents_save]
   blame: setup
   remedy: Free space on the output volume, and check the quota on the number of files too.
 nccl_timeout:
   meaning: A collective timed out with no earlier failure
+  traits: [waits_for_peer, symptom, in_collective]
   remedy: >-
     Look at what the rank that never arrived was doing; the first to report is seldom at fault. If no rank is
     named, rerun with NCCL_DEBUG=WARN. A longer timeout seldom helps.
 rank_exited:
   meaning: A rank exited while the others still needed it
+  traits: [in_collective]
   remedy: Make all ranks take the same number of steps (uneven data is the usual reason), and leave together.
 ddp_unused_parameters:
   meaning: Some parameters got no gradient, which DDP does not allow by default
@@ -35,10 +40,12 @@ native_crash:
     PyTorch and CUDA.
 gpu_binding:
   meaning: Ranks and GPUs do not match one to one
+  traits: [no_culprit]
   blame: setup
   remedy: Start as many ranks on a node as it has visible GPUs, and have each select the GPU of its local rank.
 checkpoint_write:
   meaning: A checkpoint could not be written
+  traits: [prevents_save]
   remedy: Check that the output folder exists and can be written from every node, and that ranks do not race for one file.
 open_files:
   meaning: A process ran out of file descriptors
@@ -46,18 +53,22 @@ open_files:
   remedy: Raise `ulimit -n`, use fewer loader workers, or set torch's sharing strategy to file_system.
 hf_rate_limit:
   meaning: Hugging Face refused too many requests
+  traits: [at_start_up]
   blame: setup
   remedy: Download once before the job starts, and train with HF_HUB_OFFLINE=1.
 time_limit:
   meaning: The job reached its time limit
+  traits: [ends_a_wait]
   blame: setup
   remedy: Ask for more time, or save checkpoints and resume from them.
 nccl_network:
   meaning: The network between ranks failed
+  traits: [no_culprit, symptom]
   blame: cluster
   remedy: Set NCCL_SOCKET_IFNAME to the cluster's interface, and test the fabric with nccl-tests.
 rendezvous:
   meaning: The launchers could not meet
+  traits: [at_start_up, waits_for_peer, symptom]
   blame: setup
   remedy: Give each job its own port, and check that every node can resolve and reach the first one.
 gpu_hardware:
@@ -66,22 +77,27 @@ gpu_hardware:
   remedy: Resubmit without that node, and have its GPU reset or replaced.
 driver_mismatch:
   meaning: The NVIDIA driver or GPU does not fit the CUDA build
+  traits: [at_start_up]
   blame: setup
   remedy: Update the driver, or install a PyTorch built for this driver and GPU.
 no_gpu:
   meaning: A rank could not see its GPU
+  traits: [at_start_up]
   blame: setup
   remedy: Check the job's GPU request, and CUDA_VISIBLE_DEVICES on every node.
 missing_library:
   meaning: A shared library could not be loaded
+  traits: [at_start_up]
   blame: setup
   remedy: Install the library, or put its folder on LD_LIBRARY_PATH.
 import_error:
   meaning: A Python module is absent, or was built for another PyTorch
+  traits: [at_start_up]
   blame: release
   remedy: Install the module, or rebuild it against the installed PyTorch.
 compile_error:
   meaning: torch.compile or Triton could not build a kernel
+  traits: [at_start_up]
   blame: setup
   remedy: Provide a C compiler and Python's headers on the compute nodes, or turn compilation off.
 triton_cache_race:
@@ -90,18 +106,22 @@ triton_cache_race:
   remedy: Delete the cache, and give each job and rank a TRITON_CACHE_DIR on the node's own disk.
 hf_auth:
   meaning: Hugging Face refused access
+  traits: [at_start_up]
   blame: setup
   remedy: Request access to the repository, log in with that account, and unset a stale HF_TOKEN.
 hf_offline:
   meaning: The hub was out of reach and a file was not in the cache
+  traits: [at_start_up]
   blame: setup
   remedy: Download the file before the job starts, or set a proxy.
 config_error:
   meaning: The trainer refused its experiment, a key or an override
+  traits: [at_start_up]
   blame: setup
   remedy: Correct the name or value. In Hydra, +key=value adds a new key.
 shape_mismatch:
   meaning: Tensor or weight shapes disagree
+  traits: [in_collective]
   blame: release
   remedy: Make the config, the weights and the inputs match.
 dataset_error:
@@ -128,10 +148,12 @@ checkpoint_corrupt:
     saves, and the space in `checkpoint_dir`.
 wandb_auth:
   meaning: The W&B key is missing or was refused
+  traits: [at_start_up]
   blame: setup
   remedy: Run `wandb login`, set WANDB_API_KEY, or set WANDB_MODE=disabled.
 node_failure:
   meaning: A node was lost
+  traits: [kills_ranks]
   blame: cluster
   remedy: Resubmit, excluding that node.
 preempted:
@@ -168,6 +190,7 @@ slow_start:
   remedy: Read their events in the attempt's kubernetes.json. For a large image, raise `kubernetes.start_seconds`.
 cancelled:
   meaning: The job was cancelled, or signalled from outside
+  traits: [no_culprit, ends_a_wait]
   blame: setup
   remedy: >-
     Ask whoever ended it (on Slurm, sacct gives the uid after CANCELLED by), then retry. A closed terminal sends SIGHUP,
@@ -186,6 +209,7 @@ too_few_iterations:
   remedy: Raise the time or step limit. If the data ran out, repeat it or add more.
 hang:
   meaning: The run went silent
+  traits: [ends_a_wait]
   remedy: >-
     Restart it, with `srun --kill-on-bad-exit=1` so that a dead rank ends the job. If it hangs again, take
     every rank's stack with py-spy.
@@ -221,6 +245,7 @@ data_bound:
   remedy: Re-encode the clips as all-intra H.264, add loader workers, or move the data to faster storage.
 launch_failed:
   meaning: The trainer could not be started
+  traits: [at_start_up]
   blame: setup
   remedy: Check the launch command, and that its programs and scripts exist on the compute nodes.
 launcher_failed:
@@ -229,14 +254,19 @@ launcher_failed:
   remedy: See supervisor.log and `seatrial doctor --on-nodes`, and try again with `seatrial retry`.
 seatrial_failed:
   meaning: Seatrial itself failed
+  traits: [no_culprit]
   blame: seatrial
   remedy: >-
     The release is not at fault. Train the run again with `seatrial retry`. If it fails so again, report the
     evidence and supervisor.log to Seatrial's maintainers.
+evidence_lost:
+  meaning: Files that a check needs were deleted or damaged before its result was kept
+  blame: setup
+  remedy: Restore the attempt's folder, or train the run again with `seatrial retry`.
 no_update:
   meaning: Weights that should learn do not change
   blame: release
-  remedy: Make the optimizer from the final model's parameters, and step it, at a rate above 0, after each backward pass.
+  remedy: Make the optimizer from the final model's parameters, and step it, at a learning rate above 0, after each backward pass.
 stale_gradient:
   meaning: Gradients are never cleared
   blame: release

@@ -2,29 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from itertools import groupby
 from pathlib import Path
 
 from seatrial.config.logs import Blame, LogFormat
-from seatrial.diagnosis.diagnosis import Failure
-from seatrial.diagnosis.ending import LAST, bad_exit, only_node, outside_end
+from seatrial.diagnosis.engine import diagnose
 from seatrial.diagnosis.evidence import Evidence
-from seatrial.diagnosis.failures import NEARBY
-from seatrial.diagnosis.launchers import Notice
+from seatrial.diagnosis.failure import Failure
+from seatrial.diagnosis.position import NEARBY
 from seatrial.diagnosis.reading import read_logs
-from seatrial.diagnosis.recovery import FILE
-from seatrial.diagnosis.root_cause import AT_START_UP, Reason, explain, first_failure, is_symptom, last_words
-from seatrial.diagnosis.rule import explain_exit, explain_outside_end, not_finite, overrides, with_problem
+from seatrial.diagnosis.reason import Reason
+from seatrial.diagnosis.root_cause import first_failure, last_error, reason_for
 from seatrial.diagnosis.silence import is_hang, silent_seconds
-from seatrial.diagnosis.table import causes, describe
-from seatrial.diagnosis.wording import SKIMMED, shown, summarise
+from seatrial.diagnosis.table import has_trait
+from seatrial.diagnosis.wording import shown, summarise
 from seatrial.errors import InputError
+from seatrial.logs.blocks import STANDARD_INPUT
 from seatrial.records import Frozen
 from seatrial.runs.ending import Ending
 
-_OUTSIDE_ENDS: Sequence[str] = ("node_failure", "preempted", "time_limit", "cancelled")
-_LAST_LINES = 1536
-"""A complaint of the kind that programs survive must be within so many bytes of the end."""
+# How many bytes may follow a logged error that is to count as the job's last word.
+_AFTER_TRACEBACK = 2 * NEARBY
+_AFTER_KNOWN_ERROR = NEARBY
+_AFTER_SURVIVABLE_ERROR = 1536
+_MOST_SURVIVED_NOTES, _NOTE_WIDTH = 3, 160
 
 
 class Explanation(Frozen):
@@ -50,170 +50,111 @@ class Explanation(Frozen):
 def explain_logs(paths: Sequence[Path], ending: Ending | None = None) -> Explanation:
     """Explain the logs of one job, with the scheduler's word on how it ended if there is any."""
     found = read_logs(paths, ending or Ending(), LogFormat())
-    if ending is None and not any(found.sizes.values()):
-        names = ", ".join("standard input" if str(path) == "-" else str(path) for path in paths)
+    if ending is None and not any(found.log_sizes.values()):
+        names = ", ".join("standard input" if path == STANDARD_INPUT else str(path) for path in paths)
         raise InputError(
             *found.gaps or [f"There is nothing to read in {names}. Give a log that is not empty."]
         )
-    notes: list[str] = []
-    reason = _why_it_failed(found) or _death_before_training(found, notes)
-    track = found.progress.track
-    has_loss = math.isfinite(track.loss_min)
+    reason = diagnose(found) or _last_word(found)
+    if reason is None and (reason := _death_before_training(found)):
+        caveat = (
+            "Steps follow the failure in the log. If they are those of a later run, that run has not failed."
+        )
+        notes = [caveat, *_notes(found, reason)]
+    else:
+        notes = [*_notes(found, reason), *_survived_notes(found, reason)]
+    steps = found.progress.steps
+    has_loss = math.isfinite(steps.loss_min)
     explanation = Explanation(
         iters=found.progress.reader.iters,
-        loss_min=track.loss_min if has_loss else None,
-        loss_max=track.loss_max if has_loss else None,
+        loss_min=steps.loss_min if has_loss else None,
+        loss_max=steps.loss_max if has_loss else None,
         format=found.progress.reader.name,
         summary="No failure was found. That is not a PASS: `seatrial judge` gives verdicts.",
-        notes=[*notes, *_notes(found, reason, survivors=not notes)],
+        notes=notes,
     )
-    if reason is None:
-        return explanation
-    cause = describe(reason.cause)
+    return _with_reason(explanation, reason.completed()) if reason else explanation
+
+
+def _with_reason(explanation: Explanation, reason: Reason) -> Explanation:
     return explanation.model_copy(
         update={
             "cause": reason.cause,
             "rank": reason.rank,
             "culprit": reason.culprit.rank if reason.culprit else None,
             "culprit_because": reason.culprit.why if reason.culprit else None,
-            "blame": reason.blame or cause.blame,
-            "evidence": [shown(line) for line in dict.fromkeys(reason.evidence or [reason.detail])],
-            "remedy": reason.remedy or cause.remedy,
+            "blame": reason.blame,
+            "evidence": [shown(line) for line in dict.fromkeys(reason.evidence)],
+            "remedy": reason.remedy,
             "summary": summarise(reason),
         }
     )
 
 
-def _why_it_failed(found: Evidence) -> Reason | None:
-    track, row = found.progress.track, found.ending.job
-    if lasting := track.bad_loss or track.doubtful:
-        return not_finite(*lasting)
-    one_node = row is None or only_node(row) is not None
-    planned = found.stop is not None and found.stop.reason in ("evidence", "wall_clock")
-    failures = [each for each in found.failures if not (planned and _follows_stop(each, found))]
-    first = _first_in_all_logs(failures, found, one_node) if failures else None
-    outside = with_problem(_outside_end(found, first, planned), found)
-    if outside and (first is None or overrides(*outside, first)):
-        return explain_outside_end(outside[1], failures, found, one_node)
-    if first:
-        return explain(first, found, one_node)
-    if exited := bad_exit(found, row, found.ending.steps):
-        return explain_exit(exited, found, by_signal=causes())
-    hint = last_words(found, unexplained=True)
-    return explain(hint, found, one_node) if hint and not planned and _ends_the_job(hint, found) else None
-
-
-def _follows_stop(failure: Failure, found: Evidence) -> bool:
-    elsewhere = failure.position // FILE != found.stop_position // FILE
-    return failure.effect and (elsewhere or failure.position > found.stop_position)
-
-
-def _first_in_all_logs(failures: Sequence[Failure], found: Evidence, one_node: bool) -> Failure:
-    """Return the first failure. Lines in different logs have no order, so the most telling leads."""
-    by_log = groupby(failures, key=lambda failure: failure.position // FILE)
-    firsts = [first_failure(list(group), found, one_node) for _, group in by_log]
-    firsts.sort(
-        key=lambda each: (
-            each.signature.cause == "cancelled",
-            each.signature.id == "exit",
-            is_symptom(each) and each.signature.id not in ("killed", "bus_error", "other_exit"),
-            each.signature.id is not None,
-        )
-    )
-    return first_failure(firsts, found, one_node)
-
-
-def _outside_end(found: Evidence, first: Failure | None, planned: bool) -> tuple[int, Reason] | None:
-    """Return what ended the job from outside, with its position relative to the first failure."""
-    row = found.ending.job
-    notices = {kind: notice for kind, notice in found.launchers.notices.items() if _is_final(notice, found)}
-    out_of_time = not planned and ("time_limit" in notices or bool(row and row.kind == "time_limit"))
-    if (found.stop and not out_of_time) or (row and row.kind != "time_limit"):
-        known = outside_end(found, row, found.ending.steps)
-        if known and known[1].cause != "no_evidence":
-            return _placed(*known, first)
-    ends = {*notices, "time_limit"} if out_of_time else notices.keys()
-    kind = next((kind for kind in _OUTSIDE_ENDS if kind in ends), None)
-    if planned or kind is None:
+def _last_word(found: Evidence) -> Reason | None:
+    """Return an error with which the logs end, although nothing shows a process dying."""
+    hint = last_error(found, unexplained=True)
+    still_running = found.row is not None and found.row.kind == "unfinished"
+    if hint is None or found.stopped_as_planned or still_running:
         return None
-    evidence = [each.line for each in (notices.get(kind), row) if each]
-    reason = Reason(kind, evidence[0], [*list(found.progress.step_tail)[-1:], *evidence])
-    return _placed(min((each.position for each in notices.values()), default=LAST), reason, first)
+    if _may_have_been_survived(hint, found) or not _is_near_end(hint, found):
+        return None
+    return reason_for(hint, found)
 
 
-def _placed(position: int, reason: Reason, first: Failure | None) -> tuple[int, Reason]:
-    if first is None:
-        return position, reason
-    if position != LAST and position // FILE != first.position // FILE:
-        only_its_effect = first.effect and reason.cause != "cancelled" and first.signature.id != "exit"
-        return -1 if only_its_effect else LAST, reason
-    # A launcher cancels the other ranks when one fails, and that can reach the log before the failure does.
-    speaks_for_itself = first.python and first.signature.id is None and first.signature.cause != "exception"
-    return LAST if reason.cause == "cancelled" and speaks_for_itself else position, reason
+def _may_have_been_survived(hint: Failure, found: Evidence) -> bool:
+    recovery, specific = found.recovery_at(hint.position), hint.signature.is_specific
+    if hint.routine or (recovery.last_step_at and recovery.last_step_at > hint.position):
+        return True
+    if found.steps_are_elsewhere(hint.position):
+        finished = any(each.finished for each in found.recoveries.values())
+        if finished or not specific:
+            return True
+    return recovery.finished and not (specific or hint.place)
 
 
-def _is_final(notice: Notice, found: Evidence) -> bool:
-    recovery = found.recovery_at(notice.position)
-    # When a script ends, Slurm cancels the helpers that it left running.
-    tidying_up = "*** STEP" in notice.line and "DUE TO" not in notice.line and recovery.finished
-    return not (tidying_up or recovery.restarted(notice.position))
+def _is_near_end(hint: Failure, found: Evidence) -> bool:
+    bytes_after = found.log_sizes[hint.position.log] - hint.end_offset
+    if hint.is_traceback:
+        return bytes_after <= _AFTER_TRACEBACK
+    if hint.signature.is_specific and not has_trait(hint.signature.cause, "at_start_up"):
+        return bytes_after <= _AFTER_KNOWN_ERROR
+    return bytes_after <= _AFTER_SURVIVABLE_ERROR
 
 
-def _ends_the_job(hint: Failure, found: Evidence) -> bool:
-    """Tell whether a logged exception is the job's last word, although nothing shows a process dying."""
-    signature, recovery = hint.signature, found.recovery_at(hint.position)
-    if hint.routine or ((row := found.ending.job) and row.kind == "unfinished"):
-        return False
-    known = signature.cause != "exception" and signature.id is None
-    finished = any(each.finished for each in found.recoveries.values())
-    if found.is_undated(hint.position) and (finished or not known):
-        return False
-    if (recovery.finished and not (known or hint.place)) or (recovery.last_step or -1) > hint.position:
-        return False
-    after = found.sizes[hint.position // FILE] - hint.position % FILE - sum(map(len, hint.evidence))
-    if hint.python:
-        return after <= 2 * NEARBY
-    return after <= (_LAST_LINES if signature.cause in AT_START_UP or not known else NEARBY)
-
-
-def _death_before_training(found: Evidence, notes: list[str]) -> Reason | None:
+def _death_before_training(found: Evidence) -> Reason | None:
     """Return a death that comes before all steps. The log may be an .err with the .out put behind it."""
-    deaths = [
-        failure
-        for failure in found.overcome
-        if failure.died
-        and not failure.minor
-        and failure.position < ((recovery := found.recovery_at(failure.position)).first_step or 0)
-        and not recovery.finished
-    ]
-    if not deaths:
-        return None
-    notes.append(
-        "Steps follow the failure in the log. If they are those of a later run, that run has not failed."
-    )
-    return explain(first_failure(deaths, found, one_node=True), found, one_node=True)
+    deaths = []
+    for failure in found.overcome:
+        recovery = found.recovery_at(failure.position)
+        before_steps = recovery.first_step_at and failure.position < recovery.first_step_at
+        if failure.died and before_steps and not recovery.finished:
+            deaths.append(failure)
+    first = first_failure(deaths, found)
+    return reason_for(first, found) if first else None
 
 
-def _notes(found: Evidence, reason: Reason | None, survivors: bool) -> list[str]:
-    notes, track, row = [f"{gap}." for gap in found.gaps], found.progress.track, found.ending.job
+def _notes(found: Evidence, reason: Reason | None) -> list[str]:
+    notes, steps = [f"{gap}." for gap in found.gaps], found.progress.steps
+    cause = reason.cause if reason else None
     if found.progress.reader.name is None:
         notes.append("No known log format fits, so steps and losses were not read.")
-    if row and row.kind == "unfinished":
-        notes.append(f"The job is still {row.state}.")
-    if track.nonfinite and not (track.bad_loss or track.doubtful):
-        what = "The loss was 0.0" if track.nonfinite[0].printed_zero else "The gradient norm was not finite"
-        notes.append(f"{what} at iteration {track.nonfinite[0].step}, and training went on.")
-    if reason and reason.cause == "time_limit" and track.last_stamp:
-        silent = silent_seconds(found, row)
-        if silent is not None and silent < math.inf and is_hang(silent, found.progress.series.step_seconds()):
-            notes.append(
-                f"By the stamps, nothing was logged for the last {silent / 60:.0f} minutes: it may have hung."
-            )
-    if survivors:
-        others = [each for each in found.overcome if each.python or each.died] + (
-            [] if reason else found.hints
-        )
-        others = [each for each in others if not (reason and each.effect)]
-        headlines = list(dict.fromkeys(shown(each.headline, 160) for each in others))[:3]
-        notes += [f"This does not seem to have ended the job: {headline}" for headline in headlines]
-    return [*notes, SKIMMED] if found.skimmed else notes
+    if found.row and found.row.kind == "unfinished":
+        notes.append(f"The job is still {found.row.state}.")
+    if cause != "nonfinite_loss" and (overflow := steps.divergence.note()):
+        notes.append(overflow)
+    silent = silent_seconds(found) if cause == "time_limit" and steps.last_stamp else None
+    if silent is not None and math.isfinite(silent) and is_hang(silent, steps.series.step_seconds()):
+        minutes = f"{silent / 60:.0f} minutes"
+        notes.append(f"By the stamps, nothing was logged for the last {minutes}: it may have hung.")
+    return notes
+
+
+def _survived_notes(found: Evidence, reason: Reason | None) -> list[str]:
+    survived = [failure for failure in found.overcome if failure.is_traceback or failure.died]
+    if reason:
+        survived = [failure for failure in survived if not failure.follows_sigterm]
+    else:
+        survived += found.hints
+    headlines = list(dict.fromkeys(shown(failure.headline, _NOTE_WIDTH) for failure in survived))
+    return [f"This does not seem to have ended the job: {line}" for line in headlines[:_MOST_SURVIVED_NOTES]]

@@ -4,24 +4,20 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from seatrial.config.logs import LogFormat
-from seatrial.diagnosis.ending import ended_in_time, only_node
 from seatrial.diagnosis.evidence import Evidence
 from seatrial.diagnosis.reading import read_job, recognise_format
-from seatrial.diagnosis.root_cause import Reason, explain, is_symptom, last_words
+from seatrial.diagnosis.reason import Reason
+from seatrial.diagnosis.root_cause import last_error, reason_for
 from seatrial.diagnosis.rule import why_it_failed
 from seatrial.diagnosis.series import Series
-from seatrial.diagnosis.table import check_waivers, describe
-from seatrial.diagnosis.wording import SKIMMED, shown, summarise
+from seatrial.diagnosis.table import check_waivers, has_trait, is_waived
+from seatrial.diagnosis.wording import shown, summarise
 from seatrial.logs.numbers import resolution_of
-from seatrial.logs.stamps import NO_YEAR
 from seatrial.logs.steps import candidate_formats
 from seatrial.runs.ending import Ending
 from seatrial.runs.verdict import Judgement
 
 DEFAULT_FLOOR = 10
-_GIVE_PATTERN = "If the log shows steps, give a pattern for them in the recipe's `logs.steps`."
-_COLLECTIVE = ("nccl_timeout", "rank_exited", "shape_mismatch")
-_SAVE_FAILURES = ("checkpoint_write", "disk_full")
 
 
 def judge_chain(
@@ -35,172 +31,198 @@ def judge_chain(
 ) -> tuple[Judgement, Series]:
     """Judge jobs that are each given as (out, err, ending), earliest first.
 
-    A `foreign` job may have an empty job.err, as a quiet one does. Ours always holds markers.
+    A `foreign` job is one that Seatrial did not run, so its job.err has no markers and may be empty.
+    `cut_logs` are known to have lost lines.
     """
     check_waivers(waive, format)
-    links = [read_job(*files, format) for files in jobs]
-    last, series, notes = links[-1], Series(), []
-    for link, (out, err, _) in zip(links, jobs, strict=True):
-        for log in (out, err):
-            if log in cut_logs and log.exists():
-                link.gaps.append(f"{log.name} is shorter than it was when the job was first judged")
-                link.log_lost = True
-        series.extend(link.progress.series)
-        if link.err_is_empty and not foreign and not link.gaps:
-            link.gaps.append("job.err is empty")
-    floor = min_iters if min_iters is not None else last.start.floor if last.start else DEFAULT_FLOOR
-    iters, new_iters = last.progress.reader.iters, _new_iters(links)
+    chain = [_read(out, err, ending, format, foreign, cut_logs) for out, err, ending in jobs]
+    last, series = chain[-1], Series()
+    for found in chain:
+        series.extend(found.progress.series)
+    if min_iters is None:
+        min_iters = last.start.floor if last.start else DEFAULT_FLOOR
+    passed = _as_if_passed(chain, series, min_iters, waive)
 
-    reason, failed = None, last
-    for number, link in enumerate(links[:-1], 1):
-        earlier = why_it_failed(link, waive)
-        if earlier and not _breaks_chain(earlier):
-            notes.append(f"Job {number} of the chain ended with {earlier.cause}.")
-            earlier = Reason("no_evidence", "; ".join(link.gaps)) if link.log_lost else None
-        if earlier and not reason:
-            reason, failed = earlier._replace(detail=f"in job {number} of the chain, {earlier.detail}"), link
-    reason = reason or why_it_failed(last, waive)
-    if not (reason or (last.start and last.start.measuring)) and (
-        reason := _shortfall(links, series, floor, new_iters)
-    ):
-        reason = _explain_shortfall(reason, last)
+    failed, reason, notes = _first_fatal_failure(chain, waive)
+    if reason is None and not (last.start and last.start.measuring):
+        reason = _shortfall(chain, passed)
     if reason and not series.steps and reason.cause in ("too_few_iterations", "hang"):
-        reason = _unread(reason, last, jobs[-1][:2])
+        reason = _with_no_step_found(reason, last, jobs[-1][:2])
+    judgement = passed.model_copy(update={"notes": [*notes, *_notes(chain, passed, reason)]})
+    return (_as_failed(judgement, reason.completed(), failed) if reason else judgement), series
 
-    found = [failure.signature for link in links for failure in link.failures]
-    waived = sorted({entry.id for entry in found if entry.harmless and entry.id and entry.id in waive})
-    notes += [f"The harmless failure {name} was found and waived." for name in waived]
-    if 0 < new_iters < iters:
-        notes.append(f"Resumed from iteration {iters - new_iters}; {new_iters} iterations are new.")
-    if last.progress.reader.best.guessed and series.steps:
-        notes.append(f"The log was read in the known format `{last.progress.reader.name}`.")
-    if any(link.skimmed for link in links):
-        notes.append(SKIMMED)
+
+def _read(
+    out: Path, err: Path, ending: Ending, format: LogFormat, foreign: bool, cut_logs: Collection[Path]
+) -> Evidence:
+    found = read_job(out, err, ending, format)
+    for log in (out, err):
+        if log in cut_logs and log.exists():
+            found.gaps.append(f"{log.name} is shorter than it was when the job was first judged")
+            found.log_lost = True
+    if found.err_is_empty and not foreign and not found.gaps:
+        found.gaps.append("job.err is empty")
+    return found
+
+
+def _first_fatal_failure(
+    chain: Sequence[Evidence], waive: Sequence[str]
+) -> tuple[Evidence, Reason | None, list[str]]:
+    """Return the first job whose failure fails the chain, that failure, and notes on those that do not."""
+    fatal, notes = [], []
+    for number, found in enumerate(chain[:-1], 1):
+        reason = why_it_failed(found, waive)
+        if reason and _is_cured_by_resuming(reason):
+            notes.append(f"Job {number} of the chain ended with {reason.cause}.")
+            reason = Reason("no_evidence", "; ".join(found.gaps)) if found.log_lost else None
+        if reason:
+            fatal.append((found, reason._replace(detail=f"in job {number} of the chain, {reason.detail}")))
+    if fatal:
+        return *fatal[0], notes
+    return chain[-1], why_it_failed(chain[-1], waive), notes
+
+
+def _is_cured_by_resuming(reason: Reason) -> bool:
+    return not reason.waiver and reason.completed().blame in ("cluster", "setup", "seatrial")
+
+
+def _as_if_passed(chain: Sequence[Evidence], series: Series, floor: int, waive: Sequence[str]) -> Judgement:
+    """Return the figures of a chain, as the judgement that it gets if nothing is wrong."""
+    last, progress = chain[-1], chain[-1].progress
     losses = series.losses()
-    judgement = Judgement(
+    loss_min, loss_max = series.loss_range() or (None, None)
+    seen = [failure.signature for found in chain for failure in found.failures]
+    return Judgement(
         verdict="PASS",
-        summary=f"{_ending(last)} at iter {iters}.",
-        iters=iters,
-        new_iters=new_iters,
+        summary=f"{_how_it_ended(last)}.",
+        iters=progress.reader.iters,
+        new_iters=_new_iters(chain),
         min_iters=floor,
-        loss_min=min(losses, default=None),
-        loss_max=max(losses, default=None),
+        loss_min=loss_min,
+        loss_max=loss_max,
         first_loss=losses[0] if losses else None,
-        notes=notes,
-        waived=waived,
-        sacct=last.ending.job,
-        ranks_seen=len(last.progress.ranks) if format.rank else None,
+        waived=sorted({signature.id for signature in seen if signature.id and is_waived(signature, waive)}),
+        sacct=last.row,
+        ranks_seen=len(progress.ranks) if progress.format.rank else None,
         step_seconds=series.step_seconds(),
-        samples_per_step=last.progress.throughput.get("samples"),
-        flops_per_step=last.progress.throughput.get("flops"),
-        loss_resolution=resolution_of(losses[-1], last.progress.step_tail) if losses else None,
-        restarted=_restarted(links),
+        samples_per_step=progress.throughput.get("samples"),
+        flops_per_step=progress.throughput.get("flops"),
+        loss_resolution=resolution_of(losses[-1], progress.steps.tail) if losses else None,
+        restarted=_restarted(chain),
         stop_reason=last.stop.reason if last.stop else None,
     )
-    return (_failed(judgement, reason, failed) if reason else judgement), series
 
 
-def _breaks_chain(reason: Reason) -> bool:
-    """Tell whether resuming does not cure this. It cures only what the cluster or the set-up did."""
-    return bool(reason.harmless) or (reason.blame or describe(reason.cause).blame) not in (
-        "cluster",
-        "setup",
-        "seatrial",
-    )
+def _notes(chain: Sequence[Evidence], figures: Judgement, reason: Reason | None) -> list[str]:
+    notes = [f"The harmless failure {name} was found and waived." for name in figures.waived]
+    progress, new_iters = chain[-1].progress, figures.new_iters
+    if 0 < new_iters < figures.iters:
+        notes.append(f"Resumed from iteration {figures.iters - new_iters}; {new_iters} iterations are new.")
+    if progress.reader.best.guessed and any(found.progress.series.steps for found in chain):
+        notes.append(f"The log was read in the known format `{progress.reader.name}`.")
+    if not (reason and reason.cause == "nonfinite_loss"):
+        notes += filter(None, (found.progress.steps.divergence.note() for found in chain))
+    return notes
 
 
-def _new_iters(links: Sequence[Evidence]) -> int:
-    reader, steps = links[-1].progress.reader, links[-1].progress.series.steps
-    if reader.resumed_from or len(links) == 1 or not steps:
+def _new_iters(chain: Sequence[Evidence]) -> int:
+    reader, steps = chain[-1].progress.reader, chain[-1].progress.series.steps
+    if reader.resumed_from or len(chain) == 1 or not steps:
         return reader.new_iters
-    return max(reader.iters - min(steps[0] - 1, links[-2].progress.reader.iters), 0)
+    return max(reader.iters - min(steps[0] - 1, chain[-2].progress.reader.iters), 0)
 
 
-def _restarted(links: Sequence[Evidence]) -> bool:
+def _restarted(chain: Sequence[Evidence]) -> bool:
     """Tell whether the last job began at the step where the first did, though that had saved and gone on."""
-    first, last = links[0].progress.series.steps, links[-1].progress.series.steps
-    saved = any(link.checkpoint for link in links[:-1])
+    first, last = chain[0].progress.series.steps, chain[-1].progress.series.steps
+    saved = any(found.checkpoint for found in chain[:-1])
     return saved and len(first) > 1 and bool(last) and last[0] <= first[0]
 
 
-def _ending(found: Evidence) -> str:
-    row = found.ending.job
-    if found.stop and found.stop.reason in ("evidence", "wall_clock"):
-        return "Stopped " + (
-            "with the evidence complete" if found.stop.reason == "evidence" else "by the wall clock"
-        )
-    return f"{row.state} {row.exit_code}" if row else "Ended"
+def _how_it_ended(found: Evidence) -> str:
+    if found.stop and found.stop.reason == "evidence":
+        how = "Stopped with the evidence complete"
+    elif found.stop and found.stop.reason == "wall_clock":
+        how = "Stopped by the wall clock"
+    else:
+        how = f"{found.row.state} {found.row.exit_code}" if found.row else "Ended"
+    return f"{how} at iter {found.progress.reader.iters}"
 
 
-def _shortfall(links: Sequence[Evidence], series: Series, floor: int, new_iters: int) -> Reason | None:
-    last = links[-1]
-    iters, latest = last.progress.reader.iters, list(last.progress.step_tail)[-1:]
-    ended = f"{_ending(last)} at iter {iters}"
-    if iters < floor or not new_iters:
-        detail = f"{ended}, and the floor is {floor}" if iters < floor else f"{ended}, with no new iteration"
-        return Reason("too_few_iterations", detail, latest)
-    if not series.losses():
+def _shortfall(chain: Sequence[Evidence], figures: Judgement) -> Reason | None:
+    """Return what a chain lacks although nothing in it failed: iterations, a loss or a checkpoint."""
+    last = chain[-1]
+    ended, latest = _how_it_ended(last), last.progress.last_step_line
+    if figures.iters < figures.min_iters:
+        return _too_short(f"{ended}, and the floor is {figures.min_iters}", last)
+    if not figures.new_iters:
+        return _too_short(f"{ended}, with no new iteration", last)
+    if figures.first_loss is None:
         return Reason("no_evidence", "no loss was logged", latest)
-    if not any(link.checkpoint if link.start else link.progress.save_logged for link in links):
-        where = "no complete checkpoint on disk" if last.start else "no save in the log"
-        return Reason("no_checkpoint", f"{ended}, with {where}", latest)
-    return None
+    if any(found.checkpoint if found.start else found.progress.save_logged for found in chain):
+        return None
+    where = "no complete checkpoint on disk" if last.start else "no save in the log"
+    unsaved = Reason("no_checkpoint", f"{ended}, with {where}", latest)
+    for error in [*last.hints, *last.overcome]:
+        if has_trait(error.signature.cause, "prevents_save"):
+            return _with_line(reason_for(error, last), unsaved.detail)
+    return unsaved
 
 
-def _explain_shortfall(reason: Reason, found: Evidence) -> Reason:
-    """Name the exception that a trainer logged before it gave up, or in place of a save."""
-    hint = None
-    if reason.cause == "no_checkpoint":
-        hint = next(
-            (each for each in [*found.hints, *found.overcome] if each.signature.cause in _SAVE_FAILURES), None
-        )
-    elif reason.cause == "too_few_iterations":
-        hint = last_words(found, unexplained=not ended_in_time(found, found.ending.job))
-    if hint is None or (ended_in_time(found, found.ending.job) and is_symptom(hint)):
-        return reason
-    named = explain(hint, found, only_node(found.ending.job) is not None)
-    return named._replace(evidence=[*named.evidence, reason.detail])
+def _too_short(detail: str, found: Evidence) -> Reason:
+    """Name the error that a trainer logged before it gave up, if there is one."""
+    error = last_error(found, unexplained=not found.stopped_healthy)
+    if error is None or (found.stopped_healthy and error.is_symptom):
+        return Reason("too_few_iterations", detail, found.progress.last_step_line)
+    return _with_line(reason_for(error, found), detail)
 
 
-def _unread(reason: Reason, found: Evidence, logs: Sequence[Path]) -> Reason:
+def _with_line(reason: Reason, line: str) -> Reason:
+    return reason._replace(evidence=[*reason.evidence, line])
+
+
+def _with_no_step_found(reason: Reason, found: Evidence, logs: Sequence[Path]) -> Reason:
     """Say that no step line was found, since that may be a fault of the format and not of the run."""
-    other = None if len(candidate_formats(found.progress.format)) > 1 else recognise_format(logs)
-    detail, remedy = "no log format fits, or no step was logged", _GIVE_PATTERN
-    if other:
+    all_were_tried = len(candidate_formats(found.progress.format)) > 1
+    fitting = None if all_were_tried else recognise_format(logs)
+    if fitting:
         detail = "the recipe's log format fits no line"
-        remedy = f"The log is in the known format `{other}`. Write `logs: {{format: {other}}}` in the recipe."
-    stamp = found.progress.track.last_stamp
+        remedy = (
+            f"The log is in the known format `{fitting}`. Write `logs: {{format: {fitting}}}` in the recipe."
+        )
+    else:
+        detail = "no log format fits, or no step was logged"
+        remedy = "If the log shows steps, give a pattern for them in the recipe's `logs.steps`."
     if reason.cause == "hang":
-        stands = bool(found.stop or stamp)
-    else:  # OmniDreams' stamps, the only ones with no year, show that its format fits
-        stands = not other and stamp is not None and stamp.year == NO_YEAR
-    if stands:
-        evidence = [*reason.evidence, f"No step line was found. {remedy}"]
-        return reason._replace(evidence=evidence, remedy=remedy if other else reason.remedy)
-    return Reason("no_evidence", detail, remedy=remedy)
+        proven = bool(found.stop or found.progress.steps.last_stamp)
+    else:
+        proven = found.progress.has_own_stamp and not fitting
+    if not proven:
+        return Reason("no_evidence", detail, remedy=remedy)
+    reason = _with_line(reason, f"No step line was found. {remedy}")
+    return reason._replace(remedy=remedy) if fitting else reason
 
 
-def _failed(judgement: Judgement, reason: Reason, found: Evidence) -> Judgement:
-    cause, rank = describe(reason.cause), reason.rank
-    reported = found.progress.ranks.get(rank, (None, None))[1] if rank is not None else None
-    node = reported or reason.node or only_node(found.ending.job)
-    notes = judgement.notes
-    culprit = (found.suspect if reason.cause in _COLLECTIVE else None) or reason.culprit
-    if culprit and (culprit.rank != rank or culprit is found.suspect):
-        notes = [*notes, f"Rank {culprit.rank} is the likely culprit: {culprit.why}."]
+def _as_failed(judgement: Judgement, reason: Reason, found: Evidence) -> Judgement:
+    report = None if reason.rank is None else found.progress.ranks.get(reason.rank)
+    node = (report.node if report else None) or reason.node or found.only_node
+    suspect = found.suspect if has_trait(reason.cause, "in_collective") else None
+    culprit, notes = suspect or reason.culprit, list(judgement.notes)
+    if culprit and (suspect or culprit.rank != reason.rank):
+        notes.append(f"Rank {culprit.rank} is the likely culprit: {culprit.why}.")
     return judgement.model_copy(
         update={
             "verdict": "FAIL",
             "cause": reason.cause,
             "summary": summarise(reason._replace(node=node)),
-            "rank": rank,
+            "rank": reason.rank,
             "culprit": culprit.rank if culprit else None,
             "node": node,
-            "evidence": [shown(line) for line in reason.evidence or [reason.detail]],
-            "blame": reason.blame or cause.blame,
-            "remedy": reason.remedy or cause.remedy,
+            "evidence": [shown(line) for line in reason.evidence],
+            "blame": reason.blame,
+            "remedy": reason.remedy,
             "notes": notes,
             "err_tail": [shown(line) for line in found.err_tail],
-            "step_tail": [shown(line) for line in found.progress.step_tail],
+            "step_tail": [shown(line) for line in found.progress.steps.tail],
         }
     )

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
+from seatrial.diagnosis.collectives import MOST_RANKS
+from seatrial.diagnosis.position import Position
 from seatrial.logs.crash import exit_report
 from seatrial.logs.lines import Line
 
@@ -27,7 +29,7 @@ _OTHER_NOTICES = {
 }
 _NODE_LOST = re.compile(r"error: Node failure on (\S+)")
 _EXIT = re.compile(r"failed \(exitcode: -?\d+\) local_rank: (\d{1,6}) \(pid: (\d+)")
-_TASK = re.compile(r"srun: error: (\S+): tasks? (\d{1,6})([\d,-]*): ")
+_TASK = re.compile(r"srun: error: (?P<host>\S+): tasks? (?P<task>\d{1,6})(?P<more>[\d,-]*): ")
 _SUMMARY = re.compile(
     r" *(?:host      : (?P<host>\S+)|rank      : (?P<rank>\d{1,6}) "
     r"|exitcode  : (?P<code>\S+) \(pid: (?P<pid>\d+))"
@@ -37,7 +39,7 @@ _TORCHRUN = re.compile(r"torch/distributed/(?:run\.py|elastic|launch)|torch\.dis
 _NAMED_RANK = re.compile(r"[\[ ][Rr]ank (\d{1,6})\]|^[^'\"]{0,80}?(?<![\w-])rank[=:] ?(\d{1,6})\b")
 _SPAWNED = re.compile(r"-- Process (\d{1,6}) terminated with the following error")
 _LONGEST_NOTICE = 230
-_REASONS = {
+_SLURM_REASONS = {
     "TIME LIMIT": "time_limit",
     "PREEMPTION": "preempted",
     "JOB REQUEUE": "preempted",
@@ -55,7 +57,7 @@ PATTERNS = (
 class Notice(NamedTuple):
     """A scheduler's word that it is ending the job or a step, or a launcher's that it was told to end."""
 
-    position: int
+    position: Position
     line: str
     stamp: datetime | None = None
 
@@ -70,54 +72,54 @@ class _Summary:
 
 
 class Launchers:
+    """What has been read so far from schedulers and launchers, in all of a job's logs."""
+
     def __init__(self) -> None:
         self.notices: dict[str, Notice] = {}
         """The first of each kind: time_limit, preempted, node_failure, cancelled."""
         self.lost_node: str | None = None
-        self.codes: dict[int, str] = {}
+        self.exit_codes: dict[int, str] = {}
         """The exit code of each rank in torchrun's summaries."""
-        self.summarised: set[str] = set()
+        self.listed_pids: set[str] = set()
         """The process ids of those ranks."""
         self._torchrun = False
-        self._spawned: int | None = None
+        self._spawned_rank: int | None = None
         self._summaries: dict[int | None, _Summary] = {}
-        self._roots: dict[int | None, int] = {}
-        """Both by srun task."""
+        self._root_cause_ranks: dict[int | None, int] = {}
+        """For each srun task, the rank that its torchrun names as the first to fail."""
         self._rank_hosts: dict[int, str | None] = {}
         self._task_hosts: dict[int, str] = {}
         self._ranks_by_pid: dict[tuple[int | None, str], int | None] = {}
         self._first_local_rank: int | None = None
         self._first_task: re.Match[str] | None = None
 
-    def feed(self, line: Line, position: int, is_stale: Callable[[int], bool]) -> None:
-        """Read a line. A notice takes the place of one of its kind whose position is stale."""
-
-        def note(kind: str, stamp: datetime | None = None) -> None:
-            # A notice can be added to the end of a long line that the trainer left unfinished.
-            words = line.whole if len(line.whole) < _LONGEST_NOTICE else "…" + line.whole[-_LONGEST_NOTICE:]
-            if kind not in self.notices or is_stale(self.notices[kind].position):
-                self.notices[kind] = Notice(position, words, stamp)
-
+    def feed(self, line: Line, position: Position, is_of_earlier_start: Callable[[Position], bool]) -> None:
+        """Read a line. A notice takes the place of one of its kind from an earlier start of the job."""
         text = line.body
         self._torchrun = self._torchrun or bool(_TORCHRUN.search(line.whole))
-        if match := _NOTICE.search(text):
-            kind = next((kind for words, kind in _REASONS.items() if words in text), "cancelled")
-            note(kind, _iso_stamp(match["stamp"]))
-        elif other := next((kind for kind, words in _OTHER_NOTICES.items() if words.search(text)), None):
-            note(other)
-        elif match := _SPAWNED.search(text):
-            self._spawned = int(match[1])
-        elif match := _NODE_LOST.search(text):
-            note("node_failure")
+        kind = _kind_of_notice(text)
+        if kind is None:
+            self._read_exit(line)
+            return
+        if kind not in self.notices or is_of_earlier_start(self.notices[kind].position):
+            # A notice can be added to the end of a long line that the trainer left unfinished.
+            words = line.whole if len(line.whole) < _LONGEST_NOTICE else "…" + line.whole[-_LONGEST_NOTICE:]
+            self.notices[kind] = Notice(position, words, _stamp_of_notice(text))
+        if match := _NODE_LOST.search(text):
             self.lost_node = self.lost_node or match[1]
+
+    def _read_exit(self, line: Line) -> None:
+        text = line.body
+        if match := _SPAWNED.search(text):
+            self._spawned_rank = int(match[1])
         elif match := _TASK.search(text):
             self._first_task = self._first_task or match
-            self._task_hosts[int(match[2])] = match[1]
+            self._task_hosts[int(match["task"])] = match["host"]
         elif (match := _EXIT.search(text)) and self._first_local_rank is None:
             self._first_local_rank = int(match[1])
         elif _ROOT_CAUSE in text:
             self._summaries[line.task] = _Summary(at_root_cause=True)
-        elif match := _SUMMARY.match(text):
+        elif (match := _SUMMARY.match(text)) and len(self._ranks_by_pid) < MOST_RANKS:
             self._read_summary(match, line.task)
 
     def _read_summary(self, match: re.Match[str], task: int | None) -> None:
@@ -126,14 +128,14 @@ class Launchers:
             summary.host = match["host"]
         elif match["pid"]:
             self._ranks_by_pid[task, match["pid"]] = summary.rank
-            self.summarised.add(match["pid"])
+            self.listed_pids.add(match["pid"])
             if summary.rank is not None:
-                self.codes[summary.rank] = match["code"]
+                self.exit_codes[summary.rank] = match["code"]
         else:
             summary.rank = int(match["rank"])
             self._rank_hosts[summary.rank] = summary.host
             if summary.at_root_cause:
-                self._roots.setdefault(task, summary.rank)
+                self._root_cause_ranks.setdefault(task, summary.rank)
 
     def rank_of(self, line: Line, one_node: bool) -> int | None:
         """Return the global rank behind a failure that begins with this line."""
@@ -141,25 +143,35 @@ class Launchers:
             return named
         if (exited := _EXIT.search(line.text)) and (line.task, exited[2]) in self._ranks_by_pid:
             return self._ranks_by_pid[line.task, exited[2]]
-        if self._roots:
-            return self._roots.get(line.task) if line.task is not None else next(iter(self._roots.values()))
+        if self._root_cause_ranks:
+            return (
+                self._root_cause_ranks.get(line.task)
+                if line.task is not None
+                else next(iter(self._root_cause_ranks.values()))
+            )
         if self._torchrun:
             return self._first_local_rank if one_node or line.task == 0 else None
         if line.task is not None:
             return line.task
-        if self._spawned is not None:
-            return self._spawned if one_node else None
-        # Task 0 alone may be a script that starts all the ranks; a range names no one rank.
-        task = _TASK.search(line.text) or self._first_task
-        return int(task[2]) if task and not task[3] and (int(task[2]) or len(self._task_hosts) > 1) else None
+        if self._spawned_rank is not None:
+            return self._spawned_rank if one_node else None
+        return self._rank_by_srun(line)
+
+    def _rank_by_srun(self, line: Line) -> int | None:
+        report = _TASK.search(line.text) or self._first_task
+        if report is None or report["more"]:
+            return None
+        # Task 0 alone may be a script that starts all the ranks.
+        task = int(report["task"])
+        return task if task or len(self._task_hosts) > 1 else None
 
     def node_of(self, line: Line, rank: int | None) -> str | None:
         if rank is not None and self._rank_hosts.get(rank):
             return self._rank_hosts[rank]
         if named := _TASK.search(line.text):
-            return named[1]
-        if node := exit_report(line.body).get("node"):
-            return node
+            return named["host"]
+        if (report := exit_report(line.body)) and report.node:
+            return report.node
         task = line.task if line.task is not None or self._torchrun else rank
         return None if task is None else self._task_hosts.get(task)
 
@@ -168,13 +180,23 @@ def named_rank(line: Line) -> int | None:
     """Return the rank that the line itself gives."""
     if line.rank is not None:
         return line.rank
+    if (report := exit_report(line.body)) and report.rank is not None:
+        return report.rank
     named = _NAMED_RANK.search(line.text)
-    number = exit_report(line.body).get("rank") or (named and (named[1] or named[2]))
-    return int(number) if number else None
+    return int(named[1] or named[2]) if named else None
 
 
-def _iso_stamp(text: str) -> datetime | None:
+def _kind_of_notice(text: str) -> str | None:
+    if _NOTICE.search(text):
+        return next((kind for words, kind in _SLURM_REASONS.items() if words in text), "cancelled")
+    if _NODE_LOST.search(text):
+        return "node_failure"
+    return next((kind for kind, pattern in _OTHER_NOTICES.items() if pattern.search(text)), None)
+
+
+def _stamp_of_notice(text: str) -> datetime | None:
+    match = _NOTICE.search(text)
     try:
-        return datetime.fromisoformat(text).replace(tzinfo=None)
+        return datetime.fromisoformat(match["stamp"]).replace(tzinfo=None) if match else None
     except ValueError:
         return None

@@ -6,10 +6,11 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
+from typing import NamedTuple
 
+from seatrial.config.log_formats import ANY_LOGGERS_STAMPS
 from seatrial.config.logs import LogFormat
-from seatrial.diagnosis.recovery import Recovery
+from seatrial.diagnosis.divergence import Divergence
 from seatrial.diagnosis.series import Series
 from seatrial.logs.format_reader import FormatReader, Step
 from seatrial.logs.lines import Line
@@ -17,10 +18,14 @@ from seatrial.logs.numbers import read_count, read_number
 from seatrial.logs.stamps import read_stamp
 from seatrial.logs.steps import StepReader, candidate_formats
 
-StepLine = tuple[Step, str]
+_KEPT_STEP_LINES = 30
+_STAMP_WITHIN = 200
+"""A line's own stamp is among its first so many bytes."""
+_NOT_THE_TRAINER = re.compile(r"error: |slurmstepd|\[seatrial\]")
 
 
 def other_patterns(format: LogFormat) -> list[str]:
+    """Return the patterns of the lines that `Progress.feed_other` reads."""
     return [*_save_patterns(format), *filter(None, [format.rank, format.throughput])]
 
 
@@ -28,88 +33,85 @@ def _save_patterns(format: LogFormat) -> list[str]:
     return list(dict.fromkeys(pattern for each in candidate_formats(format) for pattern in each.checkpoint))
 
 
+class RankReport(NamedTuple):
+    world: int | None
+    node: str | None
+
+
 @dataclass
-class Track:
+class LoggedSteps:
     """The steps of a job as one format reads them."""
 
     series: Series = field(default_factory=Series)
-    tail: deque[str] = field(default_factory=lambda: deque(maxlen=30))
+    divergence: Divergence = field(default_factory=Divergence)
+    tail: deque[str] = field(default_factory=lambda: deque(maxlen=_KEPT_STEP_LINES))
     loss_min: float = math.inf
     loss_max: float = -math.inf
-    nonfinite: StepLine | None = None
-    """The earliest step with any value that is not finite."""
-    bad_loss: StepLine | None = None
-    doubtful: StepLine | None = None
-    """A gradient norm that is not finite, or a loss printed as 0.0, with no sound step since."""
-    stamped_log: Path | None = None
+    """With `loss_min`, the range over all lines, even those of a step that was logged again."""
+    stamped_log: int | None = None
+    """The number of the log whose step lines have stamps."""
     first_stamp: datetime | None = None
     last_stamp: datetime | None = None
 
-    def add(self, step: Step, line: str, log: Path) -> None:
+    def add(self, step: Step, line: str, log: int) -> None:
         self.tail.append(line)
         self.series.add(step)
-        sound_loss = step.loss is not None and math.isfinite(step.loss)
-        if step.loss is not None and sound_loss:
+        self.divergence.add(step, line)
+        if step.loss is not None and math.isfinite(step.loss):
             self.loss_min, self.loss_max = min(self.loss_min, step.loss), max(self.loss_max, step.loss)
-        if step.nonfinite:
-            if self.nonfinite is None or step.step < self.nonfinite[0].step:
-                self.nonfinite = (step, line)
-            if step.loss is None or sound_loss or step.printed_zero:
-                self.doubtful = self.doubtful or (step, line)
-            else:
-                self.bad_loss = self.bad_loss or (step, line)
-        elif sound_loss:
-            self.doubtful = None
         if step.stamp:
-            self.stamped_log, self.first_stamp, self.last_stamp = (
-                log,
-                self.first_stamp or step.stamp,
-                step.stamp,
-            )
+            self.stamped_log = log
+            self.first_stamp, self.last_stamp = self.first_stamp or step.stamp, step.stamp
 
 
 class Progress:
     def __init__(self, format: LogFormat) -> None:
         self.format = format
         self.reader = StepReader(format)
-        self.ranks: dict[int, tuple[int | None, str | None]] = {}
-        """Each rank's world size and node."""
+        self.ranks: dict[int, RankReport] = {}
         self.throughput: dict[str, float] = {}
-        self._tracks: defaultdict[FormatReader, Track] = defaultdict(Track)
+        self.has_own_stamp = False
+        """Whether a line has a stamp that only this format's logger prints, so that the format fits."""
+        self._by_format: defaultdict[FormatReader, LoggedSteps] = defaultdict(LoggedSteps)
         self._unseen_saves = _save_patterns(format)
 
     @property
-    def track(self) -> Track:
-        """Return the steps in the format that fits best."""
-        return self._tracks[self.reader.best]
+    def steps(self) -> LoggedSteps:
+        """The steps in the format that fits best."""
+        return self._by_format[self.reader.best]
 
     @property
     def series(self) -> Series:
-        return self.track.series
+        return self.steps.series
 
     @property
-    def step_tail(self) -> deque[str]:
-        return self.track.tail
+    def last_step_line(self) -> list[str]:
+        """The last step line as evidence: a list of one, or empty."""
+        return list(self.steps.tail)[-1:]
 
     @property
     def save_logged(self) -> bool:
         return any(pattern not in self._unseen_saves for pattern in self.reader.best.format.checkpoint)
 
-    def start(self, variables: Mapping[str, int]) -> None:
+    def set_variables(self, variables: Mapping[str, int]) -> None:
+        """Give the numbers that the format refers to by name. Call this before the first step."""
         self.reader = StepReader(self.format, variables)
 
-    def feed_step(self, line: Line, formats: int, log: Path, recovery: Recovery, position: int) -> None:
+    def feed_step(self, line: Line, formats: int, log: int) -> Step | None:
+        """Read a line in the formats whose bits are set, and return its step in the one that fits best."""
+        best = None
         for reader, step in self.reader.read(line, formats):
-            self._tracks[reader].add(step, line.whole, log)
+            self._by_format[reader].add(step, line.whole, log)
             if reader is self.reader.best:
-                recovery.note_step(reader, step, line.whole, position)
+                best = step
+        return best
 
     def feed_other(self, text: str) -> None:
         self._unseen_saves = [pattern for pattern in self._unseen_saves if not re.search(pattern, text)]
         # Ranks print at the same moment, so two can share a line.
         for match in re.finditer(self.format.rank, text) if self.format.rank else ():
             if (rank := read_count(match["rank"])) is not None:
-                self.ranks[rank] = (read_count(match["world"]), match.groupdict().get("node"))
+                self.ranks[rank] = RankReport(read_count(match["world"]), match.groupdict().get("node"))
         if self.format.throughput and (found := re.search(self.format.throughput, text)):
             for name, group in found.groupdict().items():
                 if (value := read_number((group or "").replace(",", ""))) and math.isfinite(value):
@@ -117,18 +119,17 @@ class Progress:
 
     def widen_stamps(self, first_lines: list[bytes], last_lines: list[bytes]) -> None:
         """Take the first and the last stamp from any line of the trainer's, and not only from step lines."""
-        track = self.track
-        track.first_stamp = self._find_stamp(first_lines) or track.first_stamp
-        track.last_stamp = self._find_stamp(last_lines[::-1]) or track.last_stamp
+        steps = self.steps
+        steps.first_stamp = self._find_stamp(first_lines) or steps.first_stamp
+        steps.last_stamp = self._find_stamp(last_lines[::-1]) or steps.last_stamp
 
     def _find_stamp(self, lines: list[bytes]) -> datetime | None:
         known = self.reader.best.stamp_pattern
         patterns = [known] if known else [re.compile(pattern) for pattern in self.format.stamps]
-        for raw in lines:
-            text = raw[:200].decode(errors="replace")
+        for line in lines:
+            text = line[:_STAMP_WITHIN].decode(errors="replace")
             for pattern in patterns:
-                if (stamp := read_stamp(pattern, text)) and not re.search(
-                    r"error: |slurmstepd|\[seatrial\]", text
-                ):
+                if (stamp := read_stamp(pattern, text)) and not _NOT_THE_TRAINER.search(text):
+                    self.has_own_stamp |= pattern.pattern not in ANY_LOGGERS_STAMPS
                     return stamp
         return None

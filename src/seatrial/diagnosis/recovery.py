@@ -1,77 +1,95 @@
-"""Whether training went on after a place in one log."""
+"""Whether training went on after a position in one log."""
 
 from collections import deque
+from typing import NamedTuple
 
-from seatrial.logs.format_reader import Step
+from seatrial.diagnosis.position import Position
+from seatrial.logs.format_reader import FormatReader, Step
 
-FILE = 1 << 48
-"""A position is an offset in a log, plus this for each log that comes before it."""
 FINISHED = (
     r"(?i:(?:training|fine-?tuning) (?:is |has )?(?:complete|finished|done)"
     r"|(?:finished|done) training(?! epoch))"
     r"|'train_runtime': |exits successfully|Job completed successfully|`Trainer\.fit` stopped: "
 )
-_STEPS = 3
-_START_UP = 8192
-"""So many bytes between two steps may be those of a new start."""
-_SMALLEST_BUFFER, _TWO_BUFFERS = 4096, 16384
+_STEPS_TO_GO_ON = 3
+"""One or two steps can still be logged by ranks that have not yet noticed a failure."""
+_START_UP_BYTES = 8192
+"""So much text between two steps may be that of a new start."""
+# `print` holds lines back in a buffer, which is written out after the traceback when the process ends.
+_SMALLEST_BUFFER_BYTES = 4096
+_MOST_BUFFERED_BYTES = 16384
+
+
+class _StepLine(NamedTuple):
+    position: Position
+    length: int
 
 
 class Recovery:
     def __init__(self) -> None:
-        self.first_step: int | None = None
-        self.last_step: int | None = None
-        self.finished_at: int | None = None
-        """All three are positions. The last is where the trainer last said that it had finished."""
-        self._latest: tuple[object, int] | None = None
-        self._highest = -1
-        self._last_start = -FILE
-        self._changes: deque[int] = deque(maxlen=_STEPS)
-        self._records: deque[tuple[int, int]] = deque()
-        """The position and length of the latest lines that showed a higher step than any before."""
-        self._record_bytes = 0
+        self.first_step_at: Position | None = None
+        self.last_step_at: Position | None = None
+        self.finished_at: Position | None = None
+        """Where the trainer last said that it had finished."""
+        self._reader: FormatReader | None = None
+        self._step = self._highest_step = -1
+        self._started_at: Position | None = None
+        """The first step of what may be the latest start of the trainer."""
+        self._latest_steps: deque[Position] = deque(maxlen=_STEPS_TO_GO_ON)
+        self._advances: deque[_StepLine] = deque()
+        """The latest lines with a higher step than any before: just enough to overfill an output buffer."""
+        self._advance_bytes = 0
         self._may_be_buffered = True
 
     @property
     def finished(self) -> bool:
         return self.finished_at is not None and not self._steps_follow(self.finished_at)
 
-    def note_step(self, counter: object, step: Step, text: str, position: int) -> None:
-        """Note a step line. Numbers from different counters are not compared."""
-        if self._latest == (counter, step.step):
+    def note_step(self, reader: FormatReader, step: Step, text: str, position: Position) -> None:
+        """Note a step line. Steps that different readers found are not compared."""
+        if reader is self._reader and step.step == self._step:
             return
-        if self._latest and self._latest[0] is not counter:
-            self._highest = -1
-        went_back = self._latest is not None and step.step < self._latest[1]
-        if went_back or self.last_step is None or position - self.last_step > _START_UP:
-            self._last_start = position
-        self._latest, self.last_step = (counter, step.step), position
-        self.first_step = position if self.first_step is None else self.first_step
-        self._changes.append(position)
-        # Loggers and bars write each line at once, but `print` holds lines back until the process ends.
+        if reader is not self._reader:
+            self._highest_step = -1
+        after_pause = not self.last_step_at or position.offset - self.last_step_at.offset > _START_UP_BYTES
+        if after_pause or step.step < self._step:
+            self._started_at = position
+        self._reader, self._step = reader, step.step
+        self.first_step_at, self.last_step_at = self.first_step_at or position, position
+        self._latest_steps.append(position)
+        # Loggers and bars write each line at once.
         self._may_be_buffered = not (step.stamp or "%|" in text)
-        if step.step > self._highest:
-            self._highest = step.step
-            self._records.append((position, len(text)))
-            self._record_bytes += len(text)
-            while len(self._records) > _STEPS and self._record_bytes - self._records[0][1] >= _TWO_BUFFERS:
-                self._record_bytes -= self._records.popleft()[1]
+        if step.step > self._highest_step:
+            self._highest_step = step.step
+            self._add_advance(_StepLine(position, len(text)))
 
-    def went_on(self, position: int) -> bool:
-        """Tell whether steps, or the end of training, follow what may be only a complaint."""
+    def _add_advance(self, line: _StepLine) -> None:
+        advances = self._advances
+        advances.append(line)
+        self._advance_bytes += line.length
+        while (
+            len(advances) > _STEPS_TO_GO_ON
+            and self._advance_bytes - advances[0].length >= _MOST_BUFFERED_BYTES
+        ):
+            self._advance_bytes -= advances.popleft().length
+
+    def went_on(self, position: Position) -> bool:
+        """Tell whether steps, or the end of training, follow an error that may have been caught."""
         return self._steps_follow(position) or (self.finished_at is not None and self.finished_at > position)
 
-    def outlived(self, position: int) -> bool:
+    def got_further(self, position: Position) -> bool:
         """Tell whether training got further than before after a process had died, as it does on a restart."""
-        if len(self._records) < _STEPS or self.first_step is None:
+        if len(self._advances) < _STEPS_TO_GO_ON or self.first_step_at is None:
             return False
-        if not self._may_be_buffered or (self.first_step < position and position % FILE < _SMALLEST_BUFFER):
-            return self._records[-_STEPS][0] > position
-        return self._record_bytes >= _TWO_BUFFERS and self._records[0][0] > position
+        # A step that reached the log before any buffer can have filled shows that the output is unbuffered.
+        written_at_once = self.first_step_at < position and position.offset < _SMALLEST_BUFFER_BYTES
+        if written_at_once or not self._may_be_buffered:
+            return self._advances[-_STEPS_TO_GO_ON].position > position
+        return self._advance_bytes >= _MOST_BUFFERED_BYTES and self._advances[0].position > position
 
-    def restarted(self, position: int) -> bool:
+    def restarted(self, position: Position) -> bool:
         """Tell whether training began anew after a signal. Some trainers just ignore one for a while."""
-        return self.outlived(position) and self._last_start > position
+        return self.got_further(position) and self._started_at is not None and self._started_at > position
 
-    def _steps_follow(self, position: int) -> bool:
-        return len(self._changes) == _STEPS and self._changes[0] > position
+    def _steps_follow(self, position: Position) -> bool:
+        return len(self._latest_steps) == _STEPS_TO_GO_ON and self._latest_steps[0] > position

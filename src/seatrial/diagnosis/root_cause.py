@@ -1,201 +1,211 @@
-"""Tells the first failure of a job from what it set off."""
+"""Tells the first failure of a job from what it set off, and names its cause."""
 
-import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import groupby
 
-from seatrial.config.logs import Blame, Signature
-from seatrial.diagnosis.collectives import Culprit
-from seatrial.diagnosis.diagnosis import Failure
+from seatrial.diagnosis.culprit import failed_alone, with_absent_rank
 from seatrial.diagnosis.evidence import Evidence
-from seatrial.diagnosis.failures import NEARBY
+from seatrial.diagnosis.failure import PROBE_CRASH, Failure
+from seatrial.diagnosis.finder import Clue
 from seatrial.diagnosis.launchers import named_rank
-from seatrial.diagnosis.recovery import FILE
-from seatrial.logs.crash import exit_code, exit_report
-from seatrial.logs.lines import Line
+from seatrial.diagnosis.position import NEARBY
+from seatrial.diagnosis.reason import Reason
+from seatrial.diagnosis.table import has_trait
+from seatrial.logs.crash import exit_report
 
-EXITS = {"exit", "other_exit", "cut_short"}
-_SIGNALLED = {"signal", "terminated", "in_signal_handler"}
-# A process that only says that it, or its peer, has gone. The reason may reach the log a moment later.
-_SAYS_NOTHING = {*EXITS, *_SIGNALLED, "peer_gone", "store_gone", "worker_gone", "taken_down"}
-_VAGUE = {*_SAYS_NOTHING, "killed", "bus_error"}
-_SET_OFF = {"nccl_timeout", "rendezvous"}
-AT_START_UP = {
-    *("import_error", "missing_library", "compile_error", "config_error", "launch_failed", "rendezvous"),
-    *("driver_mismatch", "no_gpu", "wandb_auth", "hf_auth", "hf_offline", "hf_rate_limit"),
-}
-"""Programs often report these at their start and do without. They also strike all ranks alike."""
-_NO_CULPRIT = {*AT_START_UP, "gpu_binding", "cancelled", "nccl_network"}
-_SAME_NODE = re.compile(r"peer (?:localhost|\[?(?:127\.\d+\.\d+\.\d+|::1)\b)")
+_ABORTS_AT_ONCE = 16 * NEARBY
+"""In bytes. All loader workers can abort together, each printing a native stack before its Python one."""
 
 
-class Reason(NamedTuple):
-    cause: str
-    detail: str
-    evidence: Sequence[str] = ()
-    rank: int | None = None
-    """The first to report."""
-    node: str | None = None
-    blame: Blame | None = None
-    remedy: str | None = None
-    harmless: str | None = None
-    """The id by which it could be waived."""
-    culprit: Culprit | None = None
-    place: str | None = None
-    """The deepest frame in the user's code."""
+def first_failure(failures: Sequence[Failure], found: Evidence) -> Failure | None:
+    """Return the failure that set off the others. They are given in the order of their positions."""
+    by_log = groupby(failures, key=lambda failure: failure.position.log)
+    firsts = [_first_in_order(list(group), found) for _, group in by_log]
+    # Lines in different logs have no order, so the failure that says most goes first.
+    return _first_in_order(sorted(firsts, key=_vagueness), found) if firsts else None
 
 
-def is_symptom(failure: Failure) -> bool:
-    """Tell whether a lost node or a killed process elsewhere would look like this."""
+def _vagueness(failure: Failure) -> tuple[bool, ...]:
     signature = failure.signature
-    return signature.id in _VAGUE or signature.cause in _SET_OFF or signature.cause == "nccl_network"
+    return (
+        signature.cause == "cancelled",
+        signature.role == "exit",
+        failure.is_symptom and signature.role not in ("kill", "unusual_exit"),
+        signature.role != "cause",
+    )
 
 
-def first_failure(failures: Sequence[Failure], found: Evidence, one_node: bool) -> Failure:
-    failures = [each for each in failures if each.signature.id != "taken_down"] or failures
+def _first_in_order(failures: Sequence[Failure], found: Evidence) -> Failure:
+    failures = [each for each in failures if each.signature.role != "teardown"] or failures
     first = failures[0]
-    if first.signature.id not in _SAYS_NOTHING:
-        # An exception that was caught yields to one that was not, unless it says more.
-        weak = first.signature.cause in {"exception", *AT_START_UP}
-        uncaught = (each for each in failures if each.died and each.python and not is_symptom(each))
-        telling = (each for each in uncaught if weak or each.signature.cause != "exception")
-        return first if first.died else next(telling, first)
+    if not first.signature.gives_reason:
+        # The reason may reach the log a moment after the word that a process has gone.
+        return _failure_with_reason(failures) or _telling_exit(failures, found)
+    if not first.died:
+        return _uncaught_instead_of(first, failures)
+    return _probe_crash_behind(first, failures) or first
+
+
+def _failure_with_reason(failures: Sequence[Failure]) -> Failure | None:
     for failure in failures:
-        if failure.signature.id not in _SAYS_NOTHING and failure.signature.cause not in _SET_OFF:
+        if failure.signature.gives_reason and not has_trait(failure.signature.cause, "waits_for_peer"):
+            return _probe_crash_behind(failure, failures) or failure
+    return None
+
+
+def _probe_crash_behind(abort: Failure, failures: Sequence[Failure]) -> Failure | None:
+    """Return a crash of the probe of which `abort` is the beginning. C++ speaks before Python's dump."""
+    if abort.form != "abort" or abort.is_symptom:
+        return None
+    for later in failures:
+        is_its_dump = later.form == "abort" and abort.position.precedes(later.position)
+        if later.signature is PROBE_CRASH and is_its_dump:
+            if later.position.offset - abort.position.offset > _ABORTS_AT_ONCE:
+                return None
+            return later._replace(headline=abort.headline, evidence=[*abort.evidence, *later.evidence])
+    return None
+
+
+def _uncaught_instead_of(caught: Failure, failures: Sequence[Failure]) -> Failure:
+    """An exception that may have been caught yields to one that was not, unless only it has a known cause."""
+    cause = caught.signature.cause
+    says_little = cause == "exception" or has_trait(cause, "at_start_up")
+    for failure in failures:
+        uncaught = failure.died and failure.is_traceback and not failure.is_symptom
+        if uncaught and (says_little or failure.signature.cause != "exception"):
             return failure
-    if first.signature.id == "peer_gone" and first.line.rank is not None:
+    return caught
+
+
+def _telling_exit(failures: Sequence[Failure], found: Evidence) -> Failure:
+    """Among failures of which none gives a reason, return the one that best shows which process died."""
+    first = failures[0]
+    if first.signature.role == "lost_peer" and first.line.rank is not None:
         # The peer that the others lost is the rank that left without a word.
         for failure in failures:
-            rank = found.launchers.rank_of(failure.line, one_node)
-            if failure.signature.id in EXITS and rank is not None and rank not in found.reporters:
+            rank = found.launchers.rank_of(failure.line, found.on_one_node)
+            if failure.signature.is_exit and rank is not None and rank not in found.reporters:
                 return failure
-    # A launcher's own traceback says less than its line with the exit code.
-    coded = (each for each in failures if each.signature.id in {*EXITS, "terminated"} and not each.python)
-    return next(coded, first) if first.signature.id == "exit" and exit_code(first.headline) is None else first
+    if first.signature.role == "exit" and exit_report(first.headline) is None:
+        # A launcher's own traceback says less than its line with the exit code.
+        for failure in failures:
+            if not failure.is_traceback and (
+                failure.signature.is_exit or failure.signature.role == "terminated"
+            ):
+                return failure
+    return first
 
 
-def last_words(found: Evidence, unexplained: bool) -> Failure | None:
-    """Return the hint that best says why the job failed.
+def last_error(found: Evidence, unexplained: bool) -> Failure | None:
+    """Return the logged error that best says why the job failed, among those near the end of each log.
 
-    Any will do for a job whose end is `unexplained`. Otherwise it must show a death, or have a known cause.
+    If nothing else accounts for the job's end (`unexplained`), even a doubtful error is taken.
     """
-
-    def will_do(hint: Failure) -> bool:
-        if hint.died:
-            return True
-        if hint.signature.cause in AT_START_UP and (found.is_undated(hint.position) or not unexplained):
-            return False
-        doubtful = hint.routine or hint.signature.cause == "exception" or found.is_undated(hint.position)
-        return unexplained or not doubtful
-
-    hints = list(filter(will_do, found.hints))
-    last = {hint.position // FILE: hint.position for hint in hints}
+    hints = [hint for hint in found.hints if _may_be_cause(hint, found, unexplained)]
+    last_offsets = {hint.position.log: hint.position.offset for hint in hints}
     return min(
-        (hint for hint in hints if hint.died or last[hint.position // FILE] - hint.position <= NEARBY),
+        (
+            each
+            for each in hints
+            if each.died or last_offsets[each.position.log] - each.position.offset <= NEARBY
+        ),
         key=lambda hint: (
-            hint.signature.id in _SAYS_NOTHING,
-            is_symptom(hint) and not hint.python,
+            not hint.signature.gives_reason,
+            hint.is_symptom and not hint.is_traceback,
             not hint.died,
-            not hint.python,
+            not hint.is_traceback,
             hint.signature.cause == "exception",
         ),
         default=None,
     )
 
 
-def explain(failure: Failure, found: Evidence, one_node: bool) -> Reason:
-    """Name the cause, taking it from other lines if they say more than the failure's own words."""
-    # The rank that a launcher saw die says nothing about a failure that ended no rank.
-    ended_a_rank = failure.died or (failure.python and not failure.minor)
-    by_launcher = ended_a_rank and not (failure.in_launcher or failure.minor)
-    rank = found.launchers.rank_of(failure.line, one_node) if by_launcher else named_rank(failure.line)
-    if rank is None and one_node and (spawned := exit_report(failure.headline).get("rank")):
-        rank = int(spawned)
-    if hint := _hint_to(failure, found):
-        own = named_rank(hint.line)
-        rank = rank if own is None and failure.signature.id in EXITS else own
+def _may_be_cause(hint: Failure, found: Evidence, unexplained: bool) -> bool:
+    if hint.died:
+        return True
+    may_be_old = found.steps_are_elsewhere(hint.position)
+    if has_trait(hint.signature.cause, "at_start_up"):
+        return unexplained and not may_be_old
+    return unexplained or not (may_be_old or hint.routine or hint.signature.cause == "exception")
+
+
+def reason_for(failure: Failure, found: Evidence) -> Reason:
+    """Name a failure's cause, taking it from other lines if they say more than its own words."""
+    rank = _rank_of(failure, found)
+    if hint := _error_behind(failure, found):
+        hinted_rank = named_rank(hint.line)
+        if hinted_rank is not None or not failure.signature.is_exit:
+            rank = hinted_rank
         failure = hint._replace(evidence=[*hint.evidence, *failure.evidence])
-
-    signature, headline, evidence = failure.signature, failure.headline, failure.evidence
-    clue = _clue_to(failure, found)
-    if clue and clue[0].cause != signature.cause:
-        signature, headline, evidence = clue[0], clue[1].text, [clue[1].whole, *evidence]
-    elif clue and clue[1].whole not in evidence:
-        signature, evidence = signature if signature.fatal else clue[0], [*evidence, clue[1].whole]
-    node, harmless = found.launchers.node_of(failure.line, rank), signature.id if signature.harmless else None
+    named = _with_clue(failure, found)
+    signature = named.signature
     reason = Reason(
-        signature.cause, headline, evidence, rank, node, signature.blame, signature.remedy, harmless
+        signature.cause,
+        named.headline,
+        named.evidence,
+        rank,
+        found.launchers.node_of(failure.line, rank),
+        signature.blame,
+        signature.remedy,
+        waiver=signature.id if signature.harmless else None,
     )
-    if signature.id == "peer_gone" or signature.cause == "nccl_timeout":
-        return _with_absent_rank(reason, failure, found)
-    alone = rank is not None and _failed_alone(failure, signature, rank, found)
-    culprit = Culprit(rank, "it failed first, and alone") if rank is not None and alone else None
-    return reason._replace(culprit=culprit, place=failure.place)
+    if signature.role == "lost_peer" or signature.cause == "nccl_timeout":
+        return with_absent_rank(reason, failure, found)
+    return reason._replace(culprit=failed_alone(reason, failure, found), place=failure.place)
 
 
-def _hint_to(failure: Failure, found: Evidence) -> Failure | None:
-    own, clue = failure.signature, _clue_to(failure, found)
-    if failure.minor or not is_symptom(failure) or (clue and clue[0].fatal):
+def _rank_of(failure: Failure, found: Evidence) -> int | None:
+    # The rank that a launcher saw die says nothing about a failure that ended no rank.
+    ended_a_rank = (failure.died or failure.is_traceback) and not failure.survived
+    if ended_a_rank and failure.writer != "launcher":
+        rank = found.launchers.rank_of(failure.line, found.on_one_node)
+    else:
+        rank = named_rank(failure.line)
+    if rank is None and found.on_one_node and (report := exit_report(failure.headline)):
+        return report.rank
+    return rank
+
+
+def _error_behind(symptom: Failure, found: Evidence) -> Failure | None:
+    """Return a logged error that says more than a symptom does."""
+    own, clue = symptom.signature, _clue_to(symptom, found)
+    if symptom.survived or not symptom.is_symptom or (clue and clue.signature.fatal):
         return None
-    hint = last_words(found, unexplained=own.id in EXITS or own.id == "worker_gone")
-    if hint is None or hint.position == failure.position:
+    hint = last_error(found, unexplained=own.is_exit or own.role == "lost_worker")
+    if hint is None or hint.position == symptom.position:
         return None
-    if own.id in EXITS:
-        return hint if hint.signature.id != "exit" or not failure.line.text else None
-    if is_symptom(hint) and hint.signature.id not in ("killed", "bus_error"):
+    if own.is_exit:
+        # A line about an exit says no more than another, but more than an exit code with no line.
+        return hint if hint.signature.role != "exit" or not symptom.line.text else None
+    if hint.is_symptom and hint.signature.role != "kill":
         return None
-    return hint if hint.died or own.id in _SAYS_NOTHING or own.cause == "nccl_timeout" else None
+    return hint if hint.died or not own.gives_reason or own.cause == "nccl_timeout" else None
 
 
-def _clue_to(failure: Failure, found: Evidence) -> tuple[Signature, Line] | None:
+def _with_clue(failure: Failure, found: Evidence) -> Failure:
+    """Return the failure under the signature of the line that explains it, if there is one."""
+    clue, own = _clue_to(failure, found), failure.signature
+    if clue is None:
+        return failure
+    if clue.signature.cause != own.cause:
+        evidence = [clue.line.whole, *failure.evidence]
+        return failure._replace(signature=clue.signature, headline=clue.line.text, evidence=evidence)
+    if clue.line.whole in failure.evidence:
+        return failure
+    signature = own if own.fatal else clue.signature
+    return failure._replace(signature=signature, evidence=[*failure.evidence, clue.line.whole])
+
+
+def _clue_to(failure: Failure, found: Evidence) -> Clue | None:
+    clues = [clue for clue in found.clues.values() if _explains(clue, failure, found)]
+    return min(clues, key=lambda clue: not clue.signature.fatal, default=None)
+
+
+def _explains(clue: Clue, failure: Failure, found: Evidence) -> bool:
     own = failure.signature
-    names = {"exit" if own.id in EXITS else own.id, own.cause}
-    # A later line can explain a death, which Slurm reports late, but not an error that has words of its own.
-    fitting = [
-        (signature, clue.line)
-        for signature, clue in found.clues.items()
-        if names & set(signature.explains)
-        and (own.id in _VAGUE or clue.position < failure.position)
-        and not (own.id in EXITS and signature.cause in AT_START_UP and found.is_undated(clue.position))
-    ]
-    return min(fitting, key=lambda each: not each[0].fatal, default=None)
-
-
-def _failed_alone(failure: Failure, signature: Signature, rank: int, found: Evidence) -> bool:
-    if signature.cause in _NO_CULPRIT or failure.tangled or failure.minor:
+    if {own.id, own.cause, "exit" if own.is_exit else own.role}.isdisjoint(clue.signature.explains):
         return False
-    if failure.python and failure.signature.id not in _VAGUE:
-        return len(found.writers[failure.signature.cause]) <= 1
-    codes = found.launchers.codes
-    return list(codes.values()).count(codes.get(rank, "")) <= 1
-
-
-def _with_absent_rank(reason: Reason, failure: Failure, found: Evidence) -> Reason:
-    """Add the rank that the others waited for. If it had simply exited, that is the cause."""
-    said, launchers = found.collectives, found.launchers
-    culprit, waiting = said.culprit(found.reporters, set(launchers.codes)), said.waiting(found.reporters)
-    left = {
-        rank: line
-        for rank, (position, line) in said.left.items()
-        if rank not in waiting
-        and not found.recovery_at(position).outlived(position)
-        and (position < failure.position or position // FILE != failure.position // FILE)
-    }
-    lost_peer = failure.signature.id == "peer_gone"
-    # torchrun lists the ranks that failed and those that it ended, so one that it leaves out had succeeded.
-    all_listed = (
-        bool(launchers.codes) and waiting <= launchers.codes.keys() and said.processes <= launchers.summarised
-    )
-    if lost_peer and all_listed and culprit and culprit.rank not in launchers.codes:
-        left.setdefault(culprit.rank, f"torchrun does not list rank {culprit.rank} among those that failed")
-    exited = reason._replace(cause="rank_exited", blame=None, remedy=None)
-    if len(left) == 1:
-        ((rank, line),) = left.items()
-        culprit, evidence = Culprit(rank, "it exited while the others went on"), [line, *reason.evidence]
-        return exited._replace(evidence=evidence, rank=rank, node=None, blame="release", culprit=culprit)
-    if left:
-        alone = Culprit(min(waiting), "it went on after the others had exited") if len(waiting) == 1 else None
-        return exited._replace(evidence=[*list(left.values())[:2], *reason.evidence], culprit=alone)
-    if lost_peer and _SAME_NODE.search("\n".join(reason.evidence)):
-        return exited._replace(culprit=culprit)
-    return reason._replace(culprit=culprit)
+    if own.is_exit and has_trait(clue.signature.cause, "at_start_up"):
+        return not found.steps_are_elsewhere(clue.position)
+    # A later line can explain a death, which Slurm reports late, but not an error that has words of its own.
+    return own.only_shows_death or clue.position < failure.position

@@ -1,10 +1,13 @@
-# Failure signatures, in the form of a recipe's `logs.signatures`. For each exception of a chain, earliest
-# first, the first entry that matches wins. Generic entries get their turn only after that.
-# A list of patterns means any of them. Keep a fixed phrase in each: the search for lines relies on it.
-# Any launcher's or shell's report of an exit is followed by `<exit code N>`, where a signal is negative.
+# Failure signatures, in the form of a recipe's `logs.signatures`. `Signature` in config/logs.py explains each
+# key and each role.
+#
+# For each exception of a chain, earliest first, the first entry that matches wins. Generic entries are tried
+# only if no other matches any of them. Keep a fixed phrase in each pattern: lines are found by those phrases.
+# Before it is matched, a launcher's or shell's report of an exit gets `<exit code N>`; a signal is negative.
 
 - id: nfs_cleanup
   cause: exception
+  role: vague
   harmless: true
   pattern:
     - '\[Errno 16\] Device or resource busy: .{0,300}\.nfs[0-9a-f]+'
@@ -17,6 +20,8 @@
 # torchrun enters this barrier only once all the ranks of its node have succeeded. A timeout there is not harmless.
 - id: exit_barrier
   cause: rendezvous
+  role: vague
+  follows_sigterm: true
   harmless: true
   pattern: '[Ff]ailed to recv, got 0 bytes|Connection reset by peer|Broken pipe'
   within: 'elastic/agent/server/api\.py", line \d+, in _exit_barrier'
@@ -37,11 +42,11 @@
   pattern: 'ray\.exceptions\.NodeDiedError|The actor is dead because its node has died'
 
 - cause: open_files
-  explains: [exit, worker_gone, nccl_error]
+  explains: [exit, lost_worker, nccl_error]
   pattern: 'Too many open files|received 0 items of ancdata'
 
 - cause: shared_memory
-  explains: [exit, bus_error, worker_gone, nccl_error]
+  explains: [exit, bus_error, lost_worker, nccl_error]
   pattern:
     - 'insufficient shared memory \(shm\)|workers are out of shared memory'
     - 'unable to (?:write to|resize|mmap \d+ bytes from) file </torch_|unable to allocate shared memory'
@@ -69,7 +74,7 @@
 
 - cause: host_oom
   fatal: true
-  explains: [exit, killed, worker_gone, peer_gone, store_gone, signal]
+  explains: [exit, killed, lost_worker, lost_peer, lost_store, signal]
   pattern:
     - 'Detected \d+ oom[-_]kill event|srun: error: \S+: tasks? [\d,-]+: Out Of Memory'
     - 'error: (?:Job|Step) \S+ exceeded (?:virtual )?memory limit|error: Exceeded job memory limit'
@@ -84,7 +89,7 @@
     - 'unable to mmap \d+ bytes from file .{0,400}Cannot allocate memory|Unable to allocate [\d.]+ [KMGT]iB for an array'
 
 - cause: socket_path_too_long
-  explains: [exit, worker_gone]
+  explains: [exit, lost_worker]
   pattern: 'AF_UNIX path (?:too long|length cannot exceed)|is longer than 107 characters'
 
 - cause: driver_mismatch
@@ -305,7 +310,7 @@
     - 'loss become infinite or NaN|Predicted boxes or scores contain Inf/NaN|probability tensor contains either `inf`'
 
 - cause: nccl_network
-  explains: [exit, peer_gone, nccl_error, nccl_timeout, abort]
+  explains: [exit, lost_peer, nccl_error, nccl_timeout, abort]
   pattern:
     - 'Got completion (?:from peer|with error)|Got CQE with error|NET/OFI Request \S+ completed with error'
     - 'IBV_WC_RETRY_EXC_ERR|RETRY EXCEEDED ERROR|[Tt]ransport retry count(?:er)? exceeded'
@@ -333,11 +338,11 @@
   pattern: 'Address already in use|Name or service not known|Connection refused|timed out|No route to host|name resolution'
   within: 'TCPStore\(|distributed/(?:elastic/)?rendezvous'
 
-- id: interrupt
-  cause: cancelled
+- cause: cancelled
+  role: vague
   pattern: 'got signal: (?!15)\d|KeyboardInterrupt'
 
-# What follows names a failure loosely, or is what another failure sets off.
+# The generic entries name a failure loosely, or are what another failure sets off.
 
 - cause: compile_error
   generic: true
@@ -350,6 +355,7 @@
 - {cause: hf_auth, generic: true, pattern: 'is not a local folder and is not a valid model identifier'}
 - id: write_failed
   cause: disk_full
+  role: vague
   generic: true
   pattern: 'PytorchStreamWriter failed writing|inline_container\.cc:\d+\] \. unexpected pos|\d+ requested and \d+ written'
 - cause: checkpoint_write
@@ -403,10 +409,19 @@
   blame: cluster
   remedy: A file system failed. Check its mount on that node, and retry.
 
-- {id: wandb_error, cause: exception, generic: true, pattern: 'wandb\.errors\.'}
-- {id: nccl_cuda, cause: cuda_error, generic: true, pattern: 'ncclUnhandledCudaError|unhandled cuda error'}
+- id: wandb_error
+  cause: exception
+  role: vague
+  generic: true
+  pattern: 'wandb\.errors\.'
+- id: nccl_cuda
+  cause: cuda_error
+  role: vague
+  generic: true
+  pattern: 'ncclUnhandledCudaError|unhandled cuda error'
 - id: cuda_library
   cause: cuda_error
+  role: vague
   generic: true
   pattern:
     - '(?:CUDA|HIP|cuDNN|cuda runtime|cublas runtime) error[: ]|CU(?:BLAS|DNN|SOLVER)_STATUS_|CUDA_ERROR_|Error \[CUDA\]'
@@ -416,61 +431,115 @@
   pattern: "KeyError: '(?:LOCAL_RANK|RANK|WORLD_SIZE|MASTER_(?:ADDR|PORT)|SLURM_\\w+)'"
   blame: setup
   remedy: The trainer reads a variable that its launcher did not set. Start it with torchrun or srun, as it expects.
-- id: peer_gone
-  cause: nccl_network
+- cause: nccl_network
+  role: lost_peer
+  follows_sigterm: true
   generic: true
   pattern:
     - 'ncclRemoteError|remote process exited or there was a network error|Connection closed by remote peer'
     - 'gloo/transport/.{0,200}(?:Connection (?:closed|reset) by peer|Broken pipe|Socket (?:unexpectedly )?closed)'
     - 'Horovod has been shut down|RuntimeError: (?:\[\S+\] )?Connection closed by peer'
-- {id: nccl_error, cause: nccl_network, generic: true, pattern: 'ncclSystemError|unhandled system error'}
-- {id: nccl_error, cause: nccl_network, generic: true, pattern: 'Proxy Call to rank|Net : Call to|Socket recv failed'}
-- id: store_gone
-  cause: rendezvous
+- id: nccl_error
+  cause: nccl_network
+  role: vague
+  generic: true
+  pattern: 'ncclSystemError|unhandled system error'
+- id: nccl_error
+  cause: nccl_network
+  role: vague
+  generic: true
+  pattern: 'Proxy Call to rank|Net : Call to|Socket recv failed'
+- cause: rendezvous
+  role: lost_store
+  follows_sigterm: true
   generic: true
   pattern:
     - 'DistNetworkError|DistStoreError|Rendezvous(?:Connection|Closed|State|GracefulExit)Error'
     - '[Ff]ailed to recv, got 0 bytes|store->get\(.{0,80} got error'
 - id: bus_error
   cause: shared_memory
+  role: kill
   generic: true
   pattern: 'Bus error|<exit code -7>'
-- id: segfault
-  cause: native_crash
+- cause: native_crash
+  role: vague
   generic: true
   pattern: 'Segmentation fault|Illegal instruction|Floating[ -]point exception|<exit code -(?:4|5|8|11)>'
-- {id: worker_killed, cause: host_oom, generic: true, pattern: 'is killed by signal: Killed'}
-- {id: killed, cause: host_oom, generic: true, pattern: '<exit code -9>'}
-- id: taken_down
-  cause: native_crash
+- cause: host_oom
+  role: vague
+  generic: true
+  pattern: 'is killed by signal: Killed'
+- id: killed
+  cause: host_oom
+  role: kill
+  follows_sigterm: true
+  generic: true
+  pattern: '<exit code -9>'
+- cause: native_crash
+  role: teardown
+  follows_sigterm: true
   generic: true
   pattern: "throwing an instance of 'c10::Dist\\w+'\\s*$|Fatal Python error: Aborted"
 - id: abort
   cause: native_crash
+  role: vague
   generic: true
   pattern: 'terminate called |Fatal Python error: |is killed by signal: Aborted'
-- {id: taken_down, cause: nccl_timeout, generic: true, pattern: 'taking the entire process down|NCCL communicator was aborted'}
-- {id: worker_gone, cause: cancelled, generic: true, pattern: 'is killed by signal: (?:Terminated|Hangup|Interrupt)'}
-- id: worker_gone
-  cause: exception
+- cause: nccl_timeout
+  role: teardown
+  follows_sigterm: true
+  generic: true
+  pattern: 'taking the entire process down|NCCL communicator was aborted'
+- cause: cancelled
+  role: lost_worker
+  follows_sigterm: true
+  generic: true
+  pattern: 'is killed by signal: (?:Terminated|Hangup|Interrupt)'
+- cause: exception
+  role: lost_worker
+  follows_sigterm: true
   generic: true
   pattern: 'DataLoader worker \(pid.{0,200} exited unexpectedly|DataLoader timed out|(?m:^_?queue\.Empty)'
-- id: worker_gone
-  cause: exception
+- cause: exception
+  role: lost_worker
+  follows_sigterm: true
   generic: true
   pattern: 'ConnectionRe(?:set|fused)Error|BrokenPipeError|EOFError|FileNotFoundError|Pin memory thread exited'
   within: 'multiprocessing/(?:resource_sharer|connection)\.py|_utils/pin_memory\.py|Pin memory thread'
-- id: signal
-  cause: cancelled
+- cause: cancelled
+  role: signal
+  follows_sigterm: true
   generic: true
   pattern: 'SignalException|got signal: 15(?!\d)|SIGTERMException|Job not requeued because: '
-- {id: in_signal_handler, cause: exception, generic: true, pattern: 'reentrant call inside <_io\.'}
-- {id: terminated, cause: cancelled, generic: true, pattern: '<exit code -15>'}
-- {id: interrupt, cause: cancelled, generic: true, pattern: '<exit code -[123]>'}
-- {id: exit, cause: native_crash, generic: true, pattern: '<exit code -6>'}
-- {id: other_exit, cause: launch_failed, generic: true, pattern: '<exit code 12[67]>'}
-- id: other_exit
-  cause: exception
+- cause: exception
+  role: terminated
+  follows_sigterm: true
+  generic: true
+  pattern: 'reentrant call inside <_io\.'
+- cause: cancelled
+  role: terminated
+  follows_sigterm: true
+  generic: true
+  pattern: '<exit code -15>'
+- cause: cancelled
+  role: vague
+  generic: true
+  pattern: '<exit code -[123]>'
+- cause: native_crash
+  role: exit
+  follows_sigterm: true
+  generic: true
+  pattern: '<exit code -6>'
+- cause: launch_failed
+  role: unusual_exit
+  generic: true
+  pattern: '<exit code 12[67]>'
+- cause: exception
+  role: unusual_exit
   generic: true
   pattern: '<exit code (?!1>)|ActorDiedError|RayActorError|WorkerCrashedError|BrokenProcessPool'
-- {id: exit, cause: exception, generic: true, pattern: 'ChildFailedError|<exit code 1>'}
+- cause: exception
+  role: exit
+  follows_sigterm: true
+  generic: true
+  pattern: 'ChildFailedError|<exit code 1>'

@@ -29,13 +29,15 @@ _ESCAPE = re.compile(ESCAPE.encode())
 
 
 class LogFile:
-    """Can be iterated over once. Lines end in a line feed, and have no colour codes or NUL bytes."""
+    """Yields its blocks once. Lines end in a line feed, and have no colour codes or NUL bytes."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.trouble: str | None = None
         """Why the file could not be read to its end."""
         self.empty = True
+        self.size = 0
+        """The bytes that have been yielded."""
         self._head = b""
         self._recent: deque[bytes] = deque(maxlen=8)
 
@@ -64,15 +66,14 @@ class LogFile:
         return b"".join(self._recent).splitlines()
 
     def _clean(self, block: bytes) -> bytes:
-        if b"\0" in block:
+        if b"\0" in block:  # writers on several NFS clients leave holes in a shared log
             block = block.replace(b"\0", b"")
         if b"\x1b" in block:
             block = _ESCAPE.sub(b"", block)
-        if b"\xa0" in block:
-            block = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")  # from a log pasted out of a web page
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         self.empty = self.empty and block.isspace()
+        self.size += len(block)
         self._head = self._head or block
         self._recent.append(block)
         return block

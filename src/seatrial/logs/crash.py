@@ -2,8 +2,10 @@
 
 import re
 import signal
+from typing import NamedTuple
 
 from seatrial.logs.lines import split_line
+from seatrial.logs.numbers import read_count
 from seatrial.runs.markers import PREFIX
 
 TRACEBACK = r"Traceback \(most recent call last\)"
@@ -29,6 +31,7 @@ _DESCRIBED = {
 _CODE, _SIGNAL = r"(?P<code>-?\d{1,10})", r"(?P<signal>\d{1,2}|SIG[A-Z]{2,6})"
 _WORDS = f"(?P<signal>{'|'.join(_DESCRIBED)})"
 _RANK, _NODE = r"(?P<rank>\d{1,6})", r"(?P<node>\S{1,200})"
+# The empty groups mark a report with no code: `other` an unusual end, and `aborted` a SIGABRT.
 _FROM_LAUNCHERS = (
     rf"failed \(exitcode: {_CODE}\) local_rank: ",
     rf"srun: error: \S+: tasks? [\d,-]+: (?:Exited with exit code {_CODE}|{_WORDS}|(?P<other>))",
@@ -43,7 +46,7 @@ _FROM_LAUNCHERS = (
     rf"\[rank: {_RANK}\] Child process with PID \d+ terminated with code {_CODE}",
 )
 _TRAINER = r"(?:python|torchrun|deepspeed|accelerate|\.py\b)"
-# These are about any process, or one that a launcher can start again.
+# Shells and libraries say these of any process, even a helper or one that is started again.
 _FROM_OTHERS = (
     rf"(?:^|[\]%] ?)(?!Interrupt){_WORDS}(?: \(core dumped\))? *$",
     rf"(?:line \d+: +\d+|^\[\d+\][+-]?(?: +\d+)?) +{_WORDS}\b(?=.{{0,200}}{_TRAINER}| +\(core dumped\))",
@@ -66,7 +69,18 @@ _LAUNCHERS, _OTHERS = list(map(re.compile, _FROM_LAUNCHERS)), list(map(re.compil
 _ALL = [*_LAUNCHERS, *_OTHERS, *map(re.compile, _IN_EXCEPTIONS)]
 _CRASH = re.compile(f"{TRACEBACK}|{ABORT}")
 _CANCEL_NOTICE = re.compile(r"\*\*\* STEP .{1,200} CANCELLED AT ")
-_WINDOWS_ACCESS_VIOLATION = 0xC0000005
+_HIGHEST_SIGNAL = 15
+"""Higher ones seldom end a process, and their exit codes are as likely to be a program's own."""
+_HIGHEST_NEGATIVE_STATUS = 250
+"""`sys.exit(-1)` to `sys.exit(-5)`, which give 255 to 251, are programs' own errors."""
+_UNKNOWN_SIGNAL, _UNKNOWN_CODE = 128, 255
+
+
+class ExitReport(NamedTuple):
+    code: int
+    """A signal is negative."""
+    rank: int | None
+    node: str | None
 
 
 def launcher_saw_exit(text: str) -> bool:
@@ -77,34 +91,33 @@ def shell_saw_exit(text: str) -> bool:
     return any(pattern.search(text) for pattern in _OTHERS)
 
 
-def exit_report(text: str) -> dict[str, str]:
-    """Return what a line says of a process that ended: its `code` or `signal`, `rank` and `node`."""
-    match = next(filter(None, (pattern.search(text) for pattern in _ALL)), None)
-    found = match.groupdict() if match else {}
-    return (
-        {"line": text, **{name: value for name, value in found.items() if value is not None}} if match else {}
-    )
+def exit_report(text: str) -> ExitReport | None:
+    """Return what a launcher's or a shell's line says of a process that ended."""
+    for pattern in _ALL:
+        if match := pattern.search(text):
+            groups = match.groupdict()
+            return ExitReport(_code_in(groups), read_count(groups.get("rank")), groups.get("node"))
+    return None
 
 
-def exit_code(text: str) -> int | None:
-    """Return the exit code in a launcher's or a shell's report. A signal is always negative."""
-    report = exit_report(text)
-    if name := report.get("signal"):
+def _code_in(groups: dict[str, str | None]) -> int:
+    if name := groups.get("signal"):
         name = _DESCRIBED.get(name, name)
-        return -int(name if name.isdigit() else getattr(signal, name, 128))
-    if "aborted" in report:
+        return -int(name if name.isdigit() else getattr(signal, name, _UNKNOWN_SIGNAL))
+    if code := groups.get("code"):
+        return as_signal(int(code))
+    if groups.get("aborted") is not None:
         return -signal.SIGABRT
-    if "code" not in report:
-        return None if not report else 255 if "other" in report else 1
-    return as_signal(int(report["code"]))
+    return 1 if groups.get("other") is None else _UNKNOWN_CODE
 
 
 def as_signal(code: int) -> int:
     """Return an exit code, or the negative signal if it stands for one."""
-    if code == _WINDOWS_ACCESS_VIOLATION:
-        return -signal.SIGSEGV
-    # A shell adds 128 to a signal, and Python's `sys.exit(-9)` is 247.
-    return 128 - code if 128 < code < 144 else code - 256 if 240 < code < 251 else code
+    if 128 < code <= 128 + _HIGHEST_SIGNAL:  # a shell adds 128 to a signal
+        return 128 - code
+    if 256 - _HIGHEST_SIGNAL <= code <= _HIGHEST_NEGATIVE_STATUS:  # a launcher's `sys.exit(-9)` is 247
+        return code - 256
+    return code
 
 
 def is_crash(line: str) -> bool:

@@ -56,8 +56,13 @@ class Line(NamedTuple):
         return self.task, self.worker, self.rank
 
 
+def without_escapes(line: str) -> str:
+    """Return a line without colour codes, NUL bytes and its line end."""
+    return (line if line.isprintable() else _ESCAPE.sub("", line)).rstrip("\r\n")
+
+
 def split_line(line: str) -> Line:
-    whole = (line if line.isprintable() else _ESCAPE.sub("", line)).rstrip("\r\n")
+    whole = without_escapes(line)
     prefix = _PREFIX.match(whole)
     if not prefix or not prefix.end():
         return Line(whole, whole, whole)

@@ -39,6 +39,10 @@ def _group(tokens: deque[str], before: str) -> Phrases:
 
 
 def _branch(tokens: deque[str], run: str) -> Phrases:
+    """Consume one branch, and return the most selective of the sets of phrases that it requires.
+
+    `run` is the fixed text up to the present token. Each such run is a choice, and so is each required group.
+    """
     choices = []
     while tokens and tokens[0] not in ("|", ")"):
         token = tokens.popleft()

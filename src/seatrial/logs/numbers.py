@@ -33,7 +33,7 @@ def read_count(text: str | None) -> int | None:
 
 
 def resolution_of(value: float, lines: Iterable[str]) -> float | None:
-    """Return what the last digit is worth with which these lines print a value."""
+    """Return the place value of the last digit with which these lines print `value`: 0.01 for `0.25`."""
     printed = (match[0] for line in lines for match in _NUMBER.finditer(line[:2000]) if not match["word"])
     return min(
         (

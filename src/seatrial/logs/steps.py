@@ -9,12 +9,12 @@ from seatrial.config.logs import LogFormat
 from seatrial.logs.format_reader import FormatReader, Step
 from seatrial.logs.lines import Line, Stream, split_line
 
-_LINES_TO_BE_SURE = 2
+_LOSSES_TO_CONFIRM_A_GUESS = 2
 
 
 @lru_cache(maxsize=8)
 def candidate_formats(format: LogFormat) -> tuple[LogFormat, ...]:
-    """Return the format and, if it says nothing about step lines, each known one with its keys."""
+    """Return the formats to try: the recipe's and, unless it describes step lines, every known one."""
     own = format.model_dump(exclude_defaults=True)
     if own.keys() & {"format", "steps", "bar"}:
         return (format,)
@@ -32,7 +32,7 @@ class StepReader:
         self.readers = [
             FormatReader(each, variables, guessed=each is not candidates[0]) for each in candidates
         ]
-        """In order of preference. Those behind one that fits are dropped."""
+        """In order of preference. Once one fits, those after it are dropped."""
         self.best = self.readers[0]
         self._own_name = format.format or (DEFAULT_FORMAT if len(candidates) > 1 else None)
 
@@ -40,6 +40,11 @@ class StepReader:
     def name(self) -> str | None:
         """Return the known format that step lines were found in, by the name that a recipe uses."""
         return (self.best.format.format or self._own_name) if self.best.lines else None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the best format is the one that was asked for, or a guess that enough lines confirm."""
+        return not self.best.guessed or _fits(self.best)
 
     @property
     def iters(self) -> int:
@@ -55,15 +60,14 @@ class StepReader:
         return max(self.iters - self.resumed_from, 0)
 
     def feed(self, line: str, stream: Stream) -> Step | None:
-        """Return the step in a line of a growing log. A format that is only a guess so far gives none.
+        """Return the step in a line of a growing log, or the first that is not finite if it has several.
 
         Patterns apply to both streams alike, since sites merge them and loggers differ.
         """
         step = None
         for part in line.rstrip("\r\n").split("\r"):
             for reader, found in self.read(split_line(part)):
-                trusted = reader is self.best and (not reader.guessed or _fits(reader))
-                if trusted and not (step and step.nonfinite):
+                if reader is self.best and self.is_settled and not (step and step.nonfinite):
                     step = found
         return step
 
@@ -73,7 +77,7 @@ class StepReader:
         for index, reader in enumerate(self.readers):
             if not formats >> index & 1:
                 continue
-            # The known formats share their words for a NaN, so one that has had no step need not look too.
+            # The known formats share their patterns for a NaN. Among those with no step yet, the last looks.
             any_nan = bool(reader.lines) or not reader.guessed or reader is self.readers[-1]
             if step := reader.read(line, any_nan):
                 found.append((reader, step))
@@ -89,4 +93,4 @@ def _fitness(reader: FormatReader) -> tuple[bool, ...]:
 
 
 def _fits(reader: FormatReader) -> bool:
-    return reader.losses >= _LINES_TO_BE_SURE if reader.guessed else reader.lines > 0
+    return reader.losses >= _LOSSES_TO_CONFIRM_A_GUESS if reader.guessed else reader.lines > 0
