@@ -51,7 +51,8 @@ class Series:
 
     def _drop(self, rows: slice) -> None:
         self._dropped_losses = _range_of([*self._dropped_losses, *self._values["loss"][rows]])
-        for column in (self.steps, *self._values.values()):
+        del self.steps[rows]
+        for column in self._values.values():
             del column[rows]
 
     def extend(self, later: "Series") -> None:
