@@ -14,9 +14,8 @@ import pandas as pd
 
 from scripts.benchmarks.video import CORES, make_clips, peak_megabytes, race, x264_arguments
 from seatrial.config.dataset import GeneratorSettings
-from seatrial.datasets.generate import robot
-from seatrial.datasets.lerobot import metadata
-from seatrial.datasets.lerobot.metadata import V3_PATHS, as_json, as_lines, path_in
+from seatrial.datasets.layouts.lerobot import generating, metadata
+from seatrial.datasets.layouts.lerobot.metadata import V3_PATHS, as_json, as_lines, path_in
 
 FPS = 30
 
@@ -42,9 +41,9 @@ def put(path: Path, content: bytes) -> None:
 def make_v3(root: Path, videos: list[Path], settings: GeneratorSettings) -> None:
     """Write a dataset with one table, and one video for each camera."""
     cameras, frames = tuple(f"camera.{place}" for place in range(len(videos))), settings.frames
-    info = robot.info_for(settings, cameras) | V3_PATHS | {"codebase_version": "v3.0"}
+    info = generating.info_for(settings, cameras) | V3_PATHS | {"codebase_version": "v3.0"}
     number = np.arange(settings.clips)
-    listed = {"episode_index": number, "tasks": [[robot.TASK]] * len(number), "length": frames}
+    listed = {"episode_index": number, "tasks": [[generating.TASK]] * len(number), "length": frames}
     listed |= {"dataset_from_index": number * frames, "dataset_to_index": (number + 1) * frames}
     for part in ("data", *(f"videos/{camera}" for camera in cameras)):
         listed |= {f"{part}/chunk_index": 0, f"{part}/file_index": 0}
@@ -54,22 +53,22 @@ def make_v3(root: Path, videos: list[Path], settings: GeneratorSettings) -> None
         put(root / path_in(info, "video_path", 0, camera), video.read_bytes())
     put(root / metadata.INFO, as_json(info))
     put(root / metadata.STATS, b"{}")
-    put(root / metadata.TASK_TABLE, pd.DataFrame({"task_index": [0]}, index=[robot.TASK]).to_parquet())
+    put(root / metadata.TASK_TABLE, pd.DataFrame({"task_index": [0]}, index=[generating.TASK]).to_parquet())
     put(root / "meta/episodes/chunk-000/file-000.parquet", pd.DataFrame(listed).to_parquet(index=False))
     put(root / path_in(info, "data_path", 0), rows(settings.clips, frames).to_parquet(index=False))
 
 
 def make_v2(root: Path, video: Path, settings: GeneratorSettings) -> None:
-    info = robot.info_for(settings, ("camera.0",))
+    info = generating.info_for(settings, ("camera.0",))
     for number, table in rows(settings.clips, settings.frames).groupby("episode_index"):
         put(root / path_in(info, "data_path", number), table.to_parquet(index=False))
         put(root / path_in(info, "video_path", number, "camera.0"), video.read_bytes())
     numbers = [{"episode_index": number} for number in range(settings.clips)]
     put(root / metadata.INFO, as_json(info))
-    put(root / metadata.TASKS, as_lines([{"task_index": 0, "task": robot.TASK}]))
+    put(root / metadata.TASKS, as_lines([{"task_index": 0, "task": generating.TASK}]))
     put(
         root / metadata.EPISODES,
-        as_lines(n | {"tasks": [robot.TASK], "length": settings.frames} for n in numbers),
+        as_lines(n | {"tasks": [generating.TASK], "length": settings.frames} for n in numbers),
     )
     put(root / metadata.EPISODE_STATS, as_lines(number | {"stats": {}} for number in numbers))
 

@@ -20,13 +20,14 @@ import numpy as np
 
 from scripts.benchmarks.turns import seconds_in_turns
 from seatrial.config.dataset import DatasetLayout, DatasetSettings, GeneratorSettings
-from seatrial.config.encoding import Encoding
 from seatrial.datasets import state
 from seatrial.datasets.generate.scenes import Scene, write_av1
+from seatrial.datasets.output.seal import seal_of
 from seatrial.datasets.record import DatasetRecord
 from seatrial.datasets.request import DatasetRequest
 from seatrial.datasets.source.manifest import Manifest, scan
 from seatrial.datasets.workers import available_cores
+from seatrial.video.encoding import Encoding
 from seatrial.video.writer import x264_options
 
 FOOTAGE = Path("/usr/lib/python3/dist-packages/imageio/resources/images/cockatoo.mp4")
@@ -190,8 +191,8 @@ def unchanged(work: Path, clips: int = 100_000) -> None:
         for clip in range(clips):
             os.close(os.open(f"{tree}/{role}/front/clip_{clip:06d}.{suffix}", os.O_CREAT))
     manifest = Manifest({}, {}).refreshed(tree, scan(tree))
-    for file in (request.source_manifest, state.seal_of(tree)):
-        manifest.save(file)
+    manifest.save(request.source_manifest)
+    manifest.save(seal_of(tree), only_copies=True)
     digests = {"settings_digest": request.settings_digest, "source_digest": manifest.content}
     record.model_copy(update=digests).save(request.record_file)
     del manifest

@@ -27,7 +27,7 @@ def some(names: Iterable[object], most: int = 5, noun: str | None = None) -> str
 
 
 def spreadsheet_cell(text: str) -> str:
-    """Put an apostrophe before text that a spreadsheet would run as a formula, which quotes do not prevent."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula, even in quotes."""
     if text.startswith(("\t", "\r")) or text.lstrip().startswith(_FORMULA_SIGNS):
         return f"'{text}"
     return text

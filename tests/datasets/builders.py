@@ -7,6 +7,7 @@ import sys
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
+from seatrial import owned
 from seatrial.cli.main import build
 from seatrial.config.dataset import DatasetLayout, DatasetSettings, GeneratorSettings
 from seatrial.datasets import staging
@@ -60,6 +61,12 @@ def stage(request, cores=2):
 def contents(folder):
     files = [path for path in folder.rglob("*") if path.is_file() and ".seatrial" not in path.parts]
     return {str(path.relative_to(folder)): file_digest(path) for path in files}
+
+
+def remove_marks(folder):
+    """Make a folder look as releases left it that wrote no marks."""
+    for mark in list(folder.rglob(f"*{owned.MARK}")):
+        mark.unlink()
 
 
 def seatrial(*arguments, cwd=None, prefix=()):

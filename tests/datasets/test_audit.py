@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from seatrial.datasets.lerobot.metadata import Dataset
-from seatrial.datasets.lerobot.motion import joint_names
+from seatrial.datasets.layouts.lerobot.metadata import Dataset
+from seatrial.datasets.layouts.lerobot.motion import joint_names
 from tests.datasets.builders import (
     POINTER,
     audit_of,
@@ -67,6 +67,17 @@ def test_a_recipe_gives_its_shapes_and_the_page_stays_out_of_the_dataset(tmp_pat
     assert contents(source) == before
 
 
+def test_the_page_replaces_an_earlier_audits_but_no_file_of_the_users(tmp_path, source, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    own = write(tmp_path / "audit.html", "<!doctype html>precious")
+    refused = in_process("audit", source, "--page", own)
+    assert refused.returncode == 2 and "is not an audit's page" in refused.stderr
+    for _ in range(2):
+        assert in_process("audit", source).stdout.endswith("audit-2.html\n")
+    assert own.read_text() == "<!doctype html>precious"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["audit-2.html", "audit.html", "source"]
+
+
 def edit_episode(robot, episode, change):
     file = robot / f"data/chunk-000/episode_{episode:06d}.parquet"
     table = pq.read_table(file)
@@ -94,16 +105,16 @@ def test_dead_never_grasping_jumping_and_short_episodes_are_found(tmp_path, robo
         ("episode_000003", "frame_mismatch"),
     }
     assert audit["findings"][-1]["reason"].startswith("elbow_flex jumps by")
-    assert (tmp_path / "audit.html").read_text().count("data:image/svg") == 5
+    assert (tmp_path / "audit.html").read_text().count("<svg") == 5
 
 
-def test_a_limit_on_virtual_memory_may_cost_the_plots_but_not_the_audit(tmp_path, robot):
+def test_a_limit_on_virtual_memory_costs_the_page_nothing(tmp_path, robot):
     limited = ["sh", "-c", 'ulimit -v 8388608; exec "$@"', "sh"]
     result = seatrial("audit", robot, cwd=tmp_path, prefix=limited)
     assert result.returncode == 0, result.stderr
     page = (tmp_path / "audit.html").read_text()
     assert page.count("data:image/jpeg") == 10
-    assert ("data:image/svg" in page) != ("could not be drawn" in page)
+    assert page.count("<svg") == 5
 
 
 def test_the_gripper_is_found_in_modality_json_when_joints_have_no_names(tmp_path):

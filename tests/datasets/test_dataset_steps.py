@@ -9,7 +9,8 @@ import yaml
 from huggingface_hub import constants
 
 from seatrial.config.load import Sources
-from seatrial.datasets import state
+from seatrial.datasets.layouts.registry import layout_of
+from seatrial.datasets.output import seal
 from seatrial.datasets.source import manifest
 from seatrial.errors import InputError
 from seatrial.inputs.hub import assets, download
@@ -60,10 +61,10 @@ def staged(plan):
     return stage_dataset(plan, 1, lambda: False)
 
 
-def test_plain_files_are_linked_fingerprinted_and_copied_to_a_node(tmp_path, tokens):
+def test_plain_files_are_copied_fingerprinted_and_copied_to_a_node(tmp_path, tokens):
     plan = toy(tmp_path, {"layout": "files"}, dataset="tokens", gpus=8)
     tree, first = staged(plan), Inputs(plan).dataset
-    assert contents(tree) == contents(tokens) and (tree / "train.bin").samefile(tokens / "train.bin")
+    assert contents(tree) == contents(tokens) and not (tree / "train.bin").samefile(tokens / "train.bin")
     assert (staged_places(Inputs(plan)).data_root, list(trainer.clips(Inputs(plan), plan.runs))) == (
         str(tree),
         [],
@@ -112,33 +113,28 @@ def test_plain_files_from_the_hub_are_hashed_only_as_they_arrive(tmp_path, hub, 
         "notes": b"small",
     }
     assert (Inputs(plan).assets_lack, Inputs(plan).dataset_lacks) == ({}, [])
+    (staged(plan) / "0.bin").write_bytes(b"the trainer's")
+    assert Inputs(plan).assets_lack == {}
 
 
-def warnings(plan):
-    found = [
-        finding for finding in early_findings(Inputs(plan), [], keep=False) if "`dataset`" in finding.text
-    ]
-    assert not any(finding.blocks for finding in found)
-    return " ".join(finding.text for finding in found)
-
-
-def test_without_a_section_the_configs_dataset_reaches_a_trainer_that_takes_it(tmp_path, tokens):
+@pytest.mark.parametrize("has_earlier_runs", [False, True])
+def test_without_a_section_the_configs_dataset_reaches_a_trainer_that_takes_it(
+    tmp_path, tokens, has_earlier_runs
+):
+    if has_earlier_runs:
+        write(tmp_path / "results/runs/E1-1gpu/001/spec.json", "{}")
     plan = toy(tmp_path, dataset={"path": "tokens"})
-    assert "has no `dataset` section" not in warnings(plan)
+    assert list(trainer.dataset_key(Inputs(plan))) == []
     tree = staged(plan)
-    write(tmp_path / "results/runs/E1-1gpu/001/spec.json", "{}")
     assert staged_places(Inputs(plan)).data_root == str(tree) and contents(tree) == contents(tokens)
 
 
-def test_runs_that_were_trained_without_the_dataset_keep_their_identity_and_get_a_warning(tmp_path, tokens):
-    write(tmp_path / "results/runs/E1-1gpu/001/spec.json", "{}")
-    plan = toy(tmp_path, dataset="tokens")
-    assert (Inputs(plan).dataset, "dataset" in Inputs(plan).unknown) == (None, False)
-    assert "is not staged, and `data_root` is empty in the job" in warnings(plan)
-
-
-def test_a_dataset_that_the_recipe_never_hands_on_is_a_warning(tmp_path, tokens):
-    assert "`dataset` in the config is not used" in warnings(toy(tmp_path, passes="a=1", dataset="tokens"))
+@pytest.mark.parametrize(
+    ("passes", "dataset"), [("a=1", "tokens"), ("data={{ data_root }}", {"generate": True})]
+)
+def test_a_named_dataset_that_cannot_reach_the_trainer_is_refused(tmp_path, tokens, passes, dataset):
+    [finding] = trainer.dataset_key(Inputs(toy(tmp_path, passes=passes, dataset=dataset)))
+    assert finding.blocks and "would not reach the trainer" in finding.text
 
 
 @pytest.fixture
@@ -206,10 +202,10 @@ def test_a_tree_of_an_earlier_release_keeps_its_digest_and_is_repaired_before_it
     repaired = contents(tree)
     (tree / "meta/stats.json").unlink()
     shutil.copy(tmp_path / "robot" / table(1), tree / table(1))
-    manifest.Manifest({}, {}).refreshed(tree, state.tree_stamps(tree, "lerobot")).save(state.seal_of(tree))
+    manifest.Manifest({}, {}).refreshed(tree, seal.tree_stamps(tree, layout_of(inputs.layout))).save(
+        seal.seal_of(tree)
+    )
     old = inputs.dataset.model_copy(update={"checks": ""})
     old.save(inputs.dataset_request.record_file)
-    # Finished runs stay known, and a queued job still starts.
-    assert (Inputs(groot).dataset, state.damage(inputs.dataset_request, old)) == (old, [])
-    assert Inputs(groot).dataset_lacks
+    assert Inputs(groot).dataset == old and Inputs(groot).dataset_lacks
     assert (staged(groot), contents(tree), Inputs(groot).dataset_lacks) == (tree, repaired, [])

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from seatrial.datasets import state
-from seatrial.datasets.lerobot.dropping import drop
+from seatrial.datasets.layouts.lerobot.dropping import drop
 from seatrial.errors import InputError
 from tests.datasets.builders import contents, in_process, request_for, stage, write
 from tests.datasets.robots import edit_info, read_lines

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from seatrial.datasets import state
-from seatrial.datasets.lerobot import copy, statistics, tables
+from seatrial.datasets.layouts.lerobot import copy, statistics, tables
 from seatrial.errors import InputError
 from tests.datasets.builders import POINTER, audit_of, contents, in_process, request_for, stage, write
 from tests.datasets.robots import (
@@ -125,7 +125,7 @@ def test_depth_keeps_its_files_and_the_colour_beside_it_stays_matroska(tmp_path,
     assert audit_of(v2)["findings"] == []
     assert in_process("transcode", v2, tmp_path / "out", "--lossless", "depth").returncode == 0
     for root in (tmp_path / "out", staged(tmp_path, v2)):
-        assert (root / video(1, DEPTH, "mkv")).samefile(v2 / video(1, DEPTH, "mkv"))
+        assert (root / video(1, DEPTH, "mkv")).read_bytes() == (v2 / video(1, DEPTH, "mkv")).read_bytes()
         with av.open(str(root / video(1, suffix="mkv"))) as container:
             assert "matroska" in container.format.name
             assert [frame.key_frame for frame in container.decode(video=0)] == [True] * 7

@@ -50,7 +50,7 @@ def test_clips_are_matched_by_name_and_the_rest_listed_with_reasons(tmp_path):
     make_clip(source / "video/front/c.avi")
     make_clip(source / "hdmap/front/d.mp4", frames=3)
     write(source / "video/front/._e.mp4", "resource fork")
-    write(source / "caption/front/e.txt", "Une fen\u00eatre.\r\n".encode("utf-16"))
+    write(source / "caption/front/e.txt", "Une fen\u00eatre.\r\n".encode("utf-8-sig"))
     before, request = contents(source), request_for(tmp_path, source, recipe={"min_frames": 5})
     record = stage(request)
     root = state.root(request, record)
@@ -63,6 +63,16 @@ def test_clips_are_matched_by_name_and_the_rest_listed_with_reasons(tmp_path):
     }
     assert len((request.records / "left_out.csv").read_text().splitlines()) == 4
     assert contents(source) == before
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "windows-1252"])
+def test_text_that_is_not_utf8_is_refused_by_name(tmp_path, source, encoding):
+    write(source / "caption/front/a.txt", "Une fen\u00eatre.".encode(encoding))
+    with pytest.raises(InputError, match=r"caption/front/a\.txt: it is not UTF-8 text \(line 1"):
+        stage(request_for(tmp_path, source))
+    write(source / "train.csv", "video/front/a.mp4 1\n# caf\u00e9".encode(encoding))
+    with pytest.raises(InputError, match=r"train\.csv: it is not UTF-8 text.*Save it as UTF-8"):
+        stage(request_for(tmp_path, source, "video_list"))
 
 
 def test_a_name_that_is_not_utf8_is_staged(tmp_path):

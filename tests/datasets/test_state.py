@@ -56,19 +56,15 @@ def test_after_a_wipe_the_dataset_is_known_and_comes_back_the_same(staged):
     shutil.rmtree(request.cache)
     assert state.known(request) == record
     assert state.damage(request, record) == [f"{state.root(request, record)} is not staged"]
-    assert state.bytes_needed(request) == record.size
+    assert state.bytes_needed(request) == 2 * record.size  # the store and the tree
     assert (stage(request), contents(state.root(request, record))) == (record, before)
 
 
 @pytest.mark.parametrize(
-    ("harm", "said", "work"),
-    [
-        (os.unlink, "is missing", "0 videos to do"),
-        (cut_short, "bytes in place of", "transcoded 1 clip, reused 5"),
-        (flip_a_byte, "was altered", "transcoded 1 clip, reused 5"),
-    ],
+    ("harm", "said"),
+    [(os.unlink, "is missing"), (cut_short, "bytes in place of"), (flip_a_byte, "was altered")],
 )
-def test_one_harmed_clip_is_repaired_alone(staged, capsys, harm, said, work):
+def test_one_harmed_clip_is_repaired_alone_from_the_store(staged, capsys, harm, said):
     request, record = staged
     root = state.root(request, record)
     before = contents(root)
@@ -77,7 +73,7 @@ def test_one_harmed_clip_is_repaired_alone(staged, capsys, harm, said, work):
     assert "video/front/b.mp4" in fault and said in fault
     assert stage(request) == record
     printed = capsys.readouterr().out
-    assert work in printed and "wrote 1 file\n" in printed
+    assert "0 videos to do" in printed and "wrote 1 file\n" in printed
     assert (contents(root), state.damage(request, record)) == (before, [])
 
 
@@ -117,13 +113,25 @@ def test_identity_follows_content_settings_and_nothing_else(tmp_path, source, st
     assert stage(request_for(tmp_path, source)).digest != digest
 
 
-def test_an_edit_of_a_linked_source_shows_as_damage(tmp_path, source):
-    request = request_for(tmp_path, source, transcode=False)
-    record = stage(request)
-    assert (state.root(request, record) / "video/front/a.mp4").samefile(source / "video/front/a.mp4")
-    assert (state.known(request), state.damage(request, record)) == (record, [])
-    flip_a_byte(source / "video/front/a.mp4")
-    assert state.damage(request, record) == [f"{state.root(request, record)}/video/front/a.mp4 was altered"]
+def test_a_store_that_was_harmed_through_a_hard_link_is_repaired(tmp_path, source, capsys):
+    request = request_for(tmp_path, source, hard_links=True)
+    root = state.root(request, stage(request))
+    before = contents(root)
+    flip_a_byte(root / "video/front/b.mp4")
+    stage(request)
+    assert "transcoded 1 clip, reused 5" in capsys.readouterr().out and contents(root) == before
+
+
+def test_a_video_that_rotted_in_the_store_is_never_staged(staged):
+    request, record = staged
+    root = state.root(request, record)
+    before = contents(root)
+    shutil.rmtree(root)
+    flip_a_byte(next(request.cache.glob("store/videos/*/*")))
+    with pytest.raises(InputError, match="changed while it was being copied"):
+        stage(request)
+    assert state.damage(request, record)
+    assert (stage(request), contents(root)) == (record, before)
 
 
 def test_a_hub_source_is_known_by_its_id_while_its_folder_is_gone(tmp_path, source):
@@ -152,6 +160,17 @@ def test_the_estimate_covers_what_staging_writes(tmp_path, source):
     assert estimate / 10 < stage(request).size < estimate
     assert state.bytes_needed(request) == 0
     assert state.bytes_needed(request_for(tmp_path, source)) > 6 * 12 * 64 * 64 / 4
+
+
+@pytest.mark.parametrize("layout", ["files", "camera_tree"])
+def test_the_estimate_counts_copies_but_not_hard_links(tmp_path, source, layout):
+    copying, linking = (
+        request_for(tmp_path, source, layout, transcode=False, hard_links=links) for links in (False, True)
+    )
+    size = sum(path.stat().st_size for path in source.rglob("*.*"))
+    assert state.bytes_needed(copying) == size > 100 * state.bytes_needed(linking)
+    stage(linking)
+    assert (state.bytes_needed(copying), state.bytes_needed(linking)) == (size, 0)
 
 
 def test_the_state_checks_import_nothing_heavy():

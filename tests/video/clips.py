@@ -6,7 +6,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from seatrial.datasets.generate.scenes import open_politely
+from seatrial.datasets.generate.scenes import start_at_normal_priority
 from seatrial.video.batches import never
 from seatrial.video.transcode import Processor
 
@@ -37,7 +37,7 @@ def make_clip(path, codec="mpeg4", *, frames=12, seed=0, size=(64, 64), pix_fmt=
         if "rotation" in more:
             stream.set_display_rotation(more["rotation"])
         audio = container.add_stream("aac", 8000) if more.get("audio") else None
-        open_politely(container)
+        start_at_normal_priority(container)
         for image, time in zip(images, more.get("times", range(len(images))), strict=True):
             frame = av.VideoFrame.from_ndarray(image, format="rgb24")
             frame.pts, frame.time_base = time, 1 / rate

@@ -3,8 +3,9 @@ import threading
 
 import pytest
 
-from seatrial.config.encoding import BadVideoError, Encoding
 from seatrial.video.batches import batch_size, in_batches
+from seatrial.video.encoding import Encoding
+from seatrial.video.facts import BadVideoError
 from tests.video.clips import make_clip, numbers, picture, process, punch_hole
 
 

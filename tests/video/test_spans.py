@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from seatrial.config.encoding import BadVideoError, Encoding, Span
+from seatrial.video.encoding import Encoding
+from seatrial.video.facts import BadVideoError, Span
 from seatrial.video.timeline import timeline
 from seatrial.video.transcode import Processor
 from tests.video.clips import decoded, make_clip, make_depth, numbers, process

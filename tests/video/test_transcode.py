@@ -4,7 +4,8 @@ import av
 import numpy as np
 import pytest
 
-from seatrial.config.encoding import BadVideoError, Encoding
+from seatrial.video.encoding import Encoding
+from seatrial.video.facts import BadVideoError
 from tests.video.clips import (
     cut_short,
     decoded,

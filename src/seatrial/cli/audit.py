@@ -4,23 +4,30 @@ import os
 import re
 import sys
 import tempfile
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from seatrial.config.dataset import DatasetLayout, DatasetSettings
+from seatrial import owned
+from seatrial.config.dataset import DatasetSettings
 from seatrial.config.recipes import load_recipe
 from seatrial.datasets.findings import PULL, UnreadableError
-from seatrial.datasets.text import counted
 from seatrial.errors import InputError
 from seatrial.plan.shapes import shapes_of
+from seatrial.text import counted
 
 if TYPE_CHECKING:
-    from seatrial.datasets.audit.examine import Audit
+    from seatrial.datasets.audit.examine import Audit, AuditFinding, EpochLength
+    from seatrial.datasets.layouts.base import Layout
+    from seatrial.datasets.source.clips import Selection
 
 FINDINGS_PRINTED = 50
 DEFAULT_GPUS = "8"
+
+RunShape = tuple[str, int, int]
+"""An experiment's name, its GPUs and its data-parallel size."""
 
 
 def audit(
@@ -36,54 +43,35 @@ def audit(
     cores: Annotated[int | None, typer.Option(min=1, help="Default: all.")] = None,
 ) -> None:
     """Decode every clip of a dataset and say what is wrong. Exits 1 if anything is."""
-    from seatrial.datasets.audit.examine import Epoch, examine, inspect, unreadable
-    from seatrial.datasets.source.files import folder_of, source_stamps
-    from seatrial.datasets.source.manifest import scan
-    from seatrial.datasets.source.selection import Selection, detect_layout, list_clips
     from seatrial.datasets.workers import available_cores
 
     source = Path(os.path.abspath(directory))  # noqa: PTH100 (keeps links)
-    page = None if as_json and page is None else _page(source, page)
-    cores, totals = cores or available_cores(), _totals(gpus or DEFAULT_GPUS)
-    if recipe:
-        chosen = load_recipe(recipe)
-        layout, shapes = chosen.dataset, [(name, s.gpus, s.dp) for name, s in shapes_of(chosen, totals)]
-        if layout.layout == "none":
-            raise InputError(f"The recipe {recipe} reads no dataset. Leave out --recipe.")
-    else:
-        layout, shapes = DatasetLayout(layout=detect_layout(source)), [("any", n, n) for n in totals if gpus]
-    folder = folder_of(source)
-    stamps = scan(source) if source.is_dir() else {}
-    try:
-        usable = source_stamps(source, layout.layout, DatasetSettings(), stamps)
-        listing = list_clips(source, usable, layout)
-        if not (listing.clips or listing.left_out or (listing.robot and listing.robot.findings)):
-            raise InputError(f"{source} holds no clips. Give the folder that holds the videos.")
-        selection = inspect(folder, usable, listing, layout, cores)
-        result = examine(folder, stamps, layout.layout, selection, listing.notes)
-    except UnreadableError as error:
-        selection, result = Selection([], [], {}), unreadable(folder, stamps, layout.layout, error)
-    epochs = tuple(
-        Epoch(
-            experiment=name,
-            gpus=world,
-            dp=dp,
-            clips_needed=layout.clips_needed(dp, world),
-            iterations_per_epoch=layout.iterations_per_epoch(result.clips, dp, world),
-        )
-        for name, world, dp in shapes
-        if layout.layout != "files"
-    )
-    result = result.model_copy(update={"shapes": epochs})
-    print(result.model_dump_json(indent=1) if as_json else _as_text(result))
     if page:
-        from seatrial.datasets.audit.page import write_page
-
-        files = {video: (folder / video.source, video.span) for video in selection.facts if not video.edges}
-        write_page(page, result, selection, files, cores)
+        page = _named_page(source, page)
+    cores = cores or available_cores()
+    layout, shapes = _layout_and_shapes(source, recipe, gpus)
+    result, selection = _examine(source, layout, cores)
+    result = result.model_copy(update={"shapes": _epoch_lengths(layout, shapes, result.clips)})
+    print(result.model_dump_json(indent=1) if as_json else _as_text(result))
+    if page or not as_json:
+        page = page or _default_page(source)
+        owned.write(page, _html(source, result, layout, selection, cores), requested=True)
         print(f"Contact sheets: {page}", file=sys.stderr if as_json else sys.stdout)
-    if result.findings or not all(epoch.iterations_per_epoch for epoch in epochs):
+    if result.findings or not all(shape.iterations_per_epoch for shape in result.shapes):
         raise typer.Exit(1)
+
+
+def _layout_and_shapes(source: Path, recipe: str | None, gpus: str | None) -> tuple["Layout", list[RunShape]]:
+    from seatrial.datasets.layouts.registry import detect_layout, layout_of
+
+    totals = _totals(gpus or DEFAULT_GPUS)
+    if not recipe:
+        return detect_layout(source), [("any", total, total) for total in totals] if gpus else []
+    chosen = load_recipe(recipe)
+    if not chosen.dataset.reads_dataset:
+        raise InputError(f"The recipe {recipe} reads no dataset. Leave out --recipe.")
+    shapes = [(name, shape.gpus, shape.dp) for name, shape in shapes_of(chosen, totals)]
+    return layout_of(chosen.dataset), shapes
 
 
 def _totals(gpus: str) -> list[int]:
@@ -93,27 +81,99 @@ def _totals(gpus: str) -> list[int]:
     return [int(word) for word in words]
 
 
-def _page(source: Path, given: Path | None) -> Path:
-    page = (given or Path("audit.html")).resolve()
-    if not page.is_relative_to(source.resolve()):
-        return page
-    if given:
+def _examine(source: Path, layout: "Layout", cores: int) -> tuple["Audit", "Selection"]:
+    from seatrial.datasets.audit.decoding import decode_and_select
+    from seatrial.datasets.audit.examine import examine, unreadable
+    from seatrial.datasets.source.clips import Selection
+    from seatrial.datasets.source.files import folder_of, source_stamps
+    from seatrial.datasets.source.manifest import scan
+
+    folder = folder_of(source)
+    every_file = scan(source) if source.is_dir() else {}
+    try:
+        usable = source_stamps(source, layout, DatasetSettings(), every_file)
+        listing = layout.list_clips(source, usable)
+        if not (listing.clips or listing.left_out or listing.findings):
+            raise InputError(f"{source} holds no clips. Give the folder that holds the videos.")
+        selection = decode_and_select(folder, usable, listing, layout, cores)
+        return examine(folder, every_file, layout, selection, listing.notes), selection
+    except UnreadableError as error:
+        return unreadable(folder, every_file, layout, error), Selection([], [], {})
+
+
+def _epoch_lengths(layout: "Layout", shapes: list[RunShape], clips: int) -> tuple["EpochLength", ...]:
+    from seatrial.datasets.audit.examine import EpochLength
+
+    if not layout.has_clips:
+        return ()
+    return tuple(
+        EpochLength(
+            experiment=experiment,
+            gpus=gpus,
+            dp=dp,
+            clips_needed=layout.section.clips_needed(dp, gpus),
+            iterations_per_epoch=layout.section.iterations_per_epoch(clips, dp, gpus),
+        )
+        for experiment, gpus, dp in shapes
+    )
+
+
+def _html(source: Path, result: "Audit", layout: "Layout", selection: "Selection", cores: int) -> str:
+    from seatrial.datasets.audit.page import render_page
+    from seatrial.datasets.source.files import folder_of
+
+    folder = folder_of(source)
+    files = {video: (folder / video.source, video.span) for video in selection.facts if not video.edges}
+    return render_page(result, layout, selection, files, cores)
+
+
+def _named_page(source: Path, given: Path) -> Path:
+    page = given.resolve()
+    if page.is_relative_to(source.resolve()):
         raise InputError(
             f"--page: {given} lies inside the dataset, which is never written to. Put it elsewhere."
         )
-    return Path(tempfile.mkdtemp(prefix="seatrial-")) / page.name
+    if not _may_be_replaced(page):
+        raise InputError(f"--page: {given} exists, and is not an audit's page. Name another file.")
+    return page
+
+
+def _default_page(source: Path) -> Path:
+    """Return ./audit.html, or audit-2.html and so on if that is the user's. It never lies in the dataset."""
+    folder = Path.cwd()
+    if folder.is_relative_to(source.resolve()):
+        folder = Path(tempfile.mkdtemp(prefix="seatrial-"))
+    pages = (folder / ("audit.html" if number == 1 else f"audit-{number}.html") for number in count(1))
+    return next(page for page in pages if not page.is_symlink() and _may_be_replaced(page))
+
+
+def _may_be_replaced(page: Path) -> bool:
+    from seatrial.datasets.audit.page import is_audit_page
+
+    if not page.exists():
+        return True
+    return page.is_file() and (page.stat().st_size == 0 or is_audit_page(page))
 
 
 def _as_text(result: "Audit") -> str:
     lines = [f"Layout: {result.layout}", result.summary.summary, *result.notes]
-    lines += [f"  {camera}: {count:,}" for camera, count in result.clips_per_camera.items()]
+    lines += [f"  {camera}: {clips:,}" for camera, clips in result.clips_per_camera.items()]
     for shape in result.shapes:
-        verdict = f"{shape.iterations_per_epoch:,} iterations per epoch"
-        verdict = verdict if shape.iterations_per_epoch else f"too few clips; it needs {shape.clips_needed:,}"
+        if shape.iterations_per_epoch:
+            verdict = f"{shape.iterations_per_epoch:,} iterations per epoch"
+        else:
+            verdict = f"too few clips; it needs {shape.clips_needed:,}"
         lines.append(f"{shape.experiment} on {counted(shape.gpus, 'GPU')} (DP {shape.dp}): {verdict}")
-    for problem in result.findings[:FINDINGS_PRINTED]:
-        staging = " (left out)" if problem.left_out else " (staging repairs its copy)" * problem.repaired
-        lines.append(f"{problem.clip}: {problem.reason.removesuffix(PULL)}{staging}. {problem.remedy}")
+    lines += map(_finding_line, result.findings[:FINDINGS_PRINTED])
     if len(result.findings) > FINDINGS_PRINTED:
         lines.append(f"and {len(result.findings) - FINDINGS_PRINTED:,} more; --json lists them all")
     return "\n".join(lines)
+
+
+def _finding_line(finding: "AuditFinding") -> str:
+    reason = finding.reason.removesuffix(PULL)
+    if finding.left_out:
+        reason += " (left out)"
+    elif finding.repaired:
+        reason += " (staging repairs its copy)"
+    return f"{finding.clip}: {reason}. {finding.remedy}"

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from seatrial.datasets.findings import repairs
-from seatrial.datasets.text import counted
 from seatrial.errors import InputError
+from seatrial.text import counted
 
 EPISODES = re.compile(r"(?:episode_)?(\d{1,7})(?:-(\d{1,7}))?")
 
@@ -20,7 +20,7 @@ def drop_episodes(
     episodes: Annotated[list[str], typer.Option(help="Those to drop, as 1,4 or 1,4-7.")],
 ) -> None:
     """Write a LeRobot dataset without some episodes, and re-index the rest."""
-    from seatrial.datasets.lerobot.dropping import drop
+    from seatrial.datasets.layouts.lerobot.dropping import drop
     from seatrial.datasets.workers import available_cores
 
     unwanted: set[int] = set()

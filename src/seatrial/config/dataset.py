@@ -2,16 +2,25 @@
 
 import re
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal, Self, cast
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from seatrial.config.base import AnyCase, Strict, UserPath, Words
-from seatrial.config.encoding import DEFAULT, MAX_CRF, MAX_GOP, Preset, RobotVersion, spelled_version
+from seatrial.config.encoding import (
+    DEFAULT_CRF,
+    DEFAULT_GOP,
+    DEFAULT_PRESET,
+    MAX_CRF,
+    MAX_GOP,
+    Preset,
+    RobotVersion,
+    spelled_version,
+)
 
 HUB_ADDRESS = re.compile(r"hf://datasets/(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?(/(?P<subpath>.+)?)?")
 
-Layout = Literal["none", "camera_tree", "lerobot", "video_list", "files"]
+LayoutName = Literal["none", "camera_tree", "lerobot", "video_list", "files"]
 Globs = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
@@ -56,13 +65,15 @@ class DatasetSettings(Strict):
     generate: GeneratorSettings | None = None
     transcode: bool | None = None
     """Whether to encode to H.264 that is quick to seek. The recipe has the default."""
-    gop: int = Field(DEFAULT.gop, ge=1, le=MAX_GOP)
+    gop: int = Field(DEFAULT_GOP, ge=1, le=MAX_GOP)
     """Frames from one key frame to the next; 1 is all-intra."""
-    crf: int = Field(DEFAULT.crf, ge=0, le=MAX_CRF)
+    crf: int = Field(DEFAULT_CRF, ge=0, le=MAX_CRF)
     """x264's quality: lower is better and larger, and 0 is lossless."""
-    preset: Annotated[Preset, AnyCase] = cast(Preset, DEFAULT.preset)
+    preset: Annotated[Preset, AnyCase] = DEFAULT_PRESET
     lossless: Annotated[tuple[str, ...], Words] = ()
     """Videos whose staged path holds one of these words (`hdmap`, `mask`) are encoded without loss."""
+    hard_links: bool = False
+    """Stage hard links in place of copies. That saves disk, but a write to one changes the source."""
     skip_bad_clips: bool = False
     """Leave corrupt clips out, and list them, in place of failing."""
     shard_size: int = Field(2000, ge=1)
@@ -84,12 +95,12 @@ class DatasetSettings(Strict):
 
     @field_validator("generate", mode="before")
     @classmethod
-    def _switch(cls, value: Any) -> Any:
+    def _true_means_defaults(cls, value: Any) -> Any:
         return ({} if value else None) if isinstance(value, bool) else value
 
     @field_validator("subpath")
     @classmethod
-    def _inside(cls, subpath: str) -> str:
+    def _stays_inside(cls, subpath: str) -> str:
         parts = PurePosixPath(subpath.strip("/")).parts
         if ".." in parts:
             raise ValueError("a subpath stays inside its source. Remove the '..'.")
@@ -110,7 +121,7 @@ class DatasetSettings(Strict):
 class DatasetLayout(Strict):
     """What a trainer reads, and how many clips it needs."""
 
-    layout: Annotated[Layout, AnyCase] = "none"
+    layout: Annotated[LayoutName, AnyCase] = "none"
     version: Annotated[RobotVersion, BeforeValidator(spelled_version)] = "v2.1"
     """The LeRobot version that the trainer reads. A source of another version is converted."""
     loader: Annotated[Literal["groot", "lerobot"] | None, AnyCase] = None
@@ -130,12 +141,21 @@ class DatasetLayout(Strict):
     batch_key: str | None = None
     """The override that, where a user gives it, takes the place of `batch_per_rank`."""
     split_over: Annotated[Literal["dp", "world"], AnyCase] = "dp"
-    """The ranks that the sampler deals clips to."""
+    """Whether the sampler splits the clips over the data-parallel ranks or over all ranks."""
     transcode: bool = True
     complete_footage: bool = False
     """Accept any folder of videos, with edge maps for hdmap and file names for captions."""
     source: DatasetSettings | None = None
     """The source when the user names none; without it, the generator."""
+
+    @property
+    def reads_dataset(self) -> bool:
+        return self.layout != "none"
+
+    @property
+    def cuts_shared_videos(self) -> bool:
+        """Whether a video that holds several episodes is staged as one file for each, even untranscoded."""
+        return self.version != "v3.0"
 
     @property
     def reader(self) -> str | None:
@@ -149,14 +169,14 @@ class DatasetLayout(Strict):
 
     def clips_needed(self, dp: int, world: int) -> int:
         """Return the fewest clips, the held-out ones included, that give every rank one batch."""
-        clips = max(1, int((self._batch(dp, world) - 1) / (1 - self.held_out)))
+        clips = max(1, int((self._global_batch(dp, world) - 1) / (1 - self.held_out)))
         while not self.iterations_per_epoch(clips, dp, world):
             clips += 1
         return clips
 
     def iterations_per_epoch(self, clips: int, dp: int, world: int) -> int:
         held = max(1, int(clips * self.held_out)) if self.held_out else 0
-        return max(0, clips - held) // self._batch(dp, world)
+        return max(0, clips - held) // self._global_batch(dp, world)
 
-    def _batch(self, dp: int, world: int) -> int:
+    def _global_batch(self, dp: int, world: int) -> int:
         return self.batch_per_rank * (dp if self.split_over == "dp" else world)

@@ -11,13 +11,15 @@ CORRUPT = "undecodable"
 POINTER = "it is a git-LFS pointer"
 PULL = "; run `git lfs pull`"
 LARGEST_POINTER = 1024
+"""In bytes, by the specification of git-LFS."""
 
-GROOT, LEROBOT, ANOTHER = "groot", "lerobot", "another"
-EVERY = (GROOT, LEROBOT, ANOTHER)
-"""The loaders of LeRobot datasets. Of one that the recipe does not name, only the obvious is assumed."""
+GROOT, LEROBOT = "groot", "lerobot"
+UNNAMED_LOADER = "another"
+"""A loader that the recipe does not name. It is taken to fail only on what every loader fails on."""
+EVERY = (GROOT, LEROBOT, UNNAMED_LOADER)
 
 
-class Kind(NamedTuple):
+class FindingKind(NamedTuple):
     words: str
     """How the summary counts it."""
     remedy: str
@@ -25,37 +27,39 @@ class Kind(NamedTuple):
 
 _DROP = "Drop it with `seatrial drop-episodes`"
 KINDS = {
-    CORRUPT: Kind("undecodable", "Fetch or record the file again, or leave the clip out."),
-    "lfs_pointer": Kind("left as a git-LFS pointer", "Run `git lfs pull` in the dataset's repository."),
-    "missing_partner": Kind("missing a partner", "Restore what is missing, or leave the clip out."),
-    "ambiguous": Kind("named twice", "Keep one of them."),
-    "too_short": Kind("too short", "Use longer clips."),
-    "unlisted": Kind("not listed", "List it or remove it."),
-    "frame_mismatch": Kind("with frame counts that differ", "Export it again, or leave it out."),
-    "rate_mismatch": Kind("with frame rates that differ", "Encode the video again at the right rate."),
-    "size_mismatch": Kind("with sizes that differ", "Encode the video again at the right size."),
-    "timestamps": Kind("with timestamps off the frames", f"{_DROP}, or export it again."),
-    "bad_index": Kind("with wrong indices", "Number its rows again."),
-    "numbering": Kind("numbered out of turn", "Number the episodes from 0, without gaps."),
-    "bad_task": Kind("with a wrong task", "Make the list of tasks and the episode's indices agree."),
-    "bad_columns": Kind("with columns unlike the metadata", "Make the table and `features` agree."),
-    "totals": Kind("with wrong totals", "Correct the totals."),
-    "modality": Kind("at odds with the features", "Correct modality.json."),
-    "strict_json": Kind(
+    CORRUPT: FindingKind("undecodable", "Fetch or record the file again, or leave the clip out."),
+    "lfs_pointer": FindingKind(
+        "left as a git-LFS pointer", "Run `git lfs pull` in the dataset's repository."
+    ),
+    "missing_partner": FindingKind("missing a partner", "Restore what is missing, or leave the clip out."),
+    "ambiguous": FindingKind("named twice", "Keep one of them."),
+    "too_short": FindingKind("too short", "Use longer clips."),
+    "unlisted": FindingKind("not listed", "List it or remove it."),
+    "frame_mismatch": FindingKind("with frame counts that differ", "Export it again, or leave it out."),
+    "rate_mismatch": FindingKind("with frame rates that differ", "Encode the video again at the right rate."),
+    "size_mismatch": FindingKind("with sizes that differ", "Encode the video again at the right size."),
+    "timestamps": FindingKind("with timestamps off the frames", f"{_DROP}, or export it again."),
+    "bad_index": FindingKind("with wrong indices", "Number its rows again."),
+    "numbering": FindingKind("numbered out of turn", "Number the episodes from 0, without gaps."),
+    "bad_task": FindingKind("with a wrong task", "Make the list of tasks and the episode's indices agree."),
+    "bad_columns": FindingKind("with columns unlike the metadata", "Make the table and `features` agree."),
+    "totals": FindingKind("with wrong totals", "Correct the totals."),
+    "modality": FindingKind("at odds with the features", "Correct modality.json."),
+    "strict_json": FindingKind(
         "with lines that a trainer cannot parse", "Save it as plain UTF-8, with no blank line."
     ),
-    "bad_metadata": Kind("with faulty metadata", "Correct the file, or fetch it again."),
-    "black": Kind("black", "Check the camera, and leave the clip out."),
-    "frozen": Kind("frozen", "Check the camera, and leave the clip out."),
-    "empty_caption": Kind("with an empty caption", "Write one, or leave the clip out."),
-    "bad_values": Kind("with bad joint values", f"{_DROP}."),
-    "no_motion": Kind("with no motion", f"{_DROP}."),
-    "no_gripper_action": Kind("with no gripper action", f"{_DROP}, if the task needs a grasp."),
-    "joint_jump": Kind("with a joint jump", f"Look at its plot. {_DROP}, if the jump is a fault."),
+    "bad_metadata": FindingKind("with faulty metadata", "Correct the file, or fetch it again."),
+    "black": FindingKind("black", "Check the camera, and leave the clip out."),
+    "frozen": FindingKind("frozen", "Check the camera, and leave the clip out."),
+    "empty_caption": FindingKind("with an empty caption", "Write one, or leave the clip out."),
+    "bad_values": FindingKind("with bad joint values", f"{_DROP}."),
+    "no_motion": FindingKind("with no motion", f"{_DROP}."),
+    "no_gripper_action": FindingKind("with no gripper action", f"{_DROP}, if the task needs a grasp."),
+    "joint_jump": FindingKind("with a joint jump", f"Look at its plot. {_DROP}, if the jump is a fault."),
 }
 
 
-class Finding(NamedTuple):
+class DataFinding(NamedTuple):
     clip: str
     """The clip's title, or the path of a file that concerns them all."""
     reason: str
@@ -85,10 +89,10 @@ class Finding(NamedTuple):
 
 
 class UnreadableError(InputError):
-    """A file without which the clips cannot be told. The audit gives it as a finding."""
+    """A file of the dataset cannot be read as what it should be. The audit gives this as a finding."""
 
     def __init__(self, file: Path, reason: str, kind: str = "bad_metadata", advice: str = "") -> None:
-        self.file, self.finding = file, Finding(str(file), reason, kind, EVERY, advice=advice)
+        self.file, self.finding = file, DataFinding(str(file), reason, kind, EVERY, advice=advice)
         super().__init__(str(self.finding))
 
 
@@ -97,17 +101,12 @@ def is_pointer(file: Path) -> bool:
         return stream.read(len(GIT_LFS_POINTER)) == GIT_LFS_POINTER
 
 
-def some(names: Sequence[object], most: int = 5) -> str:
-    """Return the first few names, and how many more there are."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more
-
-
-def repairs(findings: Sequence[Finding], most: int = 20) -> list[str]:
+def repairs(findings: Sequence[DataFinding], most: int = 20) -> list[str]:
     """Return lines that say what is still wrong in a copy, and what was repaired; the gravest first."""
     kept = [finding for finding in findings if not finding.repaired]
     lines = [f"warning: {finding}" for finding in kept if finding.is_grave]
-    lines += [f"repaired in the copy: {f.clip}: {f.reason}" for f in findings if f.repaired]
+    lines += [f"repaired in the copy: {each.clip}: {each.reason}" for each in findings if each.repaired]
     lines += [f"note: {finding}" for finding in kept if not finding.is_grave]
-    more = [f"and {len(lines) - most:,} more; `seatrial audit` lists them"] if len(lines) > most else []
-    return lines[:most] + more
+    if len(lines) > most:
+        return [*lines[:most], f"and {len(lines) - most:,} more; `seatrial audit` lists them"]
+    return lines

@@ -3,24 +3,28 @@
 from pathlib import Path
 
 from seatrial.config.dataset import DatasetLayout, DatasetSettings, GeneratorSettings
-from seatrial.config.encoding import Encoding
+from seatrial.datasets.layouts.registry import layout_of
 from seatrial.datasets.source.clips import Video
 from seatrial.files import value_digest
 from seatrial.records import Frozen
+from seatrial.video.encoding import Encoding
 
-DEFAULT_CAMERA = "camera_front_wide_120fov"
 NO_FILES = "The recipe reads plain files. Name their folder, or a hub dataset, in `dataset`."
 CHECKS = 1
-"""Raise this when staging learns to check or repair more. Staged trees are then gone over before use."""
+"""Raise this when staging learns to check or repair more. Staged trees are then checked again before use."""
+LEAST_GENERATED_FRAMES = 32
 
 
 class DatasetRequest(Frozen):
     settings: DatasetSettings
     layout: DatasetLayout
+    """The recipe's `dataset` section. `layout_of` gives the layout that it names."""
     source: Path | None
     """None means the generator."""
     cache: Path
+    """The datasets' folder in the cache."""
     records: Path
+    """The dataset's folder in the results."""
     source_id: str | None = None
     """For a hub source, a digest that alone says whether it changed; the folder may then be absent."""
 
@@ -31,11 +35,13 @@ class DatasetRequest(Frozen):
 
     @property
     def generator(self) -> GeneratorSettings:
-        return self.origin.generate or GeneratorSettings(frames=max(32, self.layout.min_frames))
+        return self.origin.generate or GeneratorSettings(
+            frames=max(LEAST_GENERATED_FRAMES, self.layout.min_frames)
+        )
 
     @property
     def transcodes(self) -> bool:
-        if self.layout.layout == "files":
+        if not layout_of(self.layout).has_clips:
             return False
         return self.layout.transcode if self.settings.transcode is None else self.settings.transcode
 
@@ -44,11 +50,14 @@ class DatasetRequest(Frozen):
         """The settings that shape the staged files."""
         settings = self.settings
         encodes = self.transcodes or self.layout.complete_footage
-        return {
+        shaping: dict[str, object] = {
             "layout": self.layout.layout,
             "transcode": self.transcodes,
             "encoding": encodes and [settings.gop, settings.crf, settings.preset, sorted(settings.lossless)],
-        } | ({"version": self.layout.version} if self.layout.version != "v2.1" else {})
+        }
+        if self.layout.version != "v2.1":  # the default is left out, which keeps stored digests valid
+            shaping["version"] = self.layout.version
+        return shaping
 
     @property
     def checks(self) -> str:
@@ -79,11 +88,15 @@ class DatasetRequest(Frozen):
     def source_manifest(self) -> Path:
         return self.records / "source.jsonl"
 
+    @property
+    def source_snapshot(self) -> Path:
+        return self.records / "source.snapshot"
+
     def encoding_for(self, video: Video) -> Encoding:
         if not (self.transcodes or video.edges):
-            return Encoding("cut" if video.span and self.layout.version != "v3.0" else "check")
+            return video.adapt(Encoding("cut" if video.span and self.layout.cuts_shared_videos else "check"))
         settings = self.settings
         encoding = Encoding(
             "edges" if video.edges else "transcode", settings.gop, settings.crf, settings.preset
         )
-        return encoding.for_path(video.target, settings.lossless)
+        return video.adapt(encoding.for_path(video.target, settings.lossless))

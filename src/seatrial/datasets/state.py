@@ -1,27 +1,27 @@
 """Whether a dataset is known and staged. Every Snakefile parse asks, so this imports nothing heavy."""
 
+import math
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from seatrial.config.dataset import Layout
-from seatrial.config.encoding import is_video
-from seatrial.datasets.listfile import TRAINER_LIST, choose_list, read_list, write_trainer_list
+from seatrial import owned
+from seatrial.datasets.layouts.registry import LAYOUTS, layout_of
+from seatrial.datasets.output import seal
 from seatrial.datasets.record import DatasetRecord
 from seatrial.datasets.request import DatasetRequest
 from seatrial.datasets.source import snapshot
-from seatrial.datasets.source.files import TRAINER_STATISTICS, folder_of, locate, source_stamps
+from seatrial.datasets.source.files import folder_of, locate, source_stamps
 from seatrial.datasets.source.manifest import Listings, Manifest, Stamps, read_header, scan, signature
 from seatrial.errors import InputError
-from seatrial.files import value_digest
+from seatrial.video.facts import is_video
 
-# Detailed footage at the default settings; plain scenes take a fifth of it.
 BYTES_PER_PIXEL = 0.3
+"""What detailed footage takes at the default settings."""
+GENERATED_BYTES_PER_PIXEL = 0.6
+"""Generated scenes take a fifth of that, but a clip has two videos, each in the source, store and tree."""
 VIDEOS_SAMPLED = 16
-SNAPSHOT = "source.snapshot"
-UNSEALED: dict[Layout, tuple[str, ...]] = {"video_list": (TRAINER_LIST,), "lerobot": TRAINER_STATISTICS}
-"""The files of a tree that are rewritten after it is sealed."""
-TRAINERS_OWN: dict[Layout, tuple[str, ...]] = {"lerobot": ("meta/",), "files": ("",)}
-"""The folders in which trainers keep files of their own, such as an index."""
+seal_of = seal.seal_of  # goes once releases/cleaning.py uses datasets/cleaning.py
 
 
 def known(request: DatasetRequest) -> DatasetRecord | None:
@@ -38,27 +38,23 @@ def known(request: DatasetRequest) -> DatasetRecord | None:
 
 
 def _source_digest(request: DatasetRequest) -> str | None:
+    """Return the digest of the source's content, or None if it has plainly changed since it was staged."""
     if request.source is None or request.source_id:
         return request.source_id or request.generator_digest
-    source = locate(request)
-    key, snapshot_file = value_digest([str(source), request.settings_digest]), request.records / SNAPSHOT
-    if content := snapshot.content_if_unchanged(snapshot_file, key, source):
+    source, layout = locate(request), layout_of(request.layout)
+    key = snapshot.key_for(source, request.settings_digest)
+    if content := snapshot.content_if_unchanged(request.source_snapshot, key, source):
         return content
     listings: Listings = {}
-    scanned = scan(source, seen=listings) if source.is_dir() else None
-    stamps = source_stamps(source, request.layout.layout, request.origin, scanned)
+    scanned = scan(source, listings) if source.is_dir() else None
+    stamps = source_stamps(source, layout, request.origin, scanned)
     content = _content_of(request, source, stamps)
-    # A list may name videos outside the folder, which are not in its listings.
-    worth_it = listings and len(stamps) > snapshot.FILES_AT_ONCE
-    if content and worth_it and not _names_others(request, source, stamps):
-        with suppress(OSError):
-            snapshot.save(snapshot_file, key, content, listings, stamps)
+    is_large = listings and len(stamps) > snapshot.FILES_AT_ONCE
+    # A snapshot covers only the files that lie in the source's folder.
+    if content and is_large and not any(layout.files_elsewhere(source, stamps)):
+        with suppress(OSError, owned.NotOursError):
+            snapshot.save(request.source_snapshot, key, content, listings, stamps)
     return content
-
-
-def _names_others(request: DatasetRequest, source: Path, stamps: Stamps) -> bool:
-    listed = request.layout.layout == "video_list" and choose_list(source, stamps)
-    return bool(listed) and any(path[0] == "/" for path, _ in read_list(source / str(listed)))
 
 
 def _content_of(request: DatasetRequest, source: Path, stamps: Stamps) -> str | None:
@@ -69,103 +65,103 @@ def _content_of(request: DatasetRequest, source: Path, stamps: Stamps) -> str | 
     if _sizes(before.stamps) != _sizes(stamps):
         return None
     now = before.refreshed(folder_of(source), stamps)
-    with suppress(OSError):
+    with suppress(OSError):  # this only spares the next command from hashing touched files again
         now.save(request.source_manifest)
     return now.content
 
 
 def _sizes(stamps: Stamps) -> dict[str, int]:
-    return {path: value[0] for path, value in stamps.items()}
+    return {path: size for path, (size, _, _) in stamps.items()}
 
 
 def tree_of(request: DatasetRequest, digest: str) -> Path:
-    return request.cache / "trees" / digest[:16]
-
-
-def seal_of(tree: Path) -> Path:
-    """Return the path of the manifest that is written last: without it a tree does not count."""
-    return tree.with_name(f"{tree.name}.jsonl")
+    return seal.place_for(request.cache / "trees", digest)
 
 
 def root(request: DatasetRequest, record: DatasetRecord) -> Path:
-    """Return the folder that the trainer reads."""
+    """Return the folder that the trainer reads. If it has moved, correct the absolute paths in it."""
     tree = tree_of(request, record.digest)
-    if request.layout.layout == "video_list":
-        with suppress(OSError):  # not staged yet
-            write_trainer_list(tree)
+    with suppress(OSError):  # a cache that is read-only, or is being wiped
+        for path, content in layout_of(request.layout).located_files(tree, tree).items():
+            if not _has_content(tree / path, content) and seal.is_sealed(tree):
+                seal.claim(tree)
+                owned.write(tree / path, content)
     return tree
 
 
-def tree_stamps(tree: Path, layout: Layout) -> Stamps:
-    stamps = scan(tree) if tree.is_dir() else {}
-    for rewritten in UNSEALED.get(layout, ()):
-        stamps.pop(rewritten, None)
-    return stamps
+def _has_content(file: Path, content: bytes) -> bool:
+    return file.is_file() and file.read_bytes() == content
 
 
-def faults(tree: Path, layout: Layout) -> dict[str, str] | None:
-    """Return each file that differs from the tree's seal, with how; None if the tree was never completed."""
-    header = read_header(seal_of(tree))
-    if header is None:
-        return None
-    stamps = tree_stamps(tree, layout)
-    if header.signature == signature(stamps):
-        return {}
-    sealed = Manifest.load(seal_of(tree))
-    if not sealed.stamps:
-        return None
-    found = {path: "is missing" for path in sealed.stamps if path not in stamps}
-    for path, (size, _, _) in stamps.items():
-        if path not in sealed.stamps:
-            if not path.startswith(TRAINERS_OWN.get(layout, ())):
-                found[path] = "does not belong there"
-        elif size != sealed.stamps[path][0]:
-            found[path] = f"has {size:,} bytes in place of {sealed.stamps[path][0]:,}"
-    same_size = {path: value for path, value in stamps.items() if path in sealed.stamps and path not in found}
-    now = sealed.refreshed(tree, same_size)
-    found |= {path: "was altered" for path, digest in now.digests.items() if digest != sealed.digests[path]}
-    if not found and now.stamps != sealed.stamps:
-        with suppress(OSError):
-            now.save(seal_of(tree))
-    return found
+def relocate(copy: Path, seen_at: Path) -> None:
+    """Correct the absolute paths in our copy of a staged tree, which the trainer will see at `seen_at`."""
+    for layout in LAYOUTS.values():
+        for path, content in layout.located_files(copy, seen_at).items():
+            owned.write(copy / path, content)
 
 
 def damage(request: DatasetRequest, record: DatasetRecord) -> list[str]:
-    """Return what is missing, truncated or altered in the staged tree; empty means staged."""
-    tree = root(request, record)
+    """Return why no trainer may start on the staged tree, such as a missing or altered file."""
+    tree, layout = root(request, record), layout_of(request.layout)
+    if _has_unwanted_links(request, tree):
+        return [f"{tree} was staged with hard links, through which a trainer could change the source"]
     try:
-        found = faults(tree, request.layout.layout)
+        found = seal.faults(tree, layout)
     except OSError as error:
         return [f"{error.filename or tree} cannot be read: {error.strerror}"]
     if found is None or not tree.is_dir():
         return [f"{tree} is not staged"]
-    if request.layout.layout == "lerobot" and record.checks and not (tree / TRAINER_STATISTICS[0]).is_file():
-        found[TRAINER_STATISTICS[0]] = "is missing"
+    found |= {path: "is missing" for path in layout.required_files if not (tree / path).is_file()}
     return [f"{tree / path} {fault}" for path, fault in sorted(found.items())]
+
+
+def _has_unwanted_links(request: DatasetRequest, tree: Path) -> bool:
+    return not request.settings.hard_links and seal.may_hold_links(tree)
 
 
 def bytes_needed(request: DatasetRequest) -> int:
     """Estimate generously what staging adds to the cache, apart from a hub source's own download."""
-    record = known(request)
-    if record is not None:
-        return 0 if seal_of(tree_of(request, record.digest)).exists() else record.size
-    if request.source is None and request.layout.layout != "files":
-        made = request.generator
-        pixels = made.clips * made.frames * made.size[0] * made.size[1] * max(1, len(request.layout.cameras))
-        return int(2 * pixels * BYTES_PER_PIXEL)
+    if (record := known(request)) is not None:
+        tree = tree_of(request, record.digest)
+        if seal.is_sealed(tree) and tree.is_dir():
+            return record.size if _has_unwanted_links(request, tree) else 0
+        if record.transcoded:
+            return record.size * _copies_of_a_transcoded_video(request)
+        return 0 if request.settings.hard_links else record.size
+    if request.source is None:
+        made, cameras = request.generator, max(1, len(request.layout.cameras))
+        pixels = made.clips * made.frames * made.size[0] * made.size[1] * cameras
+        return int(pixels * GENERATED_BYTES_PER_PIXEL)
     try:
-        sizes = _sizes(source_stamps(locate(request), request.layout.layout, request.origin))
+        return _bytes_for_source(request, locate(request))
     except (OSError, InputError):
-        return 0
-    if request.layout.layout == "files":
-        return 0  # they are linked
-    videos = [path for path in sizes if is_video(path)]
-    copied = sum(size for path, size in sizes.items() if not is_video(path))
-    if not (videos and request.transcodes):
-        return copied
-    from seatrial.video.reader import declared_pixels  # heavy, and only preflight comes here
+        return 0  # staging meets the same fault, and explains it
 
-    sample = videos[:: -(-len(videos) // VIDEOS_SAMPLED)]
-    pixels = sum(declared_pixels(folder_of(locate(request)) / path) for path in sample)
-    share = max(1, sum(sizes[path] for path in sample)) / max(1, sum(sizes[path] for path in videos))
-    return copied + int(pixels * BYTES_PER_PIXEL / share)
+
+def _copies_of_a_transcoded_video(request: DatasetRequest) -> int:
+    """The store has one and the tree has another, unless a hard link joins them."""
+    return 1 if request.settings.hard_links else 2
+
+
+def _bytes_for_source(request: DatasetRequest, source: Path) -> int:
+    layout, links = layout_of(request.layout), request.settings.hard_links
+    sizes = _sizes(source_stamps(source, layout, request.origin))
+    if not layout.has_clips:
+        return 0 if links else sum(sizes.values())
+    videos = {path: size for path, size in sizes.items() if is_video(path)}
+    other_files = sum(sizes.values()) - sum(videos.values())
+    if_unchanged = 0 if links else sum(videos.values())
+    if not (videos and request.transcodes):
+        return other_files + if_unchanged
+    if_transcoded = _transcoded_size(folder_of(source), videos) * _copies_of_a_transcoded_video(request)
+    return other_files + max(if_unchanged, if_transcoded)
+
+
+def _transcoded_size(folder: Path, sizes: Mapping[str, int]) -> int:
+    """Extrapolate from the headers of a few videos, by their share of all bytes."""
+    from seatrial.video.reader import declared_pixels  # PyAV is slow to import
+
+    sample = list(sizes)[:: math.ceil(len(sizes) / VIDEOS_SAMPLED)]
+    pixels = sum(declared_pixels(folder / path) for path in sample)
+    share = max(1, sum(sizes[path] for path in sample)) / max(1, sum(sizes.values()))
+    return int(pixels * BYTES_PER_PIXEL / share)

@@ -1,6 +1,7 @@
 """Run one function over many files on all the cores given, with progress."""
 
 import gc
+import math
 import multiprocessing
 import os
 import signal
@@ -12,17 +13,23 @@ from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wai
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from ctypes import c_bool
+from functools import partial
 from itertools import islice
 from multiprocessing.connection import Connection
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from seatrial.errors import InputError
+from seatrial.video.facts import Span
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 LOG_EVERY_SECONDS = 15
 MANY_ROUNDS = 8
+"""With this many items for each core, the cores that idle during the last ones cost little."""
+QUEUED_PER_WORKER = 4
+LARGEST_GROUP = 64
+BATCHES_PER_CORE = 16
 
 _spare = c_bool(False)
 """In a worker, this is memory shared with its parent."""
@@ -38,13 +45,13 @@ def spare_core() -> bool:
 
 
 def workers_for(items: int, cores: int) -> int:
-    """Return one for each core, or up to twice that where the last of a few rounds would leave cores idle.
+    """Return one worker for each core, or up to two if the last of a few items would leave cores idle.
 
-    More workers than `cores` would take more cores than were given, unless there are no more to take.
+    There are extra workers only when `cores` is all there is, since they could otherwise take more cores.
     """
     rounds = items // cores
     if 0 < rounds < MANY_ROUNDS and cores == available_cores():
-        return -(-items // rounds)
+        return math.ceil(items / rounds)
     return min(items, cores)
 
 
@@ -66,7 +73,8 @@ def each(work: Callable[[Item], Result], items: Sequence[Item], cores: int, titl
             spare.value = 2 * (len(items) - len(results)) <= cores
             running.update({pool.submit(work, item): index for index, item in islice(waiting, count)})
 
-        submit(4 * workers)  # forks the workers, which must happen before the progress bar's thread starts
+        # This forks the workers, which must happen before the progress bar's thread starts.
+        submit(QUEUED_PER_WORKER * workers)
         with _progress(title, len(items)) as show:
             while running:
                 done, _ = wait(running, return_when=FIRST_COMPLETED)
@@ -74,6 +82,51 @@ def each(work: Callable[[Item], Result], items: Sequence[Item], cores: int, titl
                 submit(len(done))
                 show(len(results))
     return [results[index] for index in range(len(items))]
+
+
+def each_in_groups(
+    work: Callable[[Item], Result], items: Sequence[Item], cores: int, title: str
+) -> list[Result]:
+    """Like `each`, for work that can be too short to be worth a message to a worker for every item."""
+    size = min(LARGEST_GROUP, len(items) // (QUEUED_PER_WORKER * cores) + 1)
+    groups = [items[start : start + size] for start in range(0, len(items), size)]
+    return [result for group in each(partial(_do_group, work), groups, cores, title) for result in group]
+
+
+def _do_group(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    return [work(item) for item in items]
+
+
+class VideoPart(Protocol):
+    """A whole video file, or a span of one."""
+
+    @property
+    def source(self) -> str: ...
+    @property
+    def span(self) -> Span | None: ...
+
+
+Part = TypeVar("Part", bound=VideoPart)
+
+
+def batches_by_file(parts: Sequence[Part], cores: int) -> list[list[Part]]:
+    """Group the spans that follow each other in a file, so that it is opened once and read straight on.
+
+    Batches shrink towards the end, so that the cores finish together. A whole file is a batch of its own.
+    """
+    batches = [[part] for part in parts if part.span is None]
+    spans = sorted((part.source, part.span, index) for index, part in enumerate(parts) if part.span)
+    frames_left = sum(span.frames for _, span, _ in spans)
+    largest_batch = frames_left // (BATCHES_PER_CORE * cores)
+    room, open_file = 0, None
+    for source, span, index in spans:
+        if source != open_file or span.frames > room:
+            batches.append([])
+            open_file, room = source, min(largest_batch, frames_left // (2 * cores))
+        batches[-1].append(parts[index])
+        room -= span.frames
+        frames_left -= span.frames
+    return batches
 
 
 @contextmanager
@@ -87,7 +140,7 @@ def _pool(workers: int, spare: c_bool) -> Iterator[ProcessPoolExecutor]:
     except BrokenProcessPool:
         raise InputError(
             "A video worker was killed, most likely for want of memory. "
-            "Give the step more memory or fewer cores and run it again; finished files are kept."
+            "Give the step more memory or fewer cores and run it again; finished videos are kept."
         ) from None
     finally:
         held.close()

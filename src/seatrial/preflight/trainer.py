@@ -1,16 +1,14 @@
 """Whether the trainer will accept what it is given: overrides, its own config, and enough clips."""
 
 import subprocess
-import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
+from seatrial import owned
 from seatrial.datasets import state
-from seatrial.datasets.lerobot.metadata import MODALITY
+from seatrial.datasets.layouts.registry import layout_of
 from seatrial.datasets.request import NO_FILES
-from seatrial.datasets.text import counted
 from seatrial.findings import Finding
 from seatrial.inputs.caches import inherited
 from seatrial.inputs.inventory import Inputs
@@ -21,10 +19,12 @@ from seatrial.plan.shapes import given_values
 from seatrial.plan.templates import render_words
 from seatrial.runs.freeze import staged_places, trainer_variables, write_files
 from seatrial.runtimes import runtime_for
+from seatrial.text import counted
 
 _COMPOSE_SECONDS = 600
 _AT_ONCE = 2
 _CANNOT_CHECK_HERE = 77
+"""The exit code by which a recipe's command says that it cannot run on this machine."""
 
 
 def overrides(plan: Plan) -> Iterator[Finding]:
@@ -34,54 +34,57 @@ def overrides(plan: Plan) -> Iterator[Finding]:
 
 
 def dataset_key(inputs: Inputs) -> Iterator[Finding]:
-    """Say where the config's `dataset` and the recipe do not meet."""
-    name, named = inputs.plan.recipe.name, inputs.plan.settings.dataset
-    section = "Give the recipe a section such as `dataset: {layout: files}`"
-    if inputs.layout.layout == "files" and not (inputs.origin.path or inputs.origin.repo):
-        yield Finding(NO_FILES)
-    elif not inputs.has_dataset and inputs.passes_data_root:
-        ignored = "`dataset` in the config is not staged, and " * named.has_source
-        again = " Runs that were trained without it are then trained again." * named.has_source
-        text = f"Recipe {name} has no `dataset` section, so {ignored}`data_root` is empty in the job."
-        yield Finding(f"{text} {section}.{again}", blocks=False)
-    elif not inputs.has_dataset and (named.has_source or named.node_local):
-        text = f"`dataset` in the config is not used: recipe {name} has no `dataset` section."
-        yield Finding(f"{text} {section}, and hand `{{{{ data_root }}}}` to the trainer.", blocks=False)
+    """Refuse a dataset that is needed and not named, or that is named and cannot reach the trainer."""
+    if inputs.has_dataset:
+        if not (layout_of(inputs.layout).has_clips or inputs.origin.path or inputs.origin.repo):
+            yield Finding(NO_FILES)
+        return
+    named = inputs.plan.settings.dataset
+    cause = f"recipe {inputs.plan.recipe.name} has no `dataset` section"
+    remedy = "Give the recipe a section such as `dataset: {layout: files}`"
+    if not inputs.passes_data_root:
+        remedy += ", and hand `{{ data_root }}` to the trainer"
+    if named.has_source:
+        yield Finding(
+            f"`dataset` in the config would not reach the trainer: {cause}. {remedy}; or remove that key."
+        )
+    elif inputs.passes_data_root:
+        yield Finding(f"`data_root` is empty in the job: {cause}. {remedy}.", blocks=False)
+    elif named.node_local:
+        yield Finding(f"`dataset` in the config is not used: {cause}. {remedy}.", blocks=False)
 
 
 def clips(inputs: Inputs, runs: list[Run]) -> Iterator[Finding]:
     """Check that the staged dataset has what the runs need, and pass on what its audit found."""
-    if inputs.dataset is None or inputs.dataset_request is None:
+    record, request = inputs.dataset, inputs.dataset_request
+    if record is None or request is None or not runs:
         return
-    usable, rule, audit = inputs.dataset.clips, inputs.layout, inputs.dataset.audit
-    if runs and audit and audit.unrepaired:
-        page = inputs.dataset_request.records / audit.page
+    if record.audit and record.audit.unrepaired:
+        faults, page = counted(record.audit.unrepaired, "fault"), request.records / record.audit.page
+        yield Finding(f"The dataset has {faults} that staging left. See {page}.", blocks=False)
+    layout = layout_of(inputs.layout)
+    if not inputs.dataset_lacks and (problem := layout.training_problem(state.root(request, record))):
+        yield Finding(problem)
+    if layout.has_clips:
+        for run in runs:
+            yield from _too_few_clips(inputs, run, record.clips)
+
+
+def _too_few_clips(inputs: Inputs, run: Run, usable: int) -> Iterator[Finding]:
+    section, gpus = inputs.layout, run.shape.gpus
+    overridden = given_values(inputs.plan.recipe, inputs.plan.settings, run.experiment)
+    batch_size = overridden.get(section.batch_key or "", "")
+    if batch_size.isdecimal():
+        section = section.model_copy(update={"batch_per_rank": max(1, int(batch_size))})
+    needed = section.clips_needed(run.shape.dp, gpus)
+    if usable < needed:
+        remedy = "Add clips" if inputs.origin.path or inputs.origin.repo else "Raise `dataset.generate.clips`"
         yield Finding(
-            f"The dataset has {counted(audit.unrepaired, 'fault')} that staging left. See {page}.",
-            blocks=False,
+            f"{run.experiment} on {gpus} GPUs needs {needed} usable clips, and the dataset has {usable}. "
+            f"{remedy}, or use fewer GPUs."
         )
-    for_groot = runs and rule.loader == "groot" and not inputs.dataset_lacks
-    if for_groot and not (state.root(inputs.dataset_request, inputs.dataset) / MODALITY).is_file():
-        yield Finding(
-            f"The dataset has no {MODALITY}, without which GR00T cannot read it. Write one that names its "
-            "joints and cameras, and put it in the dataset's folder, or in a copy of a hub dataset."
-        )
-    if rule.layout == "files":
-        return  # how many samples a file holds is not known
-    remedy = "Add clips" if inputs.origin.path or inputs.origin.repo else "Raise `dataset.generate.clips`"
-    for run in runs:
-        gpus = run.shape.gpus
-        batch = given_values(inputs.plan.recipe, inputs.plan.settings, run.experiment).get(
-            rule.batch_key or "", ""
-        )
-        own = rule.model_copy(update={"batch_per_rank": max(1, int(batch))}) if batch.isdecimal() else rule
-        if usable < (needed := own.clips_needed(run.shape.dp, gpus)):
-            yield Finding(
-                f"{run.experiment} on {gpus} GPUs needs {needed} usable clips, and the dataset has {usable}. "
-                f"{remedy}, or use fewer GPUs."
-            )
-        elif usable < gpus:
-            yield Finding(f"The dataset has {usable} clips, fewer than the {gpus} ranks.", blocks=False)
+    elif usable < gpus:
+        yield Finding(f"The dataset has {usable} clips, fewer than the {gpus} ranks.", blocks=False)
 
 
 def composition(inputs: Inputs, runs: list[Run]) -> Iterator[Finding]:
@@ -98,24 +101,25 @@ def composition(inputs: Inputs, runs: list[Run]) -> Iterator[Finding]:
             yield Finding(
                 f"The trainer refuses its config for {names}. Correct `overrides` or the recipe.\n{words}"
             )
-    yield from _preparation(
-        inputs.plan,
-        [run for run, error in zip(runs, errors, strict=True) if not error or error[0] == _CANNOT_CHECK_HERE],
-        places,
-    )
+    not_refused = [
+        run for run, error in zip(runs, errors, strict=True) if not error or error[0] == _CANNOT_CHECK_HERE
+    ]
+    yield from _preparation(inputs.plan, not_refused, places)
 
 
 def _preparation(plan: Plan, runs: list[Run], places: Derived) -> Iterator[Finding]:
-    """What the first rank writes into its node's copy of the dataset never reaches the other copies."""
-    spread = {run.experiment: run for run in runs if run.shape.nodes > 1}
-    if not (plan.recipe.dataset.prepare and plan.settings.dataset.node_local and places.data_root and spread):
+    """Run `dataset.prepare` now, since what rank 0 writes into its node's copy reaches no other node."""
+    multi_node = {run.experiment: run for run in runs if run.shape.nodes > 1}
+    if not (
+        plan.recipe.dataset.prepare and plan.settings.dataset.node_local and places.data_root and multi_node
+    ):
         return
     risk = "Nodes other than the first may then lack files that the trainer writes into the dataset"
     remedy = "Remove `dataset.node_local` to be safe."
     if plan.settings.site.container:
         yield Finding(f"`dataset.prepare` is not run with a container. {risk}. {remedy}", blocks=False)
         return
-    for run in spread.values():
+    for run in multi_node.values():
         if error := _ask_trainer(plan, run, places, plan.recipe.dataset.prepare):
             code, words = error
             if code == _CANNOT_CHECK_HERE:
@@ -132,11 +136,15 @@ def _preparation(plan: Plan, runs: list[Run], places: Derived) -> Iterator[Findi
 def _ask_trainer(
     plan: Plan, run: Run, places: Derived, program: Sequence[str] = ()
 ) -> tuple[int, str] | None:
-    """Run the recipe's `compose`, or another program with the trainer's arguments. Return how it failed."""
-    with tempfile.TemporaryDirectory(prefix="seatrial.") as folder:
+    """Run the recipe's `compose`, or another program with the trainer's arguments.
+
+    Return its exit code and its error message if it fails.
+    """
+    with owned.temporary_folder() as scratch:
+        folder = str(scratch)
         derived = replace(places, output_dir=folder, files_dir=folder, stop_step=plan.stop_step(run))
         command = command_for(plan, run, derived)
-        write_files(plan, command, Path(folder))
+        write_files(plan, command, scratch)
         words = command.compose
         if program:
             words = render_words(program, run_context(plan, run, derived)) + command.arguments
@@ -158,10 +166,10 @@ def _ask_trainer(
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             return 1, f"    {error}"
-    return (done.returncode, _last_words(done.stderr or done.stdout)) if done.returncode else None
+    return (done.returncode, _error_message(done.stderr or done.stdout)) if done.returncode else None
 
 
-def _last_words(output: str) -> str:
+def _error_message(output: str) -> str:
     """Return the error without its traceback."""
     lines = [line for line in output.splitlines() if line.strip() and "HYDRA_FULL_ERROR" not in line]
     frames = [index for index, line in enumerate(lines) if line.startswith('  File "')]

@@ -12,9 +12,9 @@ import av.logging
 from av.container import InputContainer
 from av.stream import Disposition
 
-from seatrial.config.encoding import BadVideoError, Span
 from seatrial.files import GIT_LFS_POINTER
 from seatrial.video.batches import batch_size, in_batches
+from seatrial.video.facts import BadVideoError, Span
 from seatrial.video.truncation import missing_bytes
 
 DEFAULT_RATE = Fraction(30)
@@ -45,7 +45,7 @@ def video_stream(container: InputContainer) -> av.VideoStream:
     raise BadVideoError("it has no video stream")
 
 
-class Reader:
+class VideoReader:
     def __init__(self, container: InputContainer, threads: int) -> None:
         self.container = container
         self.stream = video_stream(container)
@@ -158,11 +158,11 @@ def opened(path: Path) -> InputContainer:
 
 
 @contextmanager
-def reading(path: Path, threads: int = 1) -> Iterator[Reader]:
+def reading(path: Path, threads: int = 1) -> Iterator[VideoReader]:
     with opened(path) as container:
         if container_name(container) == "matroska":
             _check_clusters(path)
-        yield Reader(container, threads)
+        yield VideoReader(container, threads)
 
 
 def declared_pixels(path: Path) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import av
 
-from seatrial.config.encoding import Span, frame_rate
+from seatrial.video.facts import Span, frame_rate
 from seatrial.video.reader import open_input, video_stream
 from seatrial.video.writer import open_mp4
 

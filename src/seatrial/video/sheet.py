@@ -7,7 +7,7 @@ import av
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from seatrial.config.encoding import BadVideoError, Span
+from seatrial.video.facts import BadVideoError, Span
 from seatrial.video.picture import is_deep_grey, stretched
 from seatrial.video.reader import open_input, video_stream
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import av
 from av.container import InputContainer
 
-from seatrial.config.encoding import BadVideoError
+from seatrial.video.facts import BadVideoError
 from seatrial.video.reader import container_name, opened, video_stream
 
 if TYPE_CHECKING:

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import av
 
-from seatrial.config.encoding import NEAR, TOLERANCE, BadVideoError, Encoding, Facts, Span, frame_rate
 from seatrial.video.batches import never
+from seatrial.video.encoding import Encoding
+from seatrial.video.facts import NEAR, TOLERANCE, BadVideoError, Facts, Span, frame_rate
 from seatrial.video.picture import EIGHT_BIT_LUMA, Liveness, edge_map, is_deep_grey
-from seatrial.video.reader import Reader, container_name, reading
+from seatrial.video.reader import VideoReader, container_name, reading
 from seatrial.video.remux import copy_span
 from seatrial.video.timeline import has_whole_index, timeline
 from seatrial.video.writer import codec_for, h264_holds, write
@@ -27,7 +28,7 @@ class _OffGridError(Exception):
 class _Watch:
     """Passes frames on, and keeps what the audit and the verification need in constant memory."""
 
-    def __init__(self, reader: Reader, encoding: Encoding, span: Span | None) -> None:
+    def __init__(self, reader: VideoReader, encoding: Encoding, span: Span | None) -> None:
         self.reader, self.encoding, self.span = reader, encoding, span
         self.count = self.last = 0
         self.shortest, self.longest = float("inf"), 0.0
@@ -93,7 +94,7 @@ class Processor(ExitStack):
         self.source, self.threads, self.spare_core = source, threads, spare_core
 
     @cached_property
-    def reader(self) -> Reader:
+    def reader(self) -> VideoReader:
         return self.enter_context(reading(self.source, self.threads))
 
     def process(self, output: Path, encoding: Encoding, span: Span | None = None) -> tuple[Facts, bool]:
@@ -152,7 +153,7 @@ class Processor(ExitStack):
                     return facts
         return self._encode(self.reader, output, encoding._replace(crf=0), span)
 
-    def _encode(self, reader: Reader, output: Path, encoding: Encoding, span: Span | None) -> Facts:
+    def _encode(self, reader: VideoReader, output: Path, encoding: Encoding, span: Span | None) -> Facts:
         watch, fps = _Watch(reader, encoding, span), span.fps if span else encoding.fps
         rate, aspect = frame_rate(fps) if fps else reader.rate, reader.stream.sample_aspect_ratio
         try:
@@ -166,7 +167,7 @@ class Processor(ExitStack):
         return watch.facts()._replace(codec=codec, pixel_format=pixels, container="mp4", hidden=0)
 
 
-def _decode(reader: Reader, encoding: Encoding, span: Span | None) -> Facts:
+def _decode(reader: VideoReader, encoding: Encoding, span: Span | None) -> Facts:
     watch = _Watch(reader, encoding, span)
     deque(watch.frames(), maxlen=0)
     return watch.facts()

@@ -15,8 +15,9 @@ from av.container import OutputContainer
 from av.video.frame import PictureType
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
-from seatrial.config.encoding import BadVideoError, Encoding
 from seatrial.video.batches import batch_size, in_batches
+from seatrial.video.encoding import Encoding
+from seatrial.video.facts import BadVideoError
 from seatrial.video.picture import is_deep_grey
 
 # FFmpeg's AVColorSpace values.

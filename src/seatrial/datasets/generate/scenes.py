@@ -12,6 +12,7 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from seatrial.config.dataset import GeneratorSettings
+from seatrial.datasets.output.entries import Entry
 
 COLOURS = {
     "red": (220, 50, 47),
@@ -27,7 +28,7 @@ SHAPES = 3
 Image = NDArray[np.uint8]
 
 
-class Shape(NamedTuple):
+class Sprite(NamedTuple):
     colour: str
     form: str
     radius: float
@@ -42,10 +43,10 @@ class Scene(NamedTuple):
     clip: int
     camera: int = 0
 
-    def shapes(self) -> list[Shape]:
+    def shapes(self) -> list[Sprite]:
         draw = self._random(0)
         return [
-            Shape(
+            Sprite(
                 colour=list(COLOURS)[draw.randint(len(COLOURS))],
                 form=FORMS[draw.randint(len(FORMS))],
                 radius=draw.uniform(0.08, 0.16),
@@ -105,7 +106,20 @@ class Scene(NamedTuple):
         return np.random.RandomState([self.settings.seed % 2**32, self.clip, self.camera, purpose])
 
 
-def open_politely(container: OutputContainer) -> None:
+class Film(NamedTuple):
+    """One video of a generated source."""
+
+    path: str
+    scene: Scene
+    hdmap: bool = False
+
+
+class GeneratedSource(NamedTuple):
+    films: list[Film]
+    other_files: dict[str, Entry]
+
+
+def start_at_normal_priority(container: OutputContainer) -> None:
     """Under root, SVT-AV1 gives the thread that opens it real-time priority, which starves the machine."""
     if not hasattr(os, "sched_getscheduler"):
         return
@@ -123,7 +137,7 @@ def write_av1(frames: Iterator[Image], path: Path, size: tuple[int, int], fps: i
         assert isinstance(stream, av.VideoStream)
         stream.width, stream.height = size
         stream.pix_fmt = "yuv420p"
-        open_politely(container)
+        start_at_normal_priority(container)
         reformatter = VideoReformatter()
         for image in frames:
             frame = av.VideoFrame.from_ndarray(image, format="rgb24")

@@ -1,1 +1,1 @@
-"""The layouts that are known by their file names. LeRobot, which has metadata, is a package of its own."""
+"""The ways in which a dataset is laid out. base.py is their interface, and registry.py lists them."""

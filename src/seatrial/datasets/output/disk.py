@@ -1,7 +1,6 @@
-"""Scratch space that a killed process cannot leak for good, links, and the message for a full disk."""
+"""Scratch space that a killed process cannot leak for good, and what to say when a disk refuses."""
 
 import os
-import shutil
 import socket
 import time
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from seatrial import owned
 from seatrial.errors import InputError
 from seatrial.files import is_disk_full
 
@@ -17,13 +17,13 @@ ABANDONED_AFTER_SECONDS = 2 * 24 * 3600
 
 
 @contextmanager
-def scratch(parent: Path, *, keep: bool = True) -> Iterator[Path]:
-    """Yield a folder for half-written files in `parent`, after clearing those of dead processes."""
-    parent.mkdir(parents=True, exist_ok=True)
+def scratch(place: Path) -> Iterator[Path]:
+    """Yield a folder for half-written files in `place`, after removing those of dead processes."""
+    parent = owned.make_folder(owned.usable_place(place), mark_beside=True)
     host = socket.gethostname()
     with FileLock(parent / "sweep.lock"):
         for other in parent.glob("*@*"):
-            _sweep(other, host)
+            _remove_if_abandoned(other, host)
         folder = parent / f"{os.urandom(6).hex()}@{host}"
         folder.mkdir()
         lock = FileLock(folder / "lock")
@@ -32,37 +32,22 @@ def scratch(parent: Path, *, keep: bool = True) -> Iterator[Path]:
         yield folder
     finally:
         lock.release()
-        shutil.rmtree(folder if keep else parent, ignore_errors=True)
+        owned.discard(folder)
 
 
-def _sweep(folder: Path, host: str) -> None:
+def _remove_if_abandoned(folder: Path, host: str) -> None:
     with suppress(Timeout, OSError):
         # Some cluster file systems keep locks for each host, so another host's lock proves nothing.
-        old = time.time() - folder.stat().st_mtime > ABANDONED_AFTER_SECONDS
-        if old or folder.name.endswith(f"@{host}"):
+        is_old = time.time() - folder.stat().st_mtime > ABANDONED_AFTER_SECONDS
+        if is_old or folder.name.endswith(f"@{host}"):
             with FileLock(folder / "lock", timeout=0):
                 pass
-            shutil.rmtree(folder)
+            owned.discard(folder)
 
 
-def link(source: Path, target: Path) -> None:
-    """Make a hard link, which survives moves and container mounts; else a symbolic one; else a copy."""
-    real = source.resolve(strict=True) if source.is_symlink() else source
-    try:
-        os.link(real, target)
-    except OSError:
-        try:
-            target.symlink_to(real.resolve(strict=True))
-        except OSError:
-            shutil.copyfile(real, target)
-
-
-def move(partial: Path, target: Path) -> None:
-    try:
-        partial.replace(target)
-    except FileNotFoundError:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial.replace(target)
+def is_link(file: Path) -> bool:
+    """Tell whether writing to a file would change another, through a symbolic or a hard link."""
+    return file.is_symlink() or file.stat().st_nlink > 1
 
 
 def refuse_overlap(source: Path, output: Path) -> None:
@@ -79,11 +64,9 @@ def explaining(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         if is_disk_full(error):
-            problem = (
-                f"The disk is full under {folder} ({error.strerror}). Free some space or use another folder"
-            )
+            problem = f"The disk is full under {folder} ({error.strerror})"
+            remedy = "Free some space or use another folder"
         else:
-            problem = (
-                f"{error.filename or folder}: {error.strerror}. Check the path, its permissions and the disk"
-            )
-        raise InputError(f"{problem}, then run this again; finished files are kept.") from None
+            problem = f"{error.filename or folder}: {error.strerror}"
+            remedy = "Check the path, its permissions and the disk"
+        raise InputError(f"{problem}. {remedy}, then run this again; finished videos are kept.") from None

@@ -1,30 +1,36 @@
-"""A copy of a folder whose videos are transcoded."""
+"""A copy of a folder whose videos are transcoded: what `seatrial transcode` writes."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from seatrial.config.encoding import Encoding, is_video
-from seatrial.datasets.layouts.files import faulty_files
-from seatrial.datasets.lerobot.metadata import INFO
-from seatrial.datasets.listfile import LIST_SUFFIXES, is_list, with_new_names
-from seatrial.datasets.output.disk import explaining, refuse_overlap, scratch
-from seatrial.datasets.output.entries import Copied, Entry, place
-from seatrial.datasets.output.store import Job, Receipt, Store, largest_first, tally, threads_for
+from seatrial.datasets.findings import UnreadableError
+from seatrial.datasets.layouts.lerobot.metadata import dataset_prefixes
+from seatrial.datasets.layouts.video_list.listfile import LIST_SUFFIXES, is_list, with_new_names
+from seatrial.datasets.output.destination import (
+    LEDGER,
+    SOURCE_MANIFEST,
+    Destination,
+    claim_state_folder,
+    refuse_occupied,
+)
+from seatrial.datasets.output.disk import explaining, refuse_overlap
+from seatrial.datasets.output.entries import Copied, Entry
+from seatrial.datasets.output.store import VideoJob, VideoReceipt, largest_first, tally, threads_for
 from seatrial.datasets.source.clips import unique_name
 from seatrial.datasets.source.manifest import Manifest, scan
-from seatrial.datasets.text import stem, tidy
+from seatrial.datasets.source.plain_files import faulty_files
+from seatrial.datasets.source.text_files import stem, tidy
 from seatrial.errors import InputError
-from seatrial.files import GIT_LFS_POINTER
+from seatrial.video.encoding import Encoding
+from seatrial.video.facts import is_video
 
 if TYPE_CHECKING:
-    from seatrial.datasets.lerobot.mirroring import Robot
-
-STATE = ".seatrial"
+    from seatrial.datasets.layouts.lerobot.mirroring import MirroredDataset
 
 
 @dataclass
@@ -43,61 +49,61 @@ def mirror(
     encoding_for: Callable[[str], Encoding],
     cores: int,
     version: str | None = None,
+    *,
+    hard_links: bool = False,
 ) -> Mirrored:
-    """LeRobot datasets in the folder are written in `version`, by default in their own."""
+    """Bring the destination up to date. LeRobot datasets are written in `version`, or else in their own."""
     if not source.is_dir():
         raise InputError(f"{source} is not a folder. Give the folder that holds the videos.")
     refuse_overlap(source, destination)
     if source.resolve().is_relative_to(destination.resolve()):
         raise InputError(f"{source} lies inside {destination}, and could be overwritten. Use another folder.")
-    state = destination / STATE
     with explaining(destination):
         stamps = scan(source)
         # Reading the metadata first refuses what cannot be read before anything is written.
-        robots = _robots(source, stamps, version)
+        robots = _lerobot_datasets(source, stamps, version)
         if version and not robots:
             raise InputError(f"{source} holds no LeRobot dataset. Leave out --lerobot-version.")
         if not (robots or any(map(is_video, stamps))):
             raise InputError(f"{source} holds no video files. Give the folder that holds the videos.")
-        if not state.exists() and (taken := _occupied(destination, stamps, robots)):
-            raise InputError(f"{taken} exists and was not made by `seatrial transcode`. Use a new folder.")
-        state.mkdir(parents=True, exist_ok=True)
-        with FileLock(state / "lock"):
-            manifest = Manifest.load(state / "source.jsonl").refreshed(source, stamps, cores)
-            manifest.save(state / "source.jsonl")
-            return _Mirror(source, destination, manifest, cores).update(robots, encoding_for)
+        if not (destination / LEDGER).exists():
+            refuse_occupied(_likely_outputs(destination, stamps, robots))
+        with FileLock(claim_state_folder(destination) / "lock"):
+            manifest = Manifest.load(destination / SOURCE_MANIFEST).refreshed(source, stamps, cores)
+            manifest.save(destination / SOURCE_MANIFEST)
+            run = _Mirroring(source, Destination(destination, cores), manifest, cores)
+            return run.update(robots, encoding_for, hard_links)
 
 
-def _robots(source: Path, paths: Collection[str], version: str | None) -> list["Robot"]:
-    infos = [path for path in paths if f"/{path}".endswith(f"/{INFO}")]
-    texts = {path: (source / path).read_bytes().replace(b"\0", b"") for path in infos}
-    prefixes = [
-        path.removesuffix(INFO)
-        for path, text in texts.items()
-        if b"codebase_version" in text or text.startswith(GIT_LFS_POINTER)
-    ]
-    robots = []
+def _lerobot_datasets(source: Path, paths: Collection[str], version: str | None) -> list["MirroredDataset"]:
+    prefixes = dataset_prefixes(source, paths)
+    datasets = []
     for prefix in prefixes:
-        from seatrial.datasets.lerobot.mirroring import Robot  # pyarrow is slow to import
+        from seatrial.datasets.layouts.lerobot.mirroring import MirroredDataset  # pyarrow is slow to import
 
-        inner = tuple(other for other in prefixes if other.startswith(prefix) and other != prefix)
-        own = (path for path in paths if path.startswith(prefix) and not path.startswith(inner))
-        robots.append(
-            Robot(source, prefix, dict.fromkeys(path.removeprefix(prefix) for path in own), version)
-        )
-    return robots
-
-
-def _occupied(destination: Path, paths: Collection[str], robots: list["Robot"]) -> Path | None:
-    """Return a file of the user's that the copy might replace. A LeRobot copy's files may get other names."""
-    folders = (destination / robot.prefix / top for robot in robots for top in ("meta", "data", "videos"))
-    inside = (path for folder in folders for path in folder.rglob("*") if not path.is_dir())
-    named = (destination / path for path in [*paths, *_targets(list(filter(is_video, paths))).values()])
-    return next(filter(os.path.lexists, named), None) or next(inside, None)
+        nested = tuple(other for other in prefixes if other.startswith(prefix) and other != prefix)
+        own = [
+            path.removeprefix(prefix)
+            for path in paths
+            if path.startswith(prefix) and not path.startswith(nested)
+        ]
+        datasets.append(MirroredDataset(source, prefix, dict.fromkeys(own), version))
+    return datasets
 
 
-def _targets(videos: list[str]) -> dict[str, str]:
-    """Return `.mp4` names. Where a.avi would take the name of a.mp4, it becomes a.avi.mp4."""
+def _likely_outputs(
+    destination: Path, paths: Collection[str], robots: list["MirroredDataset"]
+) -> Iterator[Path]:
+    """Yield the places that a first run may write to, so that it can refuse before it transcodes."""
+    for path in (*paths, *_mp4_names([path for path in paths if is_video(path)]).values()):
+        yield destination / path
+    for robot in robots:
+        # The files of a LeRobot copy may get other names than the source's.
+        yield from (destination / robot.prefix / top for top in ("meta", "data", "videos"))
+
+
+def _mp4_names(videos: list[str]) -> dict[str, str]:
+    """Return each video's new path. Where a.avi would take the name of a.mp4, it becomes a.avi.mp4."""
     taken = {stem(path).lower() for path in videos if path.endswith(".mp4")}
     targets = {}
     for path in videos:
@@ -106,92 +112,106 @@ def _targets(videos: list[str]) -> dict[str, str]:
     return targets
 
 
-class _Mirror:
-    def __init__(self, source: Path, destination: Path, manifest: Manifest, cores: int) -> None:
+class _Mirroring:
+    """One run of the command."""
+
+    def __init__(self, source: Path, destination: Destination, manifest: Manifest, cores: int) -> None:
         self.source, self.destination, self.manifest, self.cores = source, destination, manifest, cores
-        self.store, self.ledger = Store(destination / STATE), destination / STATE / "written.jsonl"
-        self.before = Manifest.load(self.ledger)
-        found = scan(destination, self.before.digests.__contains__)
-        self.present = self.before.refreshed(destination, found, cores).digests
-        self.receipts: dict[Job, Receipt] = {}
+        self.store = destination.store
+        self.receipts: dict[VideoJob, VideoReceipt] = {}
         self.result = Mirrored()
 
-    def update(self, robots: list["Robot"], encoding_for: Callable[[str], Encoding]) -> Mirrored:
-        theirs = {robot.prefix + path for robot in robots for path in robot.paths}
-        plain = [path for path in self.manifest.digests if path not in theirs]
-        videos = {path: Job.of(path, self.manifest, encoding_for(path)) for path in plain if is_video(path)}
-        self._transcode(
-            [*videos.values(), *(job for robot in robots for job in robot.plan(self.manifest, encoding_for))]
-        )
-        files = self._plain_files(plain, videos)
+    def update(
+        self, robots: list["MirroredDataset"], encoding_for: Callable[[str], Encoding], hard_links: bool
+    ) -> Mirrored:
+        in_datasets = {robot.prefix + path for robot in robots for path in robot.paths}
+        loose = [path for path in self.manifest.digests if path not in in_datasets]
+        jobs = {
+            path: VideoJob.of(path, self.manifest, encoding_for(path)) for path in loose if is_video(path)
+        }
+        episode_jobs = [job for robot in robots for job in robot.plan(self.manifest, encoding_for)]
+        self._transcode([*jobs.values(), *episode_jobs])
+        files, renamed = self._videos(jobs)
+        files |= self._other_files([path for path in loose if path not in jobs], renamed)
         for robot in robots:
-            own = robot.files(self.manifest, self.store, self.receipts, self.cores)
-            others = {path: own.pop(path) for path in list(own) if path.split("/")[0] not in robot.tops}
-            files |= {robot.prefix + path: entry for path, entry in (own | self._sound(others)).items()}
-            self.result.corrupt += robot.left_out
-            self.result.remarks += robot.remarks
-            self.result.loads &= robot.loads
-        self._write(files)
+            files |= self._dataset_files(robot)
+        self._write(files, hard_links)
         for robot in robots:
-            robot.verify(self.destination, self.cores)
+            robot.verify(self.destination.folder, self.cores)
         return self.result
 
-    def _transcode(self, jobs: list[Job]) -> None:
-        written, distinct = self.before.digests.items(), largest_first(jobs)
-        suspects = {digest for path, digest in written if self.present.get(path, digest) != digest}
-        todo = self.store.outstanding(distinct, suspects)
+    def _transcode(self, jobs: list[VideoJob]) -> None:
+        distinct = largest_first(jobs)
+        todo = self.store.outstanding(distinct, suspects=self.destination.altered_digests)
         done = self.store.fill(self.source, todo, self.cores, threads_for(len(distinct), self.cores))
-        self.receipts = {
-            job: self.store.receipt(job) or Receipt(fault="it changed meanwhile") for job in set(jobs)
-        }
+        for job in set(jobs):
+            self.receipts[job] = self.store.receipt(job) or VideoReceipt(fault="it changed meanwhile")
         self.result.summary = tally(done, reused=len(distinct) - len(todo))
 
-    def _plain_files(self, paths: list[str], videos: Mapping[str, Job]) -> dict[str, Entry]:
+    def _videos(self, jobs: Mapping[str, VideoJob]) -> tuple[dict[str, Entry], dict[str, str]]:
+        """Return the videos by their new paths, and the new file name of each source that gets one."""
         files: dict[str, Entry] = {}
         renamed = {}
-        for path, target in _targets(list(videos)).items():
-            receipt = self.receipts[videos[path]]
+        for path, target in _mp4_names(list(jobs)).items():
+            receipt = self.receipts[jobs[path]]
             if receipt.facts is None:
                 self.result.corrupt.append(f"{tidy(str(self.source / path))}: {receipt.fault}")
                 continue
+            video = self.store.footage(self.source, jobs[path], receipt, None).file
             if receipt.facts.exact:
+                files[path] = video
                 self.result.remarks.append(
                     f"note: {tidy(path)} is kept as it is: H.264 would change its values."
                 )
-            elif target != path:
+                continue
+            files[target] = video
+            if target != path:
                 renamed[os.path.normpath(self.source / path)] = Path(target).name
-            video = self.store.footage(self.source, videos[path], receipt, None).file
-            files[path if receipt.facts.exact else target] = video
-        others = {
-            path: Copied(self.source / path, self.manifest.digests[path])
-            for path in paths
-            if path not in videos
-        }
-        for path, entry in self._sound(others).items():
-            names_videos = renamed and path.lower().endswith(LIST_SUFFIXES) and is_list(self.source / path)
-            files[path] = (names_videos and with_new_names(self.source / path, renamed)) or entry
+        return files, renamed
+
+    def _other_files(self, paths: list[str], renamed: Mapping[str, str]) -> dict[str, Entry]:
+        """Return copies of the files. A list of videos gets their new names."""
+        files = self._without_faulty(
+            {path: Copied(self.source / path, self.manifest.digests[path]) for path in paths}
+        )
+        if not renamed:
+            return files
+        for path in [path for path in files if path.lower().endswith(LIST_SUFFIXES)]:
+            try:
+                if is_list(self.source / path) and (rewritten := with_new_names(self.source / path, renamed)):
+                    files[path] = rewritten
+            except UnreadableError as error:
+                self.result.corrupt.append(tidy(str(error)))
+                del files[path]
         return files
 
-    def _sound(self, files: Mapping[str, Entry]) -> dict[str, Entry]:
-        """Return the files, less the copies of git-LFS pointers and of parquet that cannot be read."""
-        copies = {
-            path: str(e.file.relative_to(self.source)) for path, e in files.items() if isinstance(e, Copied)
-        }
-        faults = faulty_files(self.source, list(copies.values()), self.cores)
-        self.result.corrupt += [f"{tidy(str(self.source))}/{finding.reason}" for finding in faults.values()]
-        return {path: entry for path, entry in files.items() if copies.get(path) not in faults}
+    def _dataset_files(self, robot: "MirroredDataset") -> dict[str, Entry]:
+        files = robot.files(self.manifest, self.store, self.receipts, self.cores)
+        unchecked = {path: files.pop(path) for path in list(files) if path.split("/")[0] not in robot.tops}
+        files |= self._without_faulty(unchecked)
+        self.result.corrupt += robot.left_out
+        self.result.remarks += robot.remarks
+        self.result.loads &= robot.loads
+        return {robot.prefix + path: entry for path, entry in files.items()}
 
-    def _write(self, files: Mapping[str, Entry]) -> None:
-        destination, present = self.destination, self.present
-        with scratch(destination / STATE / "partial") as work:
-            written = {
-                path: place(entry, destination / path, work, present.get(path))
-                for path, entry in files.items()
-            }
-        # Only what an earlier run wrote, and nobody has changed since, is ever removed.
-        for path in present.keys() - files.keys():
-            if present[path] == self.before.digests[path]:
-                (destination / path).unlink()
-        Manifest(scan(destination, written.__contains__), written).save(self.ledger)
-        self.manifest.after_linking(scan(self.source)).save(destination / STATE / "source.jsonl")
-        self.store.keep_only(self.receipts.values())
+    def _without_faulty(self, files: Mapping[str, Entry]) -> dict[str, Entry]:
+        """Leave out, and report, the copies of git-LFS pointers and of parquet that cannot be read."""
+        origins = {
+            path: str(entry.file.relative_to(self.source))
+            for path, entry in files.items()
+            if isinstance(entry, Copied) and not entry.linkable and entry.file.is_relative_to(self.source)
+        }
+        faulty = faulty_files(self.source, list(origins.values()), self.cores)
+        self.result.corrupt += [f"{tidy(str(self.source))}/{finding.reason}" for finding in faulty.values()]
+        return {path: entry for path, entry in files.items() if origins.get(path) not in faulty}
+
+    def _write(self, files: Mapping[str, Entry], hard_links: bool) -> None:
+        folder = self.destination.folder
+        for parent in {(folder / path).parent for path in (*files, *self.destination.written)}:
+            refuse_overlap(self.source, parent)  # a link in the destination may lead back to the source
+        digests, notes = self.destination.update(files, hard_links=hard_links)
+        self.result.remarks += notes
+        if hard_links:
+            self.manifest.after_linking(scan(self.source)).save(folder / SOURCE_MANIFEST)
+        # What stays in the store was not written as it is, but moved into another container.
+        self.store.keep_only({receipt.digest for receipt in self.receipts.values()} - set(digests.values()))

@@ -1,4 +1,4 @@
-"""Which files of a source count as the dataset."""
+"""Where a source lies, and which of its files count as the dataset."""
 
 import fnmatch
 import re
@@ -6,25 +6,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from seatrial.config.dataset import DatasetSettings, Layout
-from seatrial.config.encoding import VIDEO_SUFFIXES
-from seatrial.datasets.listfile import LIST_SUFFIXES, choose_list, read_list
+from seatrial.config.dataset import DatasetSettings
+from seatrial.datasets.layouts.base import Layout
+from seatrial.datasets.output import seal
 from seatrial.datasets.request import DatasetRequest
 from seatrial.datasets.source.manifest import Stamps, scan, stamp
 from seatrial.errors import InputError
-
-SUFFIXES = {
-    "camera_tree": (*VIDEO_SUFFIXES, ".txt"),
-    "video_list": (*VIDEO_SUFFIXES, *LIST_SUFFIXES, ".json"),
-}
-# GR00T writes these into meta/ at every start.
-TRAINER_STATISTICS = ("meta/stats.json", "meta/relative_stats.json")
 
 
 def locate(request: DatasetRequest) -> Path:
     """Return the folder or the file that holds the clips."""
     if request.source is None:
-        return request.cache / "generated" / request.generator_digest[:16]
+        return seal.place_for(request.cache / "generated", request.generator_digest)
     inner = request.source / request.origin.subpath
     # A hub source may have been handed over with its subpath already applied.
     return request.source if request.source_id and not inner.exists() else inner
@@ -37,44 +30,38 @@ def folder_of(source: Path) -> Path:
 def source_stamps(
     source: Path, layout: Layout, settings: DatasetSettings, scanned: Stamps | None = None
 ) -> Stamps:
-    """Return the files that the layout can use. Those listed outside the folder have absolute paths."""
+    """Return the files that the layout can use. Those that a list names elsewhere have absolute paths.
+
+    Pass a scan of the source as `scanned`, if there is one already.
+    """
     if source.is_dir():
-        wanted = _selector(layout, settings)
-        stamps = {path: value for path, value in (scanned or scan(source)).items() if wanted(path)}
-        listed = choose_list(source, stamps) if layout == "video_list" else None
-    elif layout == "video_list" and source.is_file():
-        stamps, listed = {source.name: stamp(source)}, source.name
-    elif layout == "files" and source.is_file():
-        stamps, listed = {source.name: stamp(source)}, None
+        is_wanted = _filter(layout, settings)
+        stamps = {path: value for path, value in (scanned or scan(source)).items() if is_wanted(path)}
+    elif layout.source_may_be_a_file and source.is_file():
+        stamps = {source.name: stamp(source)}
     else:
         raise InputError(f"The dataset {source} is not a folder. Correct its path.")
-    if listed:
-        folder = folder_of(source)
-        for path, _ in read_list(folder / listed):
-            if path not in stamps and (path[0] == "/" or folder != source):
-                with suppress(FileNotFoundError, NotADirectoryError):
-                    stamps[path] = stamp(folder / path)
+    folder = folder_of(source)
+    for path in layout.files_elsewhere(source, stamps):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            stamps[path] = stamp(folder / path)
     return stamps
 
 
-def _selector(layout: Layout, settings: DatasetSettings) -> Callable[[str], bool]:
-    suffixes, rewritten = SUFFIXES.get(layout, ("",)), () if layout == "files" else TRAINER_STATISTICS
+def _filter(layout: Layout, settings: DatasetSettings) -> Callable[[str], bool]:
     if not (settings.include or settings.ignore):
-        return lambda path: path.lower().endswith(suffixes) and path not in rewritten
-    include, ignore = _matcher(settings.include or ("*",)), _matcher(settings.ignore)
+        return layout.reads
+    include, ignore = _pattern_of(settings.include or ("*",)), _pattern_of(settings.ignore)
 
-    def selected(path: str) -> bool:
+    def is_wanted(path: str) -> bool:
         spellings = (path, f"{settings.subpath}/{path}")
-        return (
-            path.lower().endswith(suffixes)
-            and path not in rewritten
-            and any(map(include.match, spellings))
-            and not any(map(ignore.match, spellings))
-        )
+        included = any(map(include.match, spellings)) and not any(map(ignore.match, spellings))
+        return included and layout.reads(path)
 
-    return selected
+    return is_wanted
 
 
-def _matcher(globs: tuple[str, ...]) -> re.Pattern[str]:
+def _pattern_of(globs: tuple[str, ...]) -> re.Pattern[str]:
     patterns = [fnmatch.translate(f"{glob}*" if glob.endswith("/") else glob) for glob in globs]
-    return re.compile("|".join(patterns) or "(?!)")
+    matches_nothing = "(?!)"
+    return re.compile("|".join(patterns) or matches_nothing)

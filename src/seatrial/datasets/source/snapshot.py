@@ -1,7 +1,7 @@
-"""Telling quickly that a large folder is as it was. Every command asks, so this shares the work among cores.
+"""A quick test that a large source is unchanged. Every command makes it, so it is spread over the cores.
 
-Each folder is listed and each file's size and times are read, as in a scan: some file systems do not change
-a folder's times with its entries. What is spared is the sorting and sifting, and a value for each file.
+Like a scan, it lists each folder and reads each file's size and times, since some file systems do not change
+a folder's times with its entries. Unlike a scan, it does not sort, filter or keep anything for each file.
 """
 
 import gc
@@ -17,26 +17,32 @@ from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
+from seatrial import owned
 from seatrial.datasets.source.manifest import Listings, Stamps
 from seatrial.datasets.workers import available_cores
-from seatrial.files import write_atomic
+from seatrial.files import value_digest
 
 FORMAT = 1
 FILES_AT_ONCE = 5000
 MOST_PROCESSES = 8
 _STAMP = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
 
-Check = tuple[bytes, bytes, bytes]
-"""A folder, the names of files in it or nothing for its listing, and the digest that these must have."""
+Expectation = tuple[bytes, bytes, bytes]
+"""A folder, names of files in it, and the digest of their stamps. With no names, that of its listing."""
 
 
 def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
 
 
+def key_for(source: Path, settings_digest: str) -> str:
+    """Return what a snapshot is valid for: one folder, and the settings that chose among its files."""
+    return value_digest([str(source), settings_digest])
+
+
 def save(file: Path, key: str, content: str, listings: Listings, stamps: Stamps) -> None:
-    """Keep what a scan saw. `key` stands for the folder and for the rules that chose among its files."""
-    checks: list[Check] = []
+    """Keep what a scan saw, with the digest of the content that the files then had."""
+    checks: list[Expectation] = []
     for folder, names in listings.items():
         place = os.fsencode(folder)
         checks.append((place, b"", _digest(os.fsencode("/".join(names)))))
@@ -46,7 +52,7 @@ def save(file: Path, key: str, content: str, listings: Listings, stamps: Stamps)
             values = marshal.dumps([stamps[folder + name] for name in part], 2)
             checks.append((place, os.fsencode("/".join(part)), _digest(values)))
     header = json.dumps({"format": FORMAT, "key": key, "content": content, "files": len(stamps)})
-    write_atomic(file, f"{header}\n".encode() + marshal.dumps(checks, 2))
+    owned.write(file, f"{header}\n".encode() + marshal.dumps(checks, 2))
 
 
 def content_if_unchanged(file: Path, key: str, folder: Path) -> str | None:
@@ -63,7 +69,7 @@ def content_if_unchanged(file: Path, key: str, folder: Path) -> str | None:
         return None
 
 
-def _holds(top: bytes, check: Check) -> bool:
+def _holds(top: bytes, check: Expectation) -> bool:
     folder, names, expected = check
     if not names:
         return _digest(b"/".join(os.listdir(b"%s/%s" % (top, folder)))) == expected  # noqa: PTH208
@@ -77,8 +83,8 @@ def _holds(top: bytes, check: Check) -> bool:
     return _digest(marshal.dumps(found, 2)) == expected
 
 
-def _all_hold(holds: Callable[[Check], bool], checks: Sequence[Check], processes: int) -> bool:
-    """Forked helpers answer by their exit status; a pool would take longer to start than they take to end."""
+def _all_hold(holds: Callable[[Expectation], bool], checks: Sequence[Expectation], processes: int) -> bool:
+    """Forked helpers answer by their exit status. Starting a pool would take longer than the work itself."""
 
     def help_with(share: int) -> None:
         with suppress(OSError, KeyboardInterrupt):
@@ -86,7 +92,7 @@ def _all_hold(holds: Callable[[Check], bool], checks: Sequence[Check], processes
         sys.exit(1)
 
     if processes > 1 and not gc.get_freeze_count():
-        # Else each helper, and this process at its end, would sweep all that Snakemake has imported.
+        # Else the garbage collector would walk, and so copy, all that Snakemake has imported.
         gc.freeze()
     forking = multiprocessing.get_context("fork")
     helpers = [forking.Process(target=help_with, args=(share,)) for share in range(1, processes)]

@@ -1,0 +1,1 @@
+"""The `files` layout: any files, such as tokens, shards or parquet."""

@@ -1,0 +1,1 @@
+"""The `video_list` layout: videos, and a list of their paths and labels."""

@@ -1,1 +1,0 @@
-"""LeRobot datasets, v2.0 to v3.0: reading, checking and writing them."""
