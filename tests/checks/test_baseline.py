@@ -3,14 +3,15 @@ import random
 
 import pytest
 
-from seatrial.checks.baseline import check_result, describe_comparison, load_baseline, loss_curve
-from seatrial.checks.curves import LOSS
+from seatrial.checks.baseline import BaselineCheck, BaselineFacts, describe_comparison, load_baseline
+from seatrial.checks.curves import LOSS, thinned
 from seatrial.checks.regression import compare
 from seatrial.config.outputs import Baseline
 from seatrial.errors import InputError
 from seatrial.runs.comparison import Repeatability
 from seatrial.runs.report import RunResult
 from seatrial.runs.verdict import Judgement
+from tests.checks.records import concluded
 from tests.report.reports import failed, report, run
 
 CURVE = {1: 2.0, 2: 1.5, 3: 1.0}
@@ -18,7 +19,8 @@ CURVE = {1: 2.0, 2: 1.5, 3: 1.0}
 
 def against(old, new, losses=CURVE, confirmed=True, **rule):
     rule, like = Baseline(path="report.json", **rule), old if old.name == new.name else None
-    check = check_result(compare(new.model_copy(update={"loss_curve": losses}), like, rule), rule, confirmed)
+    comparison = compare(new.model_copy(update={"loss_curve": losses}), like, rule)
+    check = concluded(BaselineCheck, BaselineFacts(comparison, rule, like is not None, confirmed))
     verdict = Judgement(verdict=new.verdict, cause=new.cause).after([check])
     shown = verdict.model_dump(include={"verdict", "cause", "summary", "notes"})
     return RunResult(**new.model_dump() | shown | check.report_fields)
@@ -207,6 +209,7 @@ def test_gradient_norms_and_rates_are_compared_and_one_spike_is_let_be(curves, w
             "optimizer's learning rate",
         ),
         ({"probed_grad_norm_curve": {1: 6.0}}, {"grad_norm_curve": {1: 3.0}}, None),
+        ({"probed_lr_curve": {1: 0.14}}, {"lr_curve": {1: 0.1}}, "optimizer's learning rate"),
     ],
 )
 def test_the_probe_stands_in_for_norms_and_rates_that_are_not_logged(changes, logged, words):
@@ -234,7 +237,7 @@ def test_a_baseline_without_a_curve_is_compared_by_time_and_says_so():
 
 
 def test_a_long_curve_stays_small_and_shares_steps_with_any_shorter_run():
-    curve = loss_curve(dict.fromkeys(range(1, 100_004), 1.0))
+    curve = thinned(dict.fromkeys(range(1, 100_004), 1.0))
     assert len(curve) < 400
     assert 100_003 in curve
     for length in (1, 10, 777, 54_321):
@@ -243,8 +246,8 @@ def test_a_long_curve_stays_small_and_shares_steps_with_any_shorter_run():
 
 def test_a_curve_holds_only_steps_that_were_logged():
     losses = {step: 1 / step for step in range(7, 5000, 7)}
-    assert len(loss_curve(losses)) > 100
-    assert loss_curve(losses).items() <= losses.items()
+    assert len(thinned(losses)) > 100
+    assert thinned(losses).items() <= losses.items()
 
 
 def test_a_baseline_saved_by_an_editor_loads(tmp_path):

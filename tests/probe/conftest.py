@@ -7,21 +7,24 @@ from pathlib import Path
 
 import pytest
 
-from seatrial.checks.training import Measurements
-from seatrial.config.checks import Checks, Training
+from seatrial.config.checks import Checks
 from seatrial.config.load import resolve
 from seatrial.config.recipe import Recipe
 from seatrial.config.settings import Settings
 from seatrial.diagnosis.attempt import JudgedAttempt, last_rules
+from seatrial.inputs.inventory import Inputs
 from seatrial.plan.command import Derived
 from seatrial.plan.matrix import make_plan
 from seatrial.probe import HOOK
+from seatrial.probe.schema import Options
 from seatrial.runs.attempt import Attempt, RunRecord, now_utc
 from seatrial.runs.checkpoints import complete_checkpoints, newest
 from seatrial.runs.freeze import make_spec
 from seatrial.runs.markers import Checkpoint, End, Start, marker_line
-from seatrial.runs.probe import ProbeOptions
+from seatrial.runs.probe import save_options
+from seatrial.runs.state import RunState
 from seatrial.runs.trials import Trial, TrialLaunch
+from seatrial.validation.checking import Checking
 from tests.support.planted_project import recipe_for
 from tests.support.project import ROOT
 
@@ -56,14 +59,13 @@ class Bench:
     def run(self, folder, world, words, options=None):
         folder.mkdir(parents=True, exist_ok=True)
         if options:
-            options.save(folder / "probe/options.json")
+            save_options(folder / "probe", options)
         job = {"folder": str(folder), "world": world, "argv": ["plain.py", *words]}
         print(json.dumps(job), file=self.server.stdin)
         return json.loads(self.server.stdout.readline())
 
     def train(self, case, gpus):
-        recipe = Recipe.model_validate(recipe_for("plain", [case]) | {"embedded": str(PLANTED)})
-        plan = make_plan(resolve(Settings(gpus=[gpus], device="cpu"), recipe), recipe)
+        plan = plan_for(case, [gpus])
         (run,), attempt, output = (
             plan.runs,
             Attempt(self.folder / f"{gpus}/001"),
@@ -75,7 +77,7 @@ class Bench:
         spec.model_copy(update=changes).save(attempt.spec_file)
         output.mkdir()
         attempt.err.write_bytes(marker_line(Start(world=gpus, gpus_per_node=gpus, floor=run.floor)))
-        options = ProbeOptions(training=True, stop=run.floor, saves=True)
+        options = Options(training=True, stop=run.floor, saves=True)
         assert self.run(attempt.folder, gpus, spec.command.arguments, options) == [0] * gpus, (
             attempt.err.read_text()
         )
@@ -97,7 +99,7 @@ class Bench:
         )
         words = [*spec.command.arguments, f"out={copy}", f"resume={copy}/{chosen.path}"]
         words += [] if early else [f"steps={spec.stop_step + 3}"]
-        codes = self.run(folder, spec.tasks, words, ProbeOptions(training=True, resumed=True))
+        codes = self.run(folder, spec.tasks, words, Options(training=True, resumed=True))
         Trial(
             number=1,
             kind=kind,
@@ -110,15 +112,29 @@ class Bench:
             seconds=0,
         ).save(folder / "trial.json")
 
-    def checks(self, case, shapes=(1, 2), resume=True, **training):
+    def checks(self, case, shapes=(1, 2), resume=True):
         """Return the results by name, at the largest shape."""
         attempts = [self.train(case, gpus) for gpus in shapes]
         if resume:
             self.resume(attempts[-1])
-        judged = JudgedAttempt(attempts[-1], last_rules(attempts[-1]))
+        return results_of(case, attempts)
+
+
+def plan_for(case, shapes):
+    recipe = Recipe.model_validate(recipe_for("plain", [case]) | {"embedded": str(PLANTED)})
+    settings = Settings(gpus=shapes, device="cpu", checks={"resume": {"shapes": "all"}})
+    return make_plan(resolve(settings, recipe), recipe)
+
+
+def results_of(case, attempts):
+    plan, states = plan_for(case, [attempt.spec.run.shape.gpus for attempt in attempts]), {}
+    for run, attempt in zip(plan.runs, attempts, strict=True):
+        judged = JudgedAttempt(attempt, last_rules(attempt))
         assert judged.judgement.verdict == "PASS", judged.judgement.summary
-        results = Measurements(judged, Checks(), Training(resumes=True, **training), attempts, None).results()
-        return {result.name: result for result in results}
+        states[run.name] = RunState(Inputs(plan), run, "done", "", None, [attempt], judged.judgement)
+    largest = Checking(plan, states, state_of=None).checked(states[run.name], judged)
+    assert not [result for result in largest.checks if result.blame == "seatrial"]
+    return {result.name: result for result in largest.checks}
 
 
 @pytest.fixture

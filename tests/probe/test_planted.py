@@ -2,7 +2,8 @@
 
 import pytest
 
-from seatrial.runs.probe import ProbeOptions, read_ranks
+from seatrial.probe.schema import Fault, Options
+from seatrial.runs.probe import read_ranks
 from tests.support.planted.cases import expected
 
 pytestmark = pytest.mark.slow
@@ -41,14 +42,14 @@ def test_a_healthy_variant_raises_no_alarm_and_is_measured(bench, case):
     "case", ["dropout+noise+validation", "fsdp2+autocast", "compile+dropout", "scaler+stream"]
 )
 def test_the_probe_changes_no_bit_of_the_training(bench, case):
-    for name, options in (("off", None), ("on", ProbeOptions(training=True, stop=10, saves=True))):
+    for name, options in (("off", None), ("on", Options(training=True, stop=10, saves=True))):
         words = [f"case={case}+all_digits", f"out={bench.folder / name}"]
         assert bench.run(bench.folder / name, 2, words, options) == [0, 0]
     logs = [(bench.folder / name / "job.out").read_text() for name in ("off", "on")]
     assert (logs[0], logs[0].count("loss")) == (logs[1], 10)
-    assert [
-        bool(rank.moved) and not rank.events["fault"] for rank in read_ranks(bench.folder / "on/probe")
-    ] == [True] * 2
+    assert [bool(rank.moved) and not rank.all(Fault) for rank in read_ranks(bench.folder / "on/probe")] == [
+        True
+    ] * 2
 
 
 def test_a_group_whose_rate_stays_0_is_named_in_a_note(bench):
@@ -58,7 +59,7 @@ def test_a_group_whose_rate_stays_0_is_named_in_a_note(bench):
 
 def test_no_step_goes_unseen_while_a_thread_fetches_batches(bench):
     words = ["case=thread", "steps=200", "save=200", f"out={bench.folder}"]
-    assert bench.run(bench.folder, 2, words, ProbeOptions(training=True)) == [0, 0]
+    assert bench.run(bench.folder, 2, words, Options(training=True)) == [0, 0]
     assert [(rank.backwards, rank.updates) for rank in read_ranks(bench.folder / "probe")] == [(200, 200)] * 2
 
 

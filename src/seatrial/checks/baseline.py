@@ -1,11 +1,13 @@
 """The baseline: each run compared with the same run in an earlier report, or at another commit."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from seatrial.checks.base import Check
-from seatrial.checks.curves import comparable, thinned
+from seatrial.checks.base import Check, FinishedRun
+from seatrial.checks.curves import comparable
+from seatrial.checks.outcomes import failed, not_applicable, not_measured, noted, passed
 from seatrial.checks.regression import (
     STEP_TIME,
     compare,
@@ -16,13 +18,12 @@ from seatrial.checks.regression import (
     was_timed_twice,
 )
 from seatrial.config.outputs import Baseline
-from seatrial.diagnosis.attempt import JudgedAttempt
 from seatrial.errors import InputError
 from seatrial.inputs.inventory import Inputs
 from seatrial.plan.identity import identity_of
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.variations import REPEAT, at_commit, only
-from seatrial.runs.attempt import Attempt, attempts_in, run_folder
+from seatrial.runs.attempt import attempts_in, run_folder
 from seatrial.runs.comparison import Comparison
 from seatrial.runs.report import Report, RunResult
 from seatrial.runs.state import RunState
@@ -40,122 +41,151 @@ def baseline_plan(plan: Plan) -> Plan | None:
     return at_commit(plan, plan.refs.commit(baseline.ref)) if baseline and baseline.ref else None
 
 
-class AgainstBaseline(Check):
-    def __init__(self, plan: Plan) -> None:
-        super().__init__(plan)
-        self.rule = plan.settings.baseline
+@dataclass(frozen=True)
+class BaselineFacts:
+    comparison: Comparison
+    rule: Baseline
+    has_like_run: bool = True
+    """False if the baseline has no run of this experiment at this shape."""
+    time_confirmed: bool = False
+    """Whether the step time is the best of several trainings, with none still to come."""
+    unfinished_repeat: RunState | None = None
+
+
+class BaselineCheck(Check[BaselineFacts]):
+    name = "baseline"
+    cached = False
+
+    def __init__(self, plan: Plan, planned: Mapping[str, RunState]) -> None:
+        super().__init__(plan, planned)
         self._undecided: set[str] = set()
         """The names of the finished runs that may yet ask for a repeat."""
 
-    @cached_property
-    def earlier(self) -> Report | None:
-        return load_baseline(self.rule.path) if self.rule and self.rule.path else None
+    @property
+    def action(self) -> str:
+        return "fail" if self._rule.gate else "warn"
 
-    @cached_property
-    def reference(self) -> Inputs | None:
-        return Inputs(plan) if (plan := baseline_plan(self.plan)) else None
+    def is_listed(self, state: RunState) -> bool:
+        return self.plan.settings.baseline is not None and state.logs_passed
 
-    def runs(self, state: RunState, peers: list[RunState]) -> Plan | None:
-        return only(self.reference.plan, state.run) if _passed(state) and self.reference else None
+    def gather(self, run: FinishedRun) -> BaselineFacts:
+        new, old = comparable(run.state, run.judged), self._like_run(run)
+        repeats = run.further[1:] if self._reference else run.further
+        return BaselineFacts(
+            comparison=self._compare(new, old),
+            rule=self._rule,
+            has_like_run=old is not None or self._is_of_another_recipe,
+            time_confirmed=len(step_times(new)) > 1 and not any(each.pending for each in repeats),
+            unfinished_repeat=next((each for each in repeats if not each.passed), None),
+        )
 
-    def repeats(self, state: RunState, judged: JudgedAttempt, further: list[RunState]) -> list[Plan]:
-        """Ask for a second training only where it could change the verdict."""
-        # What an earlier Seatrial trained has no ending.json, and starts no job unasked.
-        if not (self.rule and self.rule.gate and _passed(state) and judged.attempt.ending_file.exists()):
+    def decide(self, facts: BaselineFacts) -> CheckResult:
+        """Beyond a tolerance a run gets a note, or fails if the baseline gates. A slowdown needs a repeat."""
+        comparison, gates = facts.comparison, facts.rule.gate
+        beyond = [each for each in comparison.differences if each.beyond]
+        failing = [each for each in beyond if gates and (facts.time_confirmed or each.quantity != STEP_TIME)]
+        warnings = [f"Warning: {each.text}" for each in beyond if each not in failing]
+        if gates and warnings:
+            warnings[-1] += " No repeat has confirmed that, so it fails nothing; `seatrial retry` makes one."
+        if repeat := facts.unfinished_repeat:
+            warnings.append(f"The repeat {repeat.run.name} has not passed: {repeat.reason.rstrip('.')}.")
+        if failing:
+            texts = [each.text for each in failing]
+            result = failed("regression", " ".join(texts))
+            result = result.model_copy(update={"evidence": texts, "remedy": _REMEDY})
+        elif beyond:
+            result = noted(" ".join(each.text for each in beyond))
+        elif comparison.state != "not_compared":
+            result = passed(comparison.summary)
+        else:
+            result = (not_measured if facts.has_like_run else not_applicable)(comparison.summary)
+        fields = {"baseline": comparison.model_dump(mode="json")}
+        return result.model_copy(update={"notes": comparison.gaps + warnings, "report_fields": fields})
+
+    def further_runs(self, state: RunState) -> Plan | None:
+        return only(self._reference.plan, state.run) if self._reference else None
+
+    def repeats(self, run: FinishedRun) -> list[Plan]:
+        """Ask for a second training, of the run or of the baseline's, where it could change the verdict."""
+        state, spec = run.state, run.judged.attempt.spec
+        if not (self._rule.gate and spec.may_be_repeated):
             return []
-        if any(each.pending for each in further):
+        if any(each.pending for each in run.further):
             self._undecided.add(state.run.name)
-        new, old = comparable(state, judged), self._old(state, further)
+        new, old = comparable(state, run.judged), self._like_run(run)
         comparison = self._compare(new, old)
         if old is None or comparison.state == "not_compared":
             return []
         slow = any(each.beyond and each.quantity == STEP_TIME for each in comparison.differences)
-        again, plans = only(self.plan, state.run, variant=REPEAT), []
         wanted = not was_timed_twice(new) if slow else self._noise_matters(state, new, old, comparison)
+        again, plans = only(self.plan, state.run, variant=REPEAT), []
         if wanted or _was_trained(state.inputs, again.runs[0]):
             plans.append(again)
-        if further and further[0].attempts[-1].spec.created_at < judged.attempt.spec.created_at:
+        if run.further and (earlier := run.further[0]).attempts[-1].spec.created_at < spec.created_at:
             # The machine may have become slower since the baseline was timed.
-            timing = only(further[0].plan, state.run, variant=f"{REPEAT}-{judged.attempt.spec.token}")
-            if (slow and was_timed_twice(new)) or _was_trained(further[0].inputs, timing.runs[0]):
+            timing = only(earlier.plan, state.run, variant=f"{REPEAT}-{spec.token}")
+            if (slow and was_timed_twice(new)) or _was_trained(earlier.inputs, timing.runs[0]):
                 plans.append(timing)
             elif wanted:
                 self._undecided.add(state.run.name)
         return plans
 
+    def most_gpu_hours(self, planned: list[RunState]) -> float:
+        if self.plan.settings.baseline is None:
+            return 0
+        hours = sum(self._most_trainings(state) * self.plan.most_gpu_hours(state.run) for state in planned)
+        return hours * (1 + self.plan.settings.retries)
+
+    def _most_trainings(self, state: RunState) -> int:
+        """Count the baseline's own run, a repeat, and a new timing of a baseline that was trained before."""
+        stored = self._reference is not None and _was_trained(self._reference, state.run)
+        trainings = 1 if state.pending and self._reference and not stored else 0
+        if self._rule.gate and (state.pending or state.run.name in self._undecided):
+            trainings += 2 if stored else 1
+        return trainings
+
+    @property
+    def _rule(self) -> Baseline:
+        assert self.plan.settings.baseline
+        return self.plan.settings.baseline
+
+    @cached_property
+    def _report(self) -> Report | None:
+        """The baseline, if it is an earlier report."""
+        return load_baseline(self._rule.path) if self._rule.path else None
+
+    @cached_property
+    def _reference(self) -> Inputs | None:
+        """The baseline's inputs, if it is a ref."""
+        return Inputs(plan) if (plan := baseline_plan(self.plan)) else None
+
+    @property
+    def _is_of_another_recipe(self) -> bool:
+        return self._report is not None and self._report.recipe != self.plan.recipe.name
+
+    def _like_run(self, run: FinishedRun) -> RunResult | None:
+        if self._report:
+            return next((each for each in self._report.runs if each.name == run.state.run.name), None)
+        return comparable(run.further[0])
+
+    def _compare(self, new: RunResult, old: RunResult | None) -> Comparison:
+        if self._report and self._is_of_another_recipe:
+            return not_compared(f"the baseline is of the recipe {self._report.recipe}")
+        return compare(new, old, self._rule)
+
     def _noise_matters(self, state: RunState, new: RunResult, old: RunResult, comparison: Comparison) -> bool:
         """Tell whether to measure the noise: for a large difference, and at the cheapest shape for any."""
-        assert self.rule
-        if self.rule.loss_tolerance is not None or old.repeatability or new.repeatability:
+        if self._rule.loss_tolerance is not None or old.repeatability or new.repeatability:
             return False
         if any(each.beyond and each.quantity != STEP_TIME for each in comparison.differences):
             return not mostly_equal(new, old)
         return state.run.shape.gpus == self.plan.runs[0].shape.gpus and differs_at_all(new, old)
 
-    def most_gpu_hours(self, planned: list[RunState]) -> float:
-        hours = 0.0
-        for state in planned if self.rule else []:
-            trainings = 0
-            if state.pending and self.reference and not _was_trained(self.reference, state.run):
-                trainings += 1
-            if self.rule and self.rule.gate and (state.pending or state.run.name in self._undecided):
-                trainings += 1 + bool(self.reference and _was_trained(self.reference, state.run))
-            hours += trainings * (1 + self.plan.settings.retries) * self.plan.most_gpu_hours(state.run)
-        return hours
-
-    def judge(self, state: RunState, judged: JudgedAttempt, further: list[RunState]) -> CheckResult | None:
-        if self.rule is None or not _passed(state):
-            return None
-        new = comparable(state, judged)
-        repeats = further[bool(self.reference) :]
-        unfinished = next((each for each in repeats if not each.passed), None)
-        confirmed = len(step_times(new)) > 1 and not any(each.pending for each in repeats)
-        result = check_result(self._compare(new, self._old(state, further)), self.rule, confirmed)
-        if unfinished:
-            note = f"The repeat {unfinished.run.name} has not passed: {unfinished.reason.rstrip('.')}."
-            return result.model_copy(update={"notes": [*result.notes, note]})
-        return result
-
-    def _old(self, state: RunState, further: list[RunState]) -> RunResult | None:
-        if self.earlier:
-            return next((run for run in self.earlier.runs if run.name == state.run.name), None)
-        return comparable(further[0])
-
-    def _compare(self, new: RunResult, old: RunResult | None) -> Comparison:
-        assert self.rule
-        if self.earlier and self.earlier.recipe != self.plan.recipe.name:
-            return not_compared(f"the baseline is of the recipe {self.earlier.recipe}")
-        return compare(new, old, self.rule)
-
-
-def _passed(state: RunState) -> bool:
-    return state.from_logs is not None and state.from_logs.verdict == "PASS"
-
 
 def _was_trained(inputs: Inputs, run: Run) -> bool:
     identity = inputs.digests and identity_of(inputs.plan, run, inputs.digests)
-    attempts: list[Attempt] = attempts_in(run_folder(inputs.results, run.name))
+    attempts = attempts_in(run_folder(inputs.results, run.name))
     return any(each.spec.identity == identity and each.record().outcome == "trained" for each in attempts)
-
-
-def check_result(comparison: Comparison, rule: Baseline, time_confirmed: bool) -> CheckResult:
-    """Beyond a tolerance a run gets a note, or fails if the baseline gates. Step time must be confirmed."""
-    beyond = [each for each in comparison.differences if each.beyond]
-    failing = [each for each in beyond if rule.gate and (time_confirmed or each.quantity != STEP_TIME)]
-    warnings = [f"Warning: {each.text}" for each in beyond if each not in failing]
-    if rule.gate and warnings:
-        warnings[-1] += " No repeat has confirmed that, so it fails nothing; `seatrial retry` makes one."
-    compared = comparison.state != "not_compared"
-    return CheckResult(
-        name="baseline",
-        status="fail" if failing else "note" if beyond else "pass" if compared else "not_measured",
-        detail=" ".join(each.text for each in failing or beyond) or comparison.summary,
-        cause="regression",
-        remedy=_REMEDY,
-        evidence=[each.text for each in failing],
-        notes=comparison.gaps + warnings,
-        report_fields={"baseline": comparison.model_dump()},
-    )
 
 
 def load_baseline(path: Path) -> Report:
@@ -175,11 +205,6 @@ def load_report(path: Path, remedy: str) -> Report:
         raise InputError(f"{path} is nested too deeply to be a report. {remedy}") from None
     except InputError as error:
         raise InputError(f"{error} {remedy}") from None
-
-
-def loss_curve(losses: Mapping[int, float]) -> dict[int, float]:
-    """Return the losses that a report keeps, for a later one to compare with."""
-    return thinned(losses)
 
 
 def describe_comparison(runs: list[RunResult], earlier: Report, ref: str | None = None) -> str:

@@ -1,17 +1,18 @@
 """The canary: the reference trainer at each shape where the release has failed."""
 
-from seatrial.checks.base import Check
+from seatrial.checks.base import Check, FinishedRun
+from seatrial.checks.outcomes import not_measured, noted
 from seatrial.config.dataset import DatasetSettings, GeneratorSettings
 from seatrial.config.load import resolve
 from seatrial.config.recipes import load_recipe
 from seatrial.config.settings import BACKEND_KEYS, Settings
-from seatrial.diagnosis.attempt import JudgedAttempt
 from seatrial.plan.matrix import Plan, make_plan
-from seatrial.runs.attempt import run_folder
+from seatrial.plan.variations import only
+from seatrial.runs.attempt import all_attempts
 from seatrial.runs.state import RunState
 from seatrial.runs.verdict import CheckResult
 
-_SHARED = (
+_SHARED_SETTINGS = (
     "gpus_per_node",
     "gpu_model",
     "share_gpu",
@@ -21,6 +22,7 @@ _SHARED = (
     "supervisor",
     *BACKEND_KEYS,
 )
+_FEWEST_CLIPS = 16
 _NOTES = {
     "PASS": "Canary: the reference trainer passed at this shape, so the cluster itself looks healthy.",
     "FAIL": "Canary: the reference trainer failed at this shape too, so suspect the cluster.",
@@ -28,50 +30,55 @@ _NOTES = {
 }
 
 
-class Canary(Check):
-    def runs(self, state: RunState, peers: list[RunState]) -> Plan | None:
+class CanaryCheck(Check[RunState]):
+    name = "canary"
+    needs_passing_logs = False
+    cached = False
+
+    @property
+    def action(self) -> None:
+        return None
+
+    def is_listed(self, state: RunState) -> bool:
+        return self.plan.settings.canary and _logs_failed(state)
+
+    def gather(self, run: FinishedRun) -> RunState:
+        return run.further[0]
+
+    def decide(self, facts: RunState) -> CheckResult:
+        verdict = facts.judgement.verdict if facts.judgement else "NOT_RUN"
+        detail = _NOTES[verdict] if facts.passed else f"{_NOTES[verdict]} {facts.reason}"
+        result = noted(detail) if facts.judgement else not_measured(detail)
+        return result.model_copy(update={"notes": [detail], "report_fields": {"canary": verdict}})
+
+    def further_runs(self, state: RunState) -> Plan:
         given, gpus = self.plan.settings, state.run.shape.gpus
-        if not (given.canary and _failed(state)):
-            return None
+        at_this_shape = [each for each in self.planned.values() if each.run.shape.gpus == gpus]
+        failures = [each.attempts[-1].spec for each in at_this_shape if _logs_failed(each)]
         # A canary from before a failure says nothing about the cluster at the time, so each has a folder.
-        last = max((peer.attempts[-1].spec for peer in peers if _failed(peer)), key=lambda s: s.created_at)
+        latest = max(failures, key=lambda spec: spec.created_at)
         recipe = load_recipe("reference")
         settings = Settings(
             gpus=[gpus],
             device=self.plan.device,
             experiments=[next(iter(recipe.experiments))],
-            results_dir=given.results_dir / "canary" / f"{gpus}gpu-{last.token}",
-            dataset=DatasetSettings(generate=GeneratorSettings(clips=max(16, gpus)), audit=False),
+            results_dir=given.results_dir / "canary" / f"{gpus}gpu-{latest.token}",
+            dataset=DatasetSettings(generate=GeneratorSettings(clips=max(_FEWEST_CLIPS, gpus)), audit=False),
             keep_checkpoints=0,
             site=given.site.model_copy(
                 update={"environment": None, "container": None, "driver": self.plan.driver}
             ),
-            **{key: getattr(given, key) for key in _SHARED},
+            **{key: getattr(given, key) for key in _SHARED_SETTINGS},
         )
         plan = make_plan(resolve(settings, recipe), recipe, profile=self.plan.backend)
-        # A canary that format 1 stored has no variant in its name.
-        if run_folder(settings.results_dir, plan.runs[0].name).exists():
-            return plan
-        return plan.model_copy(update={"runs": [plan.runs[0].model_copy(update={"variant": "canary"})]})
+        # The folder holds one run, which keeps the name under which it was submitted.
+        submitted = (attempt.spec.run.variant for attempt in all_attempts(settings.results_dir))
+        return only(plan, *plan.runs, variant=next(submitted, self.name))
 
     def most_gpu_hours(self, planned: list[RunState]) -> float:
         may_fail = {state.run.shape.gpus: state.run for state in planned if state.pending}
         return sum(map(self.plan.most_gpu_hours, may_fail.values())) if self.plan.settings.canary else 0
 
-    def judge(self, state: RunState, judged: JudgedAttempt, further: list[RunState]) -> CheckResult | None:
-        if not further:
-            return None
-        (canary,) = further
-        verdict = canary.judgement.verdict if canary.judgement else "NOT_RUN"
-        note = _NOTES[verdict] + ("" if canary.passed else f" {canary.reason}")
-        return CheckResult(
-            name="canary",
-            status="note" if canary.judgement else "not_measured",
-            detail=note,
-            notes=[note],
-            report_fields={"canary": verdict},
-        )
 
-
-def _failed(state: RunState) -> bool:
+def _logs_failed(state: RunState) -> bool:
     return state.from_logs is not None and state.from_logs.verdict == "FAIL"

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from seatrial.checks.probed_curves import probed_curves
 from seatrial.diagnosis.attempt import JudgedAttempt, rules_for, step_columns
+from seatrial.errors import InputError
 from seatrial.plan.variations import REPEAT
 from seatrial.runs.attempt import Attempt, attempts_in
 from seatrial.runs.comparison import Repeatability
@@ -18,7 +19,10 @@ from seatrial.runs.state import RunState
 
 Curve = Mapping[int, float]
 
-_TELLING_LOSSES, _NEAREST_ATTEMPTS = 3, 12
+_DISTINCT_LOSSES = 3
+"""Two trainings that agree in fewer different values may do so by chance."""
+_NEAREST_ATTEMPTS = 12
+"""How many attempts before and after a run's own are searched for the same losses. Each costs a file read."""
 
 
 class Quantity(NamedTuple):
@@ -26,53 +30,66 @@ class Quantity(NamedTuple):
 
     column: str
     title: str
-    tightest: float
+    tightest_tolerance: float
     """The tolerance for a trainer that repeats exactly, which leaves room for arithmetic in another order."""
-    unmeasured: float
+    default_tolerance: float
     """The tolerance while the trainer's noise is unknown."""
     has_spikes: bool = False
     """Whether single steps say so little that the median difference counts, and not the largest."""
-    stands_in_for: str | None = None
-    """For a value that the probe measures, the logged one that is compared instead if both runs have it."""
+    is_probed: bool = False
+    """Whether the probe measures it. The others are read from the log, with only their printed digits."""
+
+    @property
+    def unmeasured(self) -> float:
+        return self.default_tolerance
 
     def of(self, run: RunResult) -> Curve:
         curve: Curve = getattr(run, f"{self.column}_curve")
         return curve
 
     def applies(self, new: RunResult, old: RunResult) -> bool:
-        """Tell whether to compare two runs by this. The probe's norms must be of the same tensors."""
-        if self.stands_in_for is None:
-            return True
-        logged = all(getattr(run, f"{self.stands_in_for}_curve") for run in (new, old))
-        return not logged and (self.stands_in_for == "lr" or new.probed_tensors == old.probed_tensors)
+        """Tell whether to compare two runs by this, of a value that both the log and the probe may give.
+
+        The probe's learning rate has all its digits. Its gradient norm covers only rank 0's tensors.
+        """
+        if self.column == "lr":
+            return not (new.probed_lr_curve and old.probed_lr_curve)
+        if self.column == "probed_grad_norm":
+            both_log_it = new.grad_norm_curve and old.grad_norm_curve
+            return not both_log_it and new.probed_tensors == old.probed_tensors
+        return True
 
     def changes(self, new: Curve, old: Curve) -> dict[int, float]:
         """Return the change at each step that both have, as a share of the old value."""
         return {step: change(new[step], old[step]) for step in old if step in new}
 
-    def telling_step(self, sizes: Mapping[int, float]) -> int:
+    def deciding_step(self, sizes: Mapping[int, float]) -> int:
         """Return the step whose difference counts."""
         pairs = [(size, step) for step, size in sizes.items()]
         return (median_high(pairs) if self.has_spikes else max(pairs))[1]
 
     def distance(self, new: Curve, old: Curve) -> float | None:
+        """Return the size of the change at the deciding step, or None if the curves share no step."""
         sizes = {step: abs(size) for step, size in self.changes(new, old).items() if math.isfinite(size)}
-        return sizes[self.telling_step(sizes)] if sizes else None
+        return sizes[self.deciding_step(sizes)] if sizes else None
 
 
-LOSS = Quantity("loss", "loss", tightest=0.001, unmeasured=0.05)
-_NORM = Quantity("grad_norm", "gradient norm", tightest=0.01, unmeasured=0.25, has_spikes=True)
-_RATE = Quantity("lr", "learning rate", tightest=0.001, unmeasured=0.05)
+LOSS = Quantity("loss", "loss", tightest_tolerance=0.001, default_tolerance=0.05)
+_NORM = Quantity(
+    "grad_norm", "gradient norm", tightest_tolerance=0.01, default_tolerance=0.25, has_spikes=True
+)
+_RATE = Quantity("lr", "learning rate", tightest_tolerance=0.001, default_tolerance=0.05)
 QUANTITIES = (
     LOSS,
     _NORM,
     _RATE,
-    _NORM._replace(column="probed_grad_norm", title="gradient norm on rank 0", stands_in_for=_NORM.column),
-    _RATE._replace(column="probed_lr", title="optimizer's learning rate", stands_in_for=_RATE.column),
+    _NORM._replace(column="probed_grad_norm", title="gradient norm on rank 0", is_probed=True),
+    _RATE._replace(column="probed_lr", title="optimizer's learning rate", is_probed=True),
 )
 
 
 def change(new: float, old: float) -> float:
+    """Return the difference as a share of the old value."""
     if old == 0:
         return math.copysign(math.inf, new) if new else 0
     return (new - old) / abs(old)
@@ -101,7 +118,7 @@ def curves_of(judged: JudgedAttempt) -> dict[str, Curve]:
     """Return each quantity's curve, by its column. One that was neither logged nor probed is empty."""
     columns, probed = judged.columns, probed_curves(judged.attempt)
     curves: dict[str, Curve] = {"probed_grad_norm": probed.grad_norm, "probed_lr": probed.lr}
-    for name in (quantity.column for quantity in QUANTITIES if not quantity.stands_in_for):
+    for name in (quantity.column for quantity in QUANTITIES if not quantity.is_probed):
         logged = zip(columns["step"], columns.get(name, []), strict=False)
         curves[name] = {step: value for step, value in logged if value is not None}
     return curves
@@ -120,7 +137,7 @@ def _noise_between_repeats(state: RunState) -> Repeatability | None:
         return None
     rules = rules_for(state.plan, state.run)
     alike.sort(key=lambda attempt: attempt.spec_file.stat().st_mtime_ns)
-    judged = [JudgedAttempt(attempt, rules, store=False) for attempt in alike]
+    judged = [JudgedAttempt(attempt, rules) for attempt in alike]
     passed = [each for each in judged if each.judgement.verdict == "PASS"]
     if len(passed) < 2:
         return None
@@ -133,22 +150,27 @@ def _noise_between_repeats(state: RunState) -> Repeatability | None:
     return Repeatability(trainings=len(passed), noise=noise, step_seconds=times)
 
 
-def _exactness_shown_by_a_twin(state: RunState, judged: JudgedAttempt) -> Repeatability | None:
+def _exactness_shown_by_equal_losses(state: RunState, judged: JudgedAttempt) -> Repeatability | None:
     """Look for a training of other inputs with the very same losses, which noise would not allow.
 
-    A commit that changes only comments gives such a twin, and so measures the noise at no cost.
+    A commit that changes only comments gives one, and so measures the noise at no cost.
     """
     own, losses = judged.attempt, judged.columns["loss"]
-    if len(set(losses)) < _TELLING_LOSSES or own.spec.resume:
+    if len(set(losses)) < _DISTINCT_LOSSES or own.spec.resume:
         return None
     for other in attempts_in(state.folder):
         if not 0 < abs(other.number - own.number) <= _NEAREST_ATTEMPTS:
             continue
-        with suppress(FileNotFoundError):  # it has not been judged
-            if step_columns(other)["loss"] == losses and not other.spec.resume:
-                ours, theirs = curves_of(judged), curves_of(JudgedAttempt(other, judged.rules, store=False))
-                exact = [name for name, curve in ours.items() if curve and curve == theirs[name]]
-                return Repeatability(trainings=2, noise=dict.fromkeys(exact, 0))
+        with suppress(InputError):  # a damaged record of another attempt is not this run's concern
+            if (
+                other.record().outcome != "trained"
+                or step_columns(other)["loss"] != losses
+                or other.spec.resume
+            ):
+                continue
+            ours, theirs = curves_of(judged), curves_of(JudgedAttempt(other, judged.rules))
+            exact = [name for name, curve in ours.items() if curve and curve == theirs[name]]
+            return Repeatability(trainings=2, noise=dict.fromkeys(exact, 0))
     return None
 
 
@@ -163,11 +185,11 @@ def _trained_alike(attempt: Attempt, latest: Attempt) -> bool:
 
 def measurements(state: RunState, judged: JudgedAttempt | None = None) -> dict[str, Any]:
     """Return the fields of a finished run's row in the report by which another run is compared with it."""
-    judged = judged or JudgedAttempt(state.attempts[-1], rules_for(state.plan, state.run), store=False)
+    judged = judged or JudgedAttempt(state.attempts[-1], rules_for(state.plan, state.run))
     curves = {f"{name}_curve": thinned(curve) for name, curve in curves_of(judged).items()}
     return curves | {
         "probed_tensors": probed_curves(judged.attempt).tensors,
-        "repeatability": _noise_between_repeats(state) or _exactness_shown_by_a_twin(state, judged),
+        "repeatability": _noise_between_repeats(state) or _exactness_shown_by_equal_losses(state, judged),
     }
 
 

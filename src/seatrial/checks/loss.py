@@ -1,82 +1,178 @@
-"""The `loss` check: the logged loss is alive, and does not run away."""
+"""The `loss` check: the logged loss changes, and does not run away."""
 
 import math
 import statistics
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
-from seatrial.checks.outcomes import count, failed, not_measured, noted, passed, with_remedy
+from seatrial.checks.base import Check, FinishedRun
+from seatrial.checks.outcomes import RUN_FAILED, as_warning, failed, not_measured, noted, passed
 from seatrial.config.checks import LossSettings
+from seatrial.diagnosis.attempt import Columns
+from seatrial.probe.schema import Gradients, Stepped
 from seatrial.runs.probe import Process
 from seatrial.runs.verdict import CheckResult, Judgement
+from seatrial.text import counted
 
-_LEAST = 3
+_FEWEST_LOSSES = 3
+"""Two values show no trend."""
+_SHORT_CURVE = 5
+"""Logged losses. With fewer, the first and the last few overlap, and only a runaway fails."""
+_STAYS_HIGH = 1.5
+"""Times the first loss. A curve that drops under this in its last steps has had a spike, not diverged."""
+_RUNAWAY = 100
+"""Times the first loss. No kind of healthy loss rises this far."""
+_SMALLEST_SCALE = 0.01
+"""A policy loss starts near 0, so its rise is measured from at least this value."""
+_NOISE_MARGIN, _NOISE_MARGIN_IF_FEW, _ENOUGH_FOR_NOISE = 5, 10, 8
+"""A rise must be 5 times the noise between steps, or 10 times if fewer than 8 losses show that noise."""
+_STRAY_SHARE = 0.1
+"""Of the losses. Up to this many negative ones, or a single one, do not make the loss a signed quantity."""
+_COARSE_PRINTING = 0.005
+"""A last printed digit worth this much, of the loss or in itself, can hide ten steps of learning."""
+_HIDDEN_DIGITS, _VISIBLE_DIGITS = 4, 100
+"""In units of the last printed digit: a change that rounding may hide, and a value that it cannot."""
 
 
-def check_logged_loss(judgement: Judgement, columns: dict[str, list[Any]]) -> CheckResult:
+@dataclass(frozen=True)
+class LossFacts:
+    losses: list[float]
+    rise: float
+    """`checks.loss.rise`."""
+    resolution: float = 0
+    """The value of the last digit that the log prints."""
+    gradients_vary: bool = False
+    backward_losses: tuple[float, ...] = ()
+    """The values on which backward was called. They may be scaled."""
+    samples_actions: bool = False
+    optimizers: int = 0
+    """How many have stepped."""
+
+
+class LossCheck(Check[LossFacts]):
+    name = "loss"
+
+    def gather(self, run: FinishedRun) -> LossFacts:
+        rank = next(iter(run.evidence.ranks), None)
+        return _facts(run.judged.judgement, run.judged.columns, rank, self.plan.settings.checks.loss.rise)
+
+    def decide(self, facts: LossFacts) -> CheckResult:
+        return _decide(facts)
+
+
+def check_logged_loss(judgement: Judgement, columns: Columns) -> CheckResult:
     """Check the loss of a job of which there are only logs."""
     if judgement.verdict != "PASS":
-        return not_measured("The run failed before this could be judged.")
-    result = check_loss(judgement, columns, None, LossSettings().rise)
+        return not_measured(RUN_FAILED)
+    result = _decide(_facts(judgement, columns, None, LossSettings().rise))
     # Outside a validation, nothing says that the logged value is the one that is trained on.
-    if result.cause == "static_loss":
-        return noted(result.detail).model_copy(update={"notes": [f"Warning: {result.detail}"]})
-    return with_remedy(result)
+    return as_warning(result) if result.cause == "static_loss" else result
 
 
-def check_loss(
-    judgement: Judgement, columns: dict[str, list[Any]], rank: Process | None, rise: float
-) -> CheckResult:
-    losses, grad_norms = (
-        [value for value in columns[name] if value is not None] for name in ("loss", "grad_norm")
+def _facts(judgement: Judgement, columns: Columns, rank: Process | None, rise: float) -> LossFacts:
+    norms = (
+        [norm for record in rank.all(Gradients) for norm in record.norms] if rank else columns["grad_norm"]
     )
-    if len(losses) < _LEAST:
+    return LossFacts(
+        losses=[loss for loss in columns["loss"] if loss is not None],
+        rise=rise,
+        resolution=judgement.loss_resolution or 0,
+        gradients_vary=len({norm for norm in norms if norm}) > 1,
+        backward_losses=tuple(rank.losses) if rank else (),
+        samples_actions=bool(rank and rank.samples_actions),
+        optimizers=len(rank.all(Stepped)) if rank else 0,
+    )
+
+
+def _decide(facts: LossFacts) -> CheckResult:
+    losses = facts.losses
+    if len(losses) < _FEWEST_LOSSES:
         return not_measured(
-            f"It needs {_LEAST} logged losses, and the run has {len(losses)}. Raise the floor."
+            f"It needs {_FEWEST_LOSSES} logged losses, and the run has {len(losses)}. Raise the floor."
         )
-    if len(set(losses)) == 1:
-        return _static(losses, judgement.loss_resolution or 0, grad_norms, rank)
-    quarter = max(len(losses) // 4, 1)
-    start, end = statistics.median(losses[: min(quarter, 3)]), statistics.median(losses[-max(quarter, 2) :])
-    detail = f"The loss went from {start:.4g} to {end:.4g} over {count(len(losses), 'logged step')}."
-    if min(losses) <= 0 or end < rise * start or min(losses[-3:][len(losses) < 5 :]) < 1.5 * start:
+    if len(set(losses)) > 1:
+        return _judge_trend(facts)
+    detail = f"The loss is {losses[0]:g} at all {counted(len(losses), 'logged step')}."
+    return _judge_zero(facts, detail) if losses[0] == 0 else _judge_constant(facts, detail)
+
+
+def _judge_trend(facts: LossFacts) -> CheckResult:
+    negatives = sum(loss < 0 for loss in facts.losses)
+    signed = negatives > max(1, _STRAY_SHARE * len(facts.losses))
+    # A loss of 0, as of a batch that is all padding, says nothing about the trend.
+    positive = [loss for loss in facts.losses if loss > 0]
+    start, end = _start_and_end(facts.losses if signed or len(positive) < _FEWEST_LOSSES else positive)
+    detail = f"The loss went from {start:.4g} to {end:.4g} over {counted(len(facts.losses), 'logged step')}."
+    scale = max(map(abs, facts.losses[:_FEWEST_LOSSES])) if signed else start
+    if len(positive) < _FEWEST_LOSSES or end <= 0 or end < facts.rise * scale:
         return passed(detail)
-    changes = [math.log(later / earlier) for earlier, later in pairwise(losses)]
+    if min(_last_losses(facts.losses if signed else positive)) < _STAYS_HIGH * scale:
+        return passed(detail)
+    if _is_within_noise(positive, end / (scale or _SMALLEST_SCALE)):
+        return noted(f"{detail} That is within its own noise.")
+    excuse = _why_it_may_rise(facts, signed)
+    if excuse and end < _RUNAWAY * max(scale, _SMALLEST_SCALE):
+        return noted(f"{detail} {excuse}")
+    hint = "Is the learning rate too high, or the sign of the gradient wrong?"
+    return failed("diverged_loss", f"{detail} {hint}")
+
+
+def _start_and_end(losses: list[float]) -> tuple[float, float]:
+    """Return the median of the first few losses, and that of the last quarter."""
+    quarter = max(len(losses) // 4, 1)
+    first, last = losses[: min(quarter, _FEWEST_LOSSES)], losses[-max(quarter, 2) :]
+    return statistics.median(first), statistics.median(last)
+
+
+def _last_losses(losses: list[float]) -> list[float]:
+    """Return the last three losses, or the last two of a short curve."""
+    return losses[-2:] if len(losses) < _SHORT_CURVE else losses[-3:]
+
+
+def _is_within_noise(losses: list[float], factor: float) -> bool:
+    """Tell whether positive losses scatter so much from step to step that they may rise by `factor`."""
+    if len(losses) < _SHORT_CURVE and factor < _RUNAWAY:
+        return True
+    changes = [math.log(later) - math.log(earlier) for earlier, later in pairwise(losses)]
     trend = statistics.median(changes)
     noise = statistics.median(abs(change - trend) for change in changes)
-    # Few steps say little about their own noise.
-    if math.log(end / start) < (5 if len(losses) >= 8 else 10) * noise or (
-        len(losses) < 5 and end < 100 * start
-    ):
-        return noted(f"{detail} That is within its own noise.")
-    contest = rank and (rank.samples_actions or len(rank.events["stepped"]) > 1)
-    if (contest or end < 1) and end < 100 * max(start, 0.01):
-        return noted(f"{detail} An adversarial or a policy loss may rise like that.")
-    return failed("diverged_loss", f"{detail} Is the rate too high, or the sign of the gradient wrong?")
+    margin = _NOISE_MARGIN if len(losses) >= _ENOUGH_FOR_NOISE else _NOISE_MARGIN_IF_FEW
+    return math.log(factor) < margin * noise
 
 
-def _static(
-    losses: list[float], resolution: float, grad_norms: list[float], rank: Process | None
-) -> CheckResult:
-    """`resolution` is the value of the last digit that the log prints."""
-    value, true = losses[0], rank.losses if rank else []
-    detail = f"The loss is {value:g} at all {count(len(losses), 'logged step')}."
-    norms = [norm for each in rank.events["gradients"] for norm in each["norms"]] if rank else grad_norms
-    learning = len(set(filter(None, norms))) > 1
-    if value == 0:
-        hidden = any(abs(each) > 100 * resolution for each in true) and not (rank and rank.samples_actions)
-        if (learning and not hidden) or (rank and rank.samples_actions):
-            return noted(f"{detail} A policy loss can be zero while its gradient is not.")
-        return failed(
-            "static_loss", f"{detail} Is it multiplied by 0, masked out, or not the value that is trained on?"
-        )
-    # What the trainer calls backward on may be scaled.
-    change = (max(true) - min(true)) / max(map(abs, true)) * abs(value) if any(true) else None
-    coarse = resolution >= 0.005 * abs(value) or (resolution > 0.005 and learning)
-    if (learning and change is not None and 0 < change < 4 * resolution) or (
-        coarse and not (len(true) > 2 and change == 0)
-    ):
+def _why_it_may_rise(facts: LossFacts, signed: bool) -> str | None:
+    if facts.samples_actions:
+        return "The trainer samples its own actions, and a policy loss may rise like that."
+    if facts.optimizers > 1:
+        return f"{facts.optimizers} optimizers step, and an adversarial loss may rise like that."
+    if signed:
+        return "It takes both signs, so its ratio to the first value proves nothing."
+    return None
+
+
+def _judge_zero(facts: LossFacts, detail: str) -> CheckResult:
+    trains_on_more = any(abs(loss) > _VISIBLE_DIGITS * facts.resolution for loss in facts.backward_losses)
+    if facts.samples_actions or (facts.gradients_vary and not trains_on_more):
+        return noted(f"{detail} A policy loss can be zero while its gradient is not.")
+    hint = "Is it multiplied by 0, masked out, or not the value that is trained on?"
+    return failed("static_loss", f"{detail} {hint}")
+
+
+def _judge_constant(facts: LossFacts, detail: str) -> CheckResult:
+    if _rounding_may_hide_a_change(facts):
         return noted(f"{detail} The log may print too few digits to show a change.")
-    return failed(
-        "static_loss", f"{detail} Is the model learning, and is this the value that it is trained on?"
-    )
+    hint = "Is the model learning, and is this the value that it is trained on?"
+    return failed("static_loss", f"{detail} {hint}")
+
+
+def _rounding_may_hide_a_change(facts: LossFacts) -> bool:
+    logged, true = abs(facts.losses[0]), facts.backward_losses
+    if any(true):
+        change = (max(true) - min(true)) / max(map(abs, true)) * logged
+        if facts.gradients_vary and 0 < change < _HIDDEN_DIGITS * facts.resolution:
+            return True
+        if change == 0 and len(true) >= _FEWEST_LOSSES:
+            return False
+    if facts.gradients_vary and facts.resolution > _COARSE_PRINTING:
+        return True
+    return facts.resolution >= _COARSE_PRINTING * logged

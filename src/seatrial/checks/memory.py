@@ -1,60 +1,132 @@
 """The `memory` check: no rank's memory grows with every step."""
 
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
-from seatrial.checks.outcomes import count, failed, not_measured, noted, passed
+from seatrial.checks.base import Check, FinishedRun
+from seatrial.checks.coverage import Coverage
+from seatrial.checks.outcomes import failed, not_applicable, not_measured, passed
+from seatrial.probe.schema import Update
 from seatrial.runs.probe import Process
 from seatrial.runs.verdict import CheckResult
+from seatrial.text import counted
 
-LEAST_STEPS = 20
-_KINDS = {"host_mb": "host memory", "gpu_mb": "GPU memory"}
-
-
-def _growth(points: list[tuple[int, float]]) -> float:
-    """Return the megabytes a step by which every quarter of the readings grows, or 0 if it levels off."""
-    last = len(points) - 1
-    marks = [points[round(last * quarter / 4)] for quarter in range(5)]
-    slopes = [(later - earlier) / (end - start) for (start, earlier), (end, later) in pairwise(marks)]
-    typical = sorted(slopes)[1]
-    # A cache that has just filled shows in the last steps alone.
-    (start, earlier), (end, later) = points[-3], points[-1]
-    latest = (later - earlier) / (end - start)
-    return (
-        typical
-        if min(slopes) > 0.5 * typical and slopes[-1] > 0.6 * slopes[0] and latest > 0.25 * typical
-        else 0
-    )
+_FEWEST_UPDATES = 20
+"""In a shorter run, a cache that is still filling looks like a leak."""
+_WARM_UP_READINGS = 2
+"""The optimizer's state and compiled code are allocated in the first steps."""
+_QUARTERS = 4
+_SLOWEST_QUARTER, _LAST_QUARTER, _LAST_STEPS = 0.5, 0.6, 0.25
+"""Growth is steady if every quarter keeps half the typical slope, the last quarter 60% of the first one's,
+and the last two steps a quarter of the typical slope. A cache that has just filled fails only the third."""
 
 
-def check_memory(ranks: list[Process], limit: float) -> CheckResult:
-    found = []
-    for rank in ranks:
-        for kind, words in _KINDS.items():
-            points = [(each["updates"], each[kind]) for each in rank.events["update"] if kind in each]
-            # The optimizer's state and compiled code come in the first steps.
-            points = [
-                point
-                for point in points[2:]
-                if point[0] >= min(rank.updates // 2, rank.updates - LEAST_STEPS)
-            ]
-            if len(points) >= 5:
-                found.append((_growth(points), rank, words, points))
-    if not found:
-        return not_measured(
-            f"It needs 7 updates for a note, and {LEAST_STEPS} to fail a run. Raise the floor."
+class Reading(NamedTuple):
+    updates: int
+    megabytes: float
+
+
+@dataclass(frozen=True)
+class Usage:
+    """One kind of memory on one rank, after warming up."""
+
+    rank: Process
+    kind: str
+    readings: list[Reading]
+
+    @property
+    def steady_growth(self) -> float:
+        """Megabytes a step, or 0 if the growth is uneven or levels off."""
+        last = len(self.readings) - 1
+        marks = [self.readings[round(last * quarter / _QUARTERS)] for quarter in range(_QUARTERS + 1)]
+        slopes = [_slope(earlier, later) for earlier, later in pairwise(marks)]
+        typical = sorted(slopes)[1]
+        is_steady = (
+            min(slopes) > _SLOWEST_QUARTER * typical
+            and slopes[-1] > _LAST_QUARTER * slopes[0]
+            and _slope(self.readings[-3], self.readings[-1]) > _LAST_STEPS * typical
         )
-    growth, rank, words, points = max(found, key=lambda each: (each[0], each[3][-1][1] - each[3][0][1]))
-    span = (
-        f"from {points[0][1]:,.0f} MB to {points[-1][1]:,.0f} MB in "
-        f"{count(points[-1][0] - points[0][0], 'update')}"
-    )
-    if growth <= limit:
+        return typical if is_steady else 0
+
+    @property
+    def total_growth(self) -> float:
+        return self.readings[-1].megabytes - self.readings[0].megabytes
+
+    @property
+    def span(self) -> str:
+        first, last = self.readings[0], self.readings[-1]
+        updates = counted(last.updates - first.updates, "update")
+        return f"from {first.megabytes:,.0f} MB to {last.megabytes:,.0f} MB in {updates}"
+
+
+@dataclass(frozen=True)
+class MemoryFacts:
+    ranks: list[Process]
+    mb_per_step: float
+    """`checks.memory.mb_per_step`."""
+
+    @property
+    def usages(self) -> list[Usage]:
+        found = [usage for rank in self.ranks for usage in _usages(rank)]
+        return [usage for usage in found if len(usage.readings) > _QUARTERS]
+
+
+class MemoryCheck(Check[MemoryFacts]):
+    name = "memory"
+
+    def why_not_applicable(self, run: FinishedRun) -> str | None:
+        steps = run.judged.judgement.new_iters
+        return _too_short(steps) if steps < _FEWEST_UPDATES else None
+
+    def gather(self, run: FinishedRun) -> MemoryFacts:
+        return MemoryFacts(run.evidence.require_ranks(), self.plan.settings.checks.memory.mb_per_step)
+
+    def coverage(self, facts: MemoryFacts) -> Coverage:
+        return Coverage.of_ranks(len({usage.rank for usage in facts.usages}), facts.ranks)
+
+    def decide(self, facts: MemoryFacts) -> CheckResult:
+        # A trainer with no optimizer of torch's has made steps that were not counted as updates.
+        steps = max(rank.updates or rank.backwards for rank in facts.ranks)
+        worst = max(facts.usages, key=lambda usage: (usage.steady_growth, usage.total_growth), default=None)
+        growing = None
+        if worst and worst.steady_growth > facts.mb_per_step:
+            growing = (
+                f"The {worst.kind} of rank {worst.rank.rank} grows by {worst.steady_growth:,.0f} MB a step, "
+                f"{worst.span}."
+            )
+        if steps < _FEWEST_UPDATES:
+            return not_applicable(f"{_too_short(steps)} {growing}" if growing else _too_short(steps))
+        if worst is None:
+            return not_measured(
+                "The memory is read at each step of a torch optimizer, and too few were seen."
+            )
+        if growing:
+            hint = "Is a tensor, or a loss with its graph, kept from each step?"
+            return failed("memory_leak", f"{growing} {hint}", worst.rank)
         return passed(
-            f"No rank's memory grows steadily by over {limit:g} MB a step. At most, {words} went {span}."
+            f"No rank's memory grows steadily by over {facts.mb_per_step:g} MB a step. "
+            f"At most, {worst.kind} went {worst.span}."
         )
-    detail = f"The {words} of rank {rank.rank} grows by {growth:,.0f} MB a step, {span}."
-    if rank.updates < LEAST_STEPS:
-        return noted(f"{detail} A floor of {LEAST_STEPS} would tell a leak from warming up.")
-    return failed(
-        "memory_leak", f"{detail} Is a tensor, or a loss with its graph, kept from each step?", rank
-    )
+
+
+def _too_short(steps: int) -> str:
+    return f"It takes {_FEWEST_UPDATES} updates to tell a leak from warming up, and the run made {steps}."
+
+
+def _usages(rank: Process) -> list[Usage]:
+    """Return the readings from the second half of the run, or from its last 20 updates if that is more."""
+    records = rank.all(Update)
+    kinds = {
+        "host memory": [Reading(each.updates, each.host_mb) for each in records if each.host_mb is not None],
+        "GPU memory": [Reading(each.updates, each.gpu_mb) for each in records if each.gpu_mb is not None],
+    }
+    since = min(rank.updates // 2, rank.updates - _FEWEST_UPDATES)
+    return [
+        Usage(rank, kind, [each for each in readings[_WARM_UP_READINGS:] if each.updates >= since])
+        for kind, readings in kinds.items()
+    ]
+
+
+def _slope(earlier: Reading, later: Reading) -> float:
+    return (later.megabytes - earlier.megabytes) / (later.updates - earlier.updates)

@@ -1,10 +1,14 @@
-"""The four outcomes of a check on a training. The caller adds the check's name."""
+"""The results that a check can give. `checks/applying.py` adds the check's name."""
 
 from collections.abc import Iterable
 
 from seatrial.diagnosis.table import describe
 from seatrial.runs.probe import Process
 from seatrial.runs.verdict import CheckResult
+from seatrial.text import some
+
+TURNED_OFF = "It is turned off in the config."
+RUN_FAILED = "The run failed before this could be judged."
 
 
 def passed(detail: str) -> CheckResult:
@@ -17,27 +21,35 @@ def noted(detail: str) -> CheckResult:
 
 
 def not_measured(detail: str) -> CheckResult:
+    """There is something to examine, and the check could not. That denies release grade."""
     return CheckResult(name="", status="not_measured", detail=detail)
 
 
+def not_applicable(detail: str) -> CheckResult:
+    """There is nothing to examine."""
+    return CheckResult(name="", status="not_measured", applies=False, detail=detail)
+
+
 def failed(cause: str, detail: str, at: Process | None = None) -> CheckResult:
-    place = {"rank": at.rank, "node": at.node} if at else {}
-    return CheckResult(name="", status="fail", detail=detail, cause=cause, **place)
+    """The release has a fault. `cause` is a key of causes.yaml, and `at` the rank that is to blame."""
+    return CheckResult(
+        name="",
+        status="fail",
+        detail=detail,
+        cause=cause,
+        blame="release",
+        remedy=describe(cause).remedy,
+        evidence=[detail],
+        rank=at.rank if at else None,
+        node=at.node if at else None,
+    )
 
 
-def with_remedy(result: CheckResult) -> CheckResult:
-    """Give a failure what a verdict shows of it."""
-    if result.status != "fail":
-        return result
-    remedy = describe(result.cause or "").remedy
-    return result.model_copy(update={"remedy": remedy, "blame": "release", "evidence": [result.detail]})
+def as_warning(result: CheckResult) -> CheckResult:
+    """Turn a failure into a note that the verdict shows."""
+    return result.model_copy(update={"status": "note", "notes": [f"Warning: {result.detail}"]})
 
 
-def some(names: Iterable[str]) -> str:
+def name_tensors(names: Iterable[str]) -> str:
     """Name the first tensor, and count the rest."""
-    first, *rest = names
-    return first + (f" and {count(len(rest), 'more tensor')}" if rest else "")
-
-
-def count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{('es' if thing.endswith(('ch', 'ss')) else 's') * (number != 1)}"
+    return some(names, 1, "tensor")

@@ -5,8 +5,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from seatrial.files import value_digest
+from seatrial.probe.schema import Gradients
 from seatrial.runs.attempt import Attempt
-from seatrial.runs.probe import Event, read_ranks
+from seatrial.runs.probe import read_ranks
 
 
 class ProbedCurves(NamedTuple):
@@ -14,7 +15,7 @@ class ProbedCurves(NamedTuple):
 
     grad_norm: dict[int, float]
     lr: dict[int, float]
-    """That of the optimizers' fastest group, which does not depend on the groups' order."""
+    """The highest of the parameter groups' learning rates, which does not depend on their order."""
     tensors: str | None
     """A digest of which tensors rank 0 holds, and of whether their gradients were seen before clipping."""
 
@@ -26,23 +27,23 @@ def probed_curves(attempt: Attempt) -> ProbedCurves:
     # A resumed trainer's updates are counted from its new start, and so are not those of an unbroken run.
     if not ranks or attempt.spec.resume or attempt.record().restarts:
         return ProbedCurves({}, {}, None)
-    first: dict[int, Event] = {}
-    for event in ranks[0].events["gradients"]:
-        if event["when"] != "backward":
-            first.setdefault(event["updates"] + 1, event)
+    earliest: dict[int, Gradients] = {}
+    for record in ranks[0].all(Gradients):
+        if record.when != "backward":
+            earliest.setdefault(record.updates + 1, record)
     # The probe looks before the clipping only at the first updates, and a clipped norm says little.
-    moment = first[1]["when"] if 1 in first else None
+    moment = earliest[1].when if 1 in earliest else None
     norms = {
-        update: math.hypot(*filter(None, event["norms"]))
-        for update, event in first.items()
-        if event["when"] == moment
+        update: math.hypot(*filter(None, record.norms))
+        for update, record in earliest.items()
+        if record.when == moment
     }
     rates = {
         before + 1: max(filter(None, groups), default=0)
-        for before, groups in ranks[0].rates.items()
+        for before, groups in ranks[0].learning_rates.items()
         if groups and None not in groups
     }
-    held = sorted((name, each.get("size")) for name, each in ranks[0].tensors.items())
+    held = sorted((name, tensor.size) for name, tensor in ranks[0].tensor_info.items())
     return ProbedCurves(_finite(norms), _finite(rates), value_digest([held, moment])[:16])
 
 

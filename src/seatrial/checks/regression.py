@@ -10,11 +10,12 @@ from seatrial.runs.comparison import Comparison, Difference
 from seatrial.runs.report import RunResult
 
 STEP_TIME = "step_seconds"
-# So that a difference of just the tolerance is within it, whatever binary fractions make of it.
 _ROUNDING = 1e-9
-# Two trainings give a rough measure of noise. It must be far smaller to tighten a tolerance than to widen it.
+"""Added to each tolerance, so that a difference of exactly the tolerance is within it in floating point."""
 _MARGIN_TO_WIDEN, _MARGIN_TO_TIGHTEN = 4, 10
+"""Times the noise. Two trainings measure it roughly, so tightening a tolerance takes the larger margin."""
 _COARSE_SECONDS = 0.01
+"""The last digit of the step times in many logs."""
 _NOISE_UNKNOWN = (
     "The curves differ a little, which may be noise or a bug. A repeat would tell: `baseline.gate` or "
     "`seatrial retry` makes one."
@@ -31,18 +32,21 @@ def compare(new: RunResult, old: RunResult | None, rule: Tolerances) -> Comparis
     """Compare a run whose logs passed with its like in a baseline."""
     if old is None:
         return not_compared("the baseline has no run of this experiment at this shape")
-    if reason := _unlike(new, old):
+    if reason := _why_not_comparable(new, old):
         return not_compared(reason)
     found = [curve_difference(each, new, old, tolerance_for(each, new, old, rule)) for each in QUANTITIES]
     loss, time = found[0], time_difference(new, old, rule.time_tolerance)
     differences = [each for each in (*found, time) if each]
     if not differences:
         return not_compared("the two runs share no step with a loss, and no step time")
-    gaps = ["The loss was not compared with the baseline's: they share no step."] * (loss is None)
-    gaps += ["The step time was not compared with the baseline's: one of them is unknown."] * (time is None)
-    beyond = any(each.beyond for each in differences)
-    is_guess = rule.loss_tolerance is None and not (old.repeatability or new.repeatability)
-    gaps += [_NOISE_UNKNOWN] * (is_guess and not beyond and differs_at_all(new, old))
+    beyond, gaps = any(each.beyond for each in differences), []
+    if loss is None:
+        gaps.append("The loss was not compared with the baseline's: they share no step.")
+    if time is None:
+        gaps.append("The step time was not compared with the baseline's: one of them is unknown.")
+    noise_is_unknown = rule.loss_tolerance is None and not (old.repeatability or new.repeatability)
+    if noise_is_unknown and not beyond and differs_at_all(new, old):
+        gaps.append(_NOISE_UNKNOWN)
     return Comparison(
         state="beyond" if beyond else "within",
         summary=" ".join([each.text for each in differences] + gaps),
@@ -60,11 +64,10 @@ def not_compared(reason: str) -> Comparison:
     return Comparison(state="not_compared", summary=text, gaps=[text])
 
 
-def _unlike(run: RunResult, old: RunResult) -> str | None:
+def _why_not_comparable(run: RunResult, old: RunResult) -> str | None:
     if old.verdict != "PASS":
-        return f"the baseline's run is {old.verdict}" + (
-            f" ({old.summary.rstrip('.')})" if old.summary else ""
-        )
+        why = f" ({old.summary.rstrip('.')})" if old.summary else ""
+        return f"the baseline's run is {old.verdict}{why}"
     if any(side.device == "GPU" and not side.gpu_model for side in (run, old)):
         return "the GPU model of one of the two runs is unknown"
     for describe in (_hardware, _shape):
@@ -84,17 +87,19 @@ def _shape(run: RunResult) -> str:
 def tolerance_for(quantity: Quantity, new: RunResult, old: RunResult, rule: Tolerances) -> Tolerance:
     """Take the config's, or else the baseline's noise, or else the run's own, or else a fixed share."""
     if rule.loss_tolerance is not None:
-        return Tolerance(max(rule.loss_tolerance, quantity.unmeasured * quantity.has_spikes))
+        least = quantity.default_tolerance if quantity.has_spikes else 0
+        return Tolerance(max(rule.loss_tolerance, least))
     for known in filter(None, (old.repeatability, new.repeatability)):
         if (noise := known.noise.get(quantity.column)) is not None:
             return from_noise(quantity, noise)
-    return Tolerance(quantity.unmeasured)
+    return Tolerance(quantity.default_tolerance)
 
 
 def from_noise(quantity: Quantity, noise: float) -> Tolerance:
-    tightened = min(_MARGIN_TO_TIGHTEN * noise, quantity.unmeasured)
+    """Return the tolerance for a trainer whose repeats differ by the share `noise`."""
+    tightened = min(_MARGIN_TO_TIGHTEN * noise, quantity.default_tolerance)
     basis = f"repeats differ by {noise * 100:.2g}%" if noise else "the trainer repeats exactly"
-    return Tolerance(max(_MARGIN_TO_WIDEN * noise, tightened, quantity.tightest), basis)
+    return Tolerance(max(_MARGIN_TO_WIDEN * noise, tightened, quantity.tightest_tolerance), basis)
 
 
 def curve_difference(
@@ -105,13 +110,13 @@ def curve_difference(
     if not (quantity.applies(new, old) and (changes := quantity.changes(now, before))):
         return None
     allowed = dict.fromkeys(changes, tolerance.share)
-    if tolerance.basis and not quantity.stands_in_for:
-        # However small a difference is, it can turn the last digit that the log prints.
+    if tolerance.basis and not quantity.is_probed:
+        # A difference of one in the last printed digit is always allowed.
         units = _last_digit(now), _last_digit(before)
         for step in (step for step in changes if before[step]):
             rounding = max(unit(before[step]) for unit in units) / abs(before[step])
-            allowed[step] = max(tolerance.share, min(rounding, quantity.unmeasured))
-    step = quantity.telling_step({step: abs(changes[step]) - allowed[step] for step in changes})
+            allowed[step] = max(tolerance.share, min(rounding, quantity.default_tolerance))
+    step = quantity.deciding_step({step: abs(changes[step]) - allowed[step] for step in changes})
     basis = f", since {tolerance.basis}" if tolerance.basis else ""
     return Difference(
         quantity=quantity.column,
@@ -126,7 +131,7 @@ def curve_difference(
 
 
 def _last_digit(curve: Curve) -> Callable[[float], float]:
-    """Return what the last printed digit of a value is worth, be it a log of fixed decimals or digits."""
+    """Return a function that gives the worth of a value's last printed digit, as in `%.4f` or in `%.4g`."""
     printed = [Decimal(repr(value)).normalize().as_tuple() for value in curve.values()]
     finest, digits = min(int(each.exponent) for each in printed), max(len(each.digits) for each in printed)
     return lambda value: 10.0 ** max(finest, Decimal(repr(value)).adjusted() - digits + 1)
@@ -138,7 +143,7 @@ def time_difference(new: RunResult, old: RunResult, tolerance: float) -> Differe
     if not (times and before):
         return None
     slower = change(min(times), before[-1])
-    # Logs often print times to 0.01 s, and the least delay can turn that digit. A median may be a half.
+    # The least delay can change the last printed digit. The median of two such times may end in a half.
     if all(round(2 * seconds / _COARSE_SECONDS, 6).is_integer() for seconds in (min(times), before[-1])):
         tolerance = max(tolerance, _COARSE_SECONDS / before[-1])
     at_best = f" in the fastest of {len(times)} trainings," if len(times) > 1 else ""

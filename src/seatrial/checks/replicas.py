@@ -1,48 +1,75 @@
 """The `replicas` check: ranks that hold copies of a tensor keep the same values.
 
-DDP and DTensor say which ranks those are. Otherwise they are the ranks on which the tensor starts the same,
-and a difference is a fault only if nothing suggests that the copies are really shards.
+DDP and DTensor declare which ranks those are. Otherwise they are the ranks on which the tensor starts the
+same, and a difference is a fault only if nothing suggests that the copies are really shards.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-from seatrial.checks.outcomes import count, failed, not_measured, noted, passed, some
+from seatrial.checks.base import Check, FinishedRun
+from seatrial.checks.coverage import Coverage, unreadable_tensors
+from seatrial.checks.outcomes import failed, name_tensors, not_applicable, not_measured, noted, passed
 from seatrial.plan.shapes import Shape
+from seatrial.probe.schema import Gradients, TensorInfo, Trait, Weights
 from seatrial.runs.probe import Process
 from seatrial.runs.verdict import CheckResult
+from seatrial.text import counted
+
+_SAME_RATE = 1e-6
+"""A share of the learning rate. Ranks compute it by one formula, so only float32's rounding may differ."""
+_ONE_RANK = "One rank has no replicas."
 
 
-class _Rank:
+class RankChecksums:
+    """One rank's checksums of its weights and of its first gradient, by tensor."""
+
     def __init__(self, process: Process) -> None:
-        self.process = process
-        moments = [event for event in process.events["weights"] if event["when"] == "update"]
-        self.sums = {event["updates"]: process.by_name(event["sums"]) for event in moments}
+        self.process, self.tensors = process, process.tensor_info
+        records = process.all(Weights)
+        self.weights = {each.updates: process.by_name(each.sums) for each in records if each.when == "update"}
         """By the number of updates. A trainer with no optimizer of torch's counts its backward passes."""
-        if not moments:
-            passes = [event for event in process.events["weights"] if event["when"] == "backward"]
-            self.sums = {event["backwards"] - 1: process.by_name(event["sums"]) for event in passes}
-        exact = next((event for event in process.events["gradients"] if event["sums"]), {})
-        nonzero = {name for name, norm in process.by_name(exact.get("norms")).items() if norm}
-        self.gradient = {
-            name: value for name, value in process.by_name(exact.get("sums")).items() if name in nonzero
-        }
-        self.start = self.sums.get(0, {})
-        own = {name for name, each in process.tensors.items() if "root" in each and not each.get("frozen")}
-        self.model = hash(tuple(sorted((name, value) for name, value in self.start.items() if name in own)))
-        """The same on ranks that start with the same model."""
-        self.trains_model_itself = bool(own) and all("optimizer" in process.tensors[name] for name in own)
+        if not self.weights:
+            passes = [each for each in records if each.when == "backward"]
+            self.weights = {each.backwards - 1: process.by_name(each.sums) for each in passes}
+        self.initial = self.weights.get(0, {})
+        self.gradient: dict[str, int] = {}
+        if first := next((each for each in process.all(Gradients) if each.sums), None):
+            norms = process.by_name(first.norms)
+            self.gradient = {
+                name: sum_ for name, sum_ in process.by_name(first.sums).items() if norms.get(name)
+            }
+        own = {name for name, each in self.tensors.items() if each.root is not None and not each.frozen}
+        self.initial_model = frozenset(pair for pair in self.initial.items() if pair[0] in own)
+        self.trains_model_itself = bool(own) and all(self.tensors[name].optimizer is not None for name in own)
         """Whether the optimizers hold the model's tensors, and not copies or partitions of them."""
 
 
-class _Drift(NamedTuple):
+class Replicas(NamedTuple):
+    """Ranks that seem to hold copies of one tensor."""
+
+    name: str
+    ranks: list[RankChecksums]
+    certain: bool
+
+    @property
+    def moments(self) -> list[int]:
+        """The numbers of updates after which it was read on all of these ranks."""
+        read = sorted(self.ranks[0].weights)
+        return [at for at in read if all(self.name in rank.weights.get(at, ()) for rank in self.ranks)]
+
+
+class Drift(NamedTuple):
     name: str
     updates: int
-    odd: _Rank
-    usual: _Rank
+    odd: RankChecksums
+    usual: RankChecksums
     outvoted: bool
+    """Whether more ranks agree with `usual` than with `odd`."""
     certain: bool
     lasts: bool
 
@@ -51,149 +78,217 @@ class _Drift(NamedTuple):
         return self.odd.gradient.get(self.name) != self.usual.gradient.get(self.name)
 
 
-def _grouped(ranks: Iterable[_Rank], key: Callable[[_Rank], Hashable]) -> list[list[_Rank]]:
-    """Return the ranks in groups, the largest first."""
+@dataclass(frozen=True)
+class ReplicaFacts:
+    processes: list[Process]
+    shape: Shape
+
+    @cached_property
+    def ranks(self) -> list[RankChecksums]:
+        return [RankChecksums(process) for process in self.processes]
+
+    @cached_property
+    def traits(self) -> set[Trait]:
+        return {trait for process in self.processes for trait in process.traits}
+
+    @cached_property
+    def trained(self) -> dict[str, TensorInfo]:
+        frozen = {name for rank in self.ranks for name, tensor in rank.tensors.items() if tensor.frozen}
+        return {
+            name: rank.tensors[name] for rank in self.ranks for name in rank.initial if name not in frozen
+        }
+
+    @property
+    def model_may_be_split(self) -> bool:
+        return "communicates" in self.traits or self.shape.tp * self.shape.pp > 1
+
+    @cached_property
+    def replicas(self) -> dict[str, list[Replicas]]:
+        """Each tensor that two ranks seem to share, with every grouping of the ranks that suggests it."""
+        found = {
+            name: [each for each in _replicas(name, self) if len(each.ranks) > 1] for name in self.trained
+        }
+        return {name: groups for name, groups in found.items() if groups}
+
+    @cached_property
+    def drifts(self) -> dict[str, Drift]:
+        found = {name: list(filter(None, map(_drift, groups))) for name, groups in self.replicas.items()}
+        return {name: max(each, key=lambda drift: drift.certain) for name, each in found.items() if each}
+
+    @property
+    def in_step(self) -> set[str]:
+        return self.replicas.keys() - self.drifts.keys()
+
+
+class ReplicasCheck(Check[ReplicaFacts]):
+    name = "replicas"
+
+    def why_not_applicable(self, run: FinishedRun) -> str | None:
+        return _ONE_RANK if run.state.run.shape.gpus == 1 else None
+
+    def gather(self, run: FinishedRun) -> ReplicaFacts:
+        return ReplicaFacts(run.evidence.require_ranks(), run.judged.attempt.spec.run.shape)
+
+    def coverage(self, facts: ReplicaFacts) -> Coverage:
+        ranks = Coverage.of_ranks(len(facts.processes), facts.processes)
+        if not ranks.is_enough:
+            return ranks
+        sizes = {name: facts.trained[name].size for name in facts.replicas}
+        # What cannot be read may be a copy, unless the optimizer trains partitions of it.
+        if facts.ranks[0].trains_model_itself:
+            sizes |= unreadable_tensors(facts.processes)
+        followed = {
+            name for name, groups in facts.replicas.items() if any(any(each.moments) for each in groups)
+        }
+        return Coverage.of_tensors(followed | facts.drifts.keys(), sizes, "replicated tensor")
+
+    def decide(self, facts: ReplicaFacts) -> CheckResult:
+        if len(facts.processes) == 1:
+            if facts.shape.gpus == 1 or "several_devices" in facts.traits:
+                return not_applicable(_ONE_RANK)
+            return not_measured(f"The probe saw only one of {facts.shape.gpus} ranks train.")
+        if facts.drifts:
+            return _judge_drifts(facts)
+        if finding := _unlike_learning_rates(facts.processes):
+            return finding
+        if not facts.replicas:
+            return _nothing_shared(facts)
+        updates = min(max(rank.weights, default=0) for rank in facts.ranks)
+        if not updates:
+            return not_measured("The weights were not seen after an update. Raise the floor to 3 or more.")
+        return passed(
+            f"{counted(len(facts.in_step), 'tensor')} stayed the same to the bit on all ranks that hold a "
+            f"copy, for {counted(updates, 'update')}."
+        )
+
+
+def _grouped(
+    ranks: Iterable[RankChecksums], key: Callable[[RankChecksums], Hashable]
+) -> list[list[RankChecksums]]:
+    """Group the ranks by a key, the largest group first."""
     groups = defaultdict(list)
     for rank in ranks:
         groups[key(rank)].append(rank)
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def _copies(name: str, ranks: list[_Rank], may_be_split: bool) -> Iterator[tuple[list[_Rank], bool]]:
-    """Yield each group of ranks that seem to hold copies of a tensor, and whether that is certain."""
-    holders = [rank for rank in ranks if name in rank.start]
-    facts = holders[0].process.tensors[name]
-    if "copies" in facts:
-        groups = _grouped(holders, lambda rank: rank.process.tensors[name].get("copies"))
-        yield from ((group, True) for group in groups)
+def _replicas(name: str, facts: ReplicaFacts) -> Iterator[Replicas]:
+    """Group the ranks by what is declared, or else by the gradient, the model and the initial value."""
+    holders = [rank for rank in facts.ranks if name in rank.initial]
+    tensor, constant = holders[0].tensors[name], holders[0].process.starts_constant(name)
+    if tensor.copies is not None:
+        for group in _grouped(holders, lambda rank: rank.tensors[name].copies):
+            yield Replicas(name, group, certain=True)
         return
+    may_be_split = facts.model_may_be_split or tensor.own_gradient
     # Gradients that are the same to the bit have been reduced over these ranks.
-    with_gradient = (rank for rank in holders if name in rank.gradient)
-    yield from (
-        (group, True)
-        for group in _grouped(with_gradient, lambda rank: rank.gradient[name])
-        if facts["size"] > 1
-        and "root" in facts
-        and not (may_be_split and len({rank.start[name] for rank in group}) > 1)
-    )
-    constant = holders[0].process.starts_constant(name)
+    if tensor.size > 1 and tensor.root is not None:
+        with_gradient = [rank for rank in holders if name in rank.gradient]
+        for group in _grouped(with_gradient, lambda rank: rank.gradient[name]):
+            if not may_be_split or len({rank.initial[name] for rank in group}) == 1:
+                yield Replicas(name, group, certain=True)
     # An optimizer's own tensors may be shards, but not a single number beside a model that it trains itself.
-    is_whole = "root" in facts or (facts["size"] == 1 and holders[0].trains_model_itself)
-    if is_whole and not (constant and facts.get("shard")):
-        yield from ((group, not may_be_split) for group in _grouped(holders, lambda rank: rank.model))
+    is_whole = tensor.root is not None or (tensor.size == 1 and holders[0].trains_model_itself)
+    if is_whole and not (constant and tensor.shard):
+        for group in _grouped(holders, lambda rank: rank.initial_model):
+            yield Replicas(name, group, certain=not may_be_split)
     if not constant:
-        yield from ((group, False) for group in _grouped(holders, lambda rank: rank.start[name]))
+        yield from (
+            Replicas(name, each, False) for each in _grouped(holders, lambda rank: rank.initial[name])
+        )
 
 
-def _drift(name: str, group: list[_Rank], certain: bool) -> _Drift | None:
-    moments = [at for at in sorted(group[0].sums) if all(name in rank.sums.get(at, ()) for rank in group)]
-    apart = [at for at in moments if len({rank.sums[at][name] for rank in group}) > 1]
+def _drift(replicas: Replicas) -> Drift | None:
+    name, moments = replicas.name, replicas.moments
+    apart = [at for at in moments if len({rank.weights[at][name] for rank in replicas.ranks}) > 1]
     if not apart:
         return None
-    usual, *_, odd = _grouped(group, lambda rank: rank.sums[apart[0]][name])
+    usual, *_, odd = _grouped(replicas.ranks, lambda rank: rank.weights[apart[0]][name])
     lasts = apart == moments[moments.index(apart[0]) :]
-    return _Drift(name, apart[0], odd[0], usual[0], len(usual) > len(odd), certain, lasts)
+    return Drift(name, apart[0], odd[0], usual[0], len(usual) > len(odd), replicas.certain, lasts)
 
 
-def check_replicas(processes: list[Process], shape: Shape) -> CheckResult:
-    if len(processes) < 2:
-        return not_measured("One rank has no replicas.")
-    ranks, traits = [*map(_Rank, processes)], set().union(*(each.traits for each in processes))
-    frozen = {name for rank in processes for name, each in rank.tensors.items() if each.get("frozen")}
-    names = [
-        name for name in dict.fromkeys(name for rank in ranks for name in rank.start) if name not in frozen
-    ]
-    may_be_split = "communicates" in traits or shape.tp * shape.pp > 1
-    drifts, in_step = dict[str, _Drift](), set()
-    for name in names:
-        groups = [
-            (group, sure)
-            for group, sure in _copies(name, ranks, may_be_split or "expert" in name.lower())
-            if len(group) > 1
-        ]
-        found = [drift for group, sure in groups if (drift := _drift(name, group, sure))]
-        if found:
-            drifts[name] = max(found, key=lambda drift: drift.certain)
-        elif groups:
-            in_step.add(name)
-    if drifts:
-        return _describe(list(drifts.values()), traits, bool(in_step))
-    if unlike := _unlike_rates(processes) or (
-        not (in_step or may_be_split) and _unrelated(ranks, names, traits, shape)
-    ):
-        return unlike
-    updates = min(max(rank.sums, default=0) for rank in ranks)
-    if not in_step:
-        return not_measured("Every tensor is sharded, so no rank holds a copy of another's.")
-    if not updates:
-        return not_measured("The weights were not seen after an update. Raise the floor to 3 or more.")
-    return passed(
-        f"{count(len(in_step), 'tensor')} stayed the same to the bit on all ranks that hold a copy, "
-        f"for {count(updates, 'update')}."
-    )
-
-
-def _describe(drifts: list[_Drift], traits: set[str], others_in_step: bool) -> CheckResult:
-    sure = [drift for drift in drifts if drift.certain and drift.lasts]
+def _judge_drifts(facts: ReplicaFacts) -> CheckResult:
+    drifts = list(facts.drifts.values())
+    proven = [drift for drift in drifts if drift.certain and drift.lasts]
     # Clipping by the total norm spreads one tensor's fault to all, so one whose gradient differs comes first.
-    first = min(sure or drifts, key=lambda drift: (drift.updates, not drift.unreduced))
-    names = [first.name, *(drift.name for drift in sure or drifts if drift is not first)]
-    odd, usual = first.odd.process, first.usual.process
+    first = min(proven or drifts, key=lambda drift: (drift.updates, not drift.unreduced))
+    names = name_tensors([first.name, *(drift.name for drift in proven or drifts if drift is not first)])
     when = f"after update {first.updates}" if first.updates else "from the start"
-    detail = f"Rank {odd.rank} differs from rank {usual.rank} {when}, in {some(names)}."
-    if "averages_weights" in traits or not all(drift.lasts for drift in drifts if drift.certain):
+    detail = f"Rank {first.odd.process.rank} differs from rank {first.usual.process.rank} {when}, in {names}."
+    if "averages_weights" in facts.traits or any(drift.certain and not drift.lasts for drift in drifts):
         return noted(f"{detail} They agree again later, as when weights are averaged now and then.")
-    unreduced = first.unreduced
-    inferred = "copies" not in odd.tensors[first.name]
-    # Under torch.compile the model's own collectives are not seen. Peers that share one loss split the model.
-    split = (
-        inferred
-        and unreduced
-        and (("profiled" not in traits and others_in_step) or odd.losses[:1] == usual.losses[:1] != [])
-    )
-    if not sure or (split and others_in_step):
+    if not proven or _may_be_a_shard(first, facts):
         return noted(f"{detail} They started the same, but may be shards of tensor or expert parallelism.")
-    if not first.updates:
-        hint = "Are the first weights broadcast, or seeded alike?"
-    elif unreduced:
-        hint = "Their first gradients differ: not reduced across ranks?"
-    elif _rate_gap(odd, usual):
-        hint = "Their learning rates differ: does only one rank step the scheduler?"
-    else:
-        hint = "Their first gradients agree: does only one rank clip, step or change the weights?"
-    return failed("replica_drift", f"{detail} {hint}", odd if first.outvoted else None)
+    return failed("replica_drift", f"{detail} {_hint(first)}", first.odd.process if first.outvoted else None)
 
 
-def _rate_gap(one: Process, other: Process) -> tuple[int, float, float] | None:
-    theirs = other.rates
-    for before, rates in one.rates.items():
-        if len(rates) == len(theirs.get(before, [])):
-            for mine, their in zip(rates, theirs[before], strict=True):
-                if mine is not None and their is not None and not math.isclose(mine, their, rel_tol=1e-6):
-                    return before + 1, mine, their
+def _may_be_a_shard(drift: Drift, facts: ReplicaFacts) -> bool:
+    """Tell whether a tensor with gradients of its own, in a model that is otherwise in step, may be split."""
+    if drift.odd.tensors[drift.name].copies is not None or not drift.unreduced or not facts.in_step:
+        return False
+    odd, usual = drift.odd.process.losses, drift.usual.process.losses
+    share_one_loss = bool(odd) and odd[:1] == usual[:1]
+    # Under torch.compile the model's own collectives are not seen.
+    return share_one_loss or "profiled" not in facts.traits
+
+
+def _hint(drift: Drift) -> str:
+    if not drift.updates:
+        return "Are the first weights broadcast, or seeded alike?"
+    if drift.unreduced:
+        return "Their first gradients differ: not reduced across ranks?"
+    if _first_rate_gap(drift.odd.process, drift.usual.process):
+        return "Their learning rates differ: does only one rank step the scheduler?"
+    return "Their first gradients agree: does only one rank clip, step or change the weights?"
+
+
+def _first_rate_gap(one: Process, other: Process) -> tuple[int, float, float] | None:
+    """Return the first update at which two ranks' learning rates differ, with both rates."""
+    others = other.learning_rates
+    for before, rates in one.learning_rates.items():
+        if len(rates) == len(others.get(before, [])):
+            for mine, theirs in zip(rates, others[before], strict=True):
+                if (
+                    mine is not None
+                    and theirs is not None
+                    and not math.isclose(mine, theirs, rel_tol=_SAME_RATE)
+                ):
+                    return before + 1, mine, theirs
     return None
 
 
-def _unlike_rates(ranks: list[Process]) -> CheckResult | None:
-    """Shards never show a drift, but must be trained at one rate."""
-    groups = [
-        [(name, each.get("group")) for name, each in rank.tensors.items() if "root" in each] for rank in ranks
-    ]
-    for rank, own in zip(ranks[1:], groups[1:], strict=True):
-        if own == groups[0] and (gap := _rate_gap(rank, ranks[0])):
-            detail = "At update {} rank {rank} has a learning rate of {:.4g}, and rank 0 of {:.4g}.".format(
-                *gap, rank=rank.rank
+def _unlike_learning_rates(ranks: list[Process]) -> CheckResult | None:
+    """Shards never show a drift, but the shards of one tensor must be trained at one learning rate."""
+
+    def groups(rank: Process) -> list[tuple[str, int | None]]:
+        return [(name, tensor.group) for name, tensor in rank.tensor_info.items() if tensor.root is not None]
+
+    first, *others = ranks
+    for rank in others:
+        if (gap := _first_rate_gap(rank, first)) and groups(rank) == groups(first):
+            update, mine, theirs = gap
+            return failed(
+                "replica_drift",
+                f"At update {update} rank {rank.rank} has a learning rate of {mine:.4g}, and rank "
+                f"{first.rank} of {theirs:.4g}. Does only one rank step the scheduler?",
             )
-            return failed("replica_drift", f"{detail} Does only one rank step the scheduler?")
     return None
 
 
-def _unrelated(ranks: list[_Rank], names: list[str], traits: set[str], shape: Shape) -> CheckResult | None:
-    """Find ranks that each train a whole model of their own."""
-    first = ranks[0].process
-    whole = all(set(rank.start) >= set(names) and rank.process.losses for rank in ranks)
-    split = shape.fsdp > 1 or any(each.get("shard") or "root" not in each for each in first.tensors.values())
-    if whole and names and not split and "profiled" in traits and not first.has_losses_of(ranks[1].process):
-        detail = "The ranks start from different weights and share no gradient, so each trains its own model."
-        return failed("replica_drift", f"{detail} Is the model wrapped in DDP?")
-    return None
+def _nothing_shared(facts: ReplicaFacts) -> CheckResult:
+    """Tell a model that is sharded throughout from ranks that each train a whole model of their own."""
+    first, second = facts.processes[:2]
+    if not facts.trained:
+        return not_measured("No trainable tensor could be read.")
+    has_shards = any(tensor.shard or tensor.root is None for tensor in first.tensor_info.values())
+    all_whole = all(
+        rank.initial.keys() >= facts.trained.keys() and rank.process.losses for rank in facts.ranks
+    )
+    is_split = facts.model_may_be_split or facts.shape.fsdp > 1 or has_shards or not all_whole
+    if is_split or first.has_losses_of(second):
+        return not_applicable("Every tensor is sharded, so no rank holds a copy of another's.")
+    detail = "The ranks start from different weights and share no gradient"
+    if "profiled" not in facts.traits:
+        return not_measured(f"{detail}, and the probe could not see whether they split one model.")
+    return failed("replica_drift", f"{detail}, so each trains its own model. Is the model wrapped in DDP?")

@@ -3,188 +3,229 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from seatrial.checks.precision import rounded
-from seatrial.runs.probe import Event, Process
+from seatrial.probe.schema import Save, Summary, Weights
+from seatrial.runs.probe import Process
 from seatrial.runs.trials import Trial
 
-_CLOCK_SLACK = 2
+_FILE_TIME_SLACK, _CLOCK_SLACK = 0.02, 2
+"""Seconds. A file's time may lag the process's clock by a kernel tick, and a file server's by more."""
+_SAME_NORM, _ROUNDED_NORM, _TINY_NORM = 1e-3, 0.01, 1e-6
+"""Shares of a norm, for sums in another order and for a cast to 16 bits; and a norm that the cast loses."""
+_NEARLY_RESTORED = 0.1
+"""A share of the way from the saved value back to the first one. An average of recent weights is as near."""
+_STATISTICS_KEPT = 0.6
+"""A share of the saved batch count and means. Batch norms that begin afresh have far less after one pass."""
+_VISIBLE_CHANGE, _LOST_CHANGE = 1e-4, 0.5
+"""Across shapes only norms compare: training must change one by the first share, and a lost weight then
+misses its saved norm by the second share of that change."""
 
 
 class Value(NamedTuple):
+    """What the probe records of one tensor."""
+
     checksum: int
     norm: float
     samples: list[float]
 
+    def equals(self, other: "Value | None") -> bool:
+        if other is None or self.checksum != other.checksum:
+            return False
+        return math.isclose(self.norm, other.norm, rel_tol=_SAME_NORM)
 
-def values_in(rank: Process, summary: Event) -> dict[str, Value]:
-    columns: list[dict[str, Any]] = [rank.by_name(summary.get(key)) for key in ("sums", "norms", "samples")]
-    return {name: Value(*(column[name] for column in columns)) for name in columns[2]}
+    def is_rounding_of(self, saved: "Value") -> bool:
+        if not math.isclose(self.norm, saved.norm, rel_tol=_ROUNDED_NORM, abs_tol=_TINY_NORM):
+            return False
+        own = [rounded(sample, "float32") for sample in self.samples]
+        return any(
+            own == [rounded(each, dtype) for each in saved.samples] for dtype in ("bfloat16", "float16")
+        )
 
-
-def restored_state(rank: Process) -> Event | None:
-    return next((each for each in rank.events["weights"] if "state" in each and not each["updates"]), None)
-
-
-def saved_states(rank: Process, updates: int) -> list[Event]:
-    """Return the state at the save and, if the run went on, just before its next update."""
-    return [each for each in rank.events["weights"] if "state" in each and each["updates"] == updates]
-
-
-def which_save(unbroken: Process, resumed: Process | None, trial: Trial, resumed_from: int) -> int | None:
-    """Return after how many updates the trial's checkpoint was saved, or None if the probe missed it."""
-    seen = sorted({each["updates"] for each in unbroken.events["weights"] if "state" in each} - {0})
-    saves = [each for each in unbroken.events["save"] if each["updates"]]
-    before = [each["updates"] for each in saves if each["time"] <= trial.written_ns / 1e9 + 0.02]
-    named = (trial.step or 0) - resumed_from
-    near = [each["updates"] for each in saves if abs(each["time"] - trial.written_ns / 1e9) < _CLOCK_SLACK]
-    expected = named if named in near or named in before[-1:] else next(iter(before[-1:] or near), None)
-    # A trainer may choose another of its own checkpoints.
-    restored = resumed and restored_state(resumed)
-    if resumed and restored:
-        mine = resumed.by_name(restored["sums"])
-        for updates in sorted(seen, key=lambda updates: updates != expected):
-            for theirs in (unbroken.by_name(each["sums"]) for each in saved_states(unbroken, updates)):
-                trained = [name for name in unbroken.moved if "optimizer" in unbroken.tensors[name]]
-                if trained and all(mine.get(name) == theirs.get(name) for name in trained):
-                    return int(updates)
-    return expected if expected in seen else None
+    def distance(self, other: "Value") -> float:
+        return math.dist([self.norm, *self.samples], [other.norm, *other.samples])
 
 
 @dataclass
 class Differences:
-    compared: set[str] = field(default_factory=set)
-    lost: dict[str, Process] = field(default_factory=dict)
-    """Weights that were not restored, each with a rank on which it was not."""
-    state_compared: set[str] = field(default_factory=set)
-    state_lost: dict[str, Process] = field(default_factory=dict)
+    weights: set[str] = field(default_factory=set)
+    """Those that training had changed, and that were compared."""
+    lost_weights: dict[str, Process] = field(default_factory=dict)
+    """Each with a rank on which it was not restored."""
+    state: set[str] = field(default_factory=set)
+    """The compared tensors of optimizer state, as in `exp_avg of head.weight`."""
+    lost_state: dict[str, Process] = field(default_factory=dict)
     rounded: set[str] = field(default_factory=set)
     doubtful: set[str] = field(default_factory=set)
+    seen: set[str] = field(default_factory=set)
+    """The weights that were read both at the save and as restored."""
 
 
-def _distance(one: Value, other: Value) -> float:
-    return math.dist([one.norm, *one.samples], [other.norm, *other.samples])
+def values_in(rank: Process, summary: Summary | None) -> dict[str, Value]:
+    if summary is None:
+        return {}
+    checksums, norms = rank.by_name(summary.sums), rank.by_name(summary.norms)
+    return {
+        name: Value(checksums[name], norms[name], few) for name, few in rank.by_name(summary.samples).items()
+    }
 
 
-def _is_rounded(now: Value, saved: Value) -> bool:
-    pairs = list(zip(now.samples, saved.samples, strict=True))
-    kinds = ("bfloat16", "float16")
-    close = math.isclose(now.norm, saved.norm, rel_tol=0.01, abs_tol=1e-6)
-    return close and any(all(rounded(a, "float32") == rounded(b, kind) for a, b in pairs) for kind in kinds)
+def states_after(rank: Process, updates: int) -> list[Weights]:
+    """Return the whole state at a save and, if the run went on, just before its next update."""
+    return [record for record in rank.all(Weights) if record.state is not None and record.updates == updates]
 
 
-def _same(now: Value | None, saved: Value) -> bool:
-    return (
-        now is not None
-        and now.checksum == saved.checksum
-        and math.isclose(now.norm, saved.norm, rel_tol=1e-3)
-    )
+def restored_state(rank: Process) -> Weights | None:
+    return next(iter(states_after(rank, 0)), None)
+
+
+def which_save(unbroken: Process, resumed: Process | None, trial: Trial, resumed_from: int) -> int | None:
+    """Return after how many updates the trial's checkpoint was saved, or None if the probe missed it."""
+    recorded = sorted({each.updates for each in unbroken.all(Weights) if each.state is not None} - {0})
+    expected = _save_that_wrote(unbroken, trial, resumed_from)
+    trained = [name for name in unbroken.moved if unbroken.tensor_info[name].optimizer is not None]
+    # A trainer may choose another of its own checkpoints.
+    if resumed and trained and (restored := restored_state(resumed)):
+        now = resumed.by_name(restored.sums)
+        for updates in sorted(recorded, key=lambda updates: updates != expected):
+            for saved in (unbroken.by_name(state.sums) for state in states_after(unbroken, updates)):
+                if all(now.get(name) == saved.get(name) for name in trained):
+                    return updates
+    return expected if expected in recorded else None
+
+
+def _save_that_wrote(unbroken: Process, trial: Trial, resumed_from: int) -> int | None:
+    """Find the save by the step in the checkpoint's name if the times allow it, and otherwise by time."""
+    written, saves = trial.written_ns / 1e9, [save for save in unbroken.all(Save) if save.updates]
+    last_before = [save.updates for save in saves if save.time <= written + _FILE_TIME_SLACK][-1:]
+    near = [save.updates for save in saves if abs(save.time - written) < _CLOCK_SLACK]
+    named, candidates = (trial.step or 0) - resumed_from, last_before + near
+    return named if named in candidates else next(iter(candidates), None)
 
 
 def compare_states(unbroken: list[Process], resumed: list[Process], updates: int) -> Differences:
+    """Compare each resumed rank with the same rank of the unbroken run."""
     found, by_rank = Differences(), {rank.rank: rank for rank in unbroken}
     for rank in resumed:
         before, restored = by_rank.get(rank.rank), restored_state(rank)
         if before is None or restored is None:
             continue
         # Under DDP one rank saves for all that hold the same tensors.
-        saver = before if saved_states(before, updates) else unbroken[0]
-        mine, theirs = before.by_name(before.start.get("sums")), saver.by_name(saver.start.get("sums"))
-        shared = {
-            name
-            for name in saver.tensors
-            if saver is before
-            or (
-                mine.get(name, 0) == theirs.get(name, 1)
-                and not (saver.tensors[name].get("shard") or saver.starts_constant(name))
-            )
-        }
-        _compare_weights(found, rank, restored, saver, saved_states(saver, updates), shared)
-        # ZeRO-3 shows its optimizer one group at a time, so the others were not seen as restored.
-        seen = shared & set(rank.by_name(restored["sums"]))
-        held = {name for name in seen if "optimizer" in rank.tensors[name]}
-        _compare_optimizer(found, rank, restored, saver, saved_states(saver, updates), held)
+        saver = before if states_after(before, updates) else unbroken[0]
+        if saves := states_after(saver, updates):
+            names = set(saver.tensor_info) if saver is before else _copies_in_common(before, saver)
+            _compare_weights(found, rank, restored, saver, saves, names)
+            _compare_optimizer(found, rank, restored, saver, saves, names)
     return found
 
 
+def _copies_in_common(rank: Process, saver: Process) -> set[str]:
+    own, savers = rank.by_name(rank.initial_weights.sums), saver.by_name(saver.initial_weights.sums)
+    alike = (name for name, checksum in savers.items() if own.get(name) == checksum)
+    return {name for name in alike if not (saver.tensor_info[name].shard or saver.starts_constant(name))}
+
+
 def _compare_weights(
-    found: Differences, rank: Process, restored: Event, saver: Process, saves: list[Event], names: set[str]
+    found: Differences,
+    rank: Process,
+    restored: Weights,
+    saver: Process,
+    saves: list[Weights],
+    names: set[str],
 ) -> None:
-    now, start = values_in(rank, restored), values_in(saver, next(iter(saved_states(saver, 0)), saver.start))
-    saved = [values_in(saver, each) for each in saves]
-    for name, value in saved[-1].items() if saved else ():
+    now, initial = values_in(rank, restored), values_in(saver, restored_state(saver) or saver.initial_weights)
+    saved = [values_in(saver, state) for state in saves]
+    for name, value in saved[-1].items():
         if name not in names or name not in now or name not in saver.moved:
             continue
-        found.compared.add(name)
-        if any(name in each and _same(now[name], each[name]) for each in saved):
+        found.weights.add(name)
+        found.seen.add(name)
+        if any(now[name].equals(each.get(name)) for each in saved):
             continue
-        first = start.get(name)
-        if first and _same(now[name], first) and not _same(value, first):
-            found.lost.setdefault(name, rank)
-        elif _is_rounded(now[name], value):
+        first = initial.get(name)
+        is_nearly_saved = first and now[name].distance(value) <= _NEARLY_RESTORED * first.distance(value)
+        if now[name].equals(first) and not value.equals(first):
+            found.lost_weights.setdefault(name, rank)
+        elif now[name].is_rounding_of(value):
             found.rounded.add(name)
-        # A copy that follows the model, such as a target network, may be made afresh from it.
-        elif saver.tensors[name].get("frozen") or (
-            first and _distance(now[name], value) <= 0.1 * _distance(first, value)
-        ):
+        # A frozen copy that follows the model, such as a target network, may be made afresh from it.
+        elif is_nearly_saved or saver.tensor_info[name].frozen:
             found.doubtful.add(name)
         else:
-            found.lost.setdefault(name, rank)
+            found.lost_weights.setdefault(name, rank)
 
 
 def _compare_optimizer(
-    found: Differences, rank: Process, restored: Event, saver: Process, saves: list[Event], names: set[str]
+    found: Differences,
+    rank: Process,
+    restored: Weights,
+    saver: Process,
+    saves: list[Weights],
+    names: set[str],
 ) -> None:
-    for kind, summary in saves[-1]["state"].items() if saves else ():
-        now = values_in(rank, restored["state"].get(kind, {}))
-        saved = [values_in(saver, each["state"].get(kind, {})) for each in saves]
+    # ZeRO-3 shows its optimizer one group at a time, so the others were not seen as restored.
+    seen = names & rank.by_name(restored.sums).keys()
+    held = {name for name in seen if rank.tensor_info[name].optimizer is not None}
+    for key, summary in (saves[-1].state or {}).items():
+        now = values_in(rank, (restored.state or {}).get(key))
+        saved = [values_in(saver, (each.state or {}).get(key)) for each in saves]
         for name, value in values_in(saver, summary).items():
-            if name not in names or not value.norm:
+            if name not in held or not value.norm:
                 continue
-            found.state_compared.add(f"{kind} of {name}")
-            if any(name in each and _same(now.get(name), each[name]) for each in saved):
+            label = f"{key} of {name}"
+            found.state.add(label)
+            if name not in now:
+                found.lost_state.setdefault(label, rank)
+            elif any(now[name].equals(each.get(name)) for each in saved):
                 continue
-            if name in now and _is_rounded(now[name], value):
-                found.rounded.add(f"{kind} of {name}")
+            elif now[name].is_rounding_of(value):
+                found.rounded.add(label)
             else:
-                found.state_lost.setdefault(f"{kind} of {name}", rank)
+                found.lost_state.setdefault(label, rank)
 
 
 def lost_statistics(unbroken: Process, resumed: Process, updates: int) -> bool:
     """Tell whether the batch norms began afresh. They are seen after a pass, so no value is as saved."""
-    saved = next(iter(saved_states(unbroken, updates)), {}).get("statistics")
-    now = (restored_state(resumed) or {}).get("statistics")
-    return bool(saved and now and all(now[key] < 0.6 * saved[key] for key in ("batches", "means")))
+    saves, restored = states_after(unbroken, updates), restored_state(resumed)
+    saved, now = saves[0].statistics if saves else None, restored.statistics if restored else None
+    if saved is None or now is None:
+        return False
+    return now.batches < _STATISTICS_KEPT * saved.batches and now.means < _STATISTICS_KEPT * saved.means
 
 
 def compare_resharded(unbroken: list[Process], resumed: list[Process], updates: int) -> Differences:
     """Compare each tensor's norm over all ranks, since the shards themselves are cut differently."""
-    saved = _whole_norms([(rank, each[-1]) for rank in unbroken if (each := saved_states(rank, updates))])
+    saved = _whole_norms([(rank, each[-1]) for rank in unbroken if (each := states_after(rank, updates))])
+    initial = _whole_norms([(rank, each[-1]) for rank in unbroken if (each := states_after(rank, 0))])
     now = _whole_norms([(rank, state) for rank in resumed if (state := restored_state(rank))])
-    start = _whole_norms([(rank, each[-1]) for rank in unbroken if (each := saved_states(rank, 0))])
-    found = Differences()
-    for (kind, name), norm in saved.items():
-        if ("", name) not in now or not norm or not any(name in rank.moved for rank in unbroken):
+    found, moved = Differences(), {name for rank in unbroken for name in rank.moved}
+    for (key, name), norm in saved.items():
+        if (None, name) not in now or not norm or name not in moved:
             continue
-        other = now.get((kind, name), 0)
-        if kind:
-            found.state_compared.add(f"{kind} of {name}")
-            if not math.isclose(other, norm, rel_tol=0.01):
-                found.state_lost[f"{kind} of {name}"] = resumed[0]
-        elif abs(change := norm - start.get((kind, name), 0)) > 1e-4 * norm:
-            found.compared.add(name)
-            if abs(other - norm) > 0.5 * abs(change):
-                found.lost[name] = resumed[0]
+        found.seen.add(name)
+        restored = now.get((key, name), 0)
+        if key:
+            found.state.add(f"{key} of {name}")
+            if not math.isclose(restored, norm, rel_tol=_ROUNDED_NORM):
+                found.lost_state[f"{key} of {name}"] = resumed[0]
+        elif (change := abs(norm - initial.get((key, name), 0))) > _VISIBLE_CHANGE * norm:
+            found.weights.add(name)
+            if abs(restored - norm) > _LOST_CHANGE * change:
+                found.lost_weights[name] = resumed[0]
     return found
 
 
-def _whole_norms(states: list[tuple[Process, Event]]) -> dict[tuple[str, str], float]:
-    parts: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)
-    for rank, state in states:
-        for kind, summary in {"": state, **state["state"]}.items():
+def _whole_norms(states: list[tuple[Process, Weights]]) -> dict[tuple[str | None, str], float]:
+    """Return norms over all shards, by the optimizer state's key (None for the weight itself) and tensor."""
+    shards: dict[tuple[str | None, str], dict[int, float]] = defaultdict(dict)
+    for rank, record in states:
+        summaries: list[tuple[str | None, Summary]] = [(None, record), *(record.state or {}).items()]
+        for key, summary in summaries:
             for name, value in values_in(rank, summary).items():
-                if "root" in rank.tensors[name]:
-                    layout = None if kind == "step" else rank.tensors[name].get("copies")
-                    parts[kind, name][value.checksum if layout is None else layout] = value.norm
-    return {key: math.hypot(*norms.values()) for key, norms in parts.items()}
+                tensor = rank.tensor_info[name]
+                if tensor.root is not None:
+                    # torch keeps a step count whole on every rank, however its tensor is sharded.
+                    shard = value.checksum if tensor.copies is None or key == "step" else tensor.copies
+                    shards[key, name][shard] = value.norm
+    return {key: math.hypot(*norms.values()) for key, norms in shards.items()}

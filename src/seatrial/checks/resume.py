@@ -1,54 +1,78 @@
 """The `resume` check: started again from its checkpoint, the trainer goes on as the unbroken run did."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from typing import NamedTuple
 
-from seatrial.checks.outcomes import count, failed, not_measured, noted, passed, some
+from seatrial.checks.base import Check, FinishedRun
+from seatrial.checks.coverage import Coverage, trained_tensors
+from seatrial.checks.evidence import Evidence, NoEvidenceError, RecordedTrial
+from seatrial.checks.outcomes import failed, name_tensors, not_measured, noted, passed
+from seatrial.checks.precision import overflowed
 from seatrial.checks.restored import (
     Differences,
     compare_resharded,
     compare_states,
     lost_statistics,
     restored_state,
-    saved_states,
-    values_in,
+    states_after,
     which_save,
 )
-from seatrial.config.checks import Training
-from seatrial.diagnosis.job import judge_chain
-from seatrial.plan.checks import STEPS_AFTER_RESUME
+from seatrial.plan.checks import STEPS_AFTER_RESUME, resumes, why_resume_does_not_apply
+from seatrial.probe.schema import Backward, Gradients, Weights
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.ending import Ending
-from seatrial.runs.probe import Event, Process, read_ranks
-from seatrial.runs.trials import Trial, trials_in
-from seatrial.runs.verdict import CheckResult
+from seatrial.runs.probe import Process
+from seatrial.runs.trials import Trial
+from seatrial.runs.verdict import CheckResult, Judgement
+from seatrial.text import counted
 
-CAUSE = "resume_mismatch"
+Rates = list[float | None]
+"""The learning rate of each parameter group."""
+
+_CAUSE = "resume_mismatch"
+_SAME_VALUE = 1e-4
+"""A share of a learning rate or a loss, which allows for a formula evaluated in another way."""
+_LIKE_THE_START, _LIKE_THE_SAVE = 0.3, 0.35
+"""Shares of the learning rate. A later stop step stretches a schedule, so only its rough place compares."""
+_DECAYED = 1e-3
+"""A share of the highest learning rate. A schedule that has come down to this is at its end."""
+_WEIGHTS_APART = 0.2
+"""A share of what the later updates changed. A GPU does not add in the same order twice."""
+_SHOWN_GROUPS = 8
+_NOT_THE_TRAINERS_FAULT = ("disk_full", "host_oom", "cancelled", "rendezvous")
+"""Causes that a second start on the same nodes, with a second copy of the checkpoint, can bring about."""
+_IF_IT_RESUMES = "If it can resume, give `launch.resume` in the recipe."
+_WORST_FIRST = ("fail", "not_measured", "note", "pass")
 
 
-@dataclass
-class Resumed:
-    """One trial, beside the run from whose checkpoint it started."""
+class RatePair(NamedTuple):
+    update: int
+    resumed: Rates
+    unbroken: Rates
 
-    attempt: Attempt
-    unbroken: list[Process]
+
+@dataclass(frozen=True)
+class ResumeTrial:
+    """One resume trial, beside the unbroken run from whose checkpoint it started."""
+
     trial: Trial
-    folder: Path
+    ranks: list[Process]
+    unbroken: list[Process]
+    first_step_of_run: int | None = None
+    run_resumed_from: int | None = None
+    """The step from which the run itself was extended, if it was."""
+    crash: Judgement | None = None
+    """The diagnosis of the trial's logs, if it crashed or hung."""
 
     @cached_property
-    def ranks(self) -> list[Process]:
-        return read_ranks(self.folder / "probe")
-
-    @cached_property
-    def updates(self) -> int | None:
+    def saved_after(self) -> int:
+        """The updates that the unbroken run had made at the save, or 0 if the probe missed that save."""
+        if not self.unbroken:
+            return 0
         first = next(iter(self.ranks), None)
-        return (
-            which_save(self.unbroken[0], first, self.trial, self.attempt.spec.resumed_from)
-            if self.unbroken
-            else None
-        )
+        return which_save(self.unbroken[0], first, self.trial, self.run_resumed_from or 0) or 0
 
     @property
     def _finished_loading(self) -> bool:
@@ -57,270 +81,364 @@ class Resumed:
 
     @cached_property
     def differences(self) -> Differences:
-        if not (self.updates and self._finished_loading):
+        if not (self.saved_after and self._finished_loading):
             return Differences()
         compare = compare_resharded if self.trial.kind == "resharded" else compare_states
-        return compare(self.unbroken, self.ranks, self.updates)
+        return compare(self.unbroken, self.ranks, self.saved_after)
+
+    @property
+    def loaded_optimizer(self) -> bool:
+        return any("loaded" in rank.traits for rank in self.ranks)
 
     @property
     def counts_afresh(self) -> bool:
         """Tell whether its log begins where the run's did, although the checkpoint is from later."""
-        began = self.attempt.record().first_step
-        logged = self.trial.first_step
-        return (
-            logged is not None
-            and began is not None
-            and logged <= began < max(self.updates or 0, self.trial.step or 0)
-        )
+        began, logged = self.first_step_of_run, self.trial.first_step
+        if began is None or logged is None:
+            return False
+        return logged <= began < max(self.saved_after, self.trial.step or 0)
 
     @property
     def ignored_checkpoint(self) -> bool:
+        """Tell whether most weights are lost, with no other sign that the checkpoint was read."""
         found = self.differences
-        if not found.compared:
+        if not found.weights:
             return self.counts_afresh
-        loaded = any("loaded" in rank.traits for rank in self.ranks)
-        some_state = len(found.state_lost) < len(found.state_compared) / 2
-        went_on = self.trial.first_step is not None and not self.counts_afresh and (self.updates or 0) > 1
-        return len(found.lost) >= len(found.compared) / 2 and not (loaded or some_state or went_on)
+        kept_most_state = len(found.lost_state) < len(found.state) / 2
+        counts_on = self.trial.first_step is not None and not self.counts_afresh and self.saved_after > 1
+        if self.loaded_optimizer or kept_most_state or counts_on:
+            return False
+        return len(found.lost_weights) >= len(found.weights) / 2
 
     @property
-    def got_going(self) -> bool:
+    def reached_training(self) -> bool:
         """Tell whether the trainer came as far as training, with no sign that it ignored the checkpoint."""
-        seen = self._finished_loading and any(rank.backwards or rank.events["weights"] for rank in self.ranks)
-        return (seen or self.trial.first_step is not None) and not self.ignored_checkpoint
+        probed = self._finished_loading and any(rank.backwards or rank.all(Weights) for rank in self.ranks)
+        return (probed or self.trial.first_step is not None) and not self.ignored_checkpoint
 
     @property
-    def seen_to_resume(self) -> bool:
-        """Tell whether its state or its log shows that the trainer took up the checkpoint."""
-        began, logged = self.attempt.record().first_step, self.trial.first_step
-        logs_later = began is not None and logged is not None and logged > began
-        return self.got_going and (bool(self.differences.compared) or logs_later)
-
-    @property
-    def start(self) -> str:
-        on = f" on {count(self.trial.gpus, 'GPU')}" if self.trial.kind == "resharded" else ""
+    def opening(self) -> str:
+        on = f" on {counted(self.trial.gpus, 'GPU')}" if self.trial.kind == "resharded" else ""
         return f"Resumed from {self.trial.checkpoint}{on}"
 
+    @cached_property
+    def next_rates(self) -> list[RatePair]:
+        """The learning rates of the updates that both made after the save, under the same schedule."""
+        if self.trial.kind != "unchanged" or not (self.saved_after and self.ranks):
+            return []
+        mine, theirs, at = self.ranks[0].learning_rates, self.unbroken[0].learning_rates, self.saved_after
+        both = [n for n in range(STEPS_AFTER_RESUME) if n in mine and at + n in theirs]
+        return [RatePair(at + n + 1, mine[n], theirs[at + n]) for n in both]
 
-def check_resume(attempt: Attempt, unbroken: list[Process], training: Training) -> CheckResult:
-    trials = [Resumed(attempt, unbroken, *each) for each in trials_in(attempt.folder)]
-    if not trials:
-        return not_measured(
-            attempt.record().no_trial or "The job ended before the trainer could be started again."
+
+@dataclass(frozen=True)
+class ResumeFacts:
+    trials: list[ResumeTrial] = field(default_factory=list)
+    should_resume: bool = False
+    """Whether the recipe says that the trainer resumes."""
+    should_be_exact: bool = False
+    ignored_when_extended: str | None = None
+    """The checkpoint from which the run itself was to go on, if it started afresh instead."""
+
+    @cached_property
+    def judged(self) -> list[ResumeTrial]:
+        """The first trial at the run's own shape that reached training, and the resharded one."""
+        plain = [each for each in self.trials if each.trial.kind != "resharded"]
+        best = [each for each in plain if each.reached_training] or plain
+        return best[:1] + [each for each in self.trials if each.trial.kind == "resharded"]
+
+
+class ResumeCheck(Check[ResumeFacts]):
+    name = "resume"
+
+    def why_not_applicable(self, run: FinishedRun) -> str | None:
+        return why_resume_does_not_apply(self.plan, run.state.run)
+
+    def gather(self, run: FinishedRun) -> ResumeFacts:
+        evidence, attempt = run.evidence, run.judged.attempt
+        if run.judged.judgement.restarted and attempt.spec.resume and not _kept_weights(evidence):
+            return ResumeFacts(ignored_when_extended=attempt.spec.resume.path.name)
+        if not attempt.spec.trials:
+            raise NoEvidenceError(f"The run was trained without a resume trial. {evidence.how_to_measure}")
+        if not evidence.resume_trials:
+            reason = attempt.record().no_trial
+            raise NoEvidenceError(reason or "The job ended before the trainer could be started again.")
+        return ResumeFacts(
+            trials=[_resumed(evidence, recorded) for recorded in evidence.resume_trials],
+            should_resume=bool(resumes(self.plan)),
+            should_be_exact=self.plan.recipe.training.exact_resume,
         )
-    plain = [each for each in trials if each.trial.kind != "resharded"]
-    chosen = [next((each for each in plain if each.got_going), plain[0]), *trials[len(plain) :]]
-    results = [_judge(each, training) for each in chosen]
-    worst = min(results, key=lambda result: ("fail", "not_measured", "note", "pass").index(result.status))
-    return (
-        worst
-        if worst.status == "fail"
-        else worst.model_copy(update={"detail": " ".join(each.detail for each in results)})
-    )
 
+    def coverage(self, facts: ResumeFacts) -> Coverage:
+        return min(map(_coverage, facts.judged), key=lambda coverage: coverage.share)
 
-def _judge(resumed: Resumed, training: Training) -> CheckResult:
-    trial, found, start = resumed.trial, resumed.differences, resumed.start
-    if resumed.ignored_checkpoint:
-        if not training.resumes:
-            return not_measured(
-                "Started again in its output folder, the trainer began afresh. If it can resume, "
-                "give `launch.resume` in the recipe."
+    def decide(self, facts: ResumeFacts) -> CheckResult:
+        if checkpoint := facts.ignored_when_extended:
+            return failed(
+                _CAUSE, f"{_started_afresh(checkpoint)} Does the recipe's `launch.resume` reach it?"
             )
-        return failed(
-            CAUSE, f"Told to resume from {trial.checkpoint}, the trainer started again from step 0."
+        results = [_judge(resumed, facts) for resumed in facts.judged]
+        worst = min(results, key=lambda result: _WORST_FIRST.index(result.status))
+        if worst.status == "fail":
+            return worst
+        return worst.model_copy(update={"detail": " ".join(result.detail for result in results)})
+
+
+def seen_to_resume(attempt: Attempt) -> bool:
+    """Tell whether a resume trial's state or log shows that the trainer took up its checkpoint."""
+    evidence, began = Evidence(attempt), attempt.record().first_step
+    for resumed in (_resumed(evidence, recorded) for recorded in evidence.resume_trials):
+        logged = resumed.trial.first_step
+        logs_later_steps = began is not None and logged is not None and logged > began
+        if resumed.reached_training and (resumed.differences.weights or logs_later_steps):
+            return True
+    return False
+
+
+def _resumed(evidence: Evidence, recorded: RecordedTrial) -> ResumeTrial:
+    spec, crash = evidence.attempt.spec, None
+    if recorded.trial.ending in ("crashed", "hung"):
+        from seatrial.diagnosis.job import judge_chain  # a rerun with nothing to do judges nothing
+
+        logs = Attempt(recorded.folder)
+        crash, _ = judge_chain(
+            [(logs.out, logs.err, Ending())], format=spec.logs, min_iters=0, waive=spec.waive
         )
-    if found.lost and not any("swaps_weights" in rank.traits for rank in resumed.unbroken):
-        hint = "Are they loaded under another prefix, with strict=False, or on one rank only?"
-        return _lost(resumed, found.lost, f"{start}, the weights are not those that were saved", hint)
-    if found.state_lost:
-        return _lost(
-            resumed,
-            found.state_lost,
-            f"{start}, the optimizer's state is not the one that was saved",
-            "Is it saved, and loaded on every rank?",
-        )
-    if stopped := _stopped_early(resumed, training):
-        return stopped
-    if not found.compared:
-        why = "the probe did not see that save" if resumed.ranks else "the probe saw no training with torch"
-        went = f" and first logged step {trial.first_step}" if trial.first_step else ""
-        return not_measured(
-            f"The trainer was started from {trial.checkpoint}{went}, but its state was not compared: {why}."
-        )
-    if lost_statistics(resumed.unbroken[0], resumed.ranks[0], resumed.updates or 0):
+    return ResumeTrial(
+        recorded.trial,
+        recorded.ranks,
+        evidence.ranks,
+        first_step_of_run=evidence.attempt.record().first_step,
+        run_resumed_from=spec.resume.step if spec.resume else None,
+        crash=crash,
+    )
+
+
+def _kept_weights(evidence: Evidence) -> bool:
+    """Tell whether an extended attempt began with weights that the attempt before it had saved."""
+    earlier = Evidence(evidence.attempt.chain()[-2]).ranks
+    if not (earlier and evidence.ranks):
+        return False
+    initial = set(evidence.ranks[0].initial_weights.sums) - {None}
+    saves = [record for record in earlier[0].all(Weights) if record.when == "save"]
+    return bool(initial) and any(initial <= set(save.sums) for save in saves)
+
+
+def _coverage(resumed: ResumeTrial) -> Coverage:
+    """A weight that training left unchanged needs no restoring."""
+    moved = {name for rank in resumed.unbroken for name in rank.moved}
+    read = {name for rank in resumed.unbroken for name in rank.tensor_info}
+    sizes = {
+        name: size for name, size in trained_tensors(resumed.unbroken).items() if name not in read - moved
+    }
+    if resumed.trial.kind == "resharded":  # only the model's own tensors have the same names at both shapes
+        tensors = [
+            each for rank in resumed.unbroken for each in rank.tensor_info.values() if each.root is not None
+        ]
+        sizes = {tensor.name: tensor.size for tensor in tensors if tensor.name in moved}
+    return Coverage.of_tensors(resumed.differences.seen, sizes)
+
+
+def _started_afresh(checkpoint: str) -> str:
+    return f"Told to resume from {checkpoint}, the trainer started again from step 0."
+
+
+def _judge(resumed: ResumeTrial, facts: ResumeFacts) -> CheckResult:
+    trial = resumed.trial
+    if resumed.ignored_checkpoint:
+        if facts.should_resume:
+            return failed(_CAUSE, _started_afresh(trial.checkpoint))
+        return not_measured(f"Started again in its output folder, the trainer began afresh. {_IF_IT_RESUMES}")
+    if finding := _lost_tensors(resumed) or _crashed(resumed, facts.should_resume):
+        return finding
+    if not resumed.differences.weights:
+        return _not_compared(resumed)
+    if lost_statistics(resumed.unbroken[0], resumed.ranks[0], resumed.saved_after):
         hint = "Are buffers saved and loaded too, or only parameters?"
-        return failed(CAUSE, f"{start}, the batch norms' running statistics begin afresh. {hint}")
-    if wrong := _rates(resumed):
-        return wrong
+        return failed(_CAUSE, f"{resumed.opening}, the batch norms' running statistics begin afresh. {hint}")
+    if wrong := _wrong_rate(resumed) or _schedule_restarts(resumed):
+        return failed(_CAUSE, f"{resumed.opening}, {wrong}. Is the scheduler, or the step count, restored?")
+    return _restored(resumed, facts.should_be_exact)
+
+
+def _lost_tensors(resumed: ResumeTrial) -> CheckResult | None:
+    found = resumed.differences
+    # A schedule-free optimizer saves other weights than it trains on.
+    if found.lost_weights and not any("swaps_weights" in rank.traits for rank in resumed.unbroken):
+        lost, what = found.lost_weights, "the weights are not those that were saved"
+        hint = "Are they loaded under another prefix, with strict=False, or on one rank only?"
+    elif found.lost_state:
+        lost, what = found.lost_state, "the optimizer's state is not the one that was saved"
+        hint = "Is it saved, and loaded on every rank?"
+    else:
+        return None
+    rank = next(iter(lost.values()))
+    if rank.rank == 0:
+        return failed(_CAUSE, f"{resumed.opening}, {what}: {name_tensors(lost)}. {hint}")
+    return failed(
+        _CAUSE, f"{resumed.opening}, {what} on rank {rank.rank}: {name_tensors(lost)}. {hint}", rank
+    )
+
+
+def _crashed(resumed: ResumeTrial, should_resume: bool) -> CheckResult | None:
+    trial, crash = resumed.trial, resumed.crash
+    if crash is None:
+        return None
+    summary = trial.detail if crash.cause in (None, "no_evidence") else crash.summary
     detail = (
-        f"{start}: {count(len(found.compared), 'weight')} and {count(len(found.state_compared), 'tensor')} "
-        "of optimizer state are as saved"
+        f"Started from {trial.checkpoint}, the trainer {trial.ending}: {summary.rstrip('.')}. "
+        f"See resume/{trial.kind}/job.err."
     )
-    detail += (
-        ", and the next learning rates agree."
-        if _next_rates(resumed)
-        else ". The unbroken run had no later rates to compare."
+    if crash.blame in ("cluster", "seatrial") or crash.cause in _NOT_THE_TRAINERS_FAULT:
+        return not_measured(detail)
+    # A trainer that was not seen to take up the checkpoint may just have refused a folder that is not empty.
+    if not (should_resume or resumed.differences.weights or resumed.loaded_optimizer):
+        return not_measured(f"{detail} {_IF_IT_RESUMES}")
+    if resumed.differences.weights and _ran_past_its_schedule(resumed):
+        return None
+    return failed(_CAUSE, detail)
+
+
+def _ran_past_its_schedule(resumed: ResumeTrial) -> bool:
+    """Tell whether we asked for steps beyond the end of a schedule of fixed length, such as OneCycleLR."""
+    restored = restored_state(resumed.ranks[0])
+    if resumed.trial.kind == "unchanged" or restored is None or not restored.schedulers:
+        return False
+    if restored.schedule_ended is not None:
+        return restored.schedule_ended
+    rates = [max(filter(None, groups), default=0) for groups in resumed.unbroken[0].learning_rates.values()]
+    return bool(rates) and rates[-1] < _DECAYED * max(rates)
+
+
+def _not_compared(resumed: ResumeTrial) -> CheckResult:
+    trial = resumed.trial
+    if trial.ending == "cut_short":
+        return not_measured(f"The trial was cut short: {trial.detail}.")
+    why = "the probe did not see that save" if resumed.ranks else "the probe saw no training with torch"
+    went_on = f" and first logged step {trial.first_step}" if trial.first_step else ""
+    return not_measured(
+        f"The trainer was started from {trial.checkpoint}{went_on}, but its state was not compared: {why}."
     )
-    later = _later(resumed)
-    if later and training.exact_resume:
-        return failed(CAUSE, f"{detail} But the recipe claims an exact resume, and {later}.")
-    remarks = [f"Not an exact resume: {later}."] if later else []
-    remarks += ["Its step counter starts again."] * resumed.counts_afresh
-    remarks += [f"{some(sorted(found.rounded))} came back in lower precision."] if found.rounded else []
-    remarks += (
-        [f"{some(sorted(doubtful))} came back with other values."]
-        if (doubtful := found.doubtful | set(found.lost))
-        else []
+
+
+def _restored(resumed: ResumeTrial, should_be_exact: bool) -> CheckResult:
+    found = resumed.differences
+    detail = (
+        f"{resumed.opening}: {counted(len(found.weights), 'weight')} and "
+        f"{counted(len(found.state), 'tensor')} of optimizer state are as saved"
     )
+    remarks = []
+    if resumed.next_rates:
+        detail += ", and the next learning rates agree."
+        if inexact := _other_next_loss(resumed) or _other_later_weights(resumed):
+            if should_be_exact:
+                return failed(_CAUSE, f"{detail} But the recipe claims an exact resume, and {inexact}.")
+            remarks.append(f"Not an exact resume: {inexact}.")
+    else:
+        detail += ". The unbroken run had no later learning rates to compare."
+    if resumed.counts_afresh:
+        remarks.append("Its step counter starts again.")
+    if found.rounded:
+        remarks.append(f"{name_tensors(sorted(found.rounded))} came back in lower precision.")
+    if doubtful := found.doubtful | found.lost_weights.keys():
+        remarks.append(f"{name_tensors(sorted(doubtful))} came back with other values.")
     return noted(" ".join([detail, *remarks])) if remarks else passed(detail)
 
 
-def _lost(resumed: Resumed, lost: dict[str, Process], what: str, hint: str) -> CheckResult:
-    rank = next(iter(lost.values()))
-    where = f" on rank {rank.rank}" if rank.rank else ""
-    return failed(CAUSE, f"{what}{where}: {some(lost)}. {hint}", rank if rank.rank else None)
+def _are_close(one: Rates, other: Rates, share: float) -> bool:
+    known = [(a, b) for a, b in zip(one, other, strict=False) if a is not None and b is not None]
+    return all(math.isclose(a, b, rel_tol=share, abs_tol=1e-15) for a, b in known)
 
 
-def _stopped_early(resumed: Resumed, training: Training) -> CheckResult | None:
-    trial, spec = resumed.trial, resumed.attempt.spec
-    if trial.ending == "cut_short" and not resumed.differences.compared:
-        return not_measured(f"The trial was cut short: {trial.detail}.")
-    if trial.ending not in ("crashed", "hung"):
+def _shown(rates: Rates) -> str:
+    return ", ".join(dict.fromkeys(f"{rate:.4g}" for rate in rates[:_SHOWN_GROUPS] if rate is not None))
+
+
+def _wrong_rate(resumed: ResumeTrial) -> str | None:
+    # A loss scale that starts again skips other steps than the unbroken run did.
+    if any(map(overflowed, resumed.ranks[0].all(Gradients))):
         return None
-    logs = Attempt(resumed.folder)
-    judgement, _ = judge_chain(
-        [(logs.out, logs.err, Ending())], format=spec.logs, min_iters=0, waive=spec.waive
-    )
-    summary = judgement.summary if judgement.cause not in (None, "no_evidence") else trial.detail
-    detail = (
-        f"Started from {trial.checkpoint}, the trainer {trial.ending}: {summary.rstrip('.')}. "
-        f"See resume/{resumed.folder.name}/job.err."
-    )
-    if judgement.blame == "cluster" or judgement.cause in (
-        "disk_full",
-        "host_oom",
-        "cancelled",
-        "rendezvous",
-    ):
-        return not_measured(detail)
-    # Some trainers refuse a folder that is not empty, and some schedules end at the first stop step.
-    if (
-        not training.resumes
-        and not resumed.differences.compared
-        and not any("loaded" in rank.traits for rank in resumed.ranks)
-        and "load" not in " ".join(judgement.err_tail)
-    ):
-        return not_measured(f"{detail} If it can resume, give `launch.resume` in the recipe.")
-    if trial.kind != "unchanged" and resumed.differences.compared and "total steps" in summary:
-        return None
-    return failed(CAUSE, detail)
+    for update, mine, theirs in resumed.next_rates:
+        if not _are_close(mine, theirs, _SAME_VALUE):
+            found = f"the learning rate of update {update} is {_shown(mine)}"
+            return f"{found}, where the unbroken run had {_shown(theirs)}"
+    return None
 
 
-def _next_rates(resumed: Resumed) -> list[tuple[int, list[float | None], list[float | None]]]:
-    """Return the rates of the updates that both made under one schedule, as (update, resumed, unbroken)."""
-    if resumed.trial.kind != "unchanged" or resumed.updates is None:
-        return []
-    mine, theirs, at = resumed.ranks[0].rates, resumed.unbroken[0].rates, resumed.updates
-    return [
-        (at + n + 1, mine[n], theirs[at + n])
-        for n in range(STEPS_AFTER_RESUME)
-        if n in mine and at + n in theirs
-    ]
-
-
-def _close(mine: list[float | None], theirs: list[float | None], tolerance: float) -> bool:
-    pairs = zip(mine, theirs, strict=False)
-    return all(
-        a is None or b is None or math.isclose(a, b, rel_tol=tolerance, abs_tol=1e-15) for a, b in pairs
-    )
-
-
-def _shown(rates: list[float | None]) -> str:
-    return ", ".join(dict.fromkeys(f"{rate:.4g}" for rate in rates[:8] if rate is not None))
-
-
-def _rates(resumed: Resumed) -> CheckResult | None:
-    first, hint = resumed.ranks[0], "Is the scheduler, or the step count, restored?"
-    # A loss scale that starts again skips other steps.
-    overflowed = any(
-        not math.isfinite(norm or 0) for each in first.events["gradients"] for norm in each["norms"]
-    )
-    for update, mine, theirs in [] if overflowed else _next_rates(resumed):
-        if not _close(mine, theirs, 1e-4):
-            detail = (
-                f"the learning rate of update {update} is {_shown(mine)}, "
-                f"where the unbroken run had {_shown(theirs)}"
-            )
-            return failed(CAUSE, f"{resumed.start}, {detail}. {hint}")
-    again = None if _next_rates(resumed) or resumed.attempt.spec.resume else _schedule_restarts(resumed)
-    return failed(CAUSE, f"{resumed.start}, {again}. {hint}") if again else None
-
-
-def _schedule_restarts(resumed: Resumed) -> str | None:
+def _schedule_restarts(resumed: ResumeTrial) -> str | None:
     """With a later stop step the schedule is another one, but it must not begin again."""
-    first, unbroken, at = resumed.ranks[0], resumed.unbroken[0], resumed.updates or 0
-    saved, restored = saved_states(unbroken, at), restored_state(first) or {}
-    counts = saved[-1]["schedulers"] if saved else []
-    if (counts and counts == restored.get("schedulers")) or not (last := unbroken.rates.get(at - 1)):
+    if resumed.next_rates or resumed.run_resumed_from is not None:
         return None
-    steps = range(min(STEPS_AFTER_RESUME, at - 2))
-    pairs = [(first.rates[n], unbroken.rates[n]) for n in steps if n in first.rates and n in unbroken.rates]
-    alike = [mine for mine, theirs in pairs if _close(mine, theirs, 0.3)]
-    rises = [(pairs[1][side][0] or 0) - (pairs[0][side][0] or 0) for side in (0, 1) if len(pairs) > 1]
-    changing = bool(rises) and rises[0] * rises[1] > 0
-    # A scheduler that has lost its count is evidence too. Without one, the rates must move as they did.
-    back = [mine for mine in alike if not _close(mine, last, 0.35)]
-    if back and (counts or (changing and len(alike) == len(pairs))):
-        return (
-            f"the learning rate is {_shown(back[0])}, as at the run's start, "
-            f"although it had come to {_shown(last)}"
-        )
-    return None
-
-
-def _passes(rank: Process, updates: int) -> list[Event]:
-    return [each for each in rank.events["backward"] if each["updates"] == updates]
-
-
-def _later(resumed: Resumed) -> str | None:
-    """Say how the steps after the resume differ from the unbroken run's, if they do."""
-    if not _next_rates(resumed) or resumed.updates is None:
+    at, restored = resumed.saved_after, restored_state(resumed.ranks[0])
+    mine, theirs = resumed.ranks[0].learning_rates, resumed.unbroken[0].learning_rates
+    saves = states_after(resumed.unbroken[0], at)
+    scheduler_steps = saves[-1].schedulers if saves else []
+    at_save = theirs.get(at - 1)
+    if not at_save or (scheduler_steps and restored and scheduler_steps == restored.schedulers):
         return None
-    first, unbroken, at = resumed.ranks[0], resumed.unbroken[0], resumed.updates
-    losses = [(a["loss"], b["loss"]) for a, b in zip(_passes(first, 0), _passes(unbroken, at), strict=False)]
-    if any(a is not None and b is not None and not math.isclose(a, b, rel_tol=1e-4) for a, b in losses):
-        mine, theirs = (
-            {
-                digest
-                for n in range(start - 1, start + 2)
-                for each in _passes(rank, n)
-                for digest in each["batches"]
-            }
-            for rank, start in ((first, 0), (unbroken, at))
-        )
-        ours, saved = restored_state(first) or {}, saved_states(unbroken, at)
-        if mine and theirs and not mine & theirs:
-            return "it reads other batches next"
-        drawn = saved and saved[-1].get("random") != ours.get("random")
-        return (
-            "its random state differs"
-            if drawn
-            else f"its next loss is {losses[0][0]:.5g}, not {losses[0][1]:.5g}"
-        )
-    after = STEPS_AFTER_RESUME - 1
-    states = [
-        next((each for each in rank.events["weights"] if each["updates"] == n and "samples" in each), None)
-        for rank, n in ((first, after), (unbroken, at + after), (unbroken, at))
+    # The run's last two updates before the save are too near it to stand for its start.
+    early = [
+        (mine[n], theirs[n]) for n in range(min(STEPS_AFTER_RESUME, at - 2)) if n in mine and n in theirs
     ]
-    if not all(states):
-        return None
-    now, wanted, before = (
-        values_in(rank, state or {}) for rank, state in zip((first, unbroken, unbroken), states, strict=True)
-    )
-    names = [name for name in now if name in wanted and name in before]
-    points = [[sample for name in names for sample in each[name].samples] for each in (now, wanted, before)]
-    # A GPU does not add in the same order twice.
-    if math.dist(points[0], points[1]) > 0.2 * math.dist(points[1], points[2]):
-        return f"its weights differ after {count(after, 'more update')}"
+    as_at_start = [new for new, old in early if _are_close(new, old, _LIKE_THE_START)]
+    went_back = [rates for rates in as_at_start if not _are_close(rates, at_save, _LIKE_THE_SAVE)]
+    # A scheduler that has lost its count is proof. Without one, the rates must also move as they first did.
+    if went_back and (scheduler_steps or (len(as_at_start) == len(early) and _move_alike(early))):
+        found = f"the learning rate is {_shown(went_back[0])}, as at the run's start"
+        return f"{found}, although it had come to {_shown(at_save)}"
     return None
+
+
+def _move_alike(pairs: list[tuple[Rates, Rates]]) -> bool:
+    """Tell whether both first groups' learning rates rise from one update to the next, or both fall."""
+    if len(pairs) < 2:
+        return False
+    mine, theirs = ((second[0] or 0) - (first[0] or 0) for first, second in zip(*pairs[:2], strict=True))
+    return mine * theirs > 0
+
+
+def _passes(rank: Process, *updates: int) -> list[Backward]:
+    return [record for record in rank.all(Backward) if record.updates in updates]
+
+
+def _other_next_loss(resumed: ResumeTrial) -> str | None:
+    """Say why the first loss after the resume is not the unbroken run's, if it is not."""
+    first, unbroken, at = resumed.ranks[0], resumed.unbroken[0], resumed.saved_after
+    pairs = [(a.loss, b.loss) for a, b in zip(_passes(first, 0), _passes(unbroken, at), strict=False)]
+    unlike = [
+        (a, b)
+        for a, b in pairs
+        if a is not None and b is not None and not math.isclose(a, b, rel_tol=_SAME_VALUE)
+    ]
+    if not unlike:
+        return None
+    # A trainer may fetch its batch a step early or late.
+    mine = {digest for record in _passes(first, 0, 1) for digest in record.batches}
+    theirs = {digest for record in _passes(unbroken, at - 1, at, at + 1) for digest in record.batches}
+    if mine and theirs and mine.isdisjoint(theirs):
+        return "it reads other batches next"
+    restored, saves = restored_state(first), states_after(unbroken, at)
+    if restored and saves and saves[-1].random != restored.random:
+        return "its random state differs"
+    return f"its next loss is {unlike[0][0]:.5g}, not {unlike[0][1]:.5g}"
+
+
+def _other_later_weights(resumed: ResumeTrial) -> str | None:
+    def sampled(rank: Process, updates: int) -> dict[str, list[float]]:
+        records = [each for each in rank.all(Weights) if each.updates == updates and each.samples is not None]
+        return rank.by_name(records[0].samples) if records else {}
+
+    later, unbroken, at = STEPS_AFTER_RESUME - 1, resumed.unbroken[0], resumed.saved_after
+    states = sampled(resumed.ranks[0], later), sampled(unbroken, at + later), sampled(unbroken, at)
+    names = [name for name in states[0] if all(name in state for state in states)]
+    now, expected, saved = ([value for name in names for value in state[name]] for state in states)
+    if math.dist(now, expected) > _WEIGHTS_APART * math.dist(expected, saved):
+        return f"its weights differ after {counted(later, 'more update')}"
+    return None
+
+
+class Resumed:
+    """The earlier spelling of `seen_to_resume`."""
+
+    def __init__(self, attempt: Attempt, *_: object) -> None:
+        self.seen_to_resume = seen_to_resume(attempt)

@@ -6,269 +6,333 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from seatrial.checks.outcomes import count, failed, not_measured, noted, passed, some
-from seatrial.checks.precision import EPSILON, rounded
-from seatrial.runs.probe import Event, Process
+from seatrial.checks.base import Check, FinishedRun
+from seatrial.checks.coverage import Coverage, trained_tensors
+from seatrial.checks.loss import LossCheck
+from seatrial.checks.outcomes import failed, name_tensors, not_measured, noted, passed
+from seatrial.checks.precision import EPSILON, overflowed, rounded
+from seatrial.probe.schema import Gradients, Stepped, TensorInfo, Uncleared, Update, Weights
+from seatrial.runs.probe import Process
 from seatrial.runs.verdict import CheckResult
+from seatrial.text import counted
 
-_OVERFLOWS = 40
-"""A float16 loss scale may need nearly this many skipped steps to come down from its start."""
+_READINGS_BEFORE_UPDATES = 2
+"""The weights are read after the first backward pass, and again just before the first update."""
+_MOST_OVERFLOWS = 40
+"""Backward passes. A float16 loss scale may need nearly this many skipped steps to come down."""
+_SMALLEST_GRADIENT = 0.001
+"""Plain SGD moves a weight by the learning rate times its gradient, which may well be this small."""
+_LONGEST_TURN = 8
+"""Updates. Optimizers that take turns, as a critic's and a generator's do, have all stepped by then."""
+_FEWEST_COPIES = 3
+"""Fewer loose tensors in an optimizer may be flat partitions, which match the model's tensors in no count."""
+_BACKBONE_SHARE = 0.75
+"""Of the model's tensors. If more are left out of the optimizer, a head is being trained on purpose."""
+_DEAD_SHARE, _FEWEST_DEAD_UPDATES = 0.6, 3
+"""A schedule may end at 0, but not for this share of the run's updates, and this many."""
+_FEWEST_IDLE_PASSES, _IDLE_UPDATES = 6, 4
+"""Updates have ceased after this many backward passes with none, and as many as 4 updates used to take."""
+_MOST_UPDATES_ON_RECORD = 100
+"""In a longer run not every update may have a record, so the last record need not be the last update."""
+_FEWEST_RATES = 3
+"""A warm-up may begin with a learning rate of 0, but not stay there for this many updates."""
+_TIMES_UNCLEARED = 2
+"""Updates. Gradients that are left once may be left on purpose, as after a warm-up pass."""
 _FREEZE_HINT = "If that is meant, requires_grad=False would save the work."
 
 
-@dataclass
-class _Tensors:
-    """What happened to each tensor on any rank. A shard alone may get no gradient."""
+@dataclass(frozen=True)
+class UpdateFacts:
+    """What happened to each tensor on any rank. One shard alone may get no gradient."""
 
     ranks: list[Process]
+    loss_is_static: bool = False
+    extends_a_run: bool = False
+
+    @property
+    def first(self) -> Process:
+        return self.ranks[0]
 
     @cached_property
-    def trainable(self) -> dict[str, Event]:
-        every = {name: each for rank in self.ranks for name, each in rank.tensors.items()}
-        return {name: each for name, each in every.items() if not each.get("frozen")}
+    def trainable(self) -> dict[str, TensorInfo]:
+        every = {name: tensor for rank in self.ranks for name, tensor in rank.tensor_info.items()}
+        return {name: tensor for name, tensor in every.items() if not tensor.frozen}
+
+    @cached_property
+    def in_model(self) -> set[str]:
+        """The trainable tensors of modules, as opposed to an optimizer's own copies."""
+        return {name for name, tensor in self.trainable.items() if tensor.root is not None}
+
+    @cached_property
+    def in_optimizer(self) -> set[str]:
+        tensors = (tensor for rank in self.ranks for tensor in rank.tensor_info.values())
+        return {tensor.name for tensor in tensors if tensor.optimizer is not None}
 
     @cached_property
     def moved(self) -> set[str]:
         return {name for rank in self.ranks for name in rank.moved if name in self.trainable}
 
     @cached_property
-    def held(self) -> set[str]:
-        return {name for rank in self.ranks for name, each in rank.tensors.items() if "optimizer" in each}
-
-    @cached_property
-    def still(self) -> set[str]:
-        """Those that were seen again, unchanged. ZeRO-3 frees a parameter's values between its uses."""
-        again = {
+    def unchanged(self) -> set[str]:
+        """Those that were read again and had not moved. ZeRO-3 frees a parameter's values between uses."""
+        read_again = {
             name
             for rank in self.ranks
-            for each in rank.events["weights"][2:]
-            for name in rank.by_name(each["sums"])
+            for record in rank.all(Weights)[_READINGS_BEFORE_UPDATES:]
+            for name in rank.by_name(record.sums)
         }
-        return again - self.moved
+        return read_again - self.moved
 
     def with_gradient(self, *moments: str) -> set[str]:
-        records = ((rank, each) for rank in self.ranks for each in rank.events["gradients"])
-        norms = (
-            pair
-            for rank, each in records
-            if each["when"] in moments
-            for pair in rank.by_name(each["norms"]).items()
+        """Return the tensors that had a gradient other than zero at one of these moments, or at any."""
+        return {
+            name
+            for rank in self.ranks
+            for record in rank.all(Gradients)
+            if record.when in moments or not moments
+            for name, norm in rank.by_name(record.norms).items()
+            if norm
+        }
+
+    def named(self, names: set[str]) -> str:
+        """Name the first of these tensors in the model's order, and count the rest."""
+        return name_tensors(name for name in self.trainable if name in names)
+
+
+class UpdatesCheck(Check[UpdateFacts]):
+    name = "updates"
+
+    def gather(self, run: FinishedRun) -> UpdateFacts:
+        ranks, loss = run.evidence.require_ranks(), LossCheck(self.plan, self.planned)
+        return UpdateFacts(
+            ranks,
+            loss_is_static=loss.decide(loss.gather(run)).cause == "static_loss",
+            extends_a_run=run.judged.attempt.spec.resume is not None,
         )
-        return {name for name, norm in norms if norm}
 
-    def in_order(self, names: set[str]) -> list[str]:
-        return [name for name in self.trainable if name in names]
+    def coverage(self, facts: UpdateFacts) -> Coverage:
+        return Coverage.of_tensors(facts.moved | facts.unchanged, trained_tensors(facts.ranks))
 
-
-def check_updates(ranks: list[Process], loss_is_static: bool, resumed: bool) -> CheckResult:
-    tensors, first = _Tensors(ranks), ranks[0]
-    seen = [(event["updates"], event["backwards"]) for event in first.events["weights"]]
-    if not tensors.trainable or len({updates if first.updates else passes for updates, passes in seen}) < 2:
-        return not_measured("The weights were not seen twice. Raise the floor to 3 or more.")
-    if not tensors.moved:
-        return _nothing_moved(tensors, first, seen[-1][0])
-    for rank in ranks:
-        if rank.backwards > 1 and not (rank.updates or rank.moved) and first.updates:
-            return failed(
-                "no_update", f"Rank {rank.rank} never calls optimizer.step(), though others do.", rank
-            )
-    stuck = (
-        _without_gradients(tensors, first, loss_is_static)
-        or _copies_only(tensors)
-        or _left_out(tensors, first)
-    )
-    findings = (stuck, _stopped(first, resumed), _uncleared(ranks), _groups_at_rest(tensors, first))
-    if found := [each for each in findings if each]:
-        return max(found, key=lambda each: each.status == "fail")
-    seen_again = set(tensors.trainable) & (tensors.moved | tensors.still)
-    in_model = {name for name in seen_again if "root" in tensors.trainable[name]} or seen_again
-    detail = f"{len(in_model & tensors.moved)} of {count(len(in_model), 'trainable tensor')} changed"
-    detail += f" in {count(first.updates, 'update')}." if first.updates else ", with no optimizer of torch's."
-    still = tensors.in_order(in_model - tensors.moved)
-    return passed(
-        f"{detail} Unchanged, as when unused or in low precision: {some(still)}." if still else detail
-    )
+    def decide(self, facts: UpdateFacts) -> CheckResult:
+        first = facts.first
+        moments = {record.updates if first.updates else record.backwards for record in first.all(Weights)}
+        if not facts.trainable or len(moments) < 2:
+            return not_measured("The weights were not seen twice. Raise the floor to 3 or more.")
+        if not facts.moved:
+            return _nothing_moved(facts)
+        findings = [
+            _rank_never_steps(facts),
+            _only_decay(facts) or _only_copies_move(facts) or _left_out(facts),
+            _rate_dies(facts) or _updates_cease(first),
+            _never_cleared(facts.ranks),
+            _groups_at_rest(facts),
+        ]
+        if found := [finding for finding in findings if finding]:
+            return max(found, key=lambda finding: finding.status == "fail")
+        return _healthy(facts)
 
 
-def _nothing_moved(tensors: _Tensors, first: Process, updates: int) -> CheckResult:
-    records, passes = first.events["gradients"], count(first.backwards, "backward pass")
+def _healthy(facts: UpdateFacts) -> CheckResult:
+    seen = facts.trainable.keys() & (facts.moved | facts.unchanged)
+    seen = seen & facts.in_model or seen
+    detail = f"{len(seen & facts.moved)} of {counted(len(seen), 'trainable tensor')} changed"
+    if facts.first.updates:
+        detail += f" in {counted(facts.first.updates, 'update')}."
+    else:
+        detail += ", with no optimizer of torch's."
+    if unchanged := seen - facts.moved:
+        detail += f" Unchanged, as when unused or in low precision: {facts.named(unchanged)}."
+    return passed(detail)
+
+
+def _nothing_moved(facts: UpdateFacts) -> CheckResult:
+    first = facts.first
+    records, passes = first.all(Gradients), counted(first.backwards, "backward pass")
     if "cuda_graphs" in first.traits:
         return not_measured("The steps run inside a CUDA graph, where the probe cannot look.")
-    if records and all(any(not math.isfinite(norm or 0) for norm in each["norms"]) for each in records):
+    if records and all(overflowed(record) for record in records):
         detail = f"No weight changed: every gradient in {passes} overflowed."
-        return (
-            noted(f"{detail} A loss scale may still be falling.")
-            if first.backwards < _OVERFLOWS
-            else failed("no_update", detail)
-        )
+        if first.backwards < _MOST_OVERFLOWS:
+            return noted(f"{detail} A loss scale may still be falling.")
+        return failed("no_update", detail)
     if not first.updates:
         return failed("no_update", f"No weight changed in {passes}: optimizer.step() is never called.")
-    unchanged = f"No weight changed in {count(updates, 'update')}"
-    rates = [rate for before, each in first.rates.items() if before < updates for rate in each]
-    if rates and all(rate == 0 for rate in rates):
-        if updates == 1:
-            return not_measured("The only update seen had a learning rate of 0. Raise the floor.")
-        return failed("no_update", f"{unchanged}: the learning rate stays 0. Is the scheduler stepped?")
-    used, made = tensors.with_gradient("step"), tensors.with_gradient("backward", "clip", "step")
-    used = used or (
-        made
-        if not any(each["when"] == "step" for each in records) and _too_small(tensors, first, rates)
-        else set()
-    )
-    if made and not made & tensors.held:
-        hint = (
-            "the optimizer holds none of the tensors that get gradients. "
-            "Was the model copied or replaced after it was made?"
-        )
-    elif used & tensors.held and _too_small(tensors, first, rates):
-        return noted(
-            f"{unchanged}: a rate of {max(filter(None, rates)):.3g} is too small for their precision."
-        )
-    elif not made and first.samples_actions:
-        return noted(f"{unchanged}: every gradient is zero, as when all of a policy's rewards are equal.")
-    elif made:
-        hint = "gradients are made, but not applied. Are they cleared before optimizer.step()?"
-    else:
-        hint = "no gradient reaches them. Is the loss detached, or multiplied by 0?"
-    return failed("no_update", f"{unchanged}: {hint}")
+    updates = first.all(Weights)[-1].updates
+    detail = f"No weight changed in {counted(updates, 'update')}"
+    rates = [rate for before, groups in first.learning_rates.items() if before < updates for rate in groups]
+    if set(rates) != {0}:
+        return _steps_have_no_effect(facts, detail, max(filter(None, rates), default=0))
+    if updates == 1:
+        return not_measured("The only update seen had a learning rate of 0. Raise the floor.")
+    return failed("no_update", f"{detail}: the learning rate stays 0. Is the scheduler stepped?")
 
 
-def _too_small(tensors: _Tensors, first: Process, rates: list[float | None]) -> bool:
-    """Tell whether a step of about the rate's size is lost in rounding a typical weight."""
-    norms = first.by_name(first.start.get("norms"))
-    sizes = [
-        norms[name] / math.sqrt(each["size"]) * EPSILON.get(each["dtype"], EPSILON["bfloat16"])
-        for name, each in first.tensors.items()
-        if name in norms and name in tensors.held
+def _steps_have_no_effect(facts: UpdateFacts, detail: str, highest_rate: float) -> CheckResult:
+    made = facts.with_gradient()
+    if not made and facts.first.samples_actions:
+        return noted(f"{detail}: every gradient is zero, as when all of a policy's rewards are equal.")
+    if not made:
+        hint = "Is the loss detached, or multiplied by 0?"
+        return failed("no_update", f"{detail}: no gradient reaches them. {hint}")
+    if not made & facts.in_optimizer:
+        detail += ": the optimizer holds none of the tensors that get gradients."
+        return failed("no_update", f"{detail} Was the model copied or replaced after it was made?")
+    seen_at_step = any(record.when == "step" for record in facts.first.all(Gradients))
+    used = facts.with_gradient("step") or (set() if seen_at_step else made)
+    if used & facts.in_optimizer and _is_lost_in_rounding(facts, highest_rate):
+        return noted(f"{detail}: a learning rate of {highest_rate:.3g} is too small for their precision.")
+    hint = "Are they cleared before optimizer.step()?"
+    return failed("no_update", f"{detail}: gradients are made, but not applied. {hint}")
+
+
+def _is_lost_in_rounding(facts: UpdateFacts, rate: float) -> bool:
+    """Tell whether a step at this learning rate may be too small to change a typical weight."""
+    first = facts.first
+    norms = first.by_name(first.initial_weights.norms)
+    smallest_changes = [
+        norms[name] / math.sqrt(tensor.size) * EPSILON.get(tensor.dtype, EPSILON["bfloat16"])
+        for name, tensor in first.tensor_info.items()
+        if name in norms and name in facts.in_optimizer
     ]
-    # Plain SGD moves a weight by the rate times a gradient, which is far below 1.
-    return bool(sizes) and any(rates) and max(filter(None, rates)) < 1000 * statistics.median(sizes)
+    return bool(smallest_changes) and 0 < rate * _SMALLEST_GRADIENT < statistics.median(smallest_changes)
 
 
-def _without_gradients(tensors: _Tensors, first: Process, loss_is_static: bool) -> CheckResult | None:
-    """Find weights that only their decay has changed."""
-    at_steps = [each for each in first.events["gradients"] if each["when"] == "step"]
-    readable = any(norm is not None for each in at_steps for norm in each["norms"])
-    if len(at_steps) < 2 or not readable or tensors.with_gradient("step"):
-        return None
-    detail = "Every gradient is zero when the optimizer steps, so only weight decay changes the weights."
-    if tensors.with_gradient("backward", "clip"):
-        return failed("no_update", f"{detail} Are they cleared before optimizer.step()?")
-    return noted(detail) if loss_is_static or first.samples_actions else failed("no_update", detail)
-
-
-def _copies_only(tensors: _Tensors) -> CheckResult | None:
-    """Find an optimizer that changes copies of the weights, and a model that never gets them."""
-    in_model = {name: each for name, each in tensors.trainable.items() if "root" in each}
-    trained = tensors.with_gradient("backward") & set(in_model)
-    if not trained & tensors.still or trained & tensors.moved:
-        return None
-    detail = f"The optimizer's tensors change, but the model's do not: {some(tensors.in_order(trained))}."
-    kind = Counter(in_model[name]["dtype"] for name in trained).most_common(1)[0][0]
-    for rank in tensors.ranks:
-        before, after = (rank.by_name(each["samples"]) for each in (rank.start, _last_with_values(rank)))
-        pairs = (
-            pair
-            for name in rank.moved & set(before) & set(after)
-            for pair in zip(before[name], after[name], strict=True)
-        )
-        if any(rounded(old, kind) != rounded(new, kind) for old, new in pairs):
-            return failed(
-                "no_update", f"{detail} Does it hold a stale copy, or is a master copy not copied back?"
-            )
-    return noted(f"{detail} The changes may be too small for {kind}.")
-
-
-def _last_with_values(rank: Process) -> Event:
-    return next(event for event in reversed(rank.events["weights"]) if "samples" in event)
-
-
-def _left_out(tensors: _Tensors, first: Process) -> CheckResult | None:
-    """Find tensors that get gradients and never change, while others do."""
-    every = tensors.trainable
-    stuck = tensors.with_gradient("backward", "clip", "step") & tensors.still
-    stuck = {
-        name for name in stuck & set(every) if "root" in every[name] and not every[name].get("evaluating")
-    }
-    stepped = {event["optimizer"] for event in first.events["stepped"]}
-    idle = {
-        name
-        for name in stuck & set(first.tensors)
-        if first.tensors[name].get("optimizer", -1) not in {*stepped, -1}
-    }
-    if idle and stepped:
-        detail = (
-            f"The optimizer of {some(tensors.in_order(idle))} never steps in "
-            f"{count(first.updates, 'update')} of the others."
-        )
-        return failed("no_update", detail) if first.updates >= 8 else noted(detail)
-    if not (missed := tensors.in_order(stuck - tensors.held)):
-        return None
-    detail = (
-        f"{some(missed)} get{'s' * (len(missed) == 1)} gradients, "
-        f"but no optimizer changes {'it' if len(missed) == 1 else 'them'}."
-    )
-    in_model = [name for name, each in every.items() if "root" in each]
-    # The tensors of a layer that was replaced stay in the optimizer too, but they never change.
-    if (copies := len(every) - len(in_model)) and set(every) - set(in_model) - tensors.still:
-        # With master copies, a weight in low precision can stand still while its copy moves.
-        return (
-            failed("no_update", detail)
-            if copies + len(missed) == len(set(in_model) - tensors.held) and copies > 2
-            else None
-        )
-    trained_roots = {every[name]["root"] for name in tensors.moved}
-    ours = [name for name in missed if every[name]["root"] in trained_roots or "copies" in every[name]]
-    most = len(missed) > 0.75 * len(in_model)
-    if not ours or most or not first.updates:
-        return noted(f"{detail} {_FREEZE_HINT}")
-    return failed(
-        "no_update", f"{detail} Was a layer added after the optimizer was made, or left out of its groups?"
-    )
-
-
-def _groups_at_rest(tensors: _Tensors, first: Process) -> CheckResult | None:
-    """Find groups whose rate stays 0. Some trainers freeze layers that way."""
-    by_group = enumerate(zip(*first.rates.values(), strict=False))
-    at_rest = {group for group, rates in by_group if len(rates) > 2 and set(rates) == {0}}
-    names = {name for name, each in first.tensors.items() if each.get("group") in at_rest} & tensors.still
-    if not names:
-        return None
-    detail = f"The learning rate of {some(tensors.in_order(names))} stays 0, while other tensors are trained."
-    return noted(f"{detail} {_FREEZE_HINT}")
-
-
-def _stopped(first: Process, resumed: bool) -> CheckResult | None:
-    """Find updates that cease, in most of the run."""
-    records = first.events["update"]
-    last_live = max(
-        (each["updates"] + 1 for each in records if any(rate != 0 for rate in each["rates"])), default=None
-    )
-    if last_live is not None and first.updates - last_live >= max(3, 0.6 * first.updates):
-        detail = f"The learning rate is 0 from update {last_live + 1} of {first.updates} on."
-        # A run that is extended may go past the end of its schedule.
-        return noted(detail) if resumed else failed("no_update", f"{detail} Is the schedule too short?")
-    if not records or first.traits & {"cuda_graphs", "steps_in_backward"} or first.updates > 100:
-        return None
-    before = records[-1]["backwards"]
-    if first.backwards - before >= max(6, before, 4 * before / first.updates) and first.moved:
-        detail = f"No optimizer steps after backward pass {before} of {first.backwards}."
-        return failed("no_update", detail)
+def _rank_never_steps(facts: UpdateFacts) -> CheckResult | None:
+    for rank in facts.ranks:
+        if facts.first.updates and rank.backwards > 1 and not (rank.updates or rank.moved):
+            detail = f"Rank {rank.rank} never calls optimizer.step(), though others do."
+            return failed("no_update", detail, rank)
     return None
 
 
-def _uncleared(ranks: list[Process]) -> CheckResult | None:
+def _only_decay(facts: UpdateFacts) -> CheckResult | None:
+    """Find weights that only their decay has changed."""
+    at_steps = [record for record in facts.first.all(Gradients) if record.when == "step"]
+    readable = any(norm is not None for record in at_steps for norm in record.norms)
+    if len(at_steps) < 2 or not readable or facts.with_gradient("step"):
+        return None
+    detail = "Every gradient is zero when the optimizer steps, so only weight decay changes the weights."
+    if facts.with_gradient("backward", "clip"):
+        return failed("no_update", f"{detail} Are they cleared before optimizer.step()?")
+    # A static loss is the `loss` check's to fail, with the more telling cause.
+    if facts.loss_is_static or facts.first.samples_actions:
+        return noted(detail)
+    return failed("no_update", detail)
+
+
+def _only_copies_move(facts: UpdateFacts) -> CheckResult | None:
+    """Find an optimizer that changes copies of the weights, and a model that never gets them."""
+    trained = facts.with_gradient("backward") & facts.in_model
+    if not trained & facts.unchanged or trained & facts.moved:
+        return None
+    detail = f"The optimizer's tensors change, but the model's do not: {facts.named(trained)}."
+    dtype = Counter(facts.trainable[name].dtype for name in trained).most_common(1)[0][0]
+    if any(_changes_show_in(dtype, rank) for rank in facts.ranks):
+        return failed(
+            "no_update", f"{detail} Does it hold a stale copy, or is a master copy not copied back?"
+        )
+    return noted(f"{detail} The changes may be too small for {dtype}.")
+
+
+def _changes_show_in(dtype: str, rank: Process) -> bool:
+    """Tell whether some sampled value has changed by enough to survive rounding to `dtype`."""
+    sampled = [rank.by_name(record.samples) for record in rank.all(Weights) if record.samples is not None]
+    before, after = (sampled[0], sampled[-1]) if sampled else ({}, {})
+    return any(
+        rounded(old, dtype) != rounded(new, dtype)
+        for name in rank.moved & before.keys() & after.keys()
+        for old, new in zip(before[name], after[name], strict=True)
+    )
+
+
+def _left_out(facts: UpdateFacts) -> CheckResult | None:
+    """Find tensors that get gradients and never change, while others do."""
+    stuck = facts.with_gradient() & facts.unchanged & facts.in_model
+    stuck = {name for name in stuck if not facts.trainable[name].evaluating}
+    return _idle_optimizer(facts, stuck) or _in_no_optimizer(facts, stuck - facts.in_optimizer)
+
+
+def _idle_optimizer(facts: UpdateFacts, stuck: set[str]) -> CheckResult | None:
+    first = facts.first
+    stepped = {record.optimizer for record in first.all(Stepped)}
+    idle = {name for name, tensor in first.tensor_info.items() if tensor.optimizer not in (None, *stepped)}
+    if not (stepped and idle & stuck):
+        return None
+    updates = counted(first.updates, "update")
+    detail = f"The optimizer of {facts.named(idle & stuck)} never steps in {updates} of the others."
+    return failed("no_update", detail) if first.updates >= _LONGEST_TURN else noted(detail)
+
+
+def _in_no_optimizer(facts: UpdateFacts, missed: set[str]) -> CheckResult | None:
+    if not missed:
+        return None
+    detail = f"Gradients reach {facts.named(missed)}, but no optimizer applies them."
+    copies = facts.trainable.keys() - facts.in_model
+    # The tensors of a layer that was replaced stay in the optimizer too, but they never change.
+    if copies - facts.unchanged:
+        # A weight in low precision can stand still while its master copy moves, so count the copies.
+        lack_copies = len(facts.in_model - facts.in_optimizer) - len(copies)
+        is_proof = lack_copies == len(missed) and len(copies) >= _FEWEST_COPIES
+        return failed("no_update", detail) if is_proof else None
+    trained_models = {facts.trainable[name].root for name in facts.moved}
+    tensors = [facts.trainable[name] for name in missed]
+    in_trained_model = any(tensor.root in trained_models or tensor.copies is not None for tensor in tensors)
+    is_backbone = len(missed) > _BACKBONE_SHARE * len(facts.in_model)
+    if is_backbone or not in_trained_model or not facts.first.updates:
+        return noted(f"{detail} {_FREEZE_HINT}")
+    hint = "Was a layer added after the optimizer was made, or left out of its groups?"
+    return failed("no_update", f"{detail} {hint}")
+
+
+def _groups_at_rest(facts: UpdateFacts) -> CheckResult | None:
+    """Find parameter groups whose learning rate stays 0. Some trainers freeze layers that way."""
+    by_group = enumerate(zip(*facts.first.learning_rates.values(), strict=False))
+    at_rest = {group for group, rates in by_group if len(rates) >= _FEWEST_RATES and set(rates) == {0}}
+    names = {name for name, tensor in facts.first.tensor_info.items() if tensor.group in at_rest}
+    if not names & facts.unchanged:
+        return None
+    detail = f"The learning rate of {facts.named(names & facts.unchanged)} stays 0"
+    return noted(f"{detail}, while other tensors are trained. {_FREEZE_HINT}")
+
+
+def _rate_dies(facts: UpdateFacts) -> CheckResult | None:
+    """Find a learning rate that is 0 for most of the run."""
+    updates = facts.first.updates
+    live = [before + 1 for before, rates in facts.first.learning_rates.items() if set(rates) - {0}]
+    if not live or updates - max(live) < max(_FEWEST_DEAD_UPDATES, _DEAD_SHARE * updates):
+        return None
+    detail = f"The learning rate is 0 from update {max(live) + 1} of {updates} on."
+    # A run that is extended may go past the end of its schedule.
+    if facts.extends_a_run:
+        return noted(detail)
+    return failed("no_update", f"{detail} Is the schedule too short?")
+
+
+def _updates_cease(rank: Process) -> CheckResult | None:
+    """Find backward passes that go on with no update, for most of the run."""
+    last = rank.last(Update)
+    steps_are_hidden = bool(rank.traits & {"cuda_graphs", "steps_in_backward"})
+    if last is None or steps_are_hidden or rank.updates > _MOST_UPDATES_ON_RECORD or not rank.moved:
+        return None
+    passes_per_update = last.backwards / rank.updates
+    idle = rank.backwards - last.backwards
+    if idle < max(_FEWEST_IDLE_PASSES, last.backwards, _IDLE_UPDATES * passes_per_update):
+        return None
+    return failed(
+        "no_update", f"No optimizer steps after backward pass {last.backwards} of {rank.backwards}."
+    )
+
+
+def _never_cleared(ranks: list[Process]) -> CheckResult | None:
     for rank in ranks:
-        names, records = list(rank.tensors), rank.events["uncleared"]
-        times = Counter(number for each in records for number in each["tensors"])
-        if stale := [names[number] for number, seen in times.items() if seen >= min(2, rank.updates - 1)]:
+        names = list(rank.tensor_info)
+        times = Counter(names[number] for record in rank.all(Uncleared) for number in record.tensors)
+        if stale := [name for name, seen in times.items() if seen >= min(_TIMES_UNCLEARED, rank.updates - 1)]:
             detail = (
-                f"The gradients of {some(stale)} are never cleared, so each update adds to the last. "
-                "Is zero_grad() called?"
+                f"The gradients of {name_tensors(stale)} are never cleared, so each update adds to the last."
             )
+            on_all_ranks = all(each.all(Uncleared) for each in ranks)
             return failed(
-                "stale_gradient",
-                detail,
-                rank if len(ranks) > 1 and not all(each.events["uncleared"] for each in ranks) else None,
+                "stale_gradient", f"{detail} Is zero_grad() called?", None if on_all_ranks else rank
             )
     return None

@@ -45,6 +45,10 @@ class RunState:
         return self.from_logs and self.from_logs.after(self.checks)
 
     @property
+    def logs_passed(self) -> bool:
+        return self.from_logs is not None and self.from_logs.verdict == "PASS"
+
+    @property
     def passed(self) -> bool:
         return self.judgement is not None and self.judgement.verdict == "PASS"
 
@@ -57,12 +61,3 @@ class RunState:
         """What the attempts that have ended cost, with each CPU rank counted as a GPU."""
         seconds = sum(each.record().elapsed_seconds for each in self.attempts)
         return self.plan.gpus_held(self.run) * seconds / 3600
-
-    def retries_left(self) -> int:
-        """Count the automatic retries that remain since the last attempt that the user asked for."""
-        used = 0
-        for attempt in reversed(self.attempts):
-            if not attempt.spec.automatic:
-                break
-            used += attempt.record().outcome in ("trained", None)
-        return max(0, self.plan.settings.retries - used)

@@ -9,6 +9,9 @@ from seatrial.records import Frozen
 from seatrial.runs.ending import JobRow
 from seatrial.runs.markers import StopReason
 
+EVIDENCE_LOST = "evidence_lost"
+"""The cause for a check whose evidence and whose earlier result are both gone. It may have failed."""
+
 
 class CheckResult(Frozen):
     """What one check concludes about a run."""
@@ -74,10 +77,12 @@ class Judgement(Frozen):
     """Whether the last job of a chain counted its steps from where the first had."""
 
     def after(self, checks: list[CheckResult]) -> Self:
-        """Return the judgement with the checks' notes. The first failed check turns a PASS into a FAIL."""
+        """Return the judgement with the checks' notes. A failed check, or lost evidence, makes it FAIL."""
         update: dict[str, Any] = {"notes": self.notes + [note for check in checks for note in check.notes]}
-        failed = next((check for check in checks if check.status == "fail"), None)
-        if failed and self.verdict == "PASS":
+        failures = [check for check in checks if check.status == "fail"]
+        failures += [check for check in checks if check.cause == EVIDENCE_LOST]
+        if failures and self.verdict == "PASS":
+            failed = failures[0]
             update |= failed.model_dump(include={"cause", "remedy", "evidence", "blame", "rank", "node"})
             update |= {"verdict": "FAIL", "summary": failed.detail}
         return self.model_copy(update=update)

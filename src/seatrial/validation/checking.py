@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from seatrial.checks.base import Check
-from seatrial.checks.baseline import AgainstBaseline
-from seatrial.checks.canary import Canary
-from seatrial.checks.silent_bugs import SilentBugs
-from seatrial.diagnosis.attempt import JudgedAttempt, store_checks
+from seatrial.checks.applying import apply, shared_key
+from seatrial.checks.base import Check, FinishedRun
+from seatrial.checks.evidence import Evidence
+from seatrial.checks.registry import CHECKS
+from seatrial.checks.stored import Findings
+from seatrial.diagnosis.attempt import JudgedAttempt
 from seatrial.inputs.inventory import Inputs
 from seatrial.plan.matrix import Plan, Run
 from seatrial.runs.attempt import Attempt, run_folder
 from seatrial.runs.state import RunState
-from seatrial.runs.verdict import CheckResult
 
 
 class Checking:
@@ -25,21 +27,25 @@ class Checking:
     def __init__(
         self, plan: Plan, unchecked: Mapping[str, RunState], state_of: Callable[[Inputs, Run], RunState]
     ) -> None:
-        self._unchecked, self._state_of = unchecked, state_of
-        self._checks: list[Check] = [check(plan) for check in (SilentBugs, AgainstBaseline, Canary)]
-        for check in self._checks:
-            check.known = unchecked
+        self._plan, self._state_of = plan, state_of
+        self._checks = [check(plan, unchecked) for check in CHECKS]
         self._further: dict[Path, RunState] = {}
-        self._results: dict[Attempt, list[CheckResult]] = {}
+        self._findings: dict[Attempt, Findings] = {}
 
     def checked(self, state: RunState, judged: JudgedAttempt) -> RunState:
         """Return a finished run with the results of its checks. `judged` is its latest attempt."""
-        results = [check.judge(state, judged, self._needed(check, state, judged)) for check in self._checks]
-        checks = [
-            each for found in results if found for each in (found if isinstance(found, list) else [found])
-        ]
-        self._results[judged.attempt] = checks
-        return replace(state, checks=checks, reason=judged.judgement.after(checks).summary)
+        run = FinishedRun(state, judged, Evidence(judged.attempt, self._plan.settings.checkpoint_dir))
+        findings = run.evidence.findings
+        shown, measurements = [], dict(findings.measurements)
+        for check in self._checks:
+            if check.is_listed(state):
+                applied = apply(check, self._with_further_runs(check, run), self._shared_key)
+                shown.append(applied.shown)
+                if applied.measurement:
+                    measurements[check.name] = applied.measurement
+        changes = {"measurements": measurements, "shown": shown}
+        self._findings[judged.attempt] = findings.model_copy(update=changes)
+        return replace(state, checks=shown, reason=judged.judgement.after(shown).summary)
 
     @property
     def further(self) -> list[RunState]:
@@ -51,22 +57,27 @@ class Checking:
         return sum(check.most_gpu_hours(planned) for check in self._checks)
 
     def store(self) -> None:
-        """Keep what the checks have found beside each attempt."""
-        for attempt, checks in self._results.items():
-            store_checks(attempt, checks)
+        """Keep what the checks have found beside each attempt, with the fingerprints of its evidence."""
+        further = [state.attempts[-1] for state in self.further if state.from_logs]
+        unchecked = {attempt: Findings.of(attempt) for attempt in further}
+        for attempt, findings in (unchecked | self._findings).items():
+            findings.store(attempt)
 
-    def _needed(self, check: Check, state: RunState, judged: JudgedAttempt) -> list[RunState]:
-        peers = [each for each in self._unchecked.values() if each.run.shape.gpus == state.run.shape.gpus]
-        further = self._asked(check.runs(state, peers))
-        return further + [
-            each for plan in check.repeats(state, judged, further) for each in self._asked(plan)
-        ]
+    @cached_property
+    def _shared_key(self) -> str:
+        return shared_key(self._plan)
 
-    def _asked(self, plan: Plan | None) -> list[RunState]:
-        if plan is None:
-            return []
-        inputs, folders = Inputs(plan), [run_folder(plan.settings.results_dir, run.name) for run in plan.runs]
-        for folder, run in zip(folders, plan.runs, strict=True):
+    def _with_further_runs(self, check: Check[Any], run: FinishedRun) -> FinishedRun:
+        if plan := check.further_runs(run.state):
+            run = replace(run, further=self._states(plan))
+        repeats = [state for plan in check.repeats(run) for state in self._states(plan)]
+        return replace(run, further=run.further + repeats)
+
+    def _states(self, plan: Plan) -> list[RunState]:
+        inputs, states = Inputs(plan), []
+        for run in plan.runs:
+            folder = run_folder(plan.settings.results_dir, run.name)
             if folder not in self._further:
                 self._further[folder] = self._state_of(inputs, run)
-        return [self._further[folder] for folder in folders]
+            states.append(self._further[folder])
+        return states

@@ -7,6 +7,7 @@ import atexit
 import json
 import os
 import runpy
+import signal
 import sys
 import traceback
 from pathlib import Path
@@ -22,6 +23,9 @@ def rank_process(job, rank):
         os.dup2(os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(job["world"]), MEETING_PLACE=(folder / "store").as_uri())
     atexit._clear()
+    # gloo's teardown now and then deadlocks with its worker thread, and the process is about to end anyway.
+    torch.distributed.destroy_process_group = lambda: None
+    signal.alarm(120)
     if (folder / "probe").exists():
         os.environ["SEATRIAL_PROBE"] = str(folder / "probe")
         runpy.run_path(sys.modules["sitecustomize"].__file__)

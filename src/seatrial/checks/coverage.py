@@ -1,0 +1,61 @@
+"""How much of a training a check has seen."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from seatrial.runs.probe import Process
+from seatrial.text import counted
+
+ENOUGH = 0.95
+"""The share of the trained parameters, or of the ranks, from which a check counts as measured."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    seen: int
+    total: int
+    noun: str
+    share: float
+    """Of tensors, the share of their parameters."""
+
+    @classmethod
+    def of_tensors(
+        cls, seen: Collection[str], sizes: Mapping[str, int], noun: str = "trained tensor"
+    ) -> Self:
+        """`sizes` has the number of parameters in each tensor that should have been seen."""
+        covered = [size for name, size in sizes.items() if name in seen]
+        return cls(len(covered), len(sizes), noun, sum(covered) / max(sum(sizes.values()), 1))
+
+    @classmethod
+    def of_ranks(cls, seen: int, ranks: list[Process]) -> Self:
+        world = max(ranks[0].world, len(ranks))
+        return cls(seen, world, "rank", seen / world)
+
+    @property
+    def is_enough(self) -> bool:
+        return self.share >= ENOUGH
+
+    def __str__(self) -> str:
+        covered = f"It covered {self.seen:,} of {counted(self.total, self.noun)}"
+        if self.is_enough:
+            return f"{covered}."
+        return f"{covered}, {int(self.share * 100)}% by size, and needs {ENOUGH:.0%} to count as measured."
+
+
+def trained_tensors(ranks: list[Process]) -> dict[str, int]:
+    """Return the number of parameters in each tensor that is trained, whether or not it could be read."""
+    described = [tensor for rank in ranks for tensor in rank.tensor_info.values()]
+    held = [tensor for tensor in described if tensor.optimizer is not None]
+    trained = held or [tensor for tensor in described if not tensor.frozen]
+    sizes = {tensor.name: tensor.whole_size or tensor.size for tensor in trained}
+    # Master copies and ZeRO's partitions stand for the model's own tensors.
+    if any(tensor.root is None for tensor in held):
+        return sizes
+    return sizes | unreadable_tensors(ranks)
+
+
+def unreadable_tensors(ranks: list[Process]) -> dict[str, int]:
+    """Return the number of parameters in each trainable tensor that could be read on no rank."""
+    read = {name for rank in ranks for name in rank.tensor_info}
+    return {name: size for rank in ranks for name, size in rank.unreadable.items() if name not in read}

@@ -1,0 +1,44 @@
+import pytest
+
+from seatrial.checks.checkpoint import CheckpointCheck, CheckpointFacts
+from seatrial.probe.schema import Save, Weights
+from seatrial.runs.checkpoint_contents import Contents
+from tests.checks.records import NAMES, alike, assert_concludes, learning, process, summary
+
+
+def after(updates):
+    return summary([learning(name, updates) for name in NAMES])
+
+
+def stored(rank=None, **contents):
+    usual = {"tensors": 4, "tensor_files": 1, "bytes_stored": 1600, "bytes_read": 1600}
+    saves = [Save(10, 10), Weights(when="save", updates=10, **after(10))]
+    trained = process(**{"more": saves} | (rank or {}))
+    return CheckpointFacts(Contents(paths=["iter_10"], **usual | contents), ranks=[trained])
+
+
+STALE, WITH_REFERENCE = after(0)["sums"], {"tensors": alike() | {"reference": {"frozen": True}}}
+CASES = {
+    "healthy": (
+        stored(checksums=after(10)["sums"]),
+        "pass",
+        "iter_10 holds 4 tensors (0.0 MB), with no NaN.",
+    ),
+    "sampled": (stored(bytes_stored=9e9, bytes_read=2e8), "pass", "from a sample of 200 MB"),
+    "cut short": (CheckpointFacts(damage="iter_5 is cut short."), "checkpoint_corrupt", "iter_5"),
+    "NaN": (stored(damage="model.pt holds NaN in a."), "checkpoint_corrupt", "NaN"),
+    "no weights": (stored(tensors=0), "checkpoint_corrupt", "holds no weights"),
+    "another format": (stored(tensors=0, tensor_files=0), "not_measured", "cannot read"),
+    "weights in another format": (stored(unread_files=1, bytes_stored=16), "not_measured", "cannot read"),
+    "a tokenizer beside the weights": (stored(unread_files=1), "pass", "no NaN"),
+    "from step 0": (CheckpointFacts(only_from_step_0="iter_0"), "no_checkpoint", "before the first step"),
+    "a stale copy": (stored(checksums=STALE), "no_checkpoint", "stale copy"),
+    "both copies": (stored(checksums=STALE + after(10)["sums"]), "pass", "no NaN"),
+    "a frozen reference": (stored(WITH_REFERENCE, checksums=STALE, tensors=8), "pass", "no NaN"),
+    "a save that the probe missed": (stored({"more": [Save(10, 10)]}, checksums=STALE), "pass", "no NaN"),
+}
+
+
+@pytest.mark.parametrize(("facts", "outcome", "words"), CASES.values(), ids=CASES)
+def test_a_checkpoint(facts, outcome, words):
+    assert_concludes(CheckpointCheck, facts, outcome, words)
