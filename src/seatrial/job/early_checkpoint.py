@@ -35,11 +35,7 @@ class EarlyCheckpoint:
     def ask_the_probe(self, options: schema.Options) -> schema.Options:
         """Add to the probe's options what it is to copy, if all checkpoints have one name."""
         name = self._spec.checkpoints.glob
-        if (
-            not hasattr(options, "early_copy")
-            or not self._is_wanted
-            or any(wildcard in name for wildcard in "*?[")
-        ):
+        if not self._is_wanted or any(wildcard in name for wildcard in "*?["):
             return options
         owned.make_folder(self._aside)
         owned.discard(self._aside / "early-by-probe")

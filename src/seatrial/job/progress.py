@@ -7,9 +7,9 @@ from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
 
-from seatrial.logs.crash import is_cancel_notice, is_crash
+from seatrial.diagnosis.live import LiveDiagnosis
+from seatrial.logs.crash import is_cancel_notice
 from seatrial.logs.lines import Stream
-from seatrial.logs.steps import StepReader
 from seatrial.runs.markers import Problem, Stop, StopReason
 from seatrial.runs.spec import Spec
 from seatrial.runs.telemetry import TaskExit, parse_exit
@@ -46,23 +46,6 @@ class Decision(NamedTuple):
 
 Goal = Callable[[float], Decision | None]
 """Asked at each tick, with the time, whether to stop a trainer that has not failed."""
-
-
-class LiveDiagnosis:
-    def __init__(self, log_format, variables, waive):  # type: ignore[no-untyped-def]
-        self.steps, self._waive, self._crash = StepReader(log_format, variables), waive, None
-        self.divergence, self.overflow_pending = None, False
-
-    def feed(self, line, stream):  # type: ignore[no-untyped-def]
-        if stream == "err" and not (self._crash or self._waive or parse_exit(line)) and is_crash(line):
-            self._crash = line
-        step = self.steps.feed(line, stream)
-        if step and step.nonfinite and not self.divergence:
-            self.divergence = f"the loss or gradient norm is not finite at step {step.step}"
-        return step
-
-    def crash(self):  # type: ignore[no-untyped-def]
-        return self._crash
 
 
 class LoggedStep(NamedTuple):
