@@ -1,4 +1,7 @@
-"""`seatrial judge` and `explain` against grep, on a 1 GB log and on floods. It needs 1 GB of disk."""
+"""`seatrial judge` against grep on an ordinary log of 1 GB, and how `explain` scales on floods.
+
+It needs 1 GB of disk. A flood is a log in which nearly every line has to be examined.
+"""
 
 import json
 import os
@@ -12,10 +15,10 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from seatrial.config.logs import LogFormat
-from seatrial.diagnosis.reading import pattern_groups
+from seatrial.diagnosis.reading import patterns_for
 from seatrial.logs.literals import required_phrases
 
-STEPS, BYTES_A_STEP, FLOOD_BYTES = 100_000, 10_000, 100_000_000
+STEPS, BYTES_A_STEP, FLOOD_BYTES = 100_000, 10_000, 8_000_000
 SEATRIAL = Path(sys.executable).with_name("seatrial")
 NOISE = (
     "Channel {a:02}/0 : {a}[{b}] -> {b}[{a}] [send] via NET/IB/{b}/GDRDMA",
@@ -93,11 +96,11 @@ def floods(phrases: list[str]) -> dict[str, Callable[[int], str]]:
     }
 
 
-def write_flood(path: Path, piece: Callable[[int], str]) -> None:
+def write_flood(path: Path, piece: Callable[[int], str], size: int) -> None:
     with path.open("w") as file:
-        for start in range(0, FLOOD_BYTES, 1000):
+        for start in range(0, size, 1000):
             file.writelines(map(piece, range(start, start + 1000)))
-            if file.tell() > FLOOD_BYTES:
+            if file.tell() > size:
                 break
 
 
@@ -123,16 +126,30 @@ def judge(folder: Path, steps: int) -> tuple[float, float]:
     return seconds, memory
 
 
+def measure_floods(log: Path, phrases: list[str]) -> None:
+    log.write_text("a line\n")
+    start_up = measure([SEATRIAL, "explain", log])[0]
+    print(f"explain, start-up alone: {start_up:.1f} s. Floods, without that (target: linear, under 150 MB):")
+    for kind, piece in floods(phrases).items():
+        rates = []
+        for size in (FLOOD_BYTES // 4, FLOOD_BYTES):
+            write_flood(log, piece, size)
+            seconds, memory, _ = measure([SEATRIAL, "explain", log])
+            megabytes = log.stat().st_size / 1e6
+            rates.append(f"{max(seconds - start_up, 0) / megabytes:.2f} s a MB at {megabytes:.0f} MB")
+        print(f"  {kind}: {', '.join(rates)}; {memory:.0f} MB of memory")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         log, patterns = folder / "job.out", folder / "patterns"
         (folder / "job.err").write_text("\n")
         (folder / "sacct.txt").write_text("1|COMPLETED|0:0|2-07:33:20|node[000-063]\n")
-        groups = pattern_groups(LogFormat())
+        groups = patterns_for(LogFormat()).groups
         phrases = sorted({phrase for group in groups for each in group for phrase in required_phrases(each)})
         # grep is spared the formats that are recognised, most of which it could not express.
-        own = pattern_groups(LogFormat(format="omnidreams"))
+        own = patterns_for(LogFormat(format="omnidreams")).groups
         patterns.write_text("".join(f"{as_extended(each)}\n" for group in own for each in group))
         grep: list[str | Path] = ["grep", "-cE", "-f", patterns, log]
 
@@ -148,15 +165,7 @@ def main() -> None:
         print(f"peak memory: {memory:.0f} MB (target: under 150 MB)")
         print(f"4x the log takes {seconds / quarter:.1f}x the time (target: about 4x or less)")
 
-        log.write_text("a line\n")
-        print(f"explain, start-up alone: {measure([SEATRIAL, 'explain', log])[0]:.1f} s")
-        for kind, piece in floods(phrases).items():
-            write_flood(log, piece)
-            seconds, memory, _ = measure([SEATRIAL, "explain", log])
-            # Random phrases make grep's automaton explode.
-            searched, _, count = measure(["timeout", "10", *grep])
-            by_grep = f"{searched:.2f} s" if count else "gave up after 10 s"
-            print(f"explain, 100 MB of {kind}: {seconds:.1f} s, {memory:.0f} MB; grep {by_grep}")
+        measure_floods(log, phrases)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Judging a stored attempt: what is written, and what lost files can and cannot change."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from seatrial import owned
 from seatrial.diagnosis.attempt import JudgedAttempt, last_rules, step_columns
 from seatrial.runs.attempt import Attempt
+from tests.diagnosis.test_probe_crash import CUDA_ABORT, WORKER_LOST
 
 STORED = Path(__file__).parents[1] / "stored/format1/results/runs/E1-1gpu/001"
 
@@ -70,3 +72,20 @@ def test_a_pass_whose_log_was_cut_stands_again_once_the_log_is_restored(attempt)
         attempt.out.write_text(text)
         assert judged(attempt).judgement.cause == cause
         judged(attempt).store()
+
+
+@pytest.mark.parametrize(
+    ("format", "updated", "cause"),
+    [(1, True, "seatrial_failed"), (1, False, "cuda_error"), (2, True, "cuda_error")],
+)
+def test_an_abort_after_a_fork_is_ours_if_the_unsafe_probe_had_seen_an_update(
+    attempt, format, updated, cause
+):
+    start, rest = attempt.err.read_text().lstrip().split("\n", 1)
+    attempt.err.write_text(f"{start}\n{CUDA_ABORT}{WORKER_LOST}{rest}")
+    records = [{"event": "process", "format": format}]
+    if updated:
+        records.append({"event": "update", "updates": 0, "rates": [0.1]})
+    attempt.probe.mkdir()
+    (attempt.probe / "7.jsonl").write_text("".join(json.dumps(each | {"time": 1}) + "\n" for each in records))
+    assert judged(attempt).judgement.cause == cause

@@ -34,12 +34,12 @@ def judge(
 ) -> None:
     """Judge a job by its logs. Exit 0 is PASS; 1 is FAIL, or an attempt that never trained."""
     check_files([("--out ", out), ("--err ", err), ("--sacct ", sacct)])
-    job, own = (out, err, read_accounting(sacct)), (err.parent / "spec.json").exists()
-    judgement = _as_in_the_report(job, min_iters, waive or []) if own and not recipe else None
+    ending, own = read_accounting(sacct), (err.parent / "spec.json").exists()
+    judgement = _as_in_the_report(out, err, ending, min_iters, waive or []) if own and not recipe else None
     if judgement is None:
         format = _format_of(recipe) if recipe else LogFormat()
         judgement, series = judge_chain(
-            [job], format=format, min_iters=min_iters, waive=waive or [], foreign=not own
+            [(out, err, ending)], format=format, min_iters=min_iters, waive=waive or [], foreign=not own
         )
         judgement = judgement.after([check_logged_loss(judgement, series.columns())])
     print_any(dumps(judgement.model_dump(mode="json"), indent=1) if json else _as_text(judgement))
@@ -53,27 +53,31 @@ def _format_of(recipe: str) -> LogFormat:
 
 
 def _as_in_the_report(
-    job: tuple[Path, Path, Ending], floor: int | None, waive: list[str]
+    out: Path, err: Path, ending: Ending, floor: int | None, waive: list[str]
 ) -> Judgement | None:
     """Judge one of our own attempts by its rules and checks. Return None if its spec.json is not ours."""
-    from seatrial.diagnosis.attempt import jobs_of, last_checks, last_rules
+    from seatrial.diagnosis.attempt import JudgedAttempt, Rules, jobs_of, last_checks, last_rules
     from seatrial.runs.attempt import Attempt
 
-    attempt = Attempt(job[1].parent.absolute())
+    attempt = Attempt(err.parent.absolute())
     try:
         rules, chain = last_rules(attempt), jobs_of(attempt)
     except InputError:
         return None
     if (record := attempt.record()).outcome not in (None, "trained"):
         return Judgement(verdict="NOT_RUN", summary=f"The run did not train: {record.reason}.")
-    # The stored ending says more than its table can, so it stands unless other rows are given.
-    ending = chain[-1][2] if chain[-1][2].table() == job[2].table() else job[2]
-    judgement, _ = judge_chain(
-        [*chain[:-1], (job[0], job[1], ending)],
-        format=rules.logs,
-        min_iters=rules.floor if floor is None else floor,
-        waive=[*rules.waive, *waive],
+    rules = Rules(
+        logs=rules.logs, floor=rules.floor if floor is None else floor, waive=[*rules.waive, *waive]
     )
+    own_out, own_err, own_ending = chain[-1]
+    # The stored ending says more than its table can, so it stands unless other rows are given.
+    if ending.table() == own_ending.table():
+        ending = own_ending
+    if (out.resolve(), err.resolve(), ending) == (own_out.resolve(), own_err.resolve(), own_ending):
+        judgement = JudgedAttempt(attempt, rules).judgement
+    else:
+        jobs = [*chain[:-1], (out, err, ending)]
+        judgement, _ = judge_chain(jobs, format=rules.logs, min_iters=rules.floor, waive=rules.waive)
     return judgement.after(last_checks(attempt))
 
 

@@ -171,7 +171,9 @@ class JudgedAttempt:
 
     @cached_property
     def _from_logs(self) -> _Result:
-        from seatrial.diagnosis.job import judge_chain  # a rerun with nothing to do judges nothing
+        # These are slow to import, and a rerun with nothing to do judges nothing.
+        from seatrial.diagnosis.fork_crash import with_fork_crash_recognised
+        from seatrial.diagnosis.job import judge_chain
 
         rules = self.rules
         cut = [log for log, size in self._largest_sizes.items() if _size(log) < size]
@@ -180,4 +182,4 @@ class JudgedAttempt:
         )
         if cut and self._stored and self._stored.judgement.verdict == "FAIL":
             judgement = self._stored.judgement  # the lines that showed the cause may be among those lost
-        return _Result(judgement, series.columns())
+        return _Result(with_fork_crash_recognised(judgement, self.attempt), series.columns())
