@@ -47,14 +47,14 @@ def status(
         print(jsonlib.dumps(fields, indent=1))
         return
     if not watch:
-        Console().print(_table(progress_of(validation)))
+        _console().print(_table(progress_of(validation)))
     for attempt in validation.left_behind():
         print(f"{attempt.folder} is from an earlier plan and not collected; its job may be in the queue.")
     print(*will, cost, sep="\n")
 
 
 def _follow(validation: Validation, interval: float) -> Validation:
-    console = Console()
+    console = _console()
     with Live(console=console, auto_refresh=False) as live:
         while True:
             rows = progress_of(validation)
@@ -69,6 +69,11 @@ def _follow(validation: Validation, interval: float) -> Validation:
             time.sleep(interval)
             # Inputs that are known already are not read again.
             validation = Validation(inputs if inputs.digests else Inputs(inputs.plan))
+
+
+def _console() -> Console:
+    """In a pipe, no row is wrapped."""
+    return Console() if sys.stdout.isatty() else Console(width=sys.maxsize)
 
 
 def _table(rows: list[RunProgress]) -> Table:

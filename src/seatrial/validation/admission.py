@@ -81,9 +81,10 @@ class Admission:
         awaited = [other for name in state.run.needs for other in awaited_by(planned[name], self.validation)]
         if any(map(self._may_yet_finish, awaited)):
             return Start.LATER
-        for needed in ladder.unmet_needs(state, planned):
-            return Start.LATER if self._may_yet_finish(needed) else ladder.held_back(needed)
-        return None
+        unmet = ladder.unmet_needs(state, planned)
+        if not unmet:
+            return None
+        return Start.LATER if self._may_yet_finish(unmet[0]) else ladder.held_back(unmet[0])
 
     def _after_peers(self, state: RunState) -> Decision | None:
         """A further run waits for the planned runs at its shape, since what a check needs depends on all."""

@@ -19,7 +19,7 @@ def parse_assignments(assignments: list[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f"--config {assignment}: write KEY=VALUE.")
-        values = merged(values, {key: _parse_value(key, text)})
+        values = merged(values, {key.strip(): _parse_value(key, text)})
     return values
 
 

@@ -78,7 +78,7 @@ class Engine:
         for source, settings in sources.items():
             kind, _, file = source.partition("|")
             if kind == "config_file" and "config" in settings:
-                return Path(file)
+                return Path(self._workflow.rundir, file)  # `--directory` may since have led elsewhere
         return None
 
     def rewrite_command_line(self, rewrite: Callable[[str], str]) -> None:
