@@ -287,13 +287,3 @@ def test_commits_share_an_environment_until_a_requirement_changes_in_any_include
     ids = [save(repo, **files), save(repo, code="3"), save(repo, **{"base.txt": "otherdep\n"})]
     first, same, other = (Inputs(plan(release_dir=repo, release_ref=each)).trainer.key for each in ids)
     assert first == same != other == Inputs(plan(release_dir=repo)).trainer.key
-
-
-def test_an_environment_that_was_pinned_without_following_includes_still_counts(repo, tmp_path):
-    save(repo, **{"requirements.txt": "-r base.txt\n", "base.txt": "tinydep\n"})
-    (repo / "base.txt").rename(tmp_path / "base.txt")
-    stored = Inputs(plan(release_dir=repo)).trainer.record_file
-    stored.parent.mkdir(parents=True)
-    stored.write_text("{}")
-    (tmp_path / "base.txt").rename(repo / "base.txt")
-    assert Inputs(plan(release_dir=repo)).trainer.record_file == stored

@@ -1,67 +1,78 @@
 """What may go from the cache and the checkpoints' folder. Evidence is in the results, and never touched."""
 
 import os
-import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from filelock import FileLock
 from uv import find_uv_bin
 
+from seatrial import owned
 from seatrial.config.settings import Settings
 from seatrial.datasets import state
+from seatrial.datasets.cleaning import remove_tree, staged_trees
 from seatrial.errors import InputError
-from seatrial.inputs.caches import cache_variables, inherited
+from seatrial.inputs.caches import inherited, uv_cache
 from seatrial.inputs.environment.packages import read_seal
+from seatrial.inputs.environment.request import our_environments, remove_environment
 from seatrial.inputs.inventory import Inputs
 from seatrial.plan.matrix import Plan
 from seatrial.refs.checkout import releases_folder
+from seatrial.refs.own_repositories import own_repositories, remove_repository
 from seatrial.refs.repository import mirrors_folder
 from seatrial.runs.attempt import Attempt, attempts_in, run_folder
 from seatrial.runs.checkpoints import complete_checkpoints
+from seatrial.runs.output_folder import adopt_output
 from seatrial.runs.report import Report
-from seatrial.runs.spec import Manifests
+from seatrial.runs.spec import Manifests, Spec
 from seatrial.validation.states import Validation
-from seatrial.workflow.claims import Claims, claims_folder, needs_of_config
+from seatrial.workflow.claims import Claims, claims_folder, named_in_the_cache, needs_of_config
 from seatrial.workflow.jobs import every_attempt, name_of, unsettled
 
-_KINDS = {"envs": "environment", "releases": "release", "datasets/trees": "dataset"}
+Kind = Literal["environment", "release", "dataset", "repository", "checkpoint"]
+_REMOVERS: dict[Kind, Callable[[Path], None]] = {
+    "environment": remove_environment,
+    "release": remove_repository,
+    "dataset": remove_tree,
+    "repository": remove_repository,
+    "checkpoint": owned.remove,
+}
 
 
 @dataclass(frozen=True)
 class Item:
-    kind: str
+    """Something that Seatrial made. What it did not make is never an item."""
+
+    kind: Kind
     path: Path
     kept_for: str | None
     """Why it stays, or None if it may go."""
 
     @property
     def size(self) -> int:
-        return sum({status.st_ino: status.st_size for _, status in _files(self.path)}.values())
+        return sum({status.st_ino: status.st_size for status in _statuses(self.path)}.values())
 
 
 def survey(plan: Plan) -> list[Item]:
     """Return all that `clean` looks after, each with the reason for which it stays, if any."""
-    cache, (known, kept) = plan.settings.cache_dir, _use_of_the_cache(plan)
-    items = []
-    for folder, kind in _KINDS.items():
-        for path in sorted((cache / folder).glob("*/")):
-            inside = path.relative_to(cache)
-            # An unknown environment or dataset may be that of a pipeline of an earlier Seatrial.
-            stranger = None if inside in known else "no pipeline on record has used it"
-            if path.name != "partial" and not path.suffix:
-                items.append(Item(kind, path, kept.get(inside) or stranger))
-    borrowed = len(list(releases_folder(cache).glob("*/"))) > sum(
-        item.kind == "release" and not item.kept_for for item in items
-    )
-    mirrors = sorted(mirrors_folder(cache).glob("*/"))
-    items += [
-        Item("repository", path, "the releases that stay borrow from it" if borrowed else None)
-        for path in mirrors
-    ]
+    cache = plan.settings.cache_dir
+    known, kept = _use_of_the_cache(plan)
+
+    def why_kept(folder: Path) -> str | None:
+        inside = folder.relative_to(cache)
+        reasons = [reason for needed, reason in kept.items() if needed.is_relative_to(inside)]
+        # A pipeline of an earlier Seatrial leaves no claims, and may still need it.
+        return next(iter(reasons), None if inside in known else "no pipeline on record has used it")
+
+    items = [Item("environment", path, why_kept(path)) for path in our_environments(cache)]
+    items += [Item("release", path, why_kept(path)) for path in own_repositories(releases_folder(cache))]
+    items += [Item("dataset", path, why_kept(path)) for path in staged_trees(cache / "datasets")]
+    a_release_stays = any(item.kind == "release" and item.kept_for for item in items)
+    borrowed = "the releases that stay borrow from it" if a_release_stays else None
+    items += [Item("repository", path, borrowed) for path in own_repositories(mirrors_folder(cache))]
     return items + list(_checkpoints(plan))
 
 
@@ -77,7 +88,7 @@ def _use_of_the_cache(plan: Plan) -> tuple[set[Path], dict[Path, str]]:
             kept |= _kept_for(claims, claims.results_dir == settings.results_dir)
     if _is_staged(plan):
         kept = dict.fromkeys(needs_of_config(plan), "this pipeline needs it") | kept
-    return known, kept
+    return known, dict.fromkeys(named_in_the_cache(settings), "the config names it") | kept
 
 
 def _kept_for(claims: Claims, is_own: bool) -> dict[Path, str]:
@@ -110,16 +121,21 @@ def _needs_of_attempt(attempt: Attempt) -> set[Path]:
 
 
 def _checkpoints(plan: Plan) -> Iterator[Item]:
-    """Only the checkpoints go. What else a trainer wrote beside them, such as its own logs, is evidence."""
+    """Yield the checkpoints. What else a trainer wrote beside them, such as its own logs, is evidence."""
     settings = plan.settings
     attempts = every_attempt(settings.results_dir)
     kept = {each.spec.output_dir.name: "its run counts in this pipeline" for each in _counting(plan)}
     kept |= {
         each.spec.output_dir.name: f"the job of {name_of(each)} may need it" for each in unsettled(attempts)
     }
-    for name, rule in {each.spec.output_dir.name: each.spec.checkpoints for each in attempts}.items():
-        for saved in complete_checkpoints(folder := settings.checkpoint_dir / name, rule):
-            yield Item("checkpoint", folder / saved.path, kept.get(name))
+    specs: dict[str, Spec] = {each.spec.output_dir.name: each.spec for each in attempts}
+    for name, spec in specs.items():
+        # A copy of the results must not clean the original's checkpoints, so no other place is searched.
+        folder = settings.checkpoint_dir / name
+        if folder.is_dir() and adopt_output(spec, settings.checkpoint_dir) == folder:
+            for saved in complete_checkpoints(folder, spec.checkpoints):
+                if owned.is_ours(folder / saved.path):
+                    yield Item("checkpoint", folder / saved.path, kept.get(name))
 
 
 def _counting(plan: Plan) -> list[Attempt]:
@@ -128,33 +144,24 @@ def _counting(plan: Plan) -> list[Attempt]:
     report = Report.cached(results / "report.json")
     attempts = [Attempt(results / run.folder) for run in report.runs if run.folder] if report else []
     if _is_staged(plan) and (inputs := Inputs(plan)).digests:
-        for found in Validation(inputs, store=False).planned:
+        for found in Validation(inputs).all_runs:
             attempts += [*found.attempts[-1:], *filter(None, [found.continues])]
         return attempts
     return attempts + [each for run in plan.runs for each in attempts_in(run_folder(results, run.name))[-1:]]
 
 
 def remove(items: list[Item], settings: Settings) -> None:
-    """A seal goes before its folder, so that what a kill leaves half removed does not count as staged."""
     cache, packages = settings.cache_dir, set[tuple[str, str]]()
     for item in items:
-        if item.kind == "dataset":
-            _remove_dataset(item.path)
-            continue
         if item.kind == "environment" and _links_to_uvs_cache(item.path):
             packages |= _packages(item.path)
-        if item.kind in ("release", "repository", "environment"):
-            doomed = item.path.with_suffix(".removed")
-            shutil.rmtree(doomed, ignore_errors=True)
-            shutil.rmtree(item.path.rename(doomed))
-        elif item.path.is_dir() and not item.path.is_symlink():
-            shutil.rmtree(item.path)
-        else:
-            item.path.unlink()
-    staying = {package for folder in cache.glob("envs/*/") for package in _packages(folder)}
-    if names := sorted({name for name, _ in packages - staying} - {"python"}):
-        command = [find_uv_bin(), "cache", "clean", "--quiet", *names]
-        subprocess.run(command, env=inherited() | cache_variables(cache), stdin=subprocess.DEVNULL)
+        _REMOVERS[item.kind](item.path)
+    staying = {package for folder in our_environments(cache) for package in _packages(folder)}
+    names = sorted({name for name, _ in packages - staying} - {"python"})
+    # `cache_dir` may be the user's own ~/.cache, and the packages there are then theirs.
+    if names and owned.is_marked(uv_cache(cache)):
+        command = [find_uv_bin(), "cache", "clean", "--quiet", f"--cache-dir={uv_cache(cache)}", *names]
+        subprocess.run(command, env=inherited(), stdin=subprocess.DEVNULL)
 
 
 def _packages(environment: Path) -> set[tuple[str, str]]:
@@ -162,24 +169,13 @@ def _packages(environment: Path) -> set[tuple[str, str]]:
 
 
 def _links_to_uvs_cache(environment: Path) -> bool:
-    """With hard links, an environment's space is freed only when uv's own copy goes too."""
-    return any(status.st_nlink > 1 for _, status in _files(environment))
+    """Tell whether an environment has hard links, so that its space is freed only if uv's copy goes too."""
+    return any(status.st_nlink > 1 for status in _statuses(environment))
 
 
-def _remove_dataset(tree: Path) -> None:
-    """Remove a tree, and the transcoded videos that no other tree has a link to."""
-    datasets = tree.parents[1]
-    with FileLock(datasets / "trees.lock"):
-        linked = {status.st_ino for _, status in _files(tree)}
-        state.seal_of(tree).unlink(missing_ok=True)
-        shutil.rmtree(tree)
-        for path, status in _files(datasets / "store/videos"):
-            if status.st_ino in linked and status.st_nlink == 1:
-                path.unlink()
-
-
-def _files(top: Path) -> Iterator[tuple[Path, os.stat_result]]:
+def _statuses(top: Path) -> Iterator[os.stat_result]:
+    """Yield the status of a file, or of each file in a folder."""
     below = (Path(parent, name) for parent, _, names in os.walk(top) for name in names)
     for path in below if top.is_dir() and not top.is_symlink() else [top]:
         with suppress(FileNotFoundError):
-            yield path, path.lstat()
+            yield path.lstat()

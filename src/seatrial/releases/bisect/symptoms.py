@@ -148,7 +148,7 @@ class CurveChange(Regression):
         """
         tolerance = tolerance_for(self.quantity, self.bad.result, self.good.result, self.rule)
         tolerance = tolerance if self.knows_its_noise else from_noise(self.quantity, 0)
-        halfway = min(self.gap / 2, self.quantity.unmeasured)
+        halfway = min(self.gap / 2, self.quantity.default_tolerance)
         if self.rule.loss_tolerance is None and halfway > tolerance.share:
             tolerance = Tolerance(float(f"{halfway:.2g}"))
         return curve_difference(self.quantity, outcome.result, self.good.result, tolerance)
@@ -166,7 +166,7 @@ class CurveChange(Regression):
 def regressions(good: Outcome, bad: Outcome, rule: Tolerances) -> list[Regression]:
     """Return the ways in which the bad commit seems worse, the plainest first."""
     curves, slowdown = [CurveChange(good, bad, rule, each) for each in QUANTITIES], Slowdown(good, bad, rule)
-    large = [each for each in curves if each.gap > each.quantity.unmeasured]
+    large = [each for each in curves if each.gap > each.quantity.default_tolerance]
     small = [each for each in curves if each not in large]
     much_slower = (time := slowdown.difference(bad)) and time.value > _PLAINLY_SLOWER * time.baseline_value
     ordered = [*large, slowdown, *small] if much_slower else [*large, *small, slowdown]
