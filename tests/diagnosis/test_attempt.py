@@ -76,16 +76,16 @@ def test_a_pass_whose_log_was_cut_stands_again_once_the_log_is_restored(attempt)
 
 @pytest.mark.parametrize(
     ("format", "updated", "cause"),
-    [(1, True, "seatrial_failed"), (1, False, "cuda_error"), (2, True, "cuda_error")],
+    [(1, True, "seatrial_failed"), (1, False, "native_crash"), (2, True, "native_crash")],
 )
 def test_an_abort_after_a_fork_is_ours_if_the_unsafe_probe_had_seen_an_update(
     attempt, format, updated, cause
 ):
     start, rest = attempt.err.read_text().lstrip().split("\n", 1)
-    attempt.err.write_text(f"{start}\n{CUDA_ABORT}{WORKER_LOST}{rest}")
+    attempt.err.write_text(f"{start}\n{CUDA_ABORT.splitlines()[0]}\n{CUDA_ABORT}{WORKER_LOST}{rest}")
     records = [{"event": "process", "format": format}]
     if updated:
-        records.append({"event": "update", "updates": 0, "rates": [0.1]})
+        records.append({"event": "update", "updates": 0, "backwards": 1, "rates": [0.1]})
     attempt.probe.mkdir()
     (attempt.probe / "7.jsonl").write_text("".join(json.dumps(each | {"time": 1}) + "\n" for each in records))
     assert judged(attempt).judgement.cause == cause

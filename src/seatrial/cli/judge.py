@@ -56,7 +56,8 @@ def _as_in_the_report(
     out: Path, err: Path, ending: Ending, floor: int | None, waive: list[str]
 ) -> Judgement | None:
     """Judge one of our own attempts by its rules and checks. Return None if its spec.json is not ours."""
-    from seatrial.diagnosis.attempt import JudgedAttempt, Rules, jobs_of, last_checks, last_rules
+    from seatrial.checks.stored import last_checks
+    from seatrial.diagnosis.attempt import JudgedAttempt, Rules, jobs_of, last_rules
     from seatrial.runs.attempt import Attempt
 
     attempt = Attempt(err.parent.absolute())

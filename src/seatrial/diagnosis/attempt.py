@@ -63,11 +63,6 @@ def last_checks(attempt: Attempt) -> list[CheckResult]:
     return (StoredChecks.cached(attempt.folder / "checks.json") or StoredChecks()).checks
 
 
-def store_checks(attempt: Attempt, checks: list[CheckResult]) -> None:
-    if checks != last_checks(attempt):
-        StoredChecks(checks=checks).save(attempt.folder / "checks.json")
-
-
 def step_columns(attempt: Attempt) -> Columns:
     """Return an attempt's steps as they were stored, or else from its logs."""
     stored = StoredSteps.cached(attempt.folder / "steps.json")
@@ -94,7 +89,7 @@ def evidence_key(attempt: Attempt, rules: Rules) -> str:
     """Return a digest of all that the judgement depends on, the judge's own tables and code included."""
     endings = [path for link in attempt.chain() for path in (link.sacct, link.ending_file)]
     sizes = [_size(path) for path in [*_logs_of(attempt), *endings]]
-    judge = source_digest("logs", "diagnosis", "checks", "runs", "backends", "config")
+    judge = source_digest("logs", "diagnosis", "probe", "runs", "backends", "config")
     return value_digest([judge, rules.model_dump(mode="json"), sizes])
 
 
@@ -119,10 +114,8 @@ class _Result(NamedTuple):
 class JudgedAttempt:
     """An attempt under some rules. Its logs are read when first needed, unless a current result is stored."""
 
-    def __init__(self, attempt: Attempt, rules: Rules, store: bool = False) -> None:
+    def __init__(self, attempt: Attempt, rules: Rules) -> None:
         self.attempt, self.rules = attempt, rules
-        if store:
-            self.store()
 
     @property
     def judgement(self) -> Judgement:

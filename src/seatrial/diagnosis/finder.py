@@ -110,10 +110,9 @@ class FailureFinder:
         """Try the signatures that apply to single lines. Return whether a fatal one matched."""
         text = line.body
         is_source_code = in_trace and text.startswith((" ", "│"))
-        for signature in candidates:
-            if not matches(signature, line.text, line.text):
-                continue
-            warning = _is_warning(line)
+        matching = [signature for signature in candidates if matches(signature, line.text, line.text)]
+        warning = bool(matching) and _is_warning(line)
+        for signature in matching:
             if signature.explains and not is_source_code:
                 clue = _as_warning(signature) if warning and not signature.fatal else signature
                 self._add_clue(Clue(clue, position, line))

@@ -4,9 +4,7 @@ import re
 import signal
 from typing import NamedTuple
 
-from seatrial.logs.lines import split_line
 from seatrial.logs.numbers import read_count
-from seatrial.runs.markers import PREFIX
 
 TRACEBACK = r"Traceback \(most recent call last\)"
 ABORT = (
@@ -67,7 +65,6 @@ _IN_EXCEPTIONS = (
 EXIT_PATTERNS = (*_FROM_LAUNCHERS, *_FROM_OTHERS)
 _LAUNCHERS, _OTHERS = list(map(re.compile, _FROM_LAUNCHERS)), list(map(re.compile, _FROM_OTHERS))
 _ALL = [*_LAUNCHERS, *_OTHERS, *map(re.compile, _IN_EXCEPTIONS)]
-_CRASH = re.compile(f"{TRACEBACK}|{ABORT}")
 _CANCEL_NOTICE = re.compile(r"\*\*\* STEP .{1,200} CANCELLED AT ")
 _HIGHEST_SIGNAL = 15
 """Higher ones seldom end a process, and their exit codes are as likely to be a program's own."""
@@ -118,14 +115,6 @@ def as_signal(code: int) -> int:
     if 256 - _HIGHEST_SIGNAL <= code <= _HIGHEST_NEGATIVE_STATUS:  # a launcher's `sys.exit(-9)` is 247
         return code - 256
     return code
-
-
-def is_crash(line: str) -> bool:
-    """Tell whether a line shows a process dying. A traceback that torch logs as a warning does not."""
-    if not (_CRASH.search(line) or launcher_saw_exit(line)):
-        return False
-    parts = split_line(line)
-    return not parts.is_warning and not parts.text.startswith(PREFIX)
 
 
 def is_cancel_notice(line: str) -> bool:
