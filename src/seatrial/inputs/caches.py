@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from seatrial import owned
-from seatrial.secrets import is_secret, without_own_secrets
+from seatrial.secrets import without_own_secrets
 
 _FOLDERS = {
     "UV_CACHE_DIR": "uv",
@@ -86,11 +86,6 @@ def create_caches(cache: Path) -> None:
         (cache / folder).mkdir(parents=True, exist_ok=True)
 
 
-def without_token(environment: dict[str, str]) -> dict[str, str]:
-    """Return the variables without the hub's token and the repository's credentials."""
-    return without_own_secrets(environment)
-
-
 def users_variables() -> dict[str, str]:
     """Return the user's environment, as far as a trainer and its tools may have it."""
     return without_own_secrets(
@@ -106,7 +101,3 @@ def inherited() -> dict[str, str]:
     # Trainers may call uv and uvx, which came with Seatrial.
     environment["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
     return environment
-
-
-def redacted(environment: dict[str, str]) -> dict[str, str]:
-    return {name: "(hidden)" if is_secret(name) else value for name, value in environment.items()}

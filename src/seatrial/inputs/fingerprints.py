@@ -87,7 +87,17 @@ class DataState(Frozen):
 
 def data_state(path: Path, known: DataState | None = None) -> DataState:
     """Return the present state of a data file or folder, for comparing with `known` if that is given."""
+    return _state_of(path, dict(_data_files(path)), known)
+
+
+def was_only_added_to(path: Path, known: DataState, since: float) -> bool:
+    """Tell whether some data has gained files since a time, and has not changed in any other way."""
     stamps = dict(_data_files(path))
+    older = {name: stamp for name, stamp in stamps.items() if stamp[2] / 1e9 <= since}
+    return older != stamps and _state_of(path, older, known).digest == known.digest
+
+
+def _state_of(path: Path, stamps: dict[str, list[int]], known: DataState | None) -> DataState:
     if known and known.suffixes:
         stamps = {name: stamp for name, stamp in stamps.items() if Path(name).suffix in known.suffixes}
     if known and known.stamps == value_digest(stamps):

@@ -14,10 +14,9 @@ import os
 import sys
 from collections.abc import Iterable
 from importlib.machinery import SourceFileLoader
-from types import ModuleType
 from typing import Any
 
-from .imports import after_import
+from .wrapping import keep_uncompiled
 
 VARIABLE = "SEATRIAL_READS"
 STARTED, READ, WRITTEN, LOOKED_UP, EXECUTED = "started", "read", "written", "looked up", "executed"
@@ -165,13 +164,9 @@ def start(settings: str) -> None:
         on_audit_event("import", ("", path))  # with cached bytecode, the source is never opened
         return recorder.source_stats(path)
 
-    def keep_uncompiled(eval_frame: ModuleType) -> None:
-        methods = [method for method in vars(_Recorder).values() if callable(method)]
-        for function in (on_audit_event, path_stats, suffix_of, _absolute, _stamp, *methods):
-            eval_frame.skip_code(function.__code__)
-
+    methods = [method for method in vars(_Recorder).values() if callable(method)]
+    keep_uncompiled(on_audit_event, path_stats, suffix_of, _absolute, _stamp, *methods)
     SourceFileLoader.path_stats = path_stats  # type: ignore[assignment]
-    after_import("torch._dynamo.eval_frame", keep_uncompiled)
     sys.meta_path.insert(0, recorder)
     sys.addaudithook(on_audit_event)
     recorder.write(STARTED, "/", "")

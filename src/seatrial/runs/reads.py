@@ -64,3 +64,5 @@ class Reads(Record):
     """By place. A file that the trainer tried to open in vain is there as absent."""
     lookups: dict[str, dict[str, str]] = {}
     """By a folder's place, the modules looked for there and not read from there, with what it had of each."""
+    data: dict[str, DataState] = {}
+    """By place, the data of `Origin.data` that gained files during the run, as it was afterwards."""

@@ -1,13 +1,12 @@
 """The pipeline's share of the record of reads: before a job is submitted, and after it has ended."""
 
 import os
-from datetime import datetime
 from pathlib import Path
 
 from seatrial import probe
-from seatrial.inputs.caches import bytecode_folder
+from seatrial.inputs.caches import cache_variables
 from seatrial.inputs.environment.import_paths import editable_folders, import_path_digests
-from seatrial.inputs.fingerprints import data_state, file_state
+from seatrial.inputs.fingerprints import data_state, file_state, was_only_added_to
 from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.own_code import own_code
 from seatrial.inputs.release import missing_submodules
@@ -17,7 +16,7 @@ from seatrial.plan.matrix import Run
 from seatrial.plan.templates import render_words
 from seatrial.refs.git import enclosing_repository
 from seatrial.runs.attempt import Attempt
-from seatrial.runs.reads import READS_FILE, FolderKind, Origin, Reads
+from seatrial.runs.reads import IN_ENVIRONMENT, IN_RELEASE, READS_FILE, FolderKind, Origin, Reads
 
 # Each machine has its own, so what a node read here cannot be compared on the login node.
 _SYSTEM_FOLDERS = (
@@ -62,7 +61,10 @@ def _folders(inputs: Inputs, derived: Derived, command: Command) -> dict[str, Fo
     left_out = [
         *_SYSTEM_FOLDERS,
         *(Path(probe.__file__).parent, Path(derived.rank_wrapper).parent),
-        *(inputs.cache, bytecode_folder(inputs.cache), inputs.results / "runs", settings.checkpoint_dir),
+        *(inputs.cache, inputs.results / "runs", settings.checkpoint_dir),
+        # Named one by one as well, since the probe skips no folder around a ref's checkout.
+        *cache_variables(inputs.cache).values(),
+        inputs.cache / "triton",
         *(derived.data_root, inputs.origin.path if inputs.has_dataset else None),
         derived.env_dir if inputs.trainer.is_ours else None,
         checkout.notes if checkout else None,
@@ -86,26 +88,33 @@ def _folders(inputs: Inputs, derived: Derived, command: Command) -> dict[str, Fo
     }
 
 
-def drop_node_files(attempt: Attempt) -> None:
-    """Take out of an ended attempt's record the files that are a node's own, such as those of its modules.
+def complete_reads(attempt: Attempt) -> None:
+    """Correct an ended attempt's record for two things that would keep its run from ever counting.
 
-    Such a file differs on this machine, though nothing has changed here since the job was submitted. It would
-    keep the run from ever counting.
+    A node's own file, such as one of its modules, differs on this machine though nothing has changed here
+    since the job was submitted. And a trainer may add to its data, as when it downloads or tokenizes it.
     """
-    path = attempt.folder / READS_FILE
-    if (reads := Reads.cached(path)) is None:
+    path, origin = attempt.folder / READS_FILE, attempt.spec.origin
+    if origin is None or (reads := Reads.cached(path)) is None:
         return
-    submitted = datetime.fromisoformat(attempt.spec.created_at).timestamp()
-    foreign = {
-        place
+    submitted = attempt.spec_file.stat().st_mtime
+    files = {
+        place: state
         for place, state in reads.files.items()
-        if os.path.isabs(place)  # noqa: PTH117
-        and file_state(place, state).digest != state.digest
-        and _last_change(Path(place)) < submitted
+        if not place.startswith("/")
+        or file_state(place, state).digest == state.digest
+        or _last_change(Path(place)) > submitted
     }
-    if foreign:
-        files = {place: state for place, state in reads.files.items() if place not in foreign}
-        reads.model_copy(update={"files": files}).save(path)
+    data = {}
+    for place, before in origin.data.items():
+        folder = Path(os.path.normpath(origin.release / place.removeprefix(IN_RELEASE)))
+        if not place.startswith(IN_ENVIRONMENT) and was_only_added_to(folder, before, since=submitted):
+            data[place] = data_state(folder)
+    if files != reads.files or data:
+        reads.model_copy(update={"files": files, "data": data}).save(path)
+
+
+drop_node_files = complete_reads
 
 
 def _last_change(path: Path) -> float:

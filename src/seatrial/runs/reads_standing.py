@@ -8,7 +8,15 @@ from pathlib import Path
 
 from seatrial.files import stamp_of
 from seatrial.inputs.environment.import_paths import import_path_digests
-from seatrial.inputs.fingerprints import ABSENT, UNKNOWN, FileState, data_state, file_state, modules_in
+from seatrial.inputs.fingerprints import (
+    ABSENT,
+    UNKNOWN,
+    DataState,
+    FileState,
+    data_state,
+    file_state,
+    modules_in,
+)
 from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.variables import inherited_values
 from seatrial.refs.repository import COMMIT_ID
@@ -103,6 +111,7 @@ class _Comparison:
         yield from self._at_submission()
         # A job that is under way is waited for, and compared once it has ended.
         if reads and has_ended:
+            yield from self._data(self.origin.data | reads.data)
             yield from self._files(reads.files)
             yield from self._lookups(reads.lookups)
             yield from self._code_from_another_copy(reads.files)
@@ -118,7 +127,9 @@ class _Comparison:
             then, now = origin.import_paths, import_path_digests(environment, self.release)
             yield from (f"{name} in {environment}" for name in then | now if then.get(name) != now.get(name))
         yield from self._files(origin.files)
-        for place, state in origin.data.items():
+
+    def _data(self, data: dict[str, DataState]) -> Iterator[str]:
+        for place, state in data.items():
             if (path := self._path(place)) and data_state(Path(path), state).digest != state.digest:
                 yield f"the data in {path}"
 

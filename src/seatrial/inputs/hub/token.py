@@ -1,6 +1,5 @@
-"""The hub token: where it is found, where trainers read it, and keeping it out of logs."""
+"""The hub token: where it is found, and where trainers read it."""
 
-import mmap
 import os
 import re
 from pathlib import Path
@@ -10,8 +9,6 @@ from seatrial.config.reading import read_text
 from seatrial.errors import InputError
 from seatrial.inputs.caches import token_file
 from seatrial.secrets import HUB_TOKEN_VARIABLES
-
-_SHORTEST_TOKEN = 8
 
 
 def find_tokens(cache: Path) -> dict[str, str]:
@@ -57,15 +54,3 @@ def token_variable(cache: Path) -> dict[str, str]:
 
 def _second_file(cache: Path) -> Path:
     return cache / "hub-token"
-
-
-def scrub(path: Path, tokens: list[str]) -> None:
-    """Overwrite any token that a trainer printed."""
-    tokens = [token for token in tokens if len(token) >= _SHORTEST_TOKEN]
-    if not tokens or not path.is_file() or not path.stat().st_size:
-        return
-    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as text:
-        for token in tokens:
-            start = -1
-            while (start := text.find(token.encode(), start + 1)) >= 0:
-                text[start : start + len(token)] = b"*" * len(token)

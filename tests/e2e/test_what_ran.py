@@ -1,0 +1,299 @@
+"""A stored verdict counts only while the trainer would read the same, with real trainings."""
+
+import json
+import os
+import shutil
+import subprocess
+import venv
+from contextlib import contextmanager
+
+import pytest
+import yaml
+
+from seatrial.config.load import Sources
+from seatrial.inputs.inventory import Inputs
+from seatrial.plan.matrix import load_plan
+from seatrial.preflight.checks import after_staging, before_staging
+from seatrial.validation.states import Validation
+from tests.support.project import Project, commit_all, git, until
+
+TRAINER = """
+import os, sys, time
+from pathlib import Path
+
+LOSS = 1.0
+{reads}
+out = Path(sys.argv[1].removeprefix("out="))
+for step in (1, 2, 3):
+    print(f"Iteration {{step}}: Loss: {{LOSS / step:.4f}}", flush=True)
+(out / "iter_3").mkdir()
+(out / "iter_3/state.json").write_text("[3]")
+"""
+RECIPE = {
+    "name": "plain",
+    "cpu": True,
+    "cpus_per_gpu": 1,
+    "experiments": {"E1": {"floor": 3}},
+    "launch": {
+        "kind": "per_gpu",
+        "command": ["{{ python }}", "train.py"],
+        "overrides": ["out={{ output_dir }}"],
+    },
+    "checkpoints": {"glob": "iter_*", "require": ["state.json"]},
+    "logs": {"steps": r"Iteration (?P<step>\d+): Loss: (?P<loss>\S+)"},
+}
+RUN = "E1-1gpu"
+
+
+class Bench(Project):
+    """A trainer with no packages, in an environment of the user's, with all checks off."""
+
+    def __init__(self, top, reads, files=None, release="repo", **recipe):
+        super().__init__(top / "work")
+        self.top, self.repo = top, top / "repo"
+        venv.create(top / "env", symlinks=True)
+        self.packages = next(top.glob("env/lib/python3*/site-packages"))
+        self.write({f"{release}/train.py": TRAINER.format(reads=reads), **(files or {})})
+        self.commit = commit_all(self.repo)
+        (self.folder / "toy.yaml").write_text(yaml.safe_dump(RECIPE | recipe))
+        self.configure(recipe="toy.yaml", release_dir=f"../{release}", device="cpu", checks="off")
+        self.configure(site={"environment": "../env"})
+
+    def write(self, files):
+        for name, text in files.items():
+            path = self.top / name.replace("PACKAGES", str(self.packages))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+
+    def verdict(self):
+        self.validate()
+        return self.verdicts()[RUN]
+
+    @contextmanager
+    def inputs(self, **values):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(self.folder)
+            for name, value in self.variables.items():
+                patch.setenv(name, value)
+            yield Inputs(load_plan(Sources(values=values)))
+
+    def status(self, **values):
+        """The run's verdict, or else why it is due."""
+        with self.inputs(**values) as inputs:
+            [state] = Validation(inputs).planned
+        return state.judgement.verdict if state.judgement else state.reason
+
+
+READS_EVERYTHING = """
+import dep, editable, linked, data.loader, json, subprocess
+Path("local.yaml").read_text(), Path(".env").read_text()
+try:
+    import optional
+except ImportError:
+    pass
+try:
+    open("absent.yaml")
+except OSError:
+    pass
+subprocess.run([sys.executable, "-c", "import in_a_child"], check=True)
+Path("made.json").write_text(str(time.time()))
+subprocess.run("date +%N > by_the_shell.yaml", shell=True)
+Path("made.json").read_text(), Path("by_the_shell.yaml").read_text()
+Path("../corpus/tokenized.bin").write_text("made")
+"""
+
+
+@pytest.fixture(scope="module")
+def passed(tmp_path_factory):
+    top = tmp_path_factory.mktemp("everything")
+    (top / "repo").mkdir()
+    (top / "repo/linked.py").symlink_to("../shared/linked.py")
+    ignored = ["data/", "*.yaml", "*.json", ".env", "optional.py", "dep.py", "in_a_child.py"]
+    files = dict.fromkeys(
+        [
+            *("PACKAGES/dep.py", "PACKAGES/unused.py", "clone/editable.py", "shared/linked.py", "named.conf"),
+            *(
+                "repo/data/loader.py",
+                "repo/local.yaml",
+                "repo/in_a_child.py",
+                "scripts/setup",
+                "corpus/a.bin",
+            ),
+        ],
+        "X=1\n",
+    ) | {
+        "repo/.gitignore": "\n".join(ignored),
+        "repo/.env": "RATE=1\nWANDB_API_KEY=first-of-two\n",
+        "PACKAGES/editable.pth": str(top / "clone"),
+        "scripts/launch.sh": '. "$(dirname "$0")/setup"\nexec "$@"\n',
+    }
+    launch = RECIPE["launch"] | {"launcher": ["sh", "../scripts/launch.sh"]}
+    bench = Bench(top, READS_EVERYTHING, files, launch=launch, fingerprint=["../corpus"])
+    variables = {"MODE": "<inherited>", "WANDB_API_KEY": "<inherited>"}
+    bench.configure(site={"environment": "../env", "variables": variables}, overrides=["extra=../named.conf"])
+    bench.variables |= {"MODE": "fast", "WANDB_API_KEY": "a-made-up-key"}
+    assert bench.verdict() == "PASS"
+    return bench
+
+
+@contextmanager
+def edited(bench, name, text="X=2\n"):
+    """Give a file other content of the same size and with the same time, and then its own again."""
+    path = bench.top / name.replace("PACKAGES", str(bench.packages))
+    before = (path.read_bytes(), path.stat()) if path.exists() else None
+    path.write_text(text)
+    if before:
+        os.utime(path, ns=(before[1].st_atime_ns, before[1].st_mtime_ns))
+    try:
+        yield path
+    finally:
+        path.write_bytes(before[0]) if before else path.unlink()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("PACKAGES/dep.py", "PACKAGES/editable.pth", "PACKAGES/new.egg-info", "clone/editable.py"),
+        *("shared/linked.py", "named.conf", "scripts/launch.sh", "scripts/setup"),
+        *("repo/data/loader.py", "repo/local.yaml", "repo/.env", "repo/in_a_child.py"),
+        *("repo/optional.py", "repo/absent.yaml", "repo/dep.py"),
+    ],
+)
+def test_a_run_stops_counting_while_a_file_differs_and_status_names_it(passed, name):
+    with edited(passed, name) as path:
+        assert passed.status().startswith("changed: ") and path.name in passed.status()
+    assert passed.status() == "PASS"
+
+
+@pytest.mark.parametrize("name", ["corpus/a.bin", "corpus/new.bin"])
+def test_fingerprinted_data_must_stay_the_same(passed, name):
+    with edited(passed, name):
+        assert passed.status() == f"changed: the data in {passed.top / 'corpus'}"
+    assert passed.status() == "PASS"
+
+
+@pytest.mark.parametrize(
+    "name", ["PACKAGES/unused.py", "repo/made.json", "repo/by_the_shell.yaml", "corpus/a.index"]
+)
+def test_unread_and_generated_files_are_left_out(passed, name):
+    with edited(passed, name):
+        assert passed.status() == "PASS"
+
+
+def test_inherited_values_count_but_of_a_secret_only_that_it_is_set(passed, monkeypatch):
+    monkeypatch.setitem(passed.variables, "WANDB_API_KEY", "another-made-up-key")
+    with edited(passed, "repo/.env", "RATE=1\nWANDB_API_KEY=the-second-one\n"):
+        assert passed.status() == "PASS"
+    monkeypatch.setattr(passed, "variables", {"MODE": "slow", "WANDB_API_KEY": ""})
+    assert passed.status() == "changed: variable MODE, variable WANDB_API_KEY"
+    stored = [path for path in passed.results.rglob("*") if path.is_file()]
+    assert not [path for path in stored if b"a-made-up-key" in path.read_bytes()]
+
+
+def test_a_move_of_everything_and_a_wiped_cache_train_nothing(passed, tmp_path):
+    moved = Project(tmp_path / "moved/work", **passed.variables)
+    shutil.rmtree(tmp_path / "moved")
+    subprocess.run(["cp", "-a", passed.top, tmp_path / "moved"], check=True)
+    shutil.rmtree(moved.cache)
+    assert "Nothing to train" in moved.seatrial("status").output
+
+
+def test_a_folders_pass_is_not_lent_to_a_ref_that_lacks_its_ignored_files(passed):
+    assert "(missing)" in passed.status(release_ref=passed.commit)
+
+
+def test_a_lost_record_is_no_pass(passed):
+    with edited(passed, f"work/results/runs/{RUN}/001/reads.json", "{"):
+        assert "reads.json of attempt 1" in passed.status()
+
+
+def test_a_run_stored_without_a_record_counts_only_for_its_own_source(passed):
+    name = f"work/results/runs/{RUN}/001"
+    spec = json.loads((passed.top / name / "spec.json").read_text())
+    del spec["origin"]
+    with (
+        edited(passed, f"{name}/spec.json", json.dumps(spec)),
+        edited(passed, f"{name}/reads.json", ""),
+        edited(passed, "PACKAGES/dep.py"),
+    ):
+        assert passed.status() == "PASS"
+        assert "was submitted for a folder" in passed.status(release_ref=passed.commit)
+
+
+def test_a_release_in_a_subfolder_lends_its_verdict_only_where_the_rest_is_the_same(tmp_path):
+    reads = "sys.path.append(str(Path(__file__).parents[1]))\nfrom common.losses import LOSS"
+    bench = Bench(tmp_path, reads, {"repo/common/losses.py": "LOSS = 1.0"}, release="repo/trainer")
+    assert bench.configure(release_ref=bench.commit).verdict() == "PASS"
+    bench.write({"repo/README": "words"})
+    assert bench.status(release_ref=commit_all(bench.repo)) == "PASS"
+    bench.write({"repo/common/losses.py": "LOSS = float('nan')"})
+    assert bench.status(release_ref=commit_all(bench.repo)) == "changed: ../common/losses.py"
+
+
+def with_two_versions(top):
+    """The user's checkout is at the good version of a package, and tag `bad` has the other."""
+    files = {"repo/src/own/__init__.py": "LOSS = 1.0", "repo/pyproject.toml": '[project]\nname = "own"'}
+    bench = Bench(top, "from own import LOSS", files)
+    bench.write({"repo/src/own/__init__.py": "LOSS = float('nan')"})
+    git(bench.repo, "tag", "bad", commit_all(bench.repo))
+    git(bench.repo, "checkout", "-q", bench.commit)
+    return bench.configure(release_ref="bad")
+
+
+INSTALLED = {
+    "PACKAGES/own/__init__.py": "LOSS = 1.0",
+    "PACKAGES/own-1.dist-info/RECORD": "own/__init__.py,,\n",
+}
+
+
+@pytest.mark.parametrize("way", ["editable", pytest.param("copy", marks=pytest.mark.slow)])
+def test_a_ref_runs_its_own_code_where_the_working_copy_is_installed(tmp_path, way):
+    bench = with_two_versions(tmp_path)
+    bench.write({"PACKAGES/own.pth": str(bench.repo / "src")} if way == "editable" else INSTALLED)
+    assert bench.verdict() == "nonfinite_loss"
+
+
+def test_a_ref_that_cannot_run_its_own_code_is_refused(tmp_path):
+    bench = with_two_versions(tmp_path)
+    bench.write(INSTALLED | {"PACKAGES/own-1.dist-info/RECORD": "own/__init__.py,,\nown/_C.so,,\n"})
+    bench.change_recipe(launch=RECIPE["launch"] | {"command": ["{{ python }}", str(bench.repo / "train.py")]})
+    with bench.inputs() as inputs:
+        findings = before_staging(inputs, {}, []) + after_staging(inputs, inputs.plan.runs)
+    first, second = (finding.text for finding in findings if finding.blocks)
+    assert "Write `train.py`" in first and "another version of the release's package own-1" in second
+
+
+@pytest.mark.slow
+def test_a_missing_submodules_failure_ends_once_it_is_there(tmp_path):
+    bench = Bench(tmp_path, "assert os.path.exists('library/kernel.cu')", {"library/kernel.cu": ""})
+    commit_all(tmp_path / "library")
+    submodule = ("-c", "protocol.file.allow=always", "submodule", "-q")
+    git(bench.repo, *submodule, "add", str(tmp_path / "library"), "library")
+    commit_all(bench.repo)
+    git(bench.repo, *submodule, "deinit", "-f", "library")
+    assert bench.verdict() != "PASS"
+    git(bench.repo, *submodule, "update", "--init")
+    assert bench.status() == "changed: submodule library (now checked out)"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", [[], ["env", "PYTHONPATH=."]])
+def test_bytecode_of_another_version_with_the_same_size_and_time_is_not_run(tmp_path, launcher):
+    launch = RECIPE["launch"] | {"launcher": launcher}
+    bench = Bench(tmp_path, "from loss import LOSS", {"repo/loss.py": "LOSS = float('1.0')"}, launch=launch)
+    assert bench.verdict() == "PASS"
+    with edited(bench, "repo/loss.py", "LOSS = float('nan')"):
+        assert bench.verdict() == "nonfinite_loss"
+
+
+@pytest.mark.slow
+def test_a_killed_trainers_record_has_the_version_that_it_read_before_an_edit(tmp_path):
+    reads = "import dep\nwhile os.path.exists('../hold'):\n    time.sleep(0.05)\nos.kill(os.getpid(), 9)"
+    bench = Bench(tmp_path, reads, {"PACKAGES/dep.py": "X=1\n", "hold": ""})
+    command, record = bench.begin(), bench.attempt(RUN) / "reads.json"
+    until(lambda: record.exists() and "dep.py" in record.read_text())
+    with edited(bench, "PACKAGES/dep.py"):
+        (tmp_path / "hold").unlink()
+        bench.finish(command, code=None)
+        assert bench.verdicts() == {RUN: "NOT_RUN"} and not bench.attempt(RUN, 2).exists()
+    assert bench.status() == "FAIL"
