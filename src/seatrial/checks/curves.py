@@ -39,10 +39,6 @@ class Quantity(NamedTuple):
     is_probed: bool = False
     """Whether the probe measures it. The others are read from the log, with only their printed digits."""
 
-    @property
-    def unmeasured(self) -> float:
-        return self.default_tolerance
-
     def of(self, run: RunResult) -> Curve:
         curve: Curve = getattr(run, f"{self.column}_curve")
         return curve
