@@ -12,13 +12,20 @@ from seatrial.errors import InputError
 from seatrial.runs.attempt import Attempt, RetryRequest
 from seatrial.runs.ending import Ending
 from seatrial.runs.state import RunState
-from seatrial.runs.verdict import Judgement
+from seatrial.runs.verdict import EVIDENCE_LOST, Judgement
 
 LEFT_TO_THE_NEXT = "; the next `report` submits it again"
 
 _LOST_JOB = ("node_failure", "preempted")
 """The causes, and kinds of ending, that `retries` covers."""
-_NOT_ABOUT_THE_RELEASE = ("cancelled", "disk_full", "release_changed", "inputs_changed", "launcher_failed")
+_NOT_ABOUT_THE_RELEASE = (
+    "cancelled",
+    "disk_full",
+    "release_changed",
+    "inputs_changed",
+    "launcher_failed",
+    EVIDENCE_LOST,
+)
 _TRIES_FOR_A_CONCLUSION = 3
 
 
@@ -92,7 +99,7 @@ def request_retry(state: RunState, extend: bool = False) -> None:
 
 def is_own_fault(state: RunState) -> bool:
     """Tell whether a run has failed because Seatrial's own code did."""
-    return state.from_logs is not None and state.from_logs.cause == "seatrial_failed"
+    return state.from_logs is not None and state.from_logs.blame == "seatrial"
 
 
 def failed_by_own_fault(states: list[RunState]) -> list[RunState]:

@@ -10,6 +10,7 @@ from seatrial.inputs.inventory import Inputs
 from seatrial.plan.identity import identity_of
 from seatrial.plan.matrix import Run
 from seatrial.runs.attempt import Attempt, all_attempts, attempts_in, run_folder
+from seatrial.runs.reads_standing import standing
 from seatrial.runs.state import RunState
 from seatrial.runs.verdict import Judgement
 from seatrial.validation import ladder, retries
@@ -22,9 +23,7 @@ class Validation:
     `withheld` says, by run name, why the command did not train a run that was due.
     """
 
-    def __init__(
-        self, inputs: Inputs, *, store: bool = False, withheld: Mapping[str, str] = MappingProxyType({})
-    ) -> None:
+    def __init__(self, inputs: Inputs, *, withheld: Mapping[str, str] = MappingProxyType({})) -> None:
         self.inputs, self.plan = inputs, inputs.plan
         self._withheld = withheld
         self._judged: dict[Attempt, JudgedAttempt] = {}
@@ -71,6 +70,7 @@ class Validation:
         for judged in self._judged.values():
             judged.store()
         self.checking.store()
+        self.inputs.store()
 
     def _state_by_logs(self, inputs: Inputs, run: Run) -> RunState:
         """Return a run's state before the checks and the ladder."""
@@ -85,10 +85,10 @@ class Validation:
             return due
         if identity is None:
             return replace(due, reason=f"unless staging finds the same {', '.join(inputs.unknown)} as before")
-        attempts = [attempt for attempt in every if attempt.spec.identity == identity]
-        if attempts:
-            return retries.after_latest_attempt(replace(due, attempts=attempts), self._judge)
-        changes = ", ".join(identity.changes_from(every[-1].spec.identity))
+        found = standing(inputs, [attempt for attempt in every if attempt.spec.identity == identity])
+        if found.attempts:
+            return retries.after_latest_attempt(replace(due, attempts=found.attempts), self._judge)
+        changes = found.difference or ", ".join(identity.changes_from(every[-1].spec.identity))
         return replace(due, reason=f"changed: {changes}")
 
     def _judge(self, state: RunState) -> Judgement:

@@ -18,6 +18,7 @@ from seatrial.inputs.inventory import DATASET_SOURCE, Inputs
 from seatrial.plan.matrix import Plan, Run
 from seatrial.preflight.checks import before_staging
 from seatrial.preflight.trainer import dataset_key
+from seatrial.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +90,7 @@ def stage_assets(plan: Plan) -> None:
 def stage_dataset(plan: Plan, cores: int, interrupted: Callable[[], bool]) -> Path | None:
     """Return the folder that the trainer will read."""
     from seatrial.datasets import staging, state
+    from seatrial.datasets.layouts.registry import layout_of
     from seatrial.datasets.workers import available_cores
     from seatrial.workflow.shards import transcode_as_jobs
 
@@ -109,12 +111,8 @@ def stage_dataset(plan: Plan, cores: int, interrupted: Callable[[], bool]) -> Pa
     record = staging.finish(request, cores)
     if fetched:
         accept_links(fetched, inputs.cache)
-    log.info(
-        "dataset: %d %ss are staged, and %d left out",
-        record.clips,
-        request.layout.item,
-        record.left_out_count,
-    )
+    staged = counted(record.clips, layout_of(request.layout).item)
+    log.info("dataset: %s are staged, and %d left out", staged, record.left_out_count)
     return state.root(request, record)
 
 
