@@ -128,6 +128,52 @@ def test_a_killed_supervisor_takes_its_trainer_with_it_and_is_no_pass(toy):
     assert toy.lingering() == []
 
 
+RESUMER = """
+import shutil
+outside, hold = Path(os.environ["TOY_OUTSIDE"]), Path(os.environ["TOY_HOLD"])
+print("key:", os.environ["ACME_KEY"], "webhook:", "SEATRIAL_WEBHOOK_URL" in os.environ, flush=True)
+if not start:
+    os.link(out / "iter_000000003/state.json", outside)
+    (out / "iter_000000003/folder").write_text(str(out))
+else:
+    old = Path((out / "iter_000000003/folder").read_text())
+    outside.write_text("overwritten in place")
+    (old / "iter_000000003/state.json").write_text("overwritten in place")
+    shutil.rmtree(old)
+    print("done with it", flush=True)
+    while hold.exists():
+        time.sleep(0.1)
+"""
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_further_start_neither_alters_the_checkpoint_nor_leaves_a_secret(toy, tmp_path, killed):
+    toy.variables |= {"TOY_OUTSIDE": str(tmp_path / "outside"), "TOY_HOLD": str(tmp_path / "hold")}
+    toy.variables |= {"ACME_KEY": "Made-Up-Key", "SEATRIAL_WEBHOOK_URL": "no address"}
+    toy.change_recipe(training={"resumes": True}).add_to_trainer(RESUMER).configure(experiments="E1")
+    trainer = toy.release / "train.py"
+    trainer.write_text(trainer.read_text().replace('int(config["steps"]) + 1', "4"))
+    attempt = toy.attempt("E1-1gpu")
+    trial_log = attempt / "resume/extended/job.out"
+    if killed:
+        (tmp_path / "hold").touch()
+        command = toy.begin()
+        until(lambda: trial_log.exists() and "* webhook: False\ndone with it" in trial_log.read_text())
+        os.killpg(command.pid, signal.SIGKILL)
+        psutil.Process(json.loads((attempt / "job.json").read_text())["pid"]).kill()
+        assert toy.lingering() == []
+        del toy.variables["ACME_KEY"]
+    toy.validate()
+
+    assert toy.verdicts() == {"E1-1gpu": "PASS"}
+    assert record(toy, "E1-1gpu")["checkpoint_examined"]
+    (output,) = toy.folder.glob("checkpoints/*/")
+    assert json.loads((output / "iter_000000003/state.json").read_text())[0] == 3
+    for log in (attempt / "job.out", trial_log):
+        assert "key: *********** webhook: False" in log.read_text()
+    assert not [path for path in toy.results.rglob("*") if path.is_file() and b"Made-Up" in path.read_bytes()]
+
+
 def test_max_gpu_hours_holds_back_what_could_exceed_it(toy):
     assert toy.configure(experiments="E1", gpus=[1, 2], max_gpu_hours=1.5).validate().trained == ["E1-1gpu"]
     assert toy.verdicts() == {"E1-1gpu": "PASS", "E1-2gpu": "NOT_RUN"}

@@ -144,3 +144,13 @@ def test_a_logged_exception_stops_nothing(line, stream):
     watch = watching(STEADY)
     watch.progress.read(line, stream, 271)
     assert reason(watch, 280) is None
+
+
+def test_a_skipped_overflow_stops_nothing_but_is_no_place_to_stop():
+    watch = watching(stop_step=3)
+    watch.saves.complete = 1
+    for step, norm in enumerate(["nan", "1.5", "1.4", "inf"], 1):
+        watch.progress.read(f"step {step} | loss 0.5 | grad_norm {norm}", "out", step)
+    assert reason(watch, 20) is None
+    watch.progress.read("step 5 | loss 0.5 | grad_norm 1.3", "out", 21)
+    assert reason(watch, 21) == "evidence"

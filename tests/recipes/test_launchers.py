@@ -46,6 +46,8 @@ def test_ray_spans_the_allocation_and_ends_with_it(tmp_path, hub, cluster):
     assert contents(project.release) == before
     assert not processes_in(project.release)
     assert "the services' HOME has ray_bootstrap_config.yaml: True" in log
+    assert f"the token {'*' * 64} is on a command line: False" in log
+    assert "a wrong token is refused: True" in log
     assert list(project.cache.glob("envs/*/lib/*/site-packages/tqdm")), "the extras are installed"
 
     # 12 samples in the checkout's own config; the recipe's 768 would have divided.

@@ -15,14 +15,18 @@ from seatrial.runs.telemetry import NodeReport
 Remarks = list[Problem | str]
 """A problem fails the run. A string is a note."""
 
+_LATE_READING_SECONDS = 5
+"""Lines from before the disk was full may be read only after it has room again."""
 
-def of_results_disk(full_at: float | None, progress: TrainerProgress, unharmed: bool) -> Remarks:
-    """A trainer that cannot write its log dies without a word, so a full disk explains a failure after it."""
-    if full_at is None:
-        return []
-    if not unharmed and full_at >= progress.progressed_at:
-        return [Problem(cause="disk_full", message=DISK_WAS_FULL)]
-    return [f"For a while {DISK_WAS_FULL}, so the logs may lack lines."]
+
+def excuse_for_failure(
+    manifests: Manifests, disk_full_at: float | None, progress: TrainerProgress
+) -> Problem | None:
+    """Find what went wrong under a failed trainer, so that its failure says nothing about the release."""
+    # A trainer that cannot write its log dies, and cannot say why.
+    if disk_full_at is not None and disk_full_at > progress.progressed_at - _LATE_READING_SECONDS:
+        return Problem(cause="disk_full", message=DISK_WAS_FULL)
+    return verify.lost_inputs(manifests)
 
 
 def of_no_checkpoint(saves: Saves, rules: StopRules, damaged: str | None, complete: bool) -> Remarks:

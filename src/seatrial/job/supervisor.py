@@ -17,7 +17,7 @@ from seatrial.job.logs import Logs
 from seatrial.job.recorder import Recorder
 from seatrial.job.resume_trials import ResumeTrials
 from seatrial.job.training import RunTraining, start_marker
-from seatrial.runs.attempt import Attempt, now_utc
+from seatrial.runs.attempt import DISK_WAS_FULL, Attempt, now_utc
 from seatrial.runs.checkpoint_contents import contents_of
 from seatrial.runs.markers import Problem
 from seatrial.runs.output_folder import tidy_up
@@ -78,6 +78,10 @@ def _try_resuming(training: RunTraining) -> None:
 
 
 def _record_own_failure(recorder: Recorder, error: Exception) -> None:
+    if is_disk_full(error) and recorder.disk_full_at is not None:
+        problem = Problem(cause="disk_full", message=DISK_WAS_FULL)
+        recorder.end_early(problem, refusal=problem.message, start_failure=problem)
+        return
     problem = Problem(cause="disk_full" if is_disk_full(error) else "seatrial_failed", message=str(error))
     recorder.end_early(problem, start_failure=None if recorder.record.trainer_started else problem)
 

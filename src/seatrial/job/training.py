@@ -4,7 +4,7 @@ import sys
 import time
 
 from seatrial import owned
-from seatrial.job import final_checks, hangs, verify
+from seatrial.job import final_checks, hangs
 from seatrial.job.context import JobContext
 from seatrial.job.early_checkpoint import EarlyCheckpoint
 from seatrial.job.flight_recorder import find_suspect
@@ -234,13 +234,15 @@ class RunTraining:
         damaged = self.saves.damage(trainer_finished=not recorder.record.stop_reason) if unharmed else None
         on_disk = self.saves.on_disk()
         complete = unharmed and progress.step >= self.spec.run.floor
-        remarks = final_checks.of_results_disk(recorder.disk_full_at, progress, unharmed)
+        remarks: final_checks.Remarks = []
+        if recorder.disk_full_at is not None:
+            remarks.append("For a while the disk of `results_dir` was full, so the logs may lack lines.")
         if not on_disk:
             remarks += final_checks.of_no_checkpoint(self.saves, self.rules, damaged, complete)
         if complete and not self.spec.same_batch:
             remarks += final_checks.of_ranks(self.attempt, progress)
         remarks += final_checks.of_nodes(nodes, progress)
-        remarks += self._lost_inputs(manifests) or final_checks.of_release(manifests, ignored_before)
+        remarks += self._excuse(manifests) or final_checks.of_release(manifests, ignored_before)
         for problem in (remark for remark in remarks if isinstance(remark, Problem)):
             recorder.mark(problem)
         recorder.mark(End(exit_code=recorder.record.trainer_exit_code))
@@ -253,13 +255,17 @@ class RunTraining:
             notes=[*recorder.record.notes, *(remark for remark in remarks if isinstance(remark, str))],
         )
 
-    def _lost_inputs(self, manifests: Manifests) -> final_checks.Remarks:
-        """A trainer whose staged inputs were purged under it is submitted again, with no blame."""
-        has_failed = not self.ended_well and self.recorder.record.stop_reason in (None, "crash", "hang")
-        if has_failed and (problem := verify.lost_inputs(manifests)):
-            self.recorder.save(refusal=problem.message)
-            return [problem]
-        return []
+    def _excuse(self, manifests: Manifests) -> final_checks.Remarks:
+        """Withhold a failed training from judgement, if it has an excuse. It is then submitted again."""
+        if self.ended_well or self.recorder.record.stop_reason not in (None, "crash", "hang"):
+            return []
+        problem = final_checks.excuse_for_failure(manifests, self.recorder.disk_full_at, self.progress)
+        if problem is None:
+            return []
+        self.recorder.save(
+            refusal=problem.message, start_failure=problem if problem.cause == "disk_full" else None
+        )
+        return [problem]
 
 
 def _gpu_model(nodes: list[NodeReport]) -> str | None:

@@ -15,7 +15,7 @@ from seatrial.runs.sanity import Sanity
 from seatrial.runs.spec import Spec
 from seatrial.runs.telemetry import NodeReport, read_node
 
-DISK_WAS_FULL = "the disk of `results_dir` was full"
+DISK_WAS_FULL = "the disk of `results_dir` was full while its job ran; free some space there"
 _CLOCK_SLACK_SECONDS = 2
 
 Outcome = Literal["trained", "never_started", "refused", "interrupted"]
@@ -57,8 +57,9 @@ class RunRecord(Record):
     stop_reason: StopReason | None = None
     stop_detail: str = ""
     refusal: str | None = None
+    """Why the attempt is not judged: its inputs changed, or its evidence could not be written."""
     start_failure: Problem | None = None
-    """What kept the trainer from starting, through no fault of the release."""
+    """What kept the trainer from starting, or from logging, through no fault of the release."""
     trainer_started: bool = True
     """False from the job's start until its nodes are ready."""
     preempted: bool = False

@@ -96,7 +96,7 @@ def _outcome(attempt: Attempt, record: RunRecord, row: Exit | None) -> tuple[Out
     if not record.ended_at and attempt.disk_full_file.exists():
         return (
             "interrupted",
-            f"{DISK_WAS_FULL}, so its job could not record its result; free some space there",
+            DISK_WAS_FULL,
         )
     return ("trained", "") if row else ("interrupted", "its supervisor was killed, or the machine went down")
 
@@ -117,7 +117,7 @@ def _not_started(attempt: Attempt, record: RunRecord, row: Exit | None, refusal:
             f"the trainer could not be started{where}: {' '.join(problem.message.split())}",
         )
     if attempt.disk_full_file.exists():
-        return "never_started", f"{DISK_WAS_FULL} when its job started; free some space there"
+        return "never_started", DISK_WAS_FULL
     if row is None:
         return "never_started", "it was never started"
     by = f" by {row.cancelled_by}" if row.cancelled_by else ""

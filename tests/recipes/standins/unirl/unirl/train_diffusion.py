@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import pickle
+import subprocess
 from pathlib import Path
 
 import hydra
@@ -26,6 +27,14 @@ class Worker:
         return self.weight
 
 
+def show_token():
+    token = os.environ["RAY_AUTH_TOKEN"]
+    listed = subprocess.run(["ps", "-eww", "-o", "args"], capture_output=True, text=True).stdout
+    log.info("the token %s is on a command line: %s", token, token in listed)
+    wrong = subprocess.run(["ray", "status"], env=os.environ | {"RAY_AUTH_TOKEN": "0"}, capture_output=True)
+    log.info("a wrong token is refused: %s", b"Authentication" in wrong.stdout + wrong.stderr)
+
+
 @hydra.main(version_base=None, config_path="../examples")
 def main(cfg):
     import ray
@@ -41,6 +50,8 @@ def main(cfg):
     found = all(ray.get([worker.has_bootstrap_config.remote() for worker in workers]))
     log.info("the services' HOME has ray_bootstrap_config.yaml: %s", found)
     done = int(cfg.load_dir.rpartition("-")[2]) if "load_dir" in cfg else 0
+    if not done:
+        show_token()
     for step in range(done + 1, cfg.num_rollouts + 1):
         reward = sum(ray.get([worker.rollout.remote() for worker in workers])) / nodes
         log.info(f"rollout {step}/{cfg.num_rollouts}  reward={reward:.4f}  loss={-reward:.4f} gn=0.1000")
