@@ -8,7 +8,7 @@ import os
 import re
 from urllib.parse import unquote
 
-from seatrial.secrets import CREDENTIALS_VARIABLE as CREDENTIALS_VARIABLE
+from seatrial.secrets import CREDENTIALS_VARIABLE
 
 # People paste passwords that hold @ or /. A colon before a number and a slash is a port's.
 _WITH_LOGIN = re.compile(

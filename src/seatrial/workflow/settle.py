@@ -15,7 +15,7 @@ from seatrial.runs.checkpoint_contents import contents_of
 from seatrial.runs.ending import Ending, Exit
 from seatrial.runs.markers import Problem
 from seatrial.runs.output_folder import adopt_output, tidy_up
-from seatrial.runs.reads_origin import drop_node_files
+from seatrial.runs.reads_origin import complete_reads
 from seatrial.runs.scrubbing import known_secrets, scrub_attempt
 from seatrial.secrets import hide
 
@@ -34,7 +34,7 @@ def settle(attempt: Attempt, job: Job | None, ending: Ending, settings: Settings
         tidy_up(attempt.spec, settings.checkpoint_dir)
     ending.save(attempt.ending_file)
     owned.write(attempt.sacct, ending.table())
-    drop_node_files(attempt)
+    complete_reads(attempt)
     secrets = known_secrets(attempt, settings.cache_dir)
     scrub_attempt(attempt, secrets)
     row = Ending.load(attempt.ending_file).job

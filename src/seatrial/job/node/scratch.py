@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from seatrial import owned
-from seatrial.datasets.listfile import RELATIVE_LIST, write_trainer_list
+from seatrial.datasets.state import relocate
 from seatrial.errors import InputError
 from seatrial.locks import try_lock
 from seatrial.runs.spec import SCRATCH_PREFIX
@@ -80,8 +80,7 @@ def copy_dataset(source: Path, target: Path, given_up: Callable[[], bool]) -> No
         if given_up():
             return
         owned.copy(file, partial / file.relative_to(source))
-    if (partial / RELATIVE_LIST).exists():
-        write_trainer_list(partial, seen_at=target)
+    relocate(partial, seen_at=target)
     owned.move(partial, target)
 
 
