@@ -21,7 +21,6 @@ BYTES_PER_PIXEL = 0.3
 GENERATED_BYTES_PER_PIXEL = 0.6
 """Generated scenes take a fifth of that, but a clip has two videos, each in the source, store and tree."""
 VIDEOS_SAMPLED = 16
-seal_of = seal.seal_of  # goes once releases/cleaning.py uses datasets/cleaning.py
 
 
 def known(request: DatasetRequest) -> DatasetRecord | None:

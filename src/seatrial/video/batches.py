@@ -33,14 +33,15 @@ def in_batches(
     while not spare_core():
         if not (batch := fetch()):
             return
-        yield from _letting_go(batch)
+        yield from _drain(batch)
     with ThreadPoolExecutor(1) as helper:
         coming = helper.submit(fetch)
         while batch := coming.result():
             coming = helper.submit(fetch)
-            yield from _letting_go(batch)
+            yield from _drain(batch)
 
 
-def _letting_go(batch: list[Item]) -> Iterator[Item]:
+def _drain(batch: list[Item]) -> Iterator[Item]:
+    """Drop each item as it is yielded, so that its memory is freed before the batch ends."""
     while batch:
         yield batch.pop(0)

@@ -10,10 +10,13 @@ from PIL import Image, ImageChops
 EIGHT_BIT_LUMA = ("yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "gray")
 SAMPLES_ACROSS = 160
 BLACK_UP_TO = 32
+"""In 8-bit luma, where video black is 16."""
 NOISE_UP_TO = 12
 """Differences in luma that compression alone can cause."""
 SHARE_THAT_COUNTS = 0.001
+"""Fewer of a frame's pixels than this are neither light nor movement."""
 EDGE_FROM = 24
+"""The difference in luma across a pixel that makes it an edge."""
 
 
 def is_deep_grey(pixels: av.VideoFormat) -> bool:

@@ -18,7 +18,7 @@ from seatrial.video.facts import BadVideoError, Span
 from seatrial.video.truncation import missing_bytes
 
 DEFAULT_RATE = Fraction(30)
-# By content, FFmpeg would also follow playlists to other files and addresses.
+# FFmpeg tells formats by content, so a playlist named a.mp4 would make it open other files and addresses.
 OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts", "protocol_whitelist": "file"}
 # In these codecs a packet is a frame. VP8 and MPEG-4 have packets that show nothing.
 FRAME_PER_PACKET = ("h264", "hevc", "av1", "vp9")
@@ -71,10 +71,10 @@ class VideoReader:
             if start is None and time is not None:
                 start = time - (previous + step)
                 self.start = float(start * self.time_base)
-            if time is None or start is None or time - start <= previous:
-                previous += step if time is None else 1
+            if time is None or start is None:
+                previous += step
             else:
-                previous = time - start
+                previous = max(time - start, previous + 1)  # timestamps must rise
             frame.pts, frame.time_base = previous, self.time_base
             frame.duration = frame.duration or step
             yield frame
@@ -97,7 +97,7 @@ class VideoReader:
 
     def _seek(self, earliest: float, latest: float) -> Iterator[av.VideoFrame]:
         """Return the frames from a key frame that is shown before `latest`, or from the file's start."""
-        back = 0.0
+        back = 0.0  # seconds before `latest`; an inexact index can land too late
         while True:
             try:
                 self.container.seek(int(max(0, latest - back) / self.time_base), stream=self.stream)
@@ -110,10 +110,11 @@ class VideoReader:
             back = 2 * back + 1
 
     def _decoded(self) -> Iterator[tuple[av.VideoFrame, int | None]]:
+        """Yield each frame with its display time in ticks, or None where the file gives none."""
         packets = frames = 0
         interlaced = False
         # AVI stores no display times, and some MP4 files store them in decoding order.
-        in_turn = self.container.format.name == "avi"
+        use_decoding_times = self.container.format.name == "avi"
         unused_times: list[int] = []
         for packet, decoded in in_batches(self._packets(), batch_size(self.stream.width, self.stream.height)):
             if packet.size and not packet.is_discard:
@@ -127,7 +128,7 @@ class VideoReader:
                 interlaced |= frame.interlaced_frame
                 earliest = heapq.heappop(unused_times) if unused_times else None
                 time = frame.pts if interlaced or earliest is None else earliest
-                yield frame, frame.dts if in_turn or time is None else time
+                yield frame, frame.dts if use_decoding_times or time is None else time
         if not frames:
             raise BadVideoError("it has no frames")
         if frames < packets and self.codec in FRAME_PER_PACKET and not interlaced:

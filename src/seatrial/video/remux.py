@@ -24,30 +24,30 @@ def copy_span(source: Path, span: Span, output: Path) -> bool:
             stream = video_stream(container)
             base = stream.time_base or Fraction(1)
 
-            def place(packet: "av.Packet[av.VideoStream]") -> int:
+            def display_position(packet: "av.Packet[av.VideoStream]") -> int:
                 return -1 if packet.pts is None else round((float(packet.pts * base) - span.start) * span.fps)
 
             def packets() -> "islice[av.Packet[av.VideoStream]]":
                 container.seek(int(span.start / base), stream=stream)
                 every = (packet for packet in container.demux(stream) if packet.size)
-                return islice(dropwhile(lambda packet: place(packet) < 0, every), span.frames)
+                return islice(dropwhile(lambda packet: display_position(packet) < 0, every), span.frames)
 
-            coded = [(place(packet), packet.is_keyframe) for packet in packets()]
-            places = [shown for shown, _ in coded]
-            if sorted(places) != list(range(span.frames)) or not coded[0][1]:
+            coded = [(display_position(packet), packet.is_keyframe) for packet in packets()]
+            positions = [shown for shown, _ in coded]
+            if sorted(positions) != list(range(span.frames)) or not coded[0][1]:
                 return False
             # torchcodec, asked for a frame that is stored after a key frame but shown before it, gives the
-            # key frame. Such a key frame is shown later than its turn.
-            if any(is_key and shown != turn for turn, (shown, is_key) in enumerate(coded)):
+            # key frame. Such a key frame is shown later than it is stored.
+            if any(is_key and shown != stored_at for stored_at, (shown, is_key) in enumerate(coded)):
                 return False
-            delay = max(turn - shown for turn, shown in enumerate(places))
+            delay = max(stored_at - shown for stored_at, shown in enumerate(positions))
             with open_mp4(output, tick) as copy:
                 target = copy.add_stream_from_template(stream, opaque=True)
                 target.time_base = tick
-                for turn, packet in enumerate(packets()):
+                for stored_at, packet in enumerate(packets()):
                     packet.pts, packet.dts = (
-                        places[turn] * rate.denominator,
-                        (turn - delay) * rate.denominator,
+                        positions[stored_at] * rate.denominator,
+                        (stored_at - delay) * rate.denominator,
                     )
                     packet.stream, packet.time_base, packet.duration = target, tick, rate.denominator
                     copy.mux_one(packet)

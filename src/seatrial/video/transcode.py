@@ -20,12 +20,15 @@ from seatrial.video.remux import copy_span
 from seatrial.video.timeline import has_whole_index, timeline
 from seatrial.video.writer import codec_for, h264_holds, write
 
+UNEVEN_RATIO = 1.2
+"""A frame rate counts as varying if one frame lasts this many times as long as another."""
+
 
 class _OffGridError(Exception):
     """The frames do not come at the rate that the dataset states."""
 
 
-class _Watch:
+class _FrameObserver:
     """Passes frames on, and keeps what the audit and the verification need in constant memory."""
 
     def __init__(self, reader: VideoReader, encoding: Encoding, span: Span | None) -> None:
@@ -41,11 +44,11 @@ class _Watch:
         if fps:
             period = 1 / frame_rate(fps)
             self.base = base if (period / base).denominator == 1 else Fraction(1, period.denominator)
-            step, frames_a_tick = int(period / self.base), float(base / period)
+            step, frames_per_tick = int(period / self.base), float(base / period)
         for decoded in self.reader.span(self.span) if self.span else self.reader.frames():
             if fps:
                 # Whether a span's frames are those of its episode is for the dataset's checks to say.
-                if not self.span and abs((decoded.pts or 0) * frames_a_tick - self.count) >= NEAR:
+                if not self.span and abs((decoded.pts or 0) * frames_per_tick - self.count) >= NEAR:
                     raise _OffGridError
                 decoded.pts, decoded.time_base, decoded.duration = self.count * step, self.base, step
             frame = edge_map(decoded) if self.encoding.action == "edges" else decoded
@@ -81,7 +84,7 @@ class _Watch:
             container=container,
             start=self.reader.start,
             seconds=float((self.last - self.started) * self.base),
-            uneven=self.longest > 1.2 * self.shortest + 1,
+            uneven=self.longest > UNEVEN_RATIO * self.shortest + 1,  # the 1 is a tick of rounding
             hidden=max(0, counted - self.count),
         )
 
@@ -101,9 +104,9 @@ class Processor(ExitStack):
         """Return the facts of the usable file, and whether that is `output` (True) or the source as it is."""
         if encoding.action == "edges":
             return self._encode(self.reader, output, encoding, span), True
-        suits = encoding.action == "transcode" and self._suits(encoding, span)
-        exact = not suits and self._needs_its_values(encoding)
-        if encoding.action == "transcode" and not (suits or exact):
+        as_asked = encoding.action == "transcode" and self._is_as_asked(encoding, span)
+        exact = not as_asked and self._needs_its_values(encoding)
+        if encoding.action == "transcode" and not (as_asked or exact):
             with suppress(_OffGridError):
                 return self._encode(self.reader, output, encoding, span), True
             with reading(self.source, self.threads) as again:
@@ -119,7 +122,7 @@ class Processor(ExitStack):
             pixels and (is_deep_grey(pixels) or not (encoding.crf or h264_holds(pixels)))
         )
 
-    def _suits(self, encoding: Encoding, span: Span | None) -> bool:
+    def _is_as_asked(self, encoding: Encoding, span: Span | None) -> bool:
         """Return whether the file is H.264 in MP4 with a true header and key frames as close as asked."""
         stream = self.reader.stream
         if self.reader.codec != "h264" or (
@@ -154,23 +157,23 @@ class Processor(ExitStack):
         return self._encode(self.reader, output, encoding._replace(crf=0), span)
 
     def _encode(self, reader: VideoReader, output: Path, encoding: Encoding, span: Span | None) -> Facts:
-        watch, fps = _Watch(reader, encoding, span), span.fps if span else encoding.fps
+        observer, fps = _FrameObserver(reader, encoding, span), span.fps if span else encoding.fps
         rate, aspect = frame_rate(fps) if fps else reader.rate, reader.stream.sample_aspect_ratio
         try:
-            write(watch.frames(fps), output, encoding, rate, aspect, self.threads, self.spare_core)
+            write(observer.frames(fps), output, encoding, rate, aspect, self.threads, self.spare_core)
         except av.FFmpegError as error:
             if isinstance(error, OSError | MemoryError):
                 raise OSError(error.errno, error.strerror, str(output)) from None
             raise BadVideoError(f"it cannot be encoded: {error.strerror}") from None
-        _verify(output, watch.count, watch.times.digest())
-        codec, pixels = codec_for(watch.first, lossless=not encoding.crf)
-        return watch.facts()._replace(codec=codec, pixel_format=pixels, container="mp4", hidden=0)
+        _verify(output, observer.count, observer.times.digest())
+        codec, pixels = codec_for(observer.first, lossless=not encoding.crf)
+        return observer.facts()._replace(codec=codec, pixel_format=pixels, container="mp4", hidden=0)
 
 
 def _decode(reader: VideoReader, encoding: Encoding, span: Span | None) -> Facts:
-    watch = _Watch(reader, encoding, span)
-    deque(watch.frames(), maxlen=0)
-    return watch.facts()
+    observer = _FrameObserver(reader, encoding, span)
+    deque(observer.frames(), maxlen=0)
+    return observer.facts()
 
 
 def _verify(output: Path, frames: int, times: bytes) -> None:

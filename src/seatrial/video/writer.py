@@ -30,7 +30,7 @@ HEVC_DEPTH = ("gray10le", "gray12le")
 
 def x264_options(encoding: Encoding) -> dict[str, str]:
     quality = {"crf": str(encoding.crf)} if encoding.crf else {"qp": "0"}
-    # fastdecode makes larger files, but decoding is what starves a GPU; psnr drops the tricks meant for eyes.
+    # fastdecode makes larger files, but decoding is what starves a GPU. psnr turns perceptual tuning off.
     return {
         "preset": encoding.preset,
         "tune": "psnr,fastdecode",
@@ -76,13 +76,14 @@ def _h264_format(frame: av.VideoFrame, lossless: bool) -> str:
     if coloured:
         return "rgb24" if lossless else "yuv444p"
     grey = len(source.components) < 3
-    if frame.width % 2 or not (grey or source.chroma_width(16) < 16):
+    halved_across, halved_down = source.chroma_width(16) < 16, source.chroma_height(16) < 16
+    if frame.width % 2 or not (grey or halved_across):
         chroma = "444"
-    elif frame.height % 2 or not (grey or source.chroma_height(16) < 16):
+    elif frame.height % 2 or not (grey or halved_down):
         chroma = "422"
     else:
         chroma = "420"
-    subsampled = not grey and source.chroma_width(16) < 16
+    subsampled = halved_across and not grey
     if lossless and subsampled and (frame.width % 2 or frame.height % 2):
         return "rgb24"  # resampled chroma would not be exact; this is what a loader gets from the source
     if lossless and bits > 8:
@@ -169,13 +170,13 @@ def _converted(frames: Iterable[av.VideoFrame], target: str) -> Iterator[av.Vide
             yield result
         else:
             untagged_grey = len(source.components) < 3 and frame.color_range == ColorRange.UNSPECIFIED
-            span = ColorRange.JPEG if untagged_grey else frame.color_range
+            value_range = ColorRange.JPEG if untagged_grey else frame.color_range
             result = reformatter.reformat(
                 frame,
                 format=target,
-                src_color_range=span,
-                dst_color_range=span,
+                src_color_range=value_range,
+                dst_color_range=value_range,
                 threads=1,
             )
-            result.colorspace, result.color_range = frame.colorspace, span
+            result.colorspace, result.color_range = frame.colorspace, value_range
             yield result

@@ -15,9 +15,8 @@ MP4_SUFFIXES = (".mp4", ".m4v", ".mov")
 def video_pattern(pattern: str, source: str, footage: Mapping[str, Sequence[Footage]]) -> str:
     """Return `video_path` for the copy. All cameras share its suffix, so one kept as it is decides."""
     videos = [video for camera in footage.values() for video in camera]
-    mp4 = any(video.written for video in videos) and all(
-        v.facts and v.facts.container == "mp4" for v in videos
-    )
+    all_in_mp4 = all(video.facts and video.facts.container == "mp4" for video in videos)
+    mp4 = all_in_mp4 and any(video.written for video in videos)
     return str(PurePosixPath(pattern).with_suffix(".mp4" if mp4 else PurePosixPath(source).suffix))
 
 
@@ -49,6 +48,7 @@ def described(feature: Json, videos: Sequence[Footage]) -> Json:
             feature["shape"] = [sides.get(place, side) for place, side in enumerate(feature["shape"])]
     for key in info_keys(feature) or ["info"]:
         stated = feature[key] if info_keys(feature) else {}
-        silent = {"has_audio": False} if "has_audio" in stated and all(v.written for v in videos) else {}
-        feature[key] = stated | now | silent
+        feature[key] = stated | now
+        if "has_audio" in stated and all(video.written for video in videos):
+            feature[key]["has_audio"] = False
     return feature

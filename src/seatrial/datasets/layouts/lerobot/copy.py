@@ -1,5 +1,6 @@
 """What a copy of a LeRobot dataset holds: its episodes in their new places, and its info.json."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,23 +14,22 @@ from seatrial.datasets.findings import UnreadableError
 from seatrial.datasets.layouts.lerobot import description
 from seatrial.datasets.layouts.lerobot import metadata as meta
 from seatrial.datasets.layouts.lerobot.cameras import described, video_pattern
-from seatrial.datasets.layouts.lerobot.inspection import Seen
+from seatrial.datasets.layouts.lerobot.inspection import Inspected
 from seatrial.datasets.layouts.lerobot.metadata import V3, Dataset, Episode, Json
 from seatrial.datasets.layouts.lerobot.tables import with_columns
 from seatrial.datasets.output.entries import Copied, Footage
 from seatrial.datasets.parquet import read_table
 
-_ONLY_V2, _ONLY_V3 = (
-    ("total_videos", "total_chunks"),
-    {"data_files_size_in_mb": 100, "video_files_size_in_mb": 200},
-)
+_ONLY_V2 = ("total_videos", "total_chunks")
+_ONLY_V3 = {"data_files_size_in_mb": 100, "video_files_size_in_mb": 200}
+"""The keys of info.json that only one version has; those of v3.0 with lerobot's defaults."""
 
 
-class Kept(NamedTuple):
+class KeptEpisode(NamedTuple):
     """An episode's place in the copy."""
 
     source: Episode
-    seen: Seen
+    inspected: Inspected
     number: int
     start: int
     """Its first row's index."""
@@ -38,12 +38,15 @@ class Kept(NamedTuple):
     @property
     def changed(self) -> set[str]:
         """The columns that differ from the source's."""
-        present = dict(self.seen.schema.widths)
+        present = dict(self.inspected.schema.widths)
         moved = {
             "episode_index": self.number != self.source.number,
-            "index": self.start != self.seen.first_index,
+            "index": self.start != self.inspected.first_index,
         }
-        return {*self.seen.rewrite, *(name for name, differs in moved.items() if differs and name in present)}
+        return {
+            *self.inspected.rewrite,
+            *(name for name, differs in moved.items() if differs and name in present),
+        }
 
 
 @dataclass
@@ -53,14 +56,15 @@ class Copy:
     dataset: Dataset
     digests: Mapping[str, str]
     """The source's files. A digest is empty if it is not known."""
-    episodes: list[Kept]
+    episodes: list[KeptEpisode]
     version: str
 
     def __post_init__(self) -> None:
-        self._whole = lru_cache(1)(lambda path: read_table(self.dataset.folder / path))
+        self._source_table = lru_cache(1)(lambda path: read_table(self.dataset.folder / path))
 
     @property
     def converts(self) -> bool:
+        """Whether the copy goes from v2 to v3.0, or back."""
         return (self.version == V3) != (self.dataset.version == V3)
 
     @property
@@ -70,8 +74,9 @@ class Copy:
     def copied(self, path: str) -> Copied:
         return Copied(self.dataset.folder / path, self.digests.get(path, ""))
 
-    def table(self, kept: Kept) -> pa.Table:
-        table, rows = self._whole(kept.source.table), kept.source.rows
+    def table(self, kept: KeptEpisode) -> pa.Table:
+        """Return an episode's rows as the copy has them."""
+        table, rows = self._source_table(kept.source.table), kept.source.rows
         table = table if rows is None else table.slice(rows.start, len(rows))
         frames = np.arange(table.num_rows)
         due = {
@@ -90,9 +95,8 @@ class Copy:
         info: Json = dict(dataset.info) | {"codebase_version": self.version}
         if self.converts:
             info = {key: value for key, value in info.items() if key not in (*_ONLY_V2, *_ONLY_V3)}
-            info |= {"chunks_size": meta.CHUNK} | (
-                meta.V3_PATHS | _ONLY_V3 if self.version == V3 else meta.V2_PATHS
-            )
+            info["chunks_size"] = meta.CHUNK
+            info |= (meta.V3_PATHS | _ONLY_V3) if self.version == V3 else meta.V2_PATHS
         footage = {
             camera: [kept.videos[place] for kept in self.episodes]
             for place, camera in enumerate(dataset.cameras)
@@ -106,12 +110,20 @@ class Copy:
             for key, feature in dataset.features.items()
             if feature["dtype"] != "video" or key in footage
         }
-        info |= {"total_episodes": count, "total_frames": sum(kept.seen.length for kept in self.episodes)}
+        info |= {
+            "total_episodes": count,
+            "total_frames": sum(kept.inspected.length for kept in self.episodes),
+        }
         if dataset.tasks is not None:
             info["total_tasks"] = len(self.tasks)
         if self.version != V3:
-            info |= {"total_videos": count * len(footage), "total_chunks": -(-count // info["chunks_size"])}
-        return info | ({"splits": self._splits()} if self.renumbered else {})
+            info |= {
+                "total_videos": count * len(footage),
+                "total_chunks": math.ceil(count / info["chunks_size"]),
+            }
+        if self.renumbered:
+            info["splits"] = self._splits()
+        return info
 
     @cached_property
     def tasks(self) -> dict[int, str]:

@@ -44,7 +44,8 @@ def check(
         *_rates(dataset),
         *_statistics(dataset, paths),
     ]
-    return [r for r in remarks if isinstance(r, DataFinding)], [r for r in remarks if isinstance(r, str)]
+    findings = [remark for remark in remarks if isinstance(remark, DataFinding)]
+    return findings, [remark for remark in remarks if isinstance(remark, str)]
 
 
 def _totals(dataset: Dataset, rows: Mapping[int, int]) -> Iterator[Remark]:
@@ -82,14 +83,18 @@ def _files(dataset: Dataset, paths: Collection[str]) -> Iterator[Remark]:
         yield DataFinding(
             TASK_TABLE if dataset.version == V3 else TASKS, "it is missing", "bad_metadata", (GROOT, LEROBOT)
         )
-    read = [INFO, *[MODALITY] * (dataset.modality is not None), *[EPISODES, TASKS] * (dataset.version != V3)]
+    read = [INFO]
+    if dataset.modality is not None:
+        read.append(MODALITY)
+    if dataset.version != V3:
+        read += [EPISODES, TASKS]
     for path in read:
-        if path in paths and (fault := strict_fault(dataset.folder / path)):
+        if path in paths and (fault := strict_json_fault(dataset.folder / path)):
             yield DataFinding(path, fault, "strict_json", (GROOT, LEROBOT), repaired=True)
 
 
-def strict_fault(file: Path) -> str | None:
-    """Return why `json.loads` fails on this file as GR00T and lerobot call it, though people can read it."""
+def strict_json_fault(file: Path) -> str | None:
+    """Return why GR00T and lerobot cannot parse a file: they pass it, or each line, to `json.loads`."""
     try:
         with file.open(encoding="utf-8") as text:
             for number, line in enumerate(text if file.suffix == ".jsonl" else [text.read()], 1):
@@ -114,7 +119,7 @@ def _rates(dataset: Dataset) -> Iterator[Remark]:
 
 
 def _statistics(dataset: Dataset, paths: Collection[str]) -> Iterator[Remark]:
-    """Each version has its own file for lerobot. GR00T makes its own, so its datasets often lack that."""
+    """lerobot needs one file of statistics in each version. GR00T computes its own, and needs none."""
     needed = EPISODE_STATS if dataset.version == V2_1 else STATS
     if not (dataset.folder / needed).is_file():
         if dataset.modality is not None and dataset.version != V3:
@@ -122,34 +127,32 @@ def _statistics(dataset: Dataset, paths: Collection[str]) -> Iterator[Remark]:
         else:
             yield DataFinding(needed, "it is missing", "bad_metadata", (LEROBOT,), repaired=True)
     elif needed == EPISODE_STATS and not is_pointer(dataset.folder / needed):
-        listed, features = set[int](), dataset.features
-        for number, stored in v2.episode_statistics(dataset):
-            listed.add(number)
-            # lerobot merges the episodes' statistics, so one NaN spoils those of the whole dataset.
-            for key in [key for key in stored if "float" in features.get(key, {}).get("dtype", "")]:
-                if fault := misfit(key, features[key], stored[key]):
-                    reason, advice = f"in {needed}, {fault}", "Compute them again."
-                    yield DataFinding(
-                        episode_name(number), reason, "bad_metadata", repaired=True, advice=advice
-                    )
-        if absent := [episode.name for episode in dataset.episodes if episode.number not in listed]:
-            yield DataFinding(
-                needed, f"it has no statistics for {some(absent)}", "bad_metadata", (LEROBOT,), True
-            )
-        elif fault := strict_fault(dataset.folder / needed):
-            yield DataFinding(needed, fault, "strict_json", (LEROBOT,), repaired=True)
-        elif gone := sorted(listed - {episode.number for episode in dataset.episodes}):
-            reason = f"it still has statistics of episode {some(gone)}, which lerobot takes into its own"
-            yield DataFinding(needed, reason, "bad_metadata", repaired=True)
-    if (
-        (dataset.folder / STATS).is_file()
-        and not is_pointer(dataset.folder / STATS)
-        and (fault := stats_fault(dataset))
-    ):
+        yield from _episode_statistics(dataset)
+    whole = dataset.folder / STATS
+    if whole.is_file() and not is_pointer(whole) and (fault := stats_file_fault(dataset)):
         yield DataFinding(STATS, fault, "bad_metadata", repaired=True, advice="Compute it again.")
 
 
-def stats_fault(dataset: Dataset) -> str | None:
+def _episode_statistics(dataset: Dataset) -> Iterator[DataFinding]:
+    """lerobot merges the episodes' statistics, so one bad episode spoils those of the whole dataset."""
+    listed, features = set[int](), dataset.features
+    for number, stored in v2.episode_statistics(dataset):
+        listed.add(number)
+        for key in [key for key in stored if "float" in features.get(key, {}).get("dtype", "")]:
+            if fault := statistics_fault(key, features[key], stored[key]):
+                reason, advice = f"in {EPISODE_STATS}, {fault}", "Compute them again."
+                yield DataFinding(episode_name(number), reason, "bad_metadata", repaired=True, advice=advice)
+    if absent := [episode.name for episode in dataset.episodes if episode.number not in listed]:
+        reason = f"it has no statistics for {some(absent)}"
+        yield DataFinding(EPISODE_STATS, reason, "bad_metadata", (LEROBOT,), repaired=True)
+    elif fault := strict_json_fault(dataset.folder / EPISODE_STATS):
+        yield DataFinding(EPISODE_STATS, fault, "strict_json", (LEROBOT,), repaired=True)
+    elif gone := sorted(listed - {episode.number for episode in dataset.episodes}):
+        reason = f"it still has statistics of episode {some(gone)}, which lerobot takes into its own"
+        yield DataFinding(EPISODE_STATS, reason, "bad_metadata", repaired=True)
+
+
+def stats_file_fault(dataset: Dataset) -> str | None:
     """Return why the dataset's stats.json cannot be that of its features."""
     try:
         stored = read_json(dataset.folder / STATS)
@@ -157,11 +160,11 @@ def stats_fault(dataset: Dataset) -> str | None:
         return error.finding.reason
     if not isinstance(stored, dict):
         return "it does not map features to their statistics"
-    faults = (misfit(key, feature, stored.get(key)) for key, feature in dataset.features.items())
-    return next(filter(None, faults), None) or strict_fault(dataset.folder / STATS)
+    faults = (statistics_fault(key, feature, stored.get(key)) for key, feature in dataset.features.items())
+    return next(filter(None, faults), None) or strict_json_fault(dataset.folder / STATS)
 
 
-def misfit(key: str, feature: Json, stored: Any) -> str | None:
+def statistics_fault(key: str, feature: Json, stored: Any) -> str | None:
     """Return why a trainer cannot normalise the feature with these statistics."""
     with suppress(LookupError, TypeError, ValueError):
         mean, width = np.array(stored["mean"], float), width_of(feature)

@@ -1,5 +1,6 @@
 """A generated LeRobot v2.1 dataset: a six-joint arm with a gripper."""
 
+import math
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -43,7 +44,7 @@ def info_for(settings: GeneratorSettings, cameras: tuple[str, ...]) -> Json:
         "total_frames": settings.clips * settings.frames,
         "total_tasks": 1,
         "total_videos": settings.clips * len(keys),
-        "total_chunks": -(-settings.clips // CHUNK),
+        "total_chunks": math.ceil(settings.clips / CHUNK),
         "chunks_size": CHUNK,
         "fps": settings.fps,
         "splits": {"train": f"0:{settings.clips}"},

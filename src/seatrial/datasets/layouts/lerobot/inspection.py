@@ -1,4 +1,4 @@
-"""Looking at episodes one by one, in workers: each table against its metadata and its videos' frames."""
+"""The checks of a single episode, run in workers: its table against its metadata and its videos."""
 
 import io
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,13 @@ from PIL import Image
 from seatrial.datasets.findings import CORRUPT, EVERY, GROOT, LEROBOT, DataFinding, UnreadableError
 from seatrial.datasets.layouts.lerobot import motion, timing
 from seatrial.datasets.layouts.lerobot.metadata import ACTION, INFO, STATE, Episode, Json, stated_sizes
-from seatrial.datasets.layouts.lerobot.tables import COUNTERS, Values, counter, tables_of, values_of
+from seatrial.datasets.layouts.lerobot.tables import (
+    COUNTERS,
+    Values,
+    episode_tables,
+    scalar_column,
+    values_of,
+)
 from seatrial.datasets.source.text_files import tidy
 from seatrial.video.facts import BadVideoError, Facts
 from seatrial.video.timeline import Timeline, timeline
@@ -36,36 +42,40 @@ class InspectionRules(NamedTuple):
     """The name of the file that states the episodes' lengths."""
 
 
-class Subject(NamedTuple):
+class EpisodeToInspect(NamedTuple):
     episode: Episode
     facts: tuple[Facts | None, ...]
     """What decoding each camera's frames showed, if they were decoded."""
-    restamped: tuple[bool, ...]
+    is_rewritten: tuple[bool, ...]
+    """For each camera, whether a copy gets a newly encoded video."""
 
 
-class Schema(NamedTuple):
+class TableSchema(NamedTuple):
     widths: tuple[tuple[str, int | None], ...]
     """Each column, with how many numbers a row has; None if it holds something else."""
 
 
-class Seen(NamedTuple):
+class Inspected(NamedTuple):
+    """What the checks of one episode found, and what the checks across episodes and a copy need of it."""
+
     findings: tuple[DataFinding, ...]
     notes: tuple[str, ...] = ()
     rows: int = 0
     length: int = 0
     """The length that a copy states."""
     first_index: int | None = None
-    """The first row's `index`, if the others count on from it."""
+    """The first row's `index`, or None if the rows' indices are not consecutive."""
     rewrite: tuple[str, ...] = ()
-    """The counters that are wrong, or declared and absent, and that have only one right value."""
-    schema: Schema = Schema(())
+    """The columns, of those in COUNTERS, that a copy writes anew because they are wrong or missing."""
+    schema: TableSchema = TableSchema(())
     tasks: tuple[tuple[str, float], ...] = ()
     """Each task index that is used, with its column."""
     sizes: tuple[tuple[int, int], ...] = ()
+    """Each camera's width and height."""
     shifts: tuple[float, ...] = ()
     """For each camera, what a copy adds to from_timestamp so that it meets the first frame."""
-    traces: tuple[bytes, ...] = (b"", b"")
-    """Of the state and of the action."""
+    joint_figures: tuple[bytes, ...] = (b"", b"")
+    """`motion.packed_figures` of the state column and of the action column."""
 
 
 class Inspector:
@@ -75,13 +85,13 @@ class Inspector:
         self.rules = rules
         self.timeline = lru_cache(2 * len(rules.cameras))(lambda path: timeline(rules.folder / path))
         # Equal values share memory, which keeps the audit of a large dataset small.
-        self.shared = lru_cache(64)(lambda value: value)
+        self.interned = lru_cache(64)(lambda value: value)
 
-    def table(self, subjects: list[Subject]) -> Iterator[Seen]:
+    def table(self, subjects: list[EpisodeToInspect]) -> Iterator[Inspected]:
         """Inspect the episodes of one table file."""
         path, done = subjects[0].episode.table, 0
         try:
-            tables = tables_of(self.rules.folder / path, [subject.episode for subject in subjects])
+            tables = episode_tables(self.rules.folder / path, [subject.episode for subject in subjects])
             for subject, table in zip(subjects, tables, strict=True):
                 yield self._episode(subject, table)
                 done += 1
@@ -89,11 +99,15 @@ class Inspector:
             for subject in subjects[done:]:
                 yield _unusable(subject.episode, f"{tidy(path)}: {error.finding.reason}")
 
-    def _episode(self, subject: Subject, table: pa.Table) -> Seen:
+    def _episode(self, subject: EpisodeToInspect, table: pa.Table) -> Inspected:
         episode, rows = subject.episode, table.num_rows
         if not rows:
-            which = "none" if episode.rows is None else "no run of rows that is its alone"
-            return _unusable(episode, f"{tidy(episode.table)}: it should hold its rows, and has {which}")
+            fault = (
+                "it has no rows"
+                if episode.rows is None
+                else f"it has no unbroken run of {episode.name}'s rows"
+            )
+            return _unusable(episode, f"{tidy(episode.table)}: {fault}")
         timelines = []
         for segment in episode.videos:
             try:
@@ -105,37 +119,36 @@ class Inspector:
             for place, camera in enumerate(self.rules.cameras)
         }
         values = {column: values_of(table, column) for column in table.column_names}
-        stamps, numbers = counter(table, "timestamp"), counter(table, "frame_index")
-        in_turn = numbers is not None and np.array_equal(numbers, np.arange(rows))
-        ordered = in_turn or all(c is None or bool((np.diff(c) >= 0).all()) for c in (stamps, numbers))
-        timed = timing.check(episode.name, stamps, ordered, cameras, self.rules.fps, rows)
-        rewrite, findings = self._counters(episode, table, ordered, in_turn)
-        length, counted = self._lengths(episode, rows, cameras)
-        index = counter(table, "index")
-        counts_on = index is not None and np.array_equal(index, index[0] + np.arange(rows))
-        return Seen(
-            (
-                *counted,
+        timestamps, frame_numbers = scalar_column(table, "timestamp"), scalar_column(table, "frame_index")
+        counts_from_zero = frame_numbers is not None and np.array_equal(frame_numbers, np.arange(rows))
+        ordered = counts_from_zero or (_never_falls(timestamps) and _never_falls(frame_numbers))
+        timed = timing.check(episode.name, timestamps, ordered, cameras, self.rules.fps, rows)
+        rewrite, index_findings = self._check_counters(episode, table, ordered, counts_from_zero)
+        if timed.retime:
+            rewrite.append("timestamp")
+        length, length_findings = self._check_lengths(episode, rows, cameras)
+        widths = {name: None if column is None else column.shape[1] for name, column in values.items()}
+        return Inspected(
+            findings=(
+                *length_findings,
                 *timed.findings,
-                *findings,
-                *self._values(episode, values),
-                *self._images(episode, table),
+                *index_findings,
+                *self._check_joint_values(episode, values),
+                *self._check_images(episode, table),
             ),
-            self.shared((*timed.notes, *self._doubtful_values(values))),
-            rows,
-            length,
-            int(index[0]) if index is not None and counts_on and np.isfinite(index[0]) else None,
-            self.shared((*rewrite, *["timestamp"] * timed.retime)),
-            self.shared(
-                Schema(tuple((c, v if v is None else v.shape[1]) for c, v in sorted(values.items())))
-            ),
-            self.shared(tuple(self._tasks(values))),
-            self.shared(tuple((line.width, line.height) for line in timelines)),
-            self.shared(tuple(frames.shift(self.rules.fps) for frames in cameras.values())),
-            tuple(motion.trace(values.get(column)) for column in (STATE, ACTION)),
+            notes=self.interned((*timed.notes, *self._nonfinite_notes(values))),
+            rows=rows,
+            length=length,
+            first_index=_first_index(table),
+            rewrite=self.interned(tuple(rewrite)),
+            schema=self.interned(TableSchema(tuple(sorted(widths.items())))),
+            tasks=self.interned(tuple(self._task_indices(values))),
+            sizes=self.interned(tuple((line.width, line.height) for line in timelines)),
+            shifts=self.interned(tuple(frames.shift(self.rules.fps) for frames in cameras.values())),
+            joint_figures=tuple(motion.packed_figures(values.get(column)) for column in (STATE, ACTION)),
         )
 
-    def _frames(self, subject: Subject, place: int, line: Timeline, rows: int) -> timing.Frames:
+    def _frames(self, subject: EpisodeToInspect, place: int, line: Timeline, rows: int) -> timing.Frames:
         segment, facts, fps = subject.episode.videos[place], subject.facts[place], self.rules.fps
         times = line.times
         if segment.start is None:
@@ -144,51 +157,57 @@ class Inspector:
             first = int(np.searchsorted(times, segment.start - 0.5 / fps))
             times, stated = times[first : first + rows], round((segment.end - segment.start) * fps)
             count = stated if len(times) == rows else len(times)
-        return timing.Frames(times, segment.start, line.tick, count, subject.restamped[place])
+        return timing.Frames(times, segment.start, line.tick, count, subject.is_rewritten[place])
 
-    def _lengths(
+    def _check_lengths(
         self, episode: Episode, rows: int, cameras: Mapping[str, timing.Frames]
     ) -> tuple[int, list[DataFinding]]:
+        """Compare the table, the videos and the stated length. Return the length that a copy states."""
         counts = {camera: own.frames for camera, own in cameras.items()}
-        # The loader passes over to_timestamp, so in a shared file only the frames that are there count.
-        there = {camera: f.frames if f.start is None else len(f.times) for camera, f in cameras.items()}
-        fewest, agree = min(there.values(), default=rows), set(counts.values()) <= {rows}
-        if agree and episode.length == rows:
+        videos_match_table = set(counts.values()) <= {rows}
+        if videos_match_table and episode.length == rows:
             return rows, []
         counts |= {"parquet": rows, self.rules.listing: episode.length}
         reason = f"frame counts differ: {', '.join(f'{role} has {count}' for role, count in counts.items())}"
-        if agree:
-            advice = f"Make its length {rows}."
-            return rows, [DataFinding(episode.name, reason, "frame_mismatch", (LEROBOT,), True, advice)]
-        if fewest >= rows:
-            return rows, [DataFinding(episode.name, reason, "frame_mismatch")]
+        finding = DataFinding(episode.name, reason, "frame_mismatch")
+        if videos_match_table:
+            return rows, [
+                finding._replace(stops=(LEROBOT,), repaired=True, advice=f"Make its length {rows}.")
+            ]
+        # The loader ignores to_timestamp, so in a shared file only the frames that are there count.
+        available = {
+            name: own.frames if own.start is None else len(own.times) for name, own in cameras.items()
+        }
+        if min(available.values()) >= rows:
+            return rows, [finding]
         # GR00T reads no further than the stated length.
         needed = rows if episode.rows else min(rows, episode.length)
-        stops = EVERY if any(there[camera] < needed for camera in self.rules.opened) else (LEROBOT,)
-        return episode.length, [DataFinding(episode.name, reason, "frame_mismatch", stops)]
+        stops = EVERY if any(available[camera] < needed for camera in self.rules.opened) else (LEROBOT,)
+        return episode.length, [finding._replace(stops=stops)]
 
-    def _counters(
-        self, episode: Episode, table: pa.Table, ordered: bool, in_turn: bool
+    def _check_counters(
+        self, episode: Episode, table: pa.Table, ordered: bool, counts_from_zero: bool
     ) -> tuple[list[str], list[DataFinding]]:
-        def found(reason: str, repaired: bool, advice: str) -> None:
-            findings.append(DataFinding(episode.name, reason, "bad_index", (LEROBOT,), repaired, advice))
-
-        findings: list[DataFinding] = []
-        rewrite = [
-            name for name in COUNTERS if name in self.rules.features and name not in table.column_names
-        ]
-        labels = counter(table, "episode_index")
-        if "episode_index" in table.column_names and (labels is None or (labels != episode.number).any()):
-            said = "no number" if labels is None else f"{labels[labels != episode.number][0]:g}"
-            found(f"its rows have episode_index {said}", True, f"Make it {episode.number}.")
+        """Check episode_index and frame_index. Return the columns that a copy must write anew."""
+        findings, columns = [], table.column_names
+        rewrite = [name for name in COUNTERS if name in self.rules.features and name not in columns]
+        labels = scalar_column(table, "episode_index")
+        if "episode_index" in columns and (labels is None or (labels != episode.number).any()):
+            wrong = "no number" if labels is None else f"{labels[labels != episode.number][0]:g}"
+            reason, advice = f"its rows have episode_index {wrong}", f"Make it {episode.number}."
+            findings.append(DataFinding(episode.name, reason, "bad_index", (LEROBOT,), True, advice))
             rewrite.append("episode_index")
-        if "frame_index" in table.column_names and not in_turn:
+        if "frame_index" in columns and not counts_from_zero:
+            reason = "its frame_index does not count the rows from 0"
             advice = "Count its rows from 0." if ordered else "Put its rows in order, or drop it."
-            found("its frame_index does not count the rows from 0", ordered, advice)
-            rewrite += ["frame_index"] * ordered
+            findings.append(DataFinding(episode.name, reason, "bad_index", (LEROBOT,), ordered, advice))
+            if ordered:
+                rewrite.append("frame_index")
         return rewrite, findings
 
-    def _values(self, episode: Episode, values: Mapping[str, Values | None]) -> Iterator[DataFinding]:
+    def _check_joint_values(
+        self, episode: Episode, values: Mapping[str, Values | None]
+    ) -> Iterator[DataFinding]:
         for column in sorted(self.rules.joints & values.keys()):
             numbers = values[column]
             if numbers is None and self.rules.features.get(column, {}).get("dtype") != "string":
@@ -199,18 +218,18 @@ class Inspector:
                 reason = f"{column} holds NaN or infinity, first in row {finite.argmin()}"
                 yield DataFinding(episode.name, reason, "bad_values")
 
-    def _doubtful_values(self, values: Mapping[str, Values | None]) -> Iterator[str]:
+    def _nonfinite_notes(self, values: Mapping[str, Values | None]) -> Iterator[str]:
         for column, numbers in values.items():
             checked = column in self.rules.joints or column in COUNTERS
             if not checked and numbers is not None and not np.isfinite(numbers).all():
                 yield f"{column} holds NaN or infinity"
 
-    def _tasks(self, values: Mapping[str, Values | None]) -> Iterator[tuple[str, float]]:
+    def _task_indices(self, values: Mapping[str, Values | None]) -> Iterator[tuple[str, float]]:
         for column in sorted(self.rules.task_columns):
             if (numbers := values.get(column)) is not None:
                 yield from ((column, index) for index in np.unique(numbers).tolist())
 
-    def _images(self, episode: Episode, table: pa.Table) -> Iterator[DataFinding]:
+    def _check_images(self, episode: Episode, table: pa.Table) -> Iterator[DataFinding]:
         """Decode the first of the pictures that a table holds itself."""
         for column, feature in self.rules.features.items():
             if feature["dtype"] != "image" or column not in table.column_names:
@@ -236,10 +255,21 @@ class Inspector:
                 )
 
 
-def _unusable(episode: Episode, reason: str) -> Seen:
-    return Seen((DataFinding(episode.name, reason, CORRUPT, EVERY),))
+def _never_falls(column: Values | None) -> bool:
+    return column is None or bool((np.diff(column) >= 0).all())
 
 
-def inspect(rules: InspectionRules, tables: list[list[Subject]]) -> list[Seen]:
+def _first_index(table: pa.Table) -> int | None:
+    index = scalar_column(table, "index")
+    if index is None or not np.isfinite(index[0]):
+        return None
+    return int(index[0]) if np.array_equal(index, index[0] + np.arange(len(index))) else None
+
+
+def _unusable(episode: Episode, reason: str) -> Inspected:
+    return Inspected((DataFinding(episode.name, reason, CORRUPT, EVERY),))
+
+
+def inspect(rules: InspectionRules, tables: list[list[EpisodeToInspect]]) -> list[Inspected]:
     inspector = Inspector(rules)
     return [seen for subjects in tables for seen in inspector.table(subjects)]

@@ -6,14 +6,14 @@ from seatrial.charts.curve import thinned
 from seatrial.charts.layout import Chart, line_chart
 from seatrial.datasets.layouts.lerobot.metadata import ACTION, STATE, Dataset, Episode
 from seatrial.datasets.layouts.lerobot.motion import joint_names
-from seatrial.datasets.layouts.lerobot.tables import tables_of, values_of
+from seatrial.datasets.layouts.lerobot.tables import episode_tables, values_of
 
 MOST_JOINTS = 20
 
 
 def joint_chart(dataset: Dataset, episode: Episode) -> Chart | None:
     """Return None if the episode has no joint values."""
-    table = next(tables_of(dataset.folder / episode.table, [episode]))
+    table = next(episode_tables(dataset.folder / episode.table, [episode]))
     column = STATE if STATE in table.column_names else ACTION
     values = values_of(table, column)
     if values is None:

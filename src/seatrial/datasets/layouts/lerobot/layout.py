@@ -105,7 +105,7 @@ class LeRobot(Layout):
 
     def usable_frames(self, clip: Clip, selection: Selection) -> int:
         episode = _episode(clip, selection)
-        rows = _review(selection).seen[episode.number].rows
+        rows = _review(selection).inspected[episode.number].rows
         return min(rows, episode.length, *(selection.facts[video].frames for video in clip.videos))
 
     def chart(self, clip: Clip, selection: Selection) -> "Chart | None":

@@ -23,6 +23,7 @@ TASK_TABLE = "meta/tasks.parquet"
 
 V2_0, V2_1, V3 = "v2.0", "v2.1", "v3.0"
 CHUNK = 1000
+MOST_CHANNELS = 4
 V2_PATHS = {
     "data_path": "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet",
     "video_path": "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4",
@@ -70,7 +71,7 @@ class Dataset:
     """The video features, less those that have no files and that no trainer opens."""
     modality: Json | None
     episodes: list[Episode] = field(default_factory=list)
-    """By number."""
+    """In the order of their numbers."""
     tasks: dict[int, str] | None = None
     """None if the dataset has no list of them."""
     findings: list[DataFinding] = field(default_factory=list)
@@ -135,7 +136,7 @@ def side_positions(feature: Json) -> tuple[int, int] | None:
     shape, names = feature.get("shape"), feature.get("names")
     if not (isinstance(shape, list) and len(shape) in (2, 3) and all(isinstance(n, int) for n in shape)):
         return None
-    if len(shape) == 3 and shape[0] <= 4 < shape[2]:
+    if len(shape) == 3 and shape[0] <= MOST_CHANNELS < shape[2]:
         return 1, 2
     return (1, 0) if isinstance(names, list) and names[:2] == ["width", "height"] else (0, 1)
 
@@ -158,6 +159,7 @@ def path_in(info: Json, pattern: str, number: int, camera: str = "") -> str:
 
 
 def filled(info: Json, pattern: str, **values: object) -> str:
+    """Fill in the path pattern that info.json has under the key `pattern`."""
     path = PurePosixPath(info[pattern].format(**values))
     if path.is_absolute() or ".." in path.parts:
         raise ValueError(f"{pattern} leads out of the dataset")

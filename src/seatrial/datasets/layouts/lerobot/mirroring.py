@@ -55,9 +55,11 @@ class MirroredDataset:
         footage = {
             video: store.footage(self.source, job, receipts[job], video.span) for video, job in jobs.items()
         }
-        restamped = {video for video, found in footage.items() if found.written and jobs[video].encoding.fps}
+        is_rewritten = {
+            video for video, found in footage.items() if found.written and jobs[video].encoding.fps
+        }
         layout = LeRobot(DatasetLayout(layout=LeRobot.name))
-        selection = select(folder, digests, self.listing, outcomes, layout, restamped.__contains__, cores)
+        selection = select(folder, digests, self.listing, outcomes, layout, is_rewritten.__contains__, cores)
         self.findings = selection.findings
         self.left_out = [f"{tidy(str(folder))}: {_described(finding)}" for finding in selection.left_out]
         if not selection.clips:

@@ -10,6 +10,8 @@ from seatrial.datasets.source.text_files import read_json
 
 COLUMNS = {"state": STATE, "action": ACTION}
 SECTIONS = (*COLUMNS, "video", "annotation")
+MOST_JOINTS = 10_000
+"""A slice that is absurdly long must not fill the memory."""
 
 
 def read(dataset: Dataset, paths: Collection[str]) -> None:
@@ -21,12 +23,15 @@ def read(dataset: Dataset, paths: Collection[str]) -> None:
     except UnreadableError as error:
         dataset.findings.append(error.finding._replace(clip=MODALITY, stops=(GROOT,)))
         return
-    sections = [found.get(name) or {} for name in SECTIONS] if isinstance(found, dict) else [None]
-    if all(isinstance(s, dict) and all(isinstance(entry, dict) for entry in s.values()) for s in sections):
+    if isinstance(found, dict) and all(_maps_names_to_objects(found.get(name) or {}) for name in SECTIONS):
         dataset.modality = found
     else:
         reason = f"each of {', '.join(SECTIONS)} must map names to objects"
         dataset.findings.append(DataFinding(MODALITY, reason, "modality", (GROOT,)))
+
+
+def _maps_names_to_objects(section: object) -> bool:
+    return isinstance(section, dict) and all(isinstance(entry, dict) for entry in section.values())
 
 
 def _section(dataset: Dataset, name: str) -> dict[str, Json]:
@@ -34,6 +39,7 @@ def _section(dataset: Dataset, name: str) -> dict[str, Json]:
 
 
 def _keys(dataset: Dataset, section: str, default: str) -> dict[str, str]:
+    """Return the feature that each entry of a section stands for. `default` is a pattern for its name."""
     entries = _section(dataset, section).items()
     return {name: str(entry.get("original_key") or default.format(name)) for name, entry in entries}
 
@@ -65,7 +71,7 @@ def gripper_joints(dataset: Dataset, column: str) -> set[int]:
         for name, entry in _section(dataset, section).items()
         if "grip" in name.lower() and keys[name] == column
     ]
-    return {joint for entry in groups for joint in (_span(entry) or range(0))[:10_000]}
+    return {joint for entry in groups for joint in (_span(entry) or range(0))[:MOST_JOINTS]}
 
 
 def width_of(feature: Json) -> int | None:
@@ -74,7 +80,7 @@ def width_of(feature: Json) -> int | None:
 
 
 def problems(dataset: Dataset, columns: Collection[str]) -> Iterator[DataFinding]:
-    """Compare it with the features, and with the columns that the tables have.
+    """Compare modality.json with the features, and with the columns that the tables have.
 
     The trainer's own config chooses among a section's entries, so only a section with no sound entry is
     certain to stop it.

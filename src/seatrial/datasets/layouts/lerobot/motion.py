@@ -13,12 +13,23 @@ from seatrial.datasets.layouts.lerobot.modality import gripper_joints
 from seatrial.datasets.layouts.lerobot.tables import Values
 from seatrial.text import some
 
-# Units differ between robots, so limits are shares of how far a joint travels in the dataset's episodes.
+# Units differ between robots, so limits are shares of a joint's travel: its range within one episode.
+# A joint's reach is its travel in the dataset's livelier episodes.
+REACH_QUANTILE = 0.9
 STILL_SHARE = 0.03
+"""A joint that travels less than this share of its reach does not move in that episode."""
+UNUSED_SHARE = 0.01
+"""A joint whose reach is less than this share of the liveliest joint's shows only sensor noise."""
+LEAST_TRAVEL = 1e-3
+"""In the joint's own unit. Less is noise in radians and in degrees alike."""
 JUMP_SHARE = 0.25
 JUMP_OVER_USUAL_STEP = 8
-LEAST_TRAVEL = 1e-3
+"""One step is a jump if it exceeds both JUMP_SHARE of the typical travel and this many usual steps."""
+USUAL_STEP_QUANTILE = 0.8
+LEAST_TYPICAL_SHARE = 0.25
+"""The typical travel is the median, but at least this share of the reach, for a joint that mostly rests."""
 FIGURES = 5
+JOINTS_NAMED = 12
 
 
 class JointFigures(NamedTuple):
@@ -41,12 +52,12 @@ class JointFigures(NamedTuple):
         return np.array(["grip" in name.lower() for name in self.joints])
 
 
-def trace(values: Values | None) -> bytes:
+def packed_figures(values: Values | None) -> bytes:
     """Return one episode's figures, packed as `JointFigures` has them; nothing for unusable values."""
     if values is None or not np.isfinite(values).all():
         return b""
     steps = abs(np.diff(values, axis=0, prepend=values[:1]))
-    usual = np.sort(steps, axis=0)[int(0.8 * (len(steps) - 1))]
+    usual = np.sort(steps, axis=0)[int(USUAL_STEP_QUANTILE * (len(steps) - 1))]
     figures = [values.min(axis=0), values.max(axis=0), steps.max(axis=0), steps.argmax(axis=0), usual]
     return np.array(figures, np.float32).tobytes()
 
@@ -60,63 +71,73 @@ def joint_names(dataset: Dataset, column: str, count: int) -> list[str]:
     else:
         result = [f"joint {index}" for index in range(count)]
     grippers = () if any("grip" in name.lower() for name in result) else gripper_joints(dataset, column)
-    return [name + " (gripper)" * (index in grippers) for index, name in enumerate(result)]
+    return [f"{name} (gripper)" if index in grippers else name for index, name in enumerate(result)]
 
 
-def review(dataset: Dataset, traced: Mapping[int, tuple[bytes, ...]]) -> tuple[list[DataFinding], list[str]]:
-    """Return findings and notes, given each episode's traces of the state and of the action."""
+def review(
+    dataset: Dataset, packed_by_episode: Mapping[int, tuple[bytes, ...]]
+) -> tuple[list[DataFinding], list[str]]:
+    """Return findings and notes, given each episode's packed figures of the state and of the action."""
     columns = {}
     for place, column in enumerate((STATE, ACTION)):
-        sizes = Counter(len(traces[place]) for traces in traced.values() if traces[place])
-        for size, _ in sizes.most_common(1):
-            numbers = [number for number, traces in traced.items() if len(traces[place]) == size]
-            packed = np.frombuffer(b"".join(traced[number][place] for number in numbers), np.float32)
-            figures = packed.reshape(len(numbers), FIGURES, -1).swapaxes(0, 1)
-            columns[column] = JointFigures(numbers, joint_names(dataset, column, figures.shape[2]), *figures)
-    findings, notes = list[DataFinding](), [note for item in columns.items() for note in _constant(*item)]
+        packed = {number: both[place] for number, both in packed_by_episode.items() if both[place]}
+        if packed:
+            columns[column] = _unpacked(dataset, column, packed)
+    findings: list[DataFinding] = []
+    notes = [note for column, figures in columns.items() for note in _constant_joints(column, figures)]
     if arm := columns.get(STATE) or columns.get(ACTION):
         findings.extend(_arm_findings(arm))
-    elif traced:
+    elif packed_by_episode:
         notes.append(f"Motion was not checked: there is neither {STATE} nor {ACTION}.")
-    if hands := [traces for traces in reversed(columns.values()) if traces.grippers.any()]:
+    if hands := [figures for figures in reversed(columns.values()) if figures.grippers.any()]:
         findings.extend(_gripper_findings(hands[0]))
-    elif traced:
+    elif packed_by_episode:
         notes.append("Gripper action was not checked: no joint is named as a gripper.")
     return findings, notes
 
 
-def _constant(column: str, traces: JointFigures) -> Iterator[str]:
-    still = np.flatnonzero(traces.least.min(axis=0) == traces.most.max(axis=0))
-    if names := [f"{traces.joints[joint]} at {traces.least[0, joint]:g}" for joint in still]:
+def _unpacked(dataset: Dataset, column: str, packed: Mapping[int, bytes]) -> JointFigures:
+    """Episodes with an unusual number of joints have a finding of their own, and are left out here."""
+    [(usual_size, _)] = Counter(map(len, packed.values())).most_common(1)
+    episodes = [number for number in packed if len(packed[number]) == usual_size]
+    values = np.frombuffer(b"".join(packed[number] for number in episodes), np.float32)
+    by_figure = values.reshape(len(episodes), FIGURES, -1).swapaxes(0, 1)
+    return JointFigures(episodes, joint_names(dataset, column, by_figure.shape[2]), *by_figure)
+
+
+def _constant_joints(column: str, figures: JointFigures) -> Iterator[str]:
+    still = np.flatnonzero(figures.least.min(axis=0) == figures.most.max(axis=0))
+    if names := [f"{figures.joints[joint]} at {figures.least[0, joint]:g}" for joint in still]:
         yield (
-            f"In {column}, these joints are constant in all episodes: {some(names, 12)}. Their std is 0 and "
-            "their min equals their max, so check that the trainer does not divide by it, or leave them out."
+            f"In {column}, these joints are constant in all episodes: {some(names, JOINTS_NAMED)}. "
+            "Their std is 0 and their min equals their max, so check that the trainer does not divide by "
+            "it, or leave them out."
         )
 
 
-def _arm_findings(traces: JointFigures) -> Iterator[DataFinding]:
-    travel = traces.travel
-    reach = np.quantile(travel, 0.9, axis=0, method="higher") * ~traces.grippers
-    # A joint that no episode uses shows only sensor noise, which must not count as motion or as a jump.
-    used = reach > max(LEAST_TRAVEL, 0.01 * reach.max())
-    typical = np.maximum(np.median(travel, axis=0), reach / 4)
+def _arm_findings(figures: JointFigures) -> Iterator[DataFinding]:
+    travel = figures.travel
+    reach = np.quantile(travel, REACH_QUANTILE, axis=0, method="higher")
+    reach[figures.grippers] = 0
+    used = reach > max(LEAST_TRAVEL, UNUSED_SHARE * reach.max())
+    typical = np.maximum(np.median(travel, axis=0), LEAST_TYPICAL_SHARE * reach)
     moves = (used & (travel > STILL_SHARE * reach)).any(axis=1)
-    limit = np.maximum(JUMP_SHARE * typical, JUMP_OVER_USUAL_STEP * traces.usual_step)
-    jumps = used & (traces.largest_step > limit)
+    limit = np.maximum(JUMP_SHARE * typical, JUMP_OVER_USUAL_STEP * figures.usual_step)
+    jumps = used & (figures.largest_step > limit)
     for row in np.flatnonzero(~moves):
-        yield DataFinding(episode_name(traces.episodes[row]), "no joint moves", "no_motion")
+        yield DataFinding(episode_name(figures.episodes[row]), "no joint moves", "no_motion")
     for row in np.flatnonzero(jumps.any(axis=1)):
-        steps, frames = traces.largest_step[row], traces.largest_step_at[row]
+        steps, frames = figures.largest_step[row], figures.largest_step_at[row]
         reasons = (
-            f"{traces.joints[joint]} jumps by {steps[joint]:.3g} at frame {frames[joint]:.0f}"
+            f"{figures.joints[joint]} jumps by {steps[joint]:.3g} at frame {frames[joint]:.0f}"
             for joint in np.flatnonzero(jumps[row])
         )
-        yield DataFinding(episode_name(traces.episodes[row]), "; ".join(reasons), "joint_jump")
+        yield DataFinding(episode_name(figures.episodes[row]), "; ".join(reasons), "joint_jump")
 
 
-def _gripper_findings(traces: JointFigures) -> Iterator[DataFinding]:
-    travel = traces.travel[:, traces.grippers].max(axis=1)
+def _gripper_findings(figures: JointFigures) -> Iterator[DataFinding]:
+    travel = figures.travel[:, figures.grippers].max(axis=1)
     for row in np.flatnonzero(travel <= max(LEAST_TRAVEL, STILL_SHARE * travel.max())):
         yield DataFinding(
-            episode_name(traces.episodes[row]), "the gripper never opens or closes", "no_gripper_action"
+            episode_name(figures.episodes[row]), "the gripper never opens or closes", "no_gripper_action"
         )

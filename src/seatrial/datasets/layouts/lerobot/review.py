@@ -3,13 +3,19 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from seatrial.datasets.findings import CORRUPT, EVERY, GROOT, LEROBOT, DataFinding
 from seatrial.datasets.layouts.lerobot import description, modality, motion
-from seatrial.datasets.layouts.lerobot.inspection import InspectionRules, Seen, Subject, inspect
+from seatrial.datasets.layouts.lerobot.inspection import (
+    EpisodeToInspect,
+    Inspected,
+    InspectionRules,
+    TableSchema,
+    inspect,
+)
 from seatrial.datasets.layouts.lerobot.metadata import (
     EPISODE_STATS,
     EPISODE_TABLES,
@@ -22,6 +28,7 @@ from seatrial.datasets.layouts.lerobot.metadata import (
     V3,
     Dataset,
     Episode,
+    Json,
     episode_name,
     stated_sizes,
 )
@@ -39,10 +46,12 @@ TABLES_AT_ONCE = 64
 EPISODES_AT_ONCE = 2000
 PROBLEMS_NAMED = 20
 
+Item = TypeVar("Item")
+
 
 class Review(NamedTuple):
     dataset: Dataset
-    seen: dict[int, Seen]
+    inspected: dict[int, Inspected]
     """By episode number, for those whose files could be read."""
     findings: list[DataFinding]
     notes: list[str]
@@ -53,40 +62,44 @@ def review(
     paths: Collection[str],
     clips: list[Clip],
     facts: Mapping[Video, Facts],
-    restamped: Callable[[Video], bool],
+    is_rewritten: Callable[[Video], bool],
     cores: int,
 ) -> Review:
     """Check the dataset with those of its episodes that are given as clips."""
     subjects = [
-        Subject(
+        EpisodeToInspect(
             dataset.episodes_by_name[clip.name],
             tuple(map(facts.get, clip.videos)),
-            tuple(map(restamped, clip.videos)),
+            tuple(map(is_rewritten, clip.videos)),
         )
         for clip in clips
     ]
     every = _inspected(dataset, subjects, cores)
-    seen = {number: found for number, found in every.items() if found.rows}
-    columns = {column for schema in {found.schema for found in seen.values()} for column, _ in schema.widths}
+    inspected = {number: found for number, found in every.items() if found.rows}
+    columns = {
+        column for schema in {found.schema for found in inspected.values()} for column, _ in schema.widths
+    }
     described, notes = description.check(
-        dataset, paths, {number: found.rows for number, found in seen.items()}
+        dataset, paths, {number: found.rows for number, found in inspected.items()}
     )
-    moved, motion_notes = motion.review(dataset, {number: found.traces for number, found in seen.items()})
+    moved, motion_notes = motion.review(
+        dataset, {number: found.joint_figures for number, found in inspected.items()}
+    )
     findings = [
         *dataset.findings,
         *described,
         *faulty_files(dataset.folder, _unread(dataset, paths), cores).values(),
         *modality.problems(dataset, columns),
         *(finding for found in every.values() for finding in found.findings),
-        *_indices(dataset, seen),
-        *_columns(dataset, seen),
-        *_tasks(dataset, seen),
-        *_sizes(dataset, seen, subjects),
-        *_overlaps(dataset, seen),
+        *_indices(dataset, inspected),
+        *_columns(dataset, inspected),
+        *_tasks(dataset, inspected),
+        *_sizes(dataset, inspected, subjects),
+        *_overlaps(dataset, inspected),
         *moved,
     ]
     return Review(
-        dataset, seen, findings, [*notes, *modality.overlaps(dataset), *_notes(seen), *motion_notes]
+        dataset, inspected, findings, [*notes, *modality.overlaps(dataset), *_notes(inspected), *motion_notes]
     )
 
 
@@ -110,7 +123,7 @@ def _unread(dataset: Dataset, paths: Collection[str]) -> list[str]:
     return [path for path in paths if path.split("/")[0] not in dataset.tops and not path.startswith(read)]
 
 
-def _inspected(dataset: Dataset, subjects: list[Subject], cores: int) -> dict[int, Seen]:
+def _inspected(dataset: Dataset, subjects: list[EpisodeToInspect], cores: int) -> dict[int, Inspected]:
     rules = InspectionRules(
         dataset.folder,
         dataset.fps,
@@ -121,26 +134,34 @@ def _inspected(dataset: Dataset, subjects: list[Subject], cores: int) -> dict[in
         frozenset({"task_index", *modality.annotations(dataset).values()}),
         "meta/episodes" if dataset.version == V3 else "episodes.jsonl",
     )
-    subjects = sorted(subjects, key=lambda s: (s.episode.table, (s.episode.rows or range(0)).start))
-    tables = [list(group) for _, group in groupby(subjects, lambda subject: subject.episode.table)]
-    tables = [
-        table[at : at + EPISODES_AT_ONCE] for table in tables for at in range(0, len(table), EPISODES_AT_ONCE)
-    ]
-    size = 1 if dataset.version == V3 else min(TABLES_AT_ONCE, len(tables) // cores + 1)
-    work = [tables[start : start + size] for start in range(0, len(tables), size)]
-    found = (seen for part in each(partial(inspect, rules), work, cores, "checking") for seen in part)
-    return dict(sorted(zip((subject.episode.number for subject in subjects), found, strict=True)))
+    subjects = sorted(subjects, key=lambda each: (each.episode.table, (each.episode.rows or range(0)).start))
+    by_table = [list(group) for _, group in groupby(subjects, lambda subject: subject.episode.table)]
+    tables = [part for episodes in by_table for part in _in_parts(episodes, EPISODES_AT_ONCE)]
+    tables_at_once = 1 if dataset.version == V3 else min(TABLES_AT_ONCE, len(tables) // cores + 1)
+    done = each(partial(inspect, rules), _in_parts(tables, tables_at_once), cores, "checking")
+    numbers = (subject.episode.number for subject in subjects)
+    return dict(sorted(zip(numbers, chain.from_iterable(done), strict=True)))
 
 
-def _episodes(dataset: Dataset, seen: Mapping[int, Seen]) -> Iterator[tuple[Episode, Seen]]:
-    return ((episode, seen[episode.number]) for episode in dataset.episodes if episode.number in seen)
+def _in_parts(items: list[Item], size: int) -> list[list[Item]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def _indices(dataset: Dataset, seen: Mapping[int, Seen]) -> Iterator[DataFinding]:
-    """`index` counts rows across the dataset. An episode is not blamed for an earlier one's wrong length."""
+def _episodes(dataset: Dataset, inspected: Mapping[int, Inspected]) -> Iterator[tuple[Episode, Inspected]]:
+    return (
+        (episode, inspected[episode.number]) for episode in dataset.episodes if episode.number in inspected
+    )
+
+
+def _indices(dataset: Dataset, inspected: Mapping[int, Inspected]) -> Iterator[DataFinding]:
+    """`index` counts rows across the dataset.
+
+    So that no episode is blamed for an earlier one's fault, it may start after the stated lengths, after the
+    real rows, or where the episode before it ended.
+    """
     by_length = by_rows = following = 0
     for episode in dataset.episodes:
-        found = seen.get(episode.number)
+        found = inspected.get(episode.number)
         rows, first = (found.rows, found.first_index) if found else (episode.length, None)
         if found and "index" in dict(found.schema.widths) and first not in (by_length, by_rows, following):
             reason = (
@@ -151,38 +172,42 @@ def _indices(dataset: Dataset, seen: Mapping[int, Seen]) -> Iterator[DataFinding
         by_length, by_rows = by_length + episode.length, by_rows + rows
 
 
-def _columns(dataset: Dataset, seen: Mapping[int, Seen]) -> Iterator[DataFinding]:
-    schemas = Counter(found.schema for found in seen.values())
+def _columns(dataset: Dataset, inspected: Mapping[int, Inspected]) -> Iterator[DataFinding]:
+    """Compare the usual table with the features, and every other table with the usual one."""
+    schemas = Counter(found.schema for found in inspected.values())
     if not schemas:
         return
     declared = {key: feature for key, feature in dataset.features.items() if feature["dtype"] != "video"}
     widths = {key: modality.width_of(feature) for key, feature in declared.items()}
-    # Of schemas that are equally common, the usual one is that which follows the features.
-    usual = dict(
-        max(
-            schemas, key=lambda s: (schemas[s], len(set(s.widths) & widths.items()) - len(s.widths) / 100)
-        ).widths
-    )
+
+    def likelihood(schema: TableSchema) -> tuple[int, int, int]:
+        """The most common schema wins, then the one that follows the features best, then the smallest."""
+        return schemas[schema], len(set(schema.widths) & widths.items()), -len(schema.widths)
+
+    usual = dict(max(schemas, key=likelihood).widths)
     for key, feature in declared.items():
         if key not in usual:
             yield _absent(INFO, f"it lists the feature {key}, which the tables lack", key, feature["dtype"])
         elif usual[key] and widths[key] and usual[key] != widths[key]:
             reason = f"it gives {key} {widths[key]} values, and the tables have {usual[key]}"
             yield DataFinding(INFO, reason, "bad_columns", (LEROBOT,) if dataset.version == V3 else ())
-    for episode, found in _episodes(dataset, seen):
-        own = dict(found.schema.widths)
-        for key in sorted(usual.keys() | own.keys()) if own != usual else ():
-            if key not in own:
-                yield _absent(episode.name, f"its table lacks {key}", key, declared.get(key, {}).get("dtype"))
-            elif key not in usual:
-                yield DataFinding(
-                    episode.name, f"its table has {key}, unlike the others", "bad_columns", (LEROBOT,)
-                )
-            elif own[key] and usual[key] and own[key] != usual[key]:
-                reason = f"{key} has another width: {own[key]} values for {usual[key]}"
-                yield DataFinding(
-                    episode.name, reason, "bad_values", _readers(declared.get(key, {}).get("dtype"))
-                )
+    for episode, found in _episodes(dataset, inspected):
+        if (own := dict(found.schema.widths)) != usual:
+            yield from _unusual_columns(episode.name, own, usual, declared)
+
+
+def _unusual_columns(
+    episode: str, own: Mapping[str, int | None], usual: Mapping[str, int | None], declared: Mapping[str, Json]
+) -> Iterator[DataFinding]:
+    for key in sorted(usual.keys() | own.keys()):
+        dtype = declared.get(key, {}).get("dtype")
+        if key not in own:
+            yield _absent(episode, f"its table lacks {key}", key, dtype)
+        elif key not in usual:
+            yield DataFinding(episode, f"its table has {key}, unlike the others", "bad_columns", (LEROBOT,))
+        elif own[key] and usual[key] and own[key] != usual[key]:
+            reason = f"{key} has another width: {own[key]} values for {usual[key]}"
+            yield DataFinding(episode, reason, "bad_values", _readers(dtype))
 
 
 def _readers(dtype: object) -> tuple[str, ...]:
@@ -196,18 +221,16 @@ def _absent(name: str, reason: str, key: str, dtype: object) -> DataFinding:
     )
 
 
-def _tasks(dataset: Dataset, seen: Mapping[int, Seen]) -> Iterator[DataFinding]:
+def _tasks(dataset: Dataset, inspected: Mapping[int, Inspected]) -> Iterator[DataFinding]:
     if dataset.tasks is None:
         return
     annotated, texts = set(modality.annotations(dataset).values()), set(dataset.tasks.values())
-    for episode, found in _episodes(dataset, seen):
+    for episode, found in _episodes(dataset, inspected):
         used = set()
         for column, index in found.tasks:
             if (text := dataset.tasks.get(index)) is None:  # type: ignore[call-overload]
-                stops = (LEROBOT,) * (column == "task_index") + (GROOT,) * (annotated == {column})
-                yield DataFinding(
-                    episode.name, f"its {column} {index:g} is not among the tasks", "bad_task", stops
-                )
+                reason = f"its {column} {index:g} is not among the tasks"
+                yield DataFinding(episode.name, reason, "bad_task", _task_readers(column, annotated))
             elif column == "task_index":
                 used.add(text)
         stated = {task for task in episode.tasks if task.strip()}
@@ -218,45 +241,64 @@ def _tasks(dataset: Dataset, seen: Mapping[int, Seen]) -> Iterator[DataFinding]:
             yield DataFinding(episode.name, reason, "bad_task")
 
 
-def _sizes(dataset: Dataset, seen: Mapping[int, Seen], subjects: list[Subject]) -> Iterator[DataFinding]:
+def _task_readers(column: str, annotated: set[str]) -> tuple[str, ...]:
+    """Return the loaders that are certain to look a column's tasks up. GR00T's config chooses one column."""
+    readers = []
+    if column == "task_index":
+        readers.append(LEROBOT)
+    if annotated == {column}:
+        readers.append(GROOT)
+    return tuple(readers)
+
+
+def _sizes(
+    dataset: Dataset, inspected: Mapping[int, Inspected], subjects: list[EpisodeToInspect]
+) -> Iterator[DataFinding]:
     for place, camera in enumerate(dataset.cameras):
         stated = stated_sizes(dataset.features[camera])
-        sizes = Counter(found.sizes[place] for found in seen.values())
-        turned = {s.episode.number for s in subjects if (facts := s.facts[place]) and facts.rotation % 180}
-        for episode, found in _episodes(dataset, seen):
-            size, alike = found.sizes[place], len(sizes) == 1
-            wanted = stated or {sizes.most_common(1)[0][0]}
-            if wrong := wanted - {size, size[::-1] if episode.number in turned else size}:
-                who = f"{INFO} says" if stated else "most others are"
-                reason = "{} is {}x{}, and {} {}x{}".format(camera, *size, who, *min(wrong))
-                advice = f"Correct the camera's size in {INFO}." if alike else ""
-                repaired = alike and not turned and subjects[0].facts[place] is not None
-                yield DataFinding(
-                    episode.name, reason, "size_mismatch", () if alike else (LEROBOT,), repaired, advice
-                )
+        sizes = Counter(found.sizes[place] for found in inspected.values())
+        all_alike = len(sizes) == 1
+        decoded = {subject.episode.number: subject.facts[place] for subject in subjects}
+        sideways = {number for number, facts in decoded.items() if facts and facts.rotation % 180}
+        for episode, found in _episodes(dataset, inspected):
+            size = found.sizes[place]
+            acceptable = {size, size[::-1]} if episode.number in sideways else {size}
+            wrong = (stated or {sizes.most_common(1)[0][0]}) - acceptable
+            if not wrong:
+                continue
+            who = f"{INFO} says" if stated else "most others are"
+            reason = "{} is {}x{}, and {} {}x{}".format(camera, *size, who, *min(wrong))
+            if all_alike:
+                repaired = not sideways and decoded[episode.number] is not None
+                advice = f"Correct the camera's size in {INFO}."
+                yield DataFinding(episode.name, reason, "size_mismatch", (), repaired, advice)
+            else:
+                yield DataFinding(episode.name, reason, "size_mismatch", (LEROBOT,))
 
 
-def _overlaps(dataset: Dataset, seen: Mapping[int, Seen]) -> Iterator[DataFinding]:
+def _overlaps(dataset: Dataset, inspected: Mapping[int, Inspected]) -> Iterator[DataFinding]:
     """In a file that episodes share, each frame is one episode's."""
     fps, advice = dataset.fps, "Correct from_timestamp and to_timestamp, or export the episode again."
     for place, camera in enumerate(dataset.cameras):
         spans = sorted(
             (segment.path, segment.start, segment.end, episode.name, found.rows)
-            for episode, found in _episodes(dataset, seen)
+            for episode, found in _episodes(dataset, inspected)
             if (segment := episode.videos[place]).start is not None
         )
         for (path, start, end, name, rows), (next_path, next_start, _, other, _) in pairwise(spans):
             if path == next_path and (shared := round(rows - (next_start - start) * fps)) > 0:
-                # An episode that is stated to be too short is at fault alone.
-                alone = end <= next_start + 0.5 / fps
-                for one, another in [(name, other), (other, name)][: 1 if alone else 2]:
+                blamed = [(name, other)]
+                # If the first is stated to end in time, only its own rows run over.
+                if end > next_start + 0.5 / fps:
+                    blamed.append((other, name))
+                for one, another in blamed:
                     reason = f"{shared} of its frames in {camera} are also those of {another}"
                     yield DataFinding(one, reason, "timestamps", EVERY, advice=advice)
 
 
-def _notes(seen: Mapping[int, Seen]) -> Iterator[str]:
+def _notes(inspected: Mapping[int, Inspected]) -> Iterator[str]:
     episodes = defaultdict(list)
-    for number, found in seen.items():
+    for number, found in inspected.items():
         for note in dict.fromkeys(found.notes):
             episodes[note].append(episode_name(number))
     return (f"{note}: {some(names, 3)}." for note, names in episodes.items())

@@ -1,5 +1,6 @@
 """The statistics that trainers normalise with, for each episode and for the whole dataset."""
 
+import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
@@ -9,7 +10,8 @@ from seatrial.datasets.layouts.lerobot.metadata import Json
 from seatrial.datasets.layouts.lerobot.tables import Values
 from seatrial.files import value_digest
 
-MEASURES = ("min", "max", "mean", "std", "count")
+BASIC_MEASURES = ("min", "max", "mean", "std")
+MEASURES = (*BASIC_MEASURES, "count")
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 GROOT_MEASURES = ("mean", "std", "min", "max", "q01", "q99")
 MOST_VALUES = 20_000_000
@@ -21,7 +23,9 @@ def measure(values: Values, quantiles: bool = False) -> Json | None:
     values = values[np.isfinite(values).all(axis=1)]
     if not len(values):
         return None
-    found = {name: getattr(values, name)(axis=0).tolist() for name in MEASURES[:4]} | {"count": [len(values)]}
+    found = {name: getattr(values, name)(axis=0).tolist() for name in BASIC_MEASURES} | {
+        "count": [len(values)]
+    }
     return found | (_quantiles(values) if quantiles else {})
 
 
@@ -33,17 +37,18 @@ class Total:
     """One feature's statistics over many episodes, in constant memory."""
 
     def __init__(self, rows: int) -> None:
-        self._rows, self._seen, self._count = rows, 0, 0.0
+        self._rows, self._rows_added, self._count = rows, 0, 0.0
         self._sample: list[Values] = []
 
     def add(self, part: Json) -> None:
         """Take in an episode's statistics, unless they are unusable or of another shape."""
         with suppress(LookupError, TypeError, ValueError):
-            least, most, mean, std = np.array([part[name] for name in MEASURES[:4]], float)
+            least, most, mean, std = np.array([part[name] for name in BASIC_MEASURES], float)
             count = float(np.sum(part["count"]))
             if not self._count:
                 self._least, self._most, self._mean, self._squares = least, most, mean, 0 * mean
             if count > 0 and mean.shape == self._mean.shape and np.isfinite([mean, std]).all():
+                # Chan's formula for merging two sums of squared deviations.
                 shift, total = mean - self._mean, self._count + count
                 self._squares = self._squares + count * (std**2 + shift**2 * self._count / total)
                 self._mean, self._count = self._mean + shift * count / total, total
@@ -52,10 +57,11 @@ class Total:
     def add_values(self, values: Values) -> None:
         if (part := measure(values)) and (not self._sample or self._sample[0].shape[1] == values.shape[1]):
             self.add(part)
-            stride = -(-self._rows * values.shape[1] // MOST_VALUES)
-            sample = values[-self._seen % stride :: stride]
+            stride = math.ceil(self._rows * values.shape[1] / MOST_VALUES)
+            # The sample is every stride-th row of the whole dataset, so it carries on from the last episode.
+            sample = values[-self._rows_added % stride :: stride]
             self._sample.append(sample[np.isfinite(sample).all(axis=1)].astype(np.float32))
-            self._seen += len(values)
+            self._rows_added += len(values)
 
     def result(self) -> Json | None:
         if not self._count:
@@ -67,7 +73,7 @@ class Total:
         return found | (_quantiles(np.concatenate(self._sample)) if any(map(len, self._sample)) else {})
 
 
-def only(statistics: Mapping[str, Json], measures: Iterable[str]) -> Json:
+def with_measures(statistics: Mapping[str, Json], measures: Iterable[str]) -> Json:
     return {
         key: {name: found[name] for name in measures if name in found} for key, found in statistics.items()
     }
@@ -98,4 +104,4 @@ def as_groot_writes_them(statistics: Mapping[str, Json], features: Mapping[str, 
     for key in floats:
         schema = {"feature": key, "dtype": features[key]["dtype"], "shape": features[key].get("shape")}
         marks[key] = f"sha256:{value_digest(schema)}"
-    return only(floats, GROOT_MEASURES) | {"__fingerprints__": marks}
+    return with_measures(floats, GROOT_MEASURES) | {"__fingerprints__": marks}

@@ -18,7 +18,7 @@ COUNTERS = ("timestamp", "frame_index", "episode_index", "index")
 Values = NDArray[np.float64]
 
 
-def tables_of(file: Path, episodes: Sequence[Episode]) -> Iterator[pa.Table]:
+def episode_tables(file: Path, episodes: Sequence[Episode]) -> Iterator[pa.Table]:
     """Yield the rows of episodes that lie in one file in this order, without holding the file in memory."""
     if episodes[0].rows is None:
         yield read_table(file)
@@ -65,7 +65,7 @@ def values_of(table: pa.Table, column: str) -> Values | None:
     return np.asarray(numbers, np.float64).reshape(table.num_rows, -1)
 
 
-def counter(table: pa.Table, column: str) -> Values | None:
+def scalar_column(table: pa.Table, column: str) -> Values | None:
     """Return a column that has one number in each row."""
     values = values_of(table, column)
     return values[:, 0] if values is not None and values.shape[1] == 1 else None

@@ -25,10 +25,10 @@ def read(dataset: Dataset, paths: Collection[str]) -> None:
     file = dataset.folder / EPISODES
     if not file.is_file():
         raise UnreadableError(file, "it is missing")
-    order(dataset, [_episode(dataset, row) for row in read_json_lines(file)], EPISODES)
+    set_episodes(dataset, [_episode(dataset, row) for row in read_json_lines(file)], EPISODES)
     if TASKS in paths:
         rows = read_json_lines(dataset.folder / TASKS)
-        list_tasks(dataset, [(int(row["task_index"]), row["task"]) for row in rows], TASKS)
+        set_tasks(dataset, [(int(row["task_index"]), row["task"]) for row in rows], TASKS)
 
 
 def _episode(dataset: Dataset, row: Json) -> Episode:
@@ -48,10 +48,10 @@ def tasks_of(row: Json) -> tuple[str, ...]:
     return tuple(sys.intern(str(task)) for task in (tasks if isinstance(tasks, list) else [tasks]))
 
 
-def order(dataset: Dataset, listed: list[Episode], file: str) -> None:
+def set_episodes(dataset: Dataset, listed: list[Episode], file: str) -> None:
     """Give the dataset its episodes by number. Loaders find an episode by its place in the list."""
 
-    def found(episode: Episode, reason: str) -> None:
+    def report(episode: Episode, reason: str) -> None:
         dataset.findings.append(DataFinding(episode.name, reason, "numbering", (LEROBOT,), repaired=True))
 
     by_number: dict[int, Episode] = {}
@@ -61,19 +61,19 @@ def order(dataset: Dataset, listed: list[Episode], file: str) -> None:
             fault = "is below 0" if episode.number < 0 else "is used for two different episodes"
             raise UnreadableError(dataset.folder / file, f"the number of {episode.name} {fault}", "numbering")
         if episode.number in by_number:
-            found(episode, f"{file} lists it twice")
+            report(episode, f"{file} lists it twice")
         elif episode.number < highest:
-            found(episode, f"{file} lists it after episode {highest}")
+            report(episode, f"{file} lists it after episode {highest}")
         by_number[episode.number], highest = episode, max(highest, episode.number)
     dataset.episodes = [by_number[number] for number in sorted(by_number)]
     due = 0
     for episode in dataset.episodes:
         if episode.number != due:
-            found(episode, f"the numbering has a gap before it: {file} lists no episode {due}")
+            report(episode, f"the numbering has a gap before it: {file} lists no episode {due}")
         due = episode.number + 1
 
 
-def list_tasks(dataset: Dataset, listed: list[tuple[int, object]], file: str) -> None:
+def set_tasks(dataset: Dataset, listed: list[tuple[int, object]], file: str) -> None:
     dataset.tasks = {}
     for index, task in listed:
         text = "" if task is None else str(task)

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Set
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -20,21 +20,32 @@ from seatrial.datasets.layouts.lerobot.metadata import (
     episode_name,
     filled,
 )
-from seatrial.datasets.layouts.lerobot.v2 import DEFINED, list_tasks, order, tasks_of
+from seatrial.datasets.layouts.lerobot.v2 import DEFINED, set_episodes, set_tasks, tasks_of
 from seatrial.datasets.parquet import batches, read_table
 
-PLACES = ("data/", "dataset_from_index", "dataset_to_index", "meta/episodes/", "videos/", "stats/", "__index")
-"""How the columns of an episode's row start that the format defines, besides those of v2."""
+DEFINED_PREFIXES = (
+    "data/",
+    "dataset_from_index",
+    "dataset_to_index",
+    "meta/episodes/",
+    "videos/",
+    "stats/",
+    "__index",
+)
+"""The prefixes of the columns that v3.0 defines for an episode, besides those of v2."""
+LATEST_START_SECONDS = 1e9
+"""A later time than this cannot be one within a video."""
 
 
 class RowRun(NamedTuple):
     """Rows that follow each other in one table and name the same episode."""
 
     label: int
+    """Their episode_index."""
     table: str
     rows: range
     position: int
-    """Of its first row, with all tables laid end to end as the loader does."""
+    """The first row's position in all tables laid end to end, as the loader reads them."""
 
 
 def read(dataset: Dataset, paths: Collection[str]) -> None:
@@ -42,7 +53,7 @@ def read(dataset: Dataset, paths: Collection[str]) -> None:
     for row in _rows(dataset, lambda column: not column.startswith("stats/")):
         listed.append(_episode(dataset, row))
         stated[listed[-1].number] = range(int(row["dataset_from_index"]), int(row["dataset_to_index"]))
-    order(dataset, listed, EPISODE_TABLES.rstrip("/"))
+    set_episodes(dataset, listed, EPISODE_TABLES.rstrip("/"))
     _find_rows(dataset, paths, stated)
     if TASK_TABLE in paths:
         _read_tasks(dataset)
@@ -64,7 +75,7 @@ def _episode(dataset: Dataset, row: Json) -> Episode:
 
     def segment(camera: str) -> Segment:
         start, end = (float(row[f"videos/{camera}/{side}_timestamp"]) for side in ("from", "to"))
-        if not (0 <= start < 1e9 and math.isfinite(end)):
+        if not (0 <= start < LATEST_START_SECONDS and math.isfinite(end)):
             raise ValueError(f"episode {row['episode_index']} lies from {start} to {end} s in {camera}")
         return Segment(path("video_path", f"videos/{camera}", camera), start, end)
 
@@ -75,17 +86,21 @@ def _episode(dataset: Dataset, row: Json) -> Episode:
         path("data_path", "data"),
         tuple(map(segment, dataset.cameras)),
         range(0),
-        {key: value for key, value in row.items() if key not in DEFINED and not key.startswith(PLACES)}
+        {
+            key: value
+            for key, value in row.items()
+            if key not in DEFINED and not key.startswith(DEFINED_PREFIXES)
+        }
         or None,
     )
 
 
 def _find_rows(dataset: Dataset, paths: Collection[str], stated: dict[int, range]) -> None:
-    """The loader reads every table and goes by the rows' own labels, so that is where an episode is."""
+    """Find each episode's rows as the loader does, by their episode_index, and compare with `stated`."""
     tops = {episode.table.split("/")[0] for episode in dataset.episodes}
     tables = sorted(path for path in paths if path.endswith(".parquet") and path.split("/")[0] in tops)
-    runs, whole = _runs(dataset, tables)
-    whole &= all(episode.table in paths for episode in dataset.episodes)
+    runs, all_readable = _runs(dataset, tables)
+    all_readable &= all(episode.table in paths for episode in dataset.episodes)
     times = Counter(run.label for run in runs)
     found = {run.label: run for run in runs if times[run.label] == 1}
     if found.keys() != stated.keys():
@@ -96,12 +111,18 @@ def _find_rows(dataset: Dataset, paths: Collection[str], stated: dict[int, range
             actual, said = range(run.position, run.position + len(run.rows)), stated[episode.number]
             if run.table != episode.table:
                 _misplaced(dataset, episode, f"its rows are in {run.table}, not in {episode.table} as stated")
-            if whole and actual != said:
+            if all_readable and actual != said:
                 reason = f"its rows are {actual.start}:{actual.stop} of the dataset, but dataset_from_index "
                 _misplaced(dataset, episode, f"{reason}and dataset_to_index say {said.start}:{said.stop}")
+    _report_unlisted_rows(dataset, runs, found, stated.keys())
+
+
+def _report_unlisted_rows(
+    dataset: Dataset, runs: list[RowRun], found: dict[int, RowRun], listed: Set[int]
+) -> None:
     used = {episode.table for episode in dataset.episodes}
-    for label in sorted({run.label for run in runs if run.table in used} - stated.keys()):
-        if found.keys() != stated.keys() or all(label != run.label for run in found.values()):
+    for label in sorted({run.label for run in runs if run.table in used} - listed):
+        if found.keys() != listed or all(label != run.label for run in found.values()):
             reason = f"the tables hold rows of it, but {EPISODE_TABLES} does not list it"
             dataset.findings.append(DataFinding(episode_name(label), reason, "unlisted", (LEROBOT,), True))
 
@@ -114,7 +135,7 @@ def _misplaced(dataset: Dataset, episode: Episode, reason: str) -> None:
 def _runs(dataset: Dataset, tables: list[str]) -> tuple[list[RowRun], bool]:
     """Return the runs, and whether every table could be read. The episodes' checks report one that cannot."""
     runs: list[RowRun] = []
-    position, whole = 0, True
+    position, all_readable = 0, True
     for table in tables:
         starts, labels, count = list[int](), list[int](), 0
         try:
@@ -126,7 +147,7 @@ def _runs(dataset: Dataset, tables: list[str]) -> tuple[list[RowRun], bool]:
                     labels.append(int(column[change]))
                 count += batch.num_rows
         except (UnreadableError, LookupError, TypeError, ValueError):
-            whole = False
+            all_readable = False
             continue
         spans = map(range, starts, [*starts[1:], count])
         runs += [
@@ -134,11 +155,11 @@ def _runs(dataset: Dataset, tables: list[str]) -> tuple[list[RowRun], bool]:
             for label, rows in zip(labels, spans, strict=True)
         ]
         position += count
-    return runs, whole
+    return runs, all_readable
 
 
 def _by_position(episodes: list[Episode], runs: list[RowRun]) -> dict[int, RowRun]:
-    """After a careless merge labels repeat. Then go by the lengths, if they account for every row."""
+    """Find the episodes by their lengths, if those account for every row. A bad merge repeats labels."""
     if sum(episode.length for episode in episodes) != sum(len(run.rows) for run in runs):
         return {}
     found, remaining, run = {}, iter(runs), None
@@ -164,7 +185,7 @@ def _read_tasks(dataset: Dataset) -> None:
     ]
     text = next((name for name in ("task", *index) if name in table.column_names), "task")
     numbers = [int(number) for number in table["task_index"].to_pylist()]
-    list_tasks(dataset, list(zip(numbers, table[text].to_pylist(), strict=True)), TASK_TABLE)
+    set_tasks(dataset, list(zip(numbers, table[text].to_pylist(), strict=True)), TASK_TABLE)
     if text not in index or numbers != list(range(len(numbers))):
         reason = "the loader needs the texts as the frame's index, and task_index to count the rows from 0"
         dataset.findings.append(DataFinding(TASK_TABLE, reason, "bad_metadata", (LEROBOT,), repaired=True))

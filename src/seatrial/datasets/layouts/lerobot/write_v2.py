@@ -3,7 +3,7 @@
 from functools import partial
 
 from seatrial.datasets.layouts.lerobot.cameras import entry_for
-from seatrial.datasets.layouts.lerobot.copy import Copy, Kept
+from seatrial.datasets.layouts.lerobot.copy import Copy, KeptEpisode
 from seatrial.datasets.layouts.lerobot.copy_statistics import CopyStatistics
 from seatrial.datasets.layouts.lerobot.metadata import EPISODE_STATS, EPISODES, TASKS, V2_1, as_lines, path_in
 from seatrial.datasets.output.entries import Entry
@@ -21,7 +21,7 @@ def entries(copy: Copy) -> dict[str, Entry]:
             path = path_in(copy.info, "video_path", kept.number, camera)
             files[path] = entry_for(video, path)
     files[EPISODES] = as_lines(
-        {"episode_index": kept.number, "tasks": kept.source.tasks, "length": kept.seen.length}
+        {"episode_index": kept.number, "tasks": kept.source.tasks, "length": kept.inspected.length}
         | (kept.source.extra or {})
         for kept in copy.episodes
     )
@@ -35,7 +35,7 @@ def entries(copy: Copy) -> dict[str, Entry]:
     return files
 
 
-def _table(copy: Copy, kept: Kept) -> bytes:
+def _table(copy: Copy, kept: KeptEpisode) -> bytes:
     table = copy.table(kept)
     # The loaders of v2.1 use a version of `datasets` that knows its later `List` only as `Sequence`.
     hints = (table.schema.metadata or {}).get(b"huggingface")

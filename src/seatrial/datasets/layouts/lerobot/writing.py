@@ -8,7 +8,7 @@ from itertools import accumulate
 from seatrial.datasets.findings import is_pointer
 from seatrial.datasets.layouts.lerobot import description, statistics, write_v2, write_v3
 from seatrial.datasets.layouts.lerobot import metadata as meta
-from seatrial.datasets.layouts.lerobot.copy import Copy, Kept
+from seatrial.datasets.layouts.lerobot.copy import Copy, KeptEpisode
 from seatrial.datasets.layouts.lerobot.copy_statistics import CopyStatistics
 from seatrial.datasets.layouts.lerobot.metadata import TRAINER_STATISTICS, V2_1, V3
 from seatrial.datasets.layouts.lerobot.reading import EPISODE_IN_NAME
@@ -31,9 +31,9 @@ def entries(
     """Return the files of a copy with these episodes, by default in the source's version."""
     by_name = review.dataset.episodes_by_name
     episodes = [(by_name[clip.name], tuple(footage[video] for video in clip.videos)) for clip in clips]
-    starts = accumulate((review.seen[episode.number].rows for episode, _ in episodes), initial=0)
+    starts = accumulate((review.inspected[episode.number].rows for episode, _ in episodes), initial=0)
     kept = [
-        Kept(episode, review.seen[episode.number], number, start, videos)
+        KeptEpisode(episode, review.inspected[episode.number], number, start, videos)
         for number, ((episode, videos), start) in enumerate(zip(episodes, starts, strict=False))
     ]
     copy = Copy(review.dataset, digests, kept, version or review.dataset.version)
@@ -45,8 +45,12 @@ def _statistics_files(copy: Copy, for_training: bool) -> dict[str, Entry]:
     """Stored statistics hold for a copy with the same rows. Without them GR00T computes its own."""
     dataset = copy.dataset
     stored = [path for path in TRAINER_STATISTICS if (dataset.folder / path).is_file()]
-    same = not (for_training or copy.renumbered or copy.converts or any(k.changed for k in copy.episodes))
-    if same and meta.STATS in stored and not description.stats_fault(dataset):
+    rows_differ = copy.renumbered or copy.converts or any(kept.changed for kept in copy.episodes)
+    if (
+        not (for_training or rows_differ)
+        and meta.STATS in stored
+        and not description.stats_file_fault(dataset)
+    ):
         return {path: copy.copied(path) for path in stored}
     if copy.version == V2_1 and not (for_training or copy.converts):
         return {}
@@ -61,16 +65,16 @@ def _stats_json(copy: Copy) -> bytes:
 
 
 def _other_files(copy: Copy) -> dict[str, Entry]:
-    """Return all but the episodes' own folders, where loaders would take in a stray table."""
+    """Return the source's other files, except strays among the episodes' own, which loaders would read."""
     dataset, files = copy.dataset, dict[str, Entry]()
     numbers = {kept.source.number: kept.number for kept in copy.episodes}
-    moves = copy.renumbered
+    renumbered = copy.renumbered
     for path in copy.digests:
         if path.split("/")[0] in dataset.tops or path.startswith(_WRITTEN_ANEW):
             continue
         if path in (meta.TASKS, meta.TASK_TABLE) and (copy.converts or path == meta.TASK_TABLE):
             continue
-        if not (moves and (named := EPISODE_IN_NAME.search(path))):
+        if not (renumbered and (named := EPISODE_IN_NAME.search(path))):
             files[path] = _parseable(copy, path)
         elif int(named[0]) in numbers:
             files[_renamed(copy, path, numbers[int(named[0])])] = copy.copied(path)
@@ -85,8 +89,9 @@ def _renamed(copy: Copy, path: str, number: int) -> str:
 
 
 def _parseable(copy: Copy, path: str) -> Entry:
+    """Return a copy of the file, or its content as strict JSON if a trainer could not parse it."""
     file = copy.dataset.folder / path
     lines = path.startswith("meta/") and path.endswith(".jsonl") and not is_pointer(file)
-    if (lines or (path == meta.MODALITY and copy.dataset.modality)) and description.strict_fault(file):
+    if (lines or (path == meta.MODALITY and copy.dataset.modality)) and description.strict_json_fault(file):
         return meta.as_lines(read_json_lines(file)) if lines else meta.as_json(read_json(file))
     return copy.copied(path)
