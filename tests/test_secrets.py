@@ -8,23 +8,9 @@ LETTERS = "abcdefghijklmnopqrstuvwxyz0123"
 @pytest.mark.parametrize(
     "name",
     [
-        "HF_TOKEN",
-        "WANDB_KEY",
-        "WANDB_API_KEY",
-        "SLACK_WEBHOOK_URL",
-        "PGPASSWORD",
-        "MYSQL_PWD",
-        "GITHUB_PAT",
-        "AWS_SECRET_ACCESS_KEY",
-        "SENTRY_DSN",
-        "ACME_KEY",
-        "ACME_TOKEN",
-        "--auth",
-        "--wandb-key",
-        "--hf-token",
-        "--token",
-        "logger.apiKey",
-        "hub_token",
+        *("HF_TOKEN", "WANDB_KEY", "WANDB_API_KEY", "SLACK_WEBHOOK_URL", "PGPASSWORD", "MYSQL_PWD"),
+        *("GITHUB_PAT", "AWS_SECRET_ACCESS_KEY", "SENTRY_DSN", "ACME_KEY", "ACME_TOKEN"),
+        *("--auth", "--wandb-key", "--hf-token", "--token", "logger.apiKey", "hub_token"),
     ],
 )
 def test_a_secret_is_known_by_its_name_in_any_spelling(name):
@@ -43,6 +29,11 @@ def test_a_secret_is_known_by_its_name_in_any_spelling(name):
         ("model.batch_key", "FrontCamera2"),
         ("camera_key", "observation.images.wrist_0"),
         ("CAMERA_KEY", "observation.images.top"),
+        ("data.s3_key", "shards/run1/Train-000123.tar"),
+        ("hf_key_prefix", "model."),
+        ("run_key", "2026-01-31-ablation-7"),
+        ("session_key", "user"),
+        ("TOKEN_BUDGET", "100000000"),
         ("HF_TOKEN_PATH", "token.txt"),
         ("GOOGLE_APPLICATION_CREDENTIALS", "/etc/keys/a.json"),
         ("SSH_AUTH_SOCK", "agent.1"),
@@ -75,6 +66,12 @@ def test_a_secret_is_known_by_its_value_under_any_name(text, shown):
     assert is_secret("INDEX", text)
     assert hide(text) == shown
     assert not holds_secret(shown)
+
+
+@pytest.mark.parametrize("name", ["--acme-key", "acme.token", "ACME_TOKEN_READ", "API_KEY_TEAM"])
+def test_a_doubtful_name_is_a_secret_if_its_value_looks_generated(name):
+    assert is_secret(name, LETTERS)
+    assert is_secret(name, "0a1b2c3d-0000-4000-8000-0a1b2c3d4e5f")
 
 
 def test_a_secret_is_hidden_under_every_name_that_holds_it():

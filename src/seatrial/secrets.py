@@ -12,32 +12,33 @@ _FOR_SEATRIAL_ALONE = (WEBHOOK_VARIABLE, CREDENTIALS_VARIABLE, *HUB_TOKEN_VARIAB
 
 # A shorter value turns up in logs by chance, so overwriting it would destroy evidence.
 _SHORTEST_SEARCHED = 8
+_LONGEST_SECRET = 4096
 
 # These patterns are matched against a name's words, in lower case and joined by underscores.
 _SERVICES = (
-    "access|account|admin|anthropic|api|app|auth|aws|azure|bearer|bot|ci|clearml|client|comet|db|deploy|"
-    "encryption|gh|github|gitlab|hf|hub|huggingface|job|kaggle|license|master|mlflow|mysql|neptune|ngc|oauth|"
-    "openai|private|redis|refresh|registry|s3|service|session|signing|slack|smtp|ssh|swanlab|vault|wandb"
+    "access|anthropic|api|auth|aws|azure|clearml|comet|deploy|encryption|gh|github|gitlab|kaggle|license|"
+    "mlflow|neptune|ngc|oauth|openai|private|signing|slack|ssh|swanlab|vault|wandb"
 )
 _SECRET_NAME = re.compile(
     r"(secret|password|passwd|passphrase|credentials?|apikey|webhook)(_|$)"
-    r"|(^|_)(auth|authorization|cookie|dsn|connection_string|sshpass)$"
-    rf"|(^|_)({_SERVICES})_?(key|token|pass|pwd|pat)(_|$)"
-    r"|^token$"
+    r"|(^|_)(auth|authorization|cookie|sentry_dsn|connection_string|sshpass)$"
+    rf"|(^|_)({_SERVICES})_?(key|token|pat)(_id|_\d+)?$"
+    r"|(^|_)(bearer|bot|hf|hub|huggingface|refresh|session)_?token$|^token$"
+    r"|(^|_)(admin|db|mysql|redis|registry|smtp|ssh|user)_?(pass|pwd)$"
 )
 _DESCRIBES_A_SECRET = re.compile(r"_(path|file|dir|folder|sock|name|type|mode|method|enabled|timeout|len)$")
 # Trainers also have keys into their batches, tokens in their vocabulary, and forward passes.
-_DOUBTFUL_NAME = re.compile(r"(^|_)(key|token|pass|pwd|pat)(_\d+)?$")
+_DOUBTFUL_NAME = re.compile(r"(^|_)(token_|api_key_|(key|token|pass|pwd|pat)(_\d+)?$)")
 _OF_THE_TRAINING = re.compile(
     r"(^|_)(action|audio|batch|bos|cache|cls|data|end|eos|image|input|label|mask|metric|output|pad|per|public|"
     r"sep|sort|special|start|state|stop|target|text|tokenizer|unk|video)_(key|token)"
 )
 
-_SWITCH_OR_COUNT = re.compile(r"(?i)|true|false|yes|no|on|off|none|null|\d{1,3}")
+_SWITCH_OR_NUMBER = re.compile(r"(?i)|true|false|yes|no|on|off|none|null|\d{1,3}|\d*\.\d+")
 _REFERENCE = re.compile(r"<inherited>|\$\w+|\$\{.*\}|\{\{.*\}\}.*")
 _PATH = re.compile(r"(?![A-Za-z0-9+/=]{40}$)(~|\.{0,2})/.*")  # an AWS key may begin with a slash
 _FIELD_NAME = re.compile(r"([a-z]+\d{0,2}([_./-]\d{1,2})*([_./-]|$))+|[<\[].*[>\]]|[\d.]+")
-_GENERATED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=:.-]{16,}")
+_GENERATED = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16,}|^[\da-f]{8}(-[\da-f]{4}){3}-")
 
 # Each shape has a fixed beginning, which is quick to find in a large log. Its group is the secret.
 _SHAPES = {
@@ -46,7 +47,7 @@ _SHAPES = {
         "://": r"://(?:[^\s/:@\"'\\]{0,200}:(?!\d+/|\$|\*+@|\[hidden)|(?=[\w-]{20,200}@))([^\s/\"'\\]{1,500})@",
         "hf_": r"\bhf_([A-Za-z0-9]{20,})(?!\w)",
         "wandb_v1_": r"\bwandb_v1_(\w{20,})",
-        "gh": r"\bgh[pousr]_([A-Za-z0-9]{20,})",
+        **dict.fromkeys(("ghp_", "gho_", "ghs_", "ghu_", "ghr_"), r"\bgh._([A-Za-z0-9]{20,})"),
         "github_pat_": r"\bgithub_pat_(\w{20,})",
         "glpat-": r"\bglpat-([\w-]{20,})",
         "nvapi-": r"\bnvapi-([\w-]{20,})",
@@ -57,7 +58,7 @@ _SHAPES = {
         "Bearer ": r"Bearer ([\w.~+/=-]{16,})",
         "hooks.slack.com/": r"hooks\.slack\.com/\w+/([\w/-]{16,})",
         "/api/webhooks/": r"/api/webhooks/([\w/-]{16,})",
-        "Signature=": r"Signature=([\w%+/=-]{16,})",
+        "Signature=": r"Signature=([\w%+/=-]{16,400})",
         "token=": r"(?:(?<=[?&])|(?<=[?&]access_)|(?<=[?&]private_))token=([\w%.-]{8,})",
         "PRIVATE KEY-----": r"PRIVATE KEY-----\s([A-Za-z0-9+/=\s]{32,})-----END",
     }.items()
@@ -83,11 +84,11 @@ def is_secret(name: str, value: str | None = None) -> bool:
         return False
     if name.isupper():
         return value is None or words.endswith("token") or not _FIELD_NAME.fullmatch(value)
-    return value is not None and bool(_GENERATED.fullmatch(value)) and not _FIELD_NAME.fullmatch(value)
+    return value is not None and _GENERATED.search(value) is not None
 
 
 def _is_plainly_harmless(value: str) -> bool:
-    return any(pattern.fullmatch(value) for pattern in (_SWITCH_OR_COUNT, _REFERENCE, _PATH))
+    return any(pattern.fullmatch(value) for pattern in (_SWITCH_OR_NUMBER, _REFERENCE, _PATH))
 
 
 def holds_secret(text: str) -> bool:
@@ -126,7 +127,7 @@ def secret_spans(data: bytes, known: Iterable[str] = ()) -> Iterator[tuple[int, 
             yield position, position + len(value)
     for beginning, shape in _SHAPES.items():
         for position in _positions(data, beginning):
-            if match := shape.match(data, position):
+            if match := shape.match(data, position, position + _LONGEST_SECRET):
                 yield match.span(1)
 
 

@@ -54,9 +54,11 @@ def unshare_checkpoints(output_dir: Path, rule: Checkpoints) -> None:
     names_inside = Counter(path.lstat().st_ino for path in output_dir.rglob("*"))
     shared = [file for file in linked if file.stat().st_nlink > names_inside[file.stat().st_ino]]
     for file in filter(owned.is_ours, shared):
+        status = file.stat()
         with owned.replacing(file) as partial:
             _copy_to_new(file, partial)
-            shutil.copystat(file, partial)
+            partial.chmod(status.st_mode)
+            os.utime(partial, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def copy_the_rest(

@@ -1,4 +1,4 @@
-"""Ending a process's own descendants, and no others."""
+"""Ending a process's own descendants, and no others, and waiting for processes to end."""
 
 import ctypes
 import os
@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -43,6 +44,21 @@ def wait_for(children: list[subprocess.Popen[bytes]], seconds: float) -> None:
     for child in children:
         with suppress(subprocess.TimeoutExpired):
             child.wait(max(0, deadline - time.monotonic()))
+
+
+def wait_for_writers(folder: Path, seconds: float) -> None:
+    """Wait until no process on this machine has its standard error in a job.err under `folder`."""
+    deadline, real = time.monotonic() + seconds, folder.resolve()
+    while time.monotonic() < deadline and any(_logs_to(pid, real) for pid in psutil.pids()):
+        time.sleep(0.1)
+
+
+def _logs_to(pid: int, folder: Path) -> bool:
+    try:
+        log = Path(f"/proc/{pid}/fd/2").readlink()
+    except OSError:
+        return False
+    return log.name == "job.err" and log.is_relative_to(folder)
 
 
 def kill_descendants() -> None:

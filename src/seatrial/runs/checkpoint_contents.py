@@ -23,7 +23,7 @@ _MOST_CHECKSUMS = 4096
 _FLOATS = {"F64": (8, 0x7FF << 52), "F32": (4, 0xFF << 23), "F16": (2, 0x1F << 10), "BF16": (2, 0xFF << 7)}
 # A record of scores may hold NaN for one that is not known yet.
 _SCORES = re.compile(r"(?i)callback|metric|histor|loss|score|best|(?:^|[._])(?:logs?|stats?)(?:$|[._])")
-_LEARNT = re.compile(r"weight$|exp_avg|momentum")
+_TRAINED = re.compile(r"weight$|exp_avg|momentum")
 
 
 class Contents(Record):
@@ -42,6 +42,7 @@ class Contents(Record):
 
 
 def _blocks(tensor: StoredTensor, share: float) -> Iterator[bytes]:
+    """Yield a tensor's bytes, or this share of them from three windows that are aligned to 8 bytes."""
     window = max(int(tensor.size * share / 3), _SMALLEST_WINDOW) // 8 * 8
     ranges = [(0, tensor.size)]
     if share < 1 and 3 * window < tensor.size:
@@ -61,21 +62,25 @@ def _read(tensor: StoredTensor, share: float) -> tuple[int, int | None]:
     for block in _blocks(tensor, share):
         bits = np.frombuffer(block, f"<u{width}")
         magnitudes = bits & bits.dtype.type((1 << 8 * width - 1) - 1)
-        if magnitudes.max() > exponent and (_LEARNT.search(tensor.name) or not _SCORES.search(tensor.name)):
+        if magnitudes.max() > exponent and (_TRAINED.search(tensor.name) or not _SCORES.search(tensor.name)):
             raise DamagedError(f"holds NaN in {tensor.name or 'its tensor'}")
         # Masks hold infinities.
-        if _LEARNT.search(tensor.name) and magnitudes.max() == exponent:
+        if _TRAINED.search(tensor.name) and magnitudes.max() == exponent:
             raise DamagedError(f"holds an infinite value in {tensor.name}")
         total += int(np.frombuffer(block + bytes(-len(block) % 4), "<i4").sum(dtype=np.int64))
         count, crc = count + len(block), zlib.crc32(block, crc)
     if count == tensor.size and tensor.crc not in (0, crc):
         raise DamagedError(f"holds other values for {tensor.name} than were written")
-    return count, (total + (1 << 31)) % (1 << 32) - (1 << 31) if count == tensor.size else None
+    return count, _as_int32(total) if count == tensor.size else None
+
+
+def _as_int32(number: int) -> int:
+    return (number + (1 << 31)) % (1 << 32) - (1 << 31)
 
 
 def _is_counter(tensor: StoredTensor) -> bool:
     """Tell a single value, such as a step count or a score, from a weight."""
-    return tensor.size <= _FLOATS[tensor.kind][0] and not (tensor.size and _LEARNT.search(tensor.name))
+    return tensor.size <= _FLOATS[tensor.kind][0] and not (tensor.size and _TRAINED.search(tensor.name))
 
 
 def _weights_are_zero(tensors: list[StoredTensor], stored: int) -> bool:
@@ -86,18 +91,19 @@ def _weights_are_zero(tensors: list[StoredTensor], stored: int) -> bool:
 
 
 def examine(paths: list[Path], folder: Path) -> Contents:
-    """Look into the files and folders that make up one checkpoint."""
+    """Read the files and folders that make up one checkpoint."""
     names = [str(path.relative_to(folder)) for path in paths]
-    tensors, known, unread, file = list[StoredTensor](), 0, 0, folder
+    tensors: list[StoredTensor] = []
+    known, unread, file = 0, 0, folder
     try:
         for file in (file for path in paths for file in files_in(path)):
-            found = stored_tensors(file)
-            unread += (
-                found is None
-                and file.suffix != ".distcp"
-                and (file in paths or file.stat().st_size > _LEAST_WEIGHT_FILE_BYTES)
-            )
-            tensors, known = tensors + (found or []), known + (found is not None)
+            if (found := stored_tensors(file)) is not None:
+                tensors += found
+                known += 1
+            elif file.suffix != ".distcp" and (
+                file in paths or file.stat().st_size > _LEAST_WEIGHT_FILE_BYTES
+            ):
+                unread += 1
         floats = [each for each in tensors if each.kind in _FLOATS and not _is_counter(each)]
         stored, read = sum(each.size for each in floats), []
         for tensor in floats:

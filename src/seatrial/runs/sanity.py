@@ -8,9 +8,14 @@ from seatrial.runs.telemetry import NodeReport
 
 IDLE_BELOW = 30
 BUSY_ABOVE = 70
+"""Mean GPU utilisation, in per cent."""
 LITTLE_MEMORY = 0.5
+"""The share of a GPU's memory below which a larger batch would fit."""
 STRAGGLER_GAP = 25
+"""Points of utilisation between one GPU and the median of the others."""
 WAITS_ABOVE = 0.15
+"""The share of its time that a rank must spend in a DataLoader for the loader to be named."""
+_LEAST_LOADER_SAMPLES = 10
 # A trainer on the CPU may still open a CUDA context, which takes about 530 MiB on an H100.
 BARE_CONTEXT = 768 << 20
 
@@ -93,13 +98,13 @@ def assess(nodes: list[NodeReport], start: float, end: float, steps_per_second: 
 
 
 def _share_waiting(nodes: list[NodeReport], start: float, end: float) -> float | None:
-    """Return the largest share of this time that any process spent in a DataLoader, if any was looked at."""
+    """Return the largest share of this time that any process spent in a DataLoader, if any was sampled."""
     shares = []
     for node in nodes:
         window = [wait for wait in node.waits if start <= wait.time <= end]
         first = {wait.process: wait for wait in reversed(window)}
         for name, last in {wait.process: wait for wait in window}.items():
-            if (looks := last.looks - first[name].looks) >= 10:
+            if (looks := last.looks - first[name].looks) >= _LEAST_LOADER_SAMPLES:
                 shares.append((last.waiting - first[name].waiting) / looks)
     return max(shares, default=None)
 

@@ -25,7 +25,7 @@ class Sample(NamedTuple):
 
 
 class LoaderWait(NamedTuple):
-    """How often one process's main thread has been looked at so far, and found inside a DataLoader."""
+    """How often a process's main thread has been sampled (`looks`), and found inside a DataLoader."""
 
     time: float
     process: str

@@ -5,7 +5,7 @@ import pickle
 import struct
 import zipfile
 from collections.abc import Iterator
-from io import BytesIO, RawIOBase
+from io import SEEK_CUR, SEEK_END, SEEK_SET, BytesIO, RawIOBase
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -13,6 +13,7 @@ TORCH_SUFFIXES = (".pt", ".pth", ".pth.tar", ".ckpt", ".bin")
 LARGEST_INDEX = 1 << 27
 """The most bytes of pickle or JSON that are read to find the tensors."""
 _MOST_SHARDS = 4000
+"""Of a distributed checkpoint with more parts, an even sample is read."""
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _COMPRESSED = (
     b"\x1f\x8b",
@@ -23,6 +24,8 @@ _COMPRESSED = (
     b"\x93NUMPY",
     b"\x89HDF",
 )
+_ZIP_HEADER_BYTES = 30
+"""A zip entry's fixed header ends with the lengths of its name and its extra field, which follow it."""
 _STORAGES = {"Float": "F32", "Half": "F16", "BFloat16": "BF16", "Double": "F64", "Byte": "U8"}
 _WIDTHS = {"Long": 8, "Double": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
 
@@ -114,8 +117,9 @@ class _Part(RawIOBase):
     def seekable(self) -> bool:
         return True
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self.at = max((0, self.at, self.size)[whence] + offset, 0)
+    def seek(self, offset: int, whence: int = SEEK_SET) -> int:
+        origin = {SEEK_SET: 0, SEEK_CUR: self.at, SEEK_END: self.size}[whence]
+        self.at = max(origin + offset, 0)
         return self.at
 
     def readinto(self, buffer: Any) -> int:
@@ -136,8 +140,9 @@ def _in_zip(path: Path, part: _Part, label: str = "") -> list[StoredTensor] | No
             raise DamagedError(f"lacks the values of {name or label}")
         offset, size, crc = 0, 0, 0
         if entry and entry.compress_type == zipfile.ZIP_STORED:
-            part.seek(entry.header_offset + 26)
-            offset = part.start + entry.header_offset + 30 + sum(struct.unpack("<HH", part.read(4) or b""))
+            part.seek(entry.header_offset + _ZIP_HEADER_BYTES - 4)
+            lengths = struct.unpack("<HH", part.read(4) or b"")
+            offset = part.start + entry.header_offset + _ZIP_HEADER_BYTES + sum(lengths)
             size, crc = entry.file_size, entry.CRC
         found.setdefault(
             storage.key or name, StoredTensor(name or label, storage.kind, path, offset, size, crc)
@@ -213,7 +218,7 @@ def _in_torch_file(path: Path, file: IO[bytes], size: int) -> list[StoredTensor]
         if not zipfile.is_zipfile(path):
             raise DamagedError("is cut short")
         return _in_zip(path, _Part(file, 0, size))
-    if head[0] == 0x80 and head[1:2] in b"\x02\x03\x04\x05":
+    if head[0] == 0x80 and head[1:2] in b"\x02\x03\x04\x05":  # a pickle's protocol
         return _in_pickle(path, file, size)
     if head[8:10] == b'{"':
         return _in_safetensors(path, file, size)

@@ -9,6 +9,7 @@ from seatrial.backends.polling import poll_attempts
 from seatrial.config.settings import Settings
 from seatrial.errors import InputError
 from seatrial.files import refresh
+from seatrial.job.processes import wait_for_writers
 from seatrial.runs import checkpoints
 from seatrial.runs.attempt import DISK_WAS_FULL, Attempt, Job, Outcome, RunRecord
 from seatrial.runs.checkpoint_contents import contents_of
@@ -21,6 +22,9 @@ from seatrial.secrets import hide
 
 log = logging.getLogger(__name__)
 
+_ORPHAN_SECONDS = 20
+"""On this machine, the agents of a killed supervisor outlive it for as long as their trainer takes to end."""
+
 
 def settle(attempt: Attempt, job: Job | None, ending: Ending, settings: Settings, refusal: str = "") -> None:
     """Store the ending and the outcome. `refusal` says why the job was not submitted.
@@ -30,6 +34,8 @@ def settle(attempt: Attempt, job: Job | None, ending: Ending, settings: Settings
     refresh(attempt.folder)
     started = not attempt.claim() and attempt.record_file.exists()
     if started:
+        if not attempt.record().ended_at:
+            wait_for_writers(attempt.folder, _ORPHAN_SECONDS)
         ending = _best_ending(ending, attempt.record(), job)
         tidy_up(attempt.spec, settings.checkpoint_dir)
     ending.save(attempt.ending_file)

@@ -39,6 +39,7 @@ from seatrial.job.node.task import Task
 from seatrial.runs import telemetry
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.markers import Marker, Problem, Stop, marker_line
+from seatrial.runs.scrubbing import known_secrets, scrub_attempt
 from seatrial.runs.telemetry import GoOrder, TaskExit, TaskStatus
 from seatrial.secrets import redacted
 
@@ -65,8 +66,10 @@ class Agent:
         self.children: list[Child] = []
         self.trainer: Child | None = None
         self.go: GoOrder | None = None
-        self.stopping = self.failing = False
-        self.samples, self.sampled_at, self._orders = 0, 0.0, b""
+        self.stopping = self.failing = self.orphaned = False
+        self.samples, self.sampled_at = 0, 0.0
+        self._orders = b""
+        """The start of an order whose line is not finished."""
 
     def say(self, what: Marker | TaskStatus | TaskExit) -> None:
         with suppress(OSError):
@@ -83,9 +86,12 @@ class Agent:
         """Take orders and samples for a moment, and tell whether to go on."""
         if not self.stopping and select.select([0], [], [], seconds)[0]:
             received = os.read(0, 4096)
-            *orders, self._orders = (self._orders + (received or b"\nstop\n")).split(b"\n")
-            for order in orders:
-                self.obey(*order.decode().partition(" ")[::2])
+            if not received:
+                self.stopping = self.orphaned = True
+            *orders, self._orders = (self._orders + received).split(b"\n")
+            for line in orders:
+                order, _, details = line.decode().partition(" ")
+                self.obey(order, details)
         if self.gpus and self.go:
             self.sample(self.gpus)
         return not self.stopping
@@ -111,30 +117,32 @@ class Agent:
             self.stopping, self.failing = True, order == "fail"
 
     def run(self) -> None:
-        task, code, port = self.task, None, 0
-        self.say(TaskStatus(task.number, task.node, "preparing"))
         with ExitStack() as stack:
-            try:
-                problems = self.prepare(stack)
-                port = stack.enter_context(reserved_port())
-            except (OSError, RuntimeFailedError) as error:
-                problems = [Problem(cause="node_unfit", message=str(error), node=task.node)]
-            for problem in problems:
-                self.say(problem)
-            self.say(TaskStatus(task.number, task.node, "ready", port))
+            self.get_ready(stack)
             while self.pause() and not self.go:
                 pass
-            if self.go and not self.stopping:
-                go = self.go
-                self.task = replace(
-                    task, master_addr=go.address, port=str(go.port), service_token=go.service_token
-                )
-                code = self.train_or_say_why(go.checkpoint)
+            code = self.train_or_say_why(self.go) if self.go and not self.stopping else None
             if code is not None:
-                self.say(TaskExit(task.number, task.node, code))
+                self.say(TaskExit(self.task.number, self.task.node, code))
             while self.pause():
                 pass
             self.stop(report=code is None)
+        if self.orphaned and self.task.number == 0:  # the supervisor is gone, and cannot scrub the last lines
+            secrets = known_secrets(self.attempt, self.spec.cache_dir)
+            scrub_attempt(self.attempt, {*secrets, self.go.service_token} if self.go else secrets)
+
+    def get_ready(self, stack: ExitStack) -> None:
+        """Report the node's problems, if it has any, and then a free port."""
+        task, port = self.task, 0
+        self.say(TaskStatus(task.number, task.node, "preparing"))
+        try:
+            problems = self.prepare(stack)
+            port = stack.enter_context(reserved_port())
+        except (OSError, RuntimeFailedError) as error:
+            problems = [Problem(cause="node_unfit", message=str(error), node=task.node)]
+        for problem in problems:
+            self.say(problem)
+        self.say(TaskStatus(task.number, task.node, "ready", port))
 
     def prepare(self, stack: ExitStack) -> list[Problem]:
         """Make the task's folders. A node's first task also copies the dataset and checks the node."""
@@ -175,13 +183,17 @@ class Agent:
                 return None
         return codes[0]
 
-    def train_or_say_why(self, checkpoint: str | None) -> int | None:
+    def train_or_say_why(self, go: GoOrder) -> int | None:
+        """Return the trainer's exit code, or None if told to stop before it has ended."""
+        self.task = replace(
+            self.task, master_addr=go.address, port=str(go.port), service_token=go.service_token
+        )
         try:
-            code = self.train(checkpoint)
+            code = self.train(go.checkpoint)
         except OSError as error:
             self.say(Problem(cause="launch_failed", message=str(error), node=self.task.node))
             return NOT_LAUNCHED
-        if any(child.never_began for child in self.children[-1:]):
+        if self.children and self.children[-1].never_began:
             message = "the container runtime could not start the trainer"
             self.say(Problem(cause="launcher_failed", message=message, node=self.task.node))
         return code
@@ -220,13 +232,14 @@ class Agent:
         )
 
     def stop(self, report: bool) -> None:
+        """End all that this agent started. With `report`, say the trainer's exit code."""
         # The trainer goes first, so that it does not see its services or its container die.
         end([self.trainer] if self.trainer else [], STOP_GRACE_SECONDS + self.spec.profiler_seconds)
         code = self.trainer.poll() if self.trainer else None
         end([child for child in self.children if child is not self.trainer], STOP_GRACE_SECONDS)
         processes.kill_descendants()
         if report and self.trainer:
-            self.say(TaskExit(self.task.number, self.task.node, -9 if code is None else code))
+            self.say(TaskExit(self.task.number, self.task.node, -signal.SIGKILL if code is None else code))
 
 
 def _run_quietly(argv: list[str]) -> None:
