@@ -36,7 +36,9 @@ def test_touching_every_file_changes_nothing_and_is_hashed_once(tmp_path, staged
     request, record = staged
     for path in tmp_path.rglob("*"):
         path.touch()
-    assert (state.known(request), state.damage(request, record)) == (record, [])
+    before, lookup = contents(request.records), state.look_up(request)
+    assert (lookup.record, state.damage(request, record), contents(request.records)) == (record, [], before)
+    lookup.store()
     monkeypatch.delattr(manifest.Manifest, "load")
     assert (state.known(request), state.damage(request, record)) == (record, [])
 
@@ -191,7 +193,7 @@ def test_the_state_checks_import_nothing_heavy():
 def test_the_quick_look_at_a_large_source_sees_every_change(source, staged, monkeypatch, change):
     request, record = staged
     monkeypatch.setattr(snapshot, "FILES_AT_ONCE", 2)
-    assert state.known(request) == record
+    state.look_up(request).store()
     with monkeypatch.context() as patch:
         patch.setattr(state, "scan", None)
         assert state.known(request) == record

@@ -162,11 +162,6 @@ class DatasetLayout(Strict):
         """The loader, if it is named or follows from the version."""
         return self.loader or ("lerobot" if self.version == "v3.0" else None)
 
-    @property
-    def item(self) -> str:
-        """What the dataset is counted in."""
-        return "file" if self.layout == "files" else "clip"
-
     def clips_needed(self, dp: int, world: int) -> int:
         """Return the fewest clips, the held-out ones included, that give every rank one batch."""
         clips = max(1, int((self._global_batch(dp, world) - 1) / (1 - self.held_out)))

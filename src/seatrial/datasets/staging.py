@@ -112,6 +112,7 @@ def finish(request: DatasetRequest, cores: int) -> DatasetRecord:
             record = record.model_copy(update={"audit": summary})
         state.root(request, record)  # writes the files that hold the tree's own path
         record.save(request.record_file)
+        state.look_up(request).store()
     print(f"staged {counted(record.clips, layout.item)}, wrote {counted(written, 'file')}")
     if record.left_out:
         left_out = counted(record.left_out_count, layout.item)

@@ -1,8 +1,10 @@
 """Whether a dataset is known and staged. Every Snakefile parse asks, so this imports nothing heavy."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from seatrial import owned
@@ -23,20 +25,39 @@ GENERATED_BYTES_PER_PIXEL = 0.6
 VIDEOS_SAMPLED = 16
 
 
-def known(request: DatasetRequest) -> DatasetRecord | None:
-    """Return the record, if the source's content and the settings are those recorded. No cache is needed."""
-    record = DatasetRecord.find(request.record_file)
+@dataclass
+class DatasetLookup:
+    """The answer to whether a dataset is known. Finding it writes nothing."""
+
+    record: DatasetRecord | None = None
+    memos: list[Callable[[], None]] = field(default_factory=list)
+    """Each writes a file into the results that makes the next look-up quicker."""
+
+    def store(self) -> None:
+        """Write the memos. The caller holds the results' lock."""
+        while self.memos:
+            with suppress(OSError):
+                self.memos.pop()()
+
+
+def look_up(request: DatasetRequest) -> DatasetLookup:
+    """Find the record, if the source's content and the settings are those recorded. No cache is needed."""
+    lookup, record = DatasetLookup(), DatasetRecord.find(request.record_file)
     if record is None or record.settings_digest != request.settings_digest:
-        return None
+        return lookup
     if record.corrupt and not request.settings.skip_bad_clips:
-        return None
-    try:
-        return record if _source_digest(request) == record.source_digest else None
-    except (OSError, InputError):
-        return None  # staging meets the same fault, and explains it
+        return lookup
+    with suppress(OSError, InputError):  # staging meets the same fault, and explains it
+        if _source_digest(request, lookup.memos) == record.source_digest:
+            lookup.record = record
+    return lookup
 
 
-def _source_digest(request: DatasetRequest) -> str | None:
+def known(request: DatasetRequest) -> DatasetRecord | None:
+    return look_up(request).record
+
+
+def _source_digest(request: DatasetRequest, memos: list[Callable[[], None]]) -> str | None:
     """Return the digest of the source's content, or None if it has plainly changed since it was staged."""
     if request.source is None or request.source_id:
         return request.source_id or request.generator_digest
@@ -47,16 +68,17 @@ def _source_digest(request: DatasetRequest) -> str | None:
     listings: Listings = {}
     scanned = scan(source, listings) if source.is_dir() else None
     stamps = source_stamps(source, layout, request.origin, scanned)
-    content = _content_of(request, source, stamps)
+    content = _content_of(request, source, stamps, memos)
     is_large = listings and len(stamps) > snapshot.FILES_AT_ONCE
     # A snapshot covers only the files that lie in the source's folder.
     if content and is_large and not any(layout.files_elsewhere(source, stamps)):
-        with suppress(OSError, owned.NotOursError):
-            snapshot.save(request.source_snapshot, key, content, listings, stamps)
+        memos.append(partial(snapshot.save, request.source_snapshot, key, content, listings, stamps))
     return content
 
 
-def _content_of(request: DatasetRequest, source: Path, stamps: Stamps) -> str | None:
+def _content_of(
+    request: DatasetRequest, source: Path, stamps: Stamps, memos: list[Callable[[], None]]
+) -> str | None:
     header = read_header(request.source_manifest)
     if header and header.signature == signature(stamps):
         return header.content
@@ -64,8 +86,7 @@ def _content_of(request: DatasetRequest, source: Path, stamps: Stamps) -> str | 
     if _sizes(before.stamps) != _sizes(stamps):
         return None
     now = before.refreshed(folder_of(source), stamps)
-    with suppress(OSError):  # this only spares the next command from hashing touched files again
-        now.save(request.source_manifest)
+    memos.append(partial(now.save, request.source_manifest))
     return now.content
 
 
