@@ -86,7 +86,7 @@ class Bench(Project):
 
 READS_EVERYTHING = """
 import dep, editable, linked, data.loader, json, subprocess
-Path("local.yaml").read_text(), Path(".env").read_text()
+Path("local.yaml").read_text(), Path(".env").read_text(), Path("../work/cache/theirs.yaml").read_text()
 try:
     import optional
 except ImportError:
@@ -95,6 +95,7 @@ try:
     open("absent.yaml")
 except OSError:
     pass
+os.path.exists("switch"), Path("marker").exists()
 subprocess.run([sys.executable, "-c", "import in_a_child"], check=True)
 Path("made.json").write_text(str(time.time()))
 subprocess.run("date +%N > by_the_shell.yaml", shell=True)
@@ -108,7 +109,17 @@ def passed(tmp_path_factory):
     top = tmp_path_factory.mktemp("everything")
     (top / "repo").mkdir()
     (top / "repo/linked.py").symlink_to("../shared/linked.py")
-    ignored = ["data/", "*.yaml", "*.json", ".env", "optional.py", "dep.py", "in_a_child.py"]
+    ignored = [
+        "data/",
+        "*.yaml",
+        "*.json",
+        ".env",
+        "optional.py",
+        "dep.py",
+        "in_a_child.py",
+        "switch",
+        "marker",
+    ]
     files = dict.fromkeys(
         [
             *("PACKAGES/dep.py", "PACKAGES/unused.py", "clone/editable.py", "shared/linked.py", "named.conf"),
@@ -122,6 +133,8 @@ def passed(tmp_path_factory):
         ],
         "X=1\n",
     ) | {
+        "repo/marker": "",
+        "work/cache/theirs.yaml": "X=1\n",
         "repo/.gitignore": "\n".join(ignored),
         "repo/.env": "RATE=1\nWANDB_API_KEY=first-of-two\n",
         "PACKAGES/editable.pth": str(top / "clone"),
@@ -156,7 +169,7 @@ def edited(bench, name, text="X=2\n"):
         *("PACKAGES/dep.py", "PACKAGES/editable.pth", "PACKAGES/new.egg-info", "clone/editable.py"),
         *("shared/linked.py", "named.conf", "scripts/launch.sh", "scripts/setup"),
         *("repo/data/loader.py", "repo/local.yaml", "repo/.env", "repo/in_a_child.py"),
-        *("repo/optional.py", "repo/absent.yaml", "repo/dep.py"),
+        *("repo/optional.py", "repo/absent.yaml", "repo/dep.py", "repo/switch", "work/cache/theirs.yaml"),
     ],
 )
 def test_a_run_stops_counting_while_a_file_differs_and_status_names_it(passed, name):
@@ -173,7 +186,8 @@ def test_fingerprinted_data_must_stay_the_same(passed, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["PACKAGES/unused.py", "repo/made.json", "repo/by_the_shell.yaml", "corpus/a.index"]
+    "name",
+    ["PACKAGES/unused.py", "repo/made.json", "repo/by_the_shell.yaml", "corpus/a.index", "repo/marker"],
 )
 def test_unread_and_generated_files_are_left_out(passed, name):
     with edited(passed, name):
@@ -280,7 +294,8 @@ def test_a_missing_submodules_failure_ends_once_it_is_there(tmp_path):
 @pytest.mark.parametrize("launcher", [[], ["env", "PYTHONPATH=."]])
 def test_bytecode_of_another_version_with_the_same_size_and_time_is_not_run(tmp_path, launcher):
     launch = RECIPE["launch"] | {"launcher": launcher}
-    bench = Bench(tmp_path, "from loss import LOSS", {"repo/loss.py": "LOSS = float('1.0')"}, launch=launch)
+    files = {"repo/loss.py": "LOSS = float('1.0')", "repo/.gitignore": "loss.py"}
+    bench = Bench(tmp_path, "from loss import LOSS", files, launch=launch)
     assert bench.verdict() == "PASS"
     with edited(bench, "repo/loss.py", "LOSS = float('nan')"):
         assert bench.verdict() == "nonfinite_loss"
@@ -288,7 +303,7 @@ def test_bytecode_of_another_version_with_the_same_size_and_time_is_not_run(tmp_
 
 @pytest.mark.slow
 def test_a_killed_trainers_record_has_the_version_that_it_read_before_an_edit(tmp_path):
-    reads = "import dep\nwhile os.path.exists('../hold'):\n    time.sleep(0.05)\nos.kill(os.getpid(), 9)"
+    reads = "import dep\nwhile os.path.lexists('../hold'):\n    time.sleep(0.05)\nos.kill(os.getpid(), 9)"
     bench = Bench(tmp_path, reads, {"PACKAGES/dep.py": "X=1\n", "hold": ""})
     command, record = bench.begin(), bench.attempt(RUN) / "reads.json"
     until(lambda: record.exists() and "dep.py" in record.read_text())

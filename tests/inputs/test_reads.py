@@ -14,7 +14,13 @@ def run(folder, code, python=sys.executable, log=None):
     """Run a script under the probe, and return its output and the files that it read in `folder`."""
     log = log or folder / "reads.log"
     (folder / "script.py").write_text(code)
-    options = {"log": str(log), "inside": [str(folder)], "left_out": [], "not_imported": []}
+    options = {
+        "log": str(log),
+        "inside": [str(folder)],
+        "left_out": [],
+        "release": [str(folder)],
+        "not_imported": [],
+    }
     variables = os.environ | {"PYTHONPATH": str(HOOK), reads.VARIABLE: json.dumps(options)}
     done = subprocess.run([python, "script.py"], cwd=folder, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -57,12 +63,22 @@ def test_a_log_that_cannot_be_written_harms_nothing(tmp_path):
     assert run(tmp_path, "import module", log=tmp_path / "gone/reads.log") == ("module.py\n", set())
 
 
+def test_the_wrapped_tests_for_existence_behave_as_before(tmp_path):
+    code = """
+import os, pathlib, pickle
+tests = pickle.loads(pickle.dumps([os.path.exists, os.path.isfile, pathlib.Path.exists]))
+print([test(pathlib.Path("script.py")) for test in tests], os.path.exists(path=b"gone"), os.path.isfile(999))
+"""
+    assert run(tmp_path, code)[0] == "[True, True, True] False False\n"
+
+
 COMPILED = """
-import torch
+import os, torch
 
 def step(x):
     x = x + 1
     torch._dynamo.graph_break()
+    assert os.path.exists("config.yaml")
     return x * len(open("config.yaml").read()) * __import__("late").FACTOR
 
 compiled = torch.compile(step, backend="eager")

@@ -30,6 +30,8 @@ class FileState(Frozen):
 
 
 ABSENT = FileState(digest="absent")
+PRESENT = FileState(digest="present")
+"""For a file of which the trainer only asked whether it exists."""
 UNKNOWN = FileState(digest="changed while it was read")
 
 
@@ -41,6 +43,8 @@ def file_state(path: str, known: FileState | None = None) -> FileState:
         if known and known.stamp == stamp:
             return known
         if stat.S_ISREG(status.st_mode):
+            if known == PRESENT:
+                return PRESENT
             return FileState(digest=_digest(path, tuple(stamp), _HASHED_WHOLE), stamp=stamp)
     except (OSError, ValueError):
         pass
@@ -85,9 +89,9 @@ class DataState(Frozen):
     digest: str
 
 
-def data_state(path: Path, known: DataState | None = None) -> DataState:
-    """Return the present state of a data file or folder, for comparing with `known` if that is given."""
-    return _state_of(path, dict(_data_files(path)), known)
+def data_state(path: Path) -> DataState:
+    """Return the present state of a data file or folder."""
+    return _state_of(path, dict(_data_files(path)), None)
 
 
 def was_only_added_to(path: Path, known: DataState, since: float) -> bool:
@@ -99,7 +103,7 @@ def was_only_added_to(path: Path, known: DataState, since: float) -> bool:
 
 def _state_of(path: Path, stamps: dict[str, list[int]], known: DataState | None) -> DataState:
     if known and known.suffixes:
-        stamps = {name: stamp for name, stamp in stamps.items() if Path(name).suffix in known.suffixes}
+        stamps = {name: stamp for name, stamp in stamps.items() if _suffix(name) in known.suffixes}
     if known and known.stamps == value_digest(stamps):
         return known
     share = max(_HASHED_OF_A_DATASET // max(len(stamps), 1), _FEWEST_BLOCKS * _BLOCK)
@@ -108,7 +112,7 @@ def _state_of(path: Path, stamps: dict[str, list[int]], known: DataState | None)
         with suppress(OSError):
             digests[name] = _digest(str(path / name), tuple(stamp), min(share, _HASHED_WHOLE))
     return DataState(
-        suffixes=sorted({Path(name).suffix for name in stamps}),
+        suffixes=sorted({_suffix(name) for name in stamps}),
         stamps=value_digest(stamps),
         digest=value_digest(digests),
     )
@@ -131,8 +135,34 @@ def _data_files(path: Path) -> Iterator[tuple[str, list[int]]]:
                 yield f"{inside}/{name}" if inside else name, stamp_of(f"{parent}/{name}")
 
 
+def _suffix(name: str) -> str:
+    return os.path.splitext(name)[1]  # noqa: PTH122 (called for each of 100,000 files)
+
+
 def _is_data(name: str) -> bool:
     return not (name.startswith(".") or "cache" in name.lower() or name.endswith((".lock", ".log")))
+
+
+class UnstagedFiles:
+    """Today's states, for comparing with many attempts: the disk is asked about each path once."""
+
+    def __init__(self) -> None:
+        self._files: dict[tuple[str, str], FileState] = {}
+        self._listings: dict[Path, dict[str, list[int]]] = {}
+        self._data: dict[tuple[Path, str, str], DataState] = {}
+
+    def file(self, path: str, known: FileState) -> FileState:
+        if (path, known.digest) not in self._files:
+            self._files[path, known.digest] = file_state(path, known)
+        return self._files[path, known.digest]
+
+    def data(self, path: Path, known: DataState) -> DataState:
+        if path not in self._listings:
+            self._listings[path] = dict(_data_files(path))
+        key = (path, known.stamps, known.digest)
+        if key not in self._data:
+            self._data[key] = _state_of(path, self._listings[path], known)
+        return self._data[key]
 
 
 def modules_in(folder: str, names: set[str]) -> dict[str, str]:

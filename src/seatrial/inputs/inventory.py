@@ -11,6 +11,7 @@ from seatrial.datasets.record import DatasetRecord
 from seatrial.datasets.request import DatasetRequest
 from seatrial.errors import InputError
 from seatrial.inputs.environment.request import EnvironmentRecord, TrainerEnvironment
+from seatrial.inputs.fingerprints import UnstagedFiles
 from seatrial.inputs.hub.assets import AssetRecord, AssetRequest, asset_damage, asset_requests
 from seatrial.inputs.image import image_digest, image_stamp
 from seatrial.inputs.lockfile import Lock, locked_settings
@@ -54,6 +55,11 @@ class Inputs:
     @cached_property
     def release(self) -> Release:
         return release_of(self.plan)
+
+    @cached_property
+    def unstaged(self) -> UnstagedFiles:
+        """The files that a trainer reads where they lie."""
+        return UnstagedFiles()
 
     @cached_property
     def trainer(self) -> TrainerEnvironment:

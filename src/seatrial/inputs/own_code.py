@@ -14,8 +14,11 @@ from seatrial.inputs.fingerprints import file_state
 from seatrial.plan.matrix import Plan
 from seatrial.refs.git import ask_git, enclosing_repository
 
-_PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
-_PROJECT_NAME = re.compile(r"""\bname\s*=\s*["']?([\w.-]+)""")
+_NAME_IN = {
+    "pyproject.toml": re.compile(r"""(?ms)^\[(?:project|tool\.poetry)\].*?^name\s*=\s*["']([\w.-]+)"""),
+    "setup.cfg": re.compile(r"(?ms)^\[metadata\].*?^name\s*=\s*([\w.-]+)"),
+    "setup.py": re.compile(r"""(?s)\bsetup\(.*?\bname\s*=\s*["']([\w.-]+)"""),
+}
 _WRITTEN_BY_BUILDS = ("_version.py", "version.py", "__version__.py")
 
 
@@ -42,7 +45,7 @@ def own_code(plan: Plan, environment: Path, python_path: str = "") -> OwnCode:
         detached = packages.read_own(environment) if release.checkout else {}
         for name, distribution in packages.distributions(environment).items():
             if name not in detached and (project := release.project_of(name, distribution)):
-                _replace_installed(found, distribution, project)
+                _replace_installed(found, distribution, project, _first_on_the_path(plan))
     for folder in folders:
         if own := release.counterpart(folder):
             found.replaced[folder] = own
@@ -58,13 +61,8 @@ class _Release:
     def __init__(self, plan: Plan) -> None:
         self.checkout, folder = plan.refs.release(), plan.release_dir.resolve()
         self._top = enclosing_repository(folder) or folder
-        self._projects = {
-            packages.canonical_name(name): project
-            for project in (self._top, folder, plan.workdir.resolve())
-            for file in _PROJECT_FILES
-            if (project / file).is_file()
-            for name in _PROJECT_NAME.findall((project / file).read_text(errors="replace"))[:1]
-        }
+        projects = (self._top, folder, plan.workdir.resolve())
+        self._projects = {name: project for project in projects if (name := _project_name(project))}
 
     def counterpart(self, path: Path) -> Path | None:
         """Return the release's place for a path that another checkout of its repository tracks."""
@@ -99,7 +97,26 @@ class _Release:
         return self._projects.get(name)
 
 
-def _replace_installed(found: OwnCode, distribution: Path, project: Path) -> None:
+def _project_name(folder: Path) -> str | None:
+    for file, pattern in _NAME_IN.items():
+        if (folder / file).is_file() and (
+            match := pattern.search((folder / file).read_text(errors="replace"))
+        ):
+            return packages.canonical_name(match[1])
+    return None
+
+
+def _first_on_the_path(plan: Plan) -> Path | None:
+    """Return the folder that Python searches before all others: the script's, or with -m the working one."""
+    for word in plan.recipe.launch.launcher + plan.recipe.launch.command:
+        if word.endswith(".py"):
+            return (plan.workdir / word).resolve().parent
+    return plan.workdir.resolve() if "-m" in plan.recipe.launch.command else None
+
+
+def _replace_installed(
+    found: OwnCode, distribution: Path, project: Path, searched_first: Path | None
+) -> None:
     """Put the release's folder before an installed copy of its package, if the two differ."""
     files = packages.recorded_files(distribution)
     modules = [name for name in files if name.endswith(".py") and not name.startswith("..")]
@@ -111,7 +128,7 @@ def _replace_installed(found: OwnCode, distribution: Path, project: Path) -> Non
         for name in modules
         if file_state(str(root / name)).digest != file_state(str(distribution.parent / name)).digest
     ]
-    if not differing:
+    if not differing or root == searched_first:
         return
     is_compiled = any(name.endswith(".so") for name in files)
     if is_compiled or not any((root / name).exists() for name in modules):

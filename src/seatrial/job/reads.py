@@ -13,7 +13,7 @@ from pathlib import Path
 from seatrial import owned
 from seatrial.errors import InputError
 from seatrial.job.reads_ledger import Ledger, mounts_of
-from seatrial.probe.reads import VARIABLE
+from seatrial.probe.reads import VARIABLE, Options
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.reads import READS_FILE, Reads
 from seatrial.runs.spec import Spec
@@ -36,8 +36,13 @@ def trainer_variables(spec: Spec, log: Path) -> dict[str, str]:
     ]
     # All else in a container is the image's, which its digest covers.
     inside = list(mounts_of(spec)) if spec.container else ["/"]
-    copies = [folder for folder, kind in folders.items() if kind == "other_copy"]
-    options = {"log": str(log), "inside": inside, "left_out": left_out, "not_imported": copies}
+    options = Options(
+        log=str(log),
+        inside=inside,
+        left_out=left_out,
+        release=[folder for folder, kind in folders.items() if kind in ("release", "repository")],
+        not_imported=[folder for folder, kind in folders.items() if kind == "other_copy"],
+    )
     return {VARIABLE: json.dumps(options)}
 
 
@@ -76,6 +81,8 @@ def recording(attempt: Attempt) -> Iterator[None]:
 
     def finish() -> None:
         ledger.drop_generated()
+        if not ledger.reads().watched:
+            ledger.add_ignored_code()
         ledger.reads().save(path)
         for log in tails:
             owned.discard(log)

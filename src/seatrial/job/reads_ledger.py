@@ -2,9 +2,11 @@
 
 import os
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
-from seatrial.inputs.fingerprints import ABSENT, UNKNOWN, FileState, file_state, modules_in
+from seatrial.inputs.fingerprints import ABSENT, PRESENT, UNKNOWN, FileState, file_state, modules_in
+from seatrial.inputs.release import ignored_paths
 from seatrial.job.reads_named import named_files, scripts_called_by
 from seatrial.probe import reads as probe
 from seatrial.runs.reads import Origin, Reads
@@ -37,12 +39,14 @@ class Ledger:
         self._spec, self._origin, self._started_ns = spec, origin, started_ns
         self._mounts = mounts_of(spec)
         self._lines: set[bytes] = set()
-        self._watched = False
         self._read: dict[str, FileState] = {}
         self._named: dict[str, FileState] = {}
+        self._tested: dict[str, FileState] = {}
+        self._opened: set[str] = set()
         self._written: set[str] = set()
         self._lookups: dict[str, dict[str, str]] = defaultdict(dict)
         self._config_files = 0
+        self._real_path = cache(os.path.realpath)
 
     def add_named_files(self) -> None:
         """Add the files that the command names, as they are before it starts."""
@@ -57,10 +61,10 @@ class Ledger:
         self._written |= {self._on_host(path) for kind, path, _ in entries if kind == probe.WRITTEN}
         looked_up = defaultdict(set)
         for kind, path, detail in entries:
-            if kind == probe.STARTED:
-                self._watched = True
-            elif kind == probe.READ:
-                self._add_read(self._on_host(path), [int(word) for word in detail.split()])
+            if kind == probe.READ:
+                self._add_read(self._on_host(path), _stamp(detail))
+            elif kind == probe.TESTED:
+                self._add_tested(self._on_host(path), _stamp(detail))
             elif kind == probe.EXECUTED:
                 self._add_named(self._on_host(path))
             elif kind == probe.LOOKED_UP:
@@ -77,28 +81,43 @@ class Ledger:
             was_temporary = now == ABSENT and self._is_recent(state)
             if has_appeared or was_temporary:
                 del self._read[path]
+        for path, state in list(self._tested.items()):
+            if file_state(path, state) != state:
+                del self._tested[path]
         for path, state in list(self._named.items()):
             # A file that is named, changes, and is read by no Python process is a log or the like.
             if not _is_source(path) and file_state(path, state).digest != state.digest:
                 del self._named[path]
 
+    def add_ignored_code(self) -> None:
+        """Add the code in the release that git ignores. Any of it may have run if no process reported."""
+        for name in ignored_paths(self._origin.release):
+            ignored = self._origin.release / name
+            is_an_environment = name.startswith(".") or any(ignored.glob("lib/python3*"))
+            if not is_an_environment and self._is_input(str(ignored)):
+                for path in (ignored, *ignored.rglob("*.py"), *ignored.rglob("*.so")):
+                    if path.suffix in (".py", ".so"):
+                        self._add_named(str(path))
+
     def reads(self) -> Reads:
         origin = self._origin
-        files = {
-            path: state for path, state in (self._named | self._read).items() if path not in self._written
-        }
+        touched = self._tested | self._named | self._read
+        files = {path: state for path, state in touched.items() if path not in self._written}
         if origin.is_ref:  # a commit vouches for its links, but not for what they lead to
-            targets = {os.path.realpath(path): state for path, state in files.items()}
+            targets = {self._real_path(path): state for path, state in files.items()}
             files |= {path: state for path, state in targets.items() if self._is_input(path)}
-        used = _modules_of({path for path, state in self._read.items() if state != ABSENT} | self._written)
+        used = _modules_of(self._opened | self._written)
         lookups = {
             origin.place_of(folder): unused
             for folder, modules in self._lookups.items()
             if (unused := {name: found for name, found in modules.items() if f"{folder}/{name}" not in used})
         }
+        release = tuple(
+            folder for folder, kind in origin.folders.items() if kind in ("release", "repository")
+        )
         return Reads(
-            watched=self._watched,
-            files={origin.place_of(path): state for path, state in files.items()},
+            watched=any(path.endswith(".py") and path.startswith(release) for path in self._opened),
+            files={origin.place_of(path): files[path] for path in sorted(files)},
             lookups=lookups,
         )
 
@@ -113,22 +132,30 @@ class Ledger:
 
     def _add_read(self, path: str, stamp: list[int]) -> None:
         """Add a file that had this stamp when it was opened. An empty stamp means that it was not there."""
-        if path in self._written or not self._is_input(path):
-            return
-        if probe.suffix_of(path) not in probe.CODE_SUFFIXES and path not in self._named:
+        if probe.suffix_of(path) in probe.CODE_SUFFIXES:
+            if stamp:
+                self._opened.add(path)
+        elif path not in self._named:
             self._config_files += 1
             if self._config_files > _MOST_CONFIG_FILES or (stamp and stamp[0] > _LARGEST_CONFIG):
                 return
+        if path in self._written or not self._is_input(path):
+            return
         state = self._state_when_read(path, stamp)
         if state is None:
             return
         earlier = self._read.get(path, ABSENT)
         self._read[path] = state if earlier.digest in (ABSENT.digest, state.digest) else UNKNOWN
 
+    def _add_tested(self, path: str, stamp: list[int]) -> None:
+        is_generated = bool(stamp) and stamp[1] > self._started_ns
+        if len(self._tested) < _MOST_CONFIG_FILES and not is_generated and self._is_input(path):
+            self._tested.setdefault(path, PRESENT if stamp else ABSENT)
+
     def _state_when_read(self, path: str, stamp: list[int]) -> FileState | None:
         """Return None for a file that is no input: a folder, a generated file, or another node's own."""
         if not stamp:
-            return ABSENT if probe.suffix_of(path) and not os.path.lexists(path) else None
+            return None if os.path.lexists(path) else ABSENT
         # A build or a launch script has made it in this job. Source code is more likely the user's edit.
         if stamp[1] > self._started_ns and not _is_source(path) and path not in self._named:
             return None
@@ -148,10 +175,12 @@ class Ledger:
 
     def _is_input(self, path: str) -> bool:
         origin = self._origin
-        if not path.isprintable() or f"/{SCRATCH_PREFIX}{self._spec.token}" in path:
+        # These name the job's scratch folders, and its output folder with those of its further starts.
+        own_names = (f"/{SCRATCH_PREFIX}{self._spec.token}", f"/{self._spec.output_dir.name}")
+        if not path.isprintable() or any(name in path for name in own_names):
             return False
         kind = origin.folder_around(path)[1]
-        if "left_out" in (kind, origin.folder_around(os.path.realpath(path))[1]):
+        if "left_out" in (kind, origin.folder_around(self._real_path(path))[1]):
             return False
         if any(part in path for part in _METADATA):
             return False
@@ -167,6 +196,10 @@ class Ledger:
         # After a link, `..` leads to the parent of the link's target.
         before, dots, after = path.rpartition("/../")
         return os.path.normpath(f"{os.path.realpath(before + dots)}/{after}" if dots else path)
+
+
+def _stamp(text: str) -> list[int]:
+    return [int(word) for word in text.split() if word.lstrip("-").isdecimal()]
 
 
 def _is_source(path: str) -> bool:

@@ -14,12 +14,13 @@ import os
 import sys
 from collections.abc import Iterable
 from importlib.machinery import SourceFileLoader
-from typing import Any
+from pathlib import Path
+from typing import Any, TypedDict
 
-from .wrapping import keep_uncompiled
+from .wrapping import keep_uncompiled, replace
 
 VARIABLE = "SEATRIAL_READS"
-STARTED, READ, WRITTEN, LOOKED_UP, EXECUTED = "started", "read", "written", "looked up", "executed"
+READ, WRITTEN, TESTED, LOOKED_UP, EXECUTED = "read", "written", "tested", "looked up", "executed"
 """The kinds of line. Its fields, separated by tabs, are the kind, a path, and a stamp or a module's name."""
 
 SHELL_SUFFIXES = frozenset((".sh", ".bash", ".zsh", ".sbatch", ".slurm"))
@@ -36,8 +37,22 @@ CONFIG_SUFFIXES = frozenset(
 )
 _MOST_CONFIG_FILES = 5000
 """In one process. More than this are a dataset, such as a caption for each clip."""
+_LARGEST_LOG = 16 << 20
+"""Bytes. Beyond it only code is noted, since each epoch's loader workers would note that dataset again."""
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _EVENTS = frozenset(("open", "import", "ctypes.dlopen", "os.rename", "subprocess.Popen"))
+
+
+class Options(TypedDict):
+    """The JSON in the variable. All but `log` are lists of folders."""
+
+    log: str
+    inside: list[str]
+    left_out: list[str]
+    release: list[str]
+    """Here a test for a file's existence is noted too."""
+    not_imported: list[str]
+    """These hold another copy of the release's code."""
 
 
 def suffix_of(path: str) -> str:
@@ -51,12 +66,13 @@ def suffix_of(path: str) -> str:
 class _Recorder:
     """Its methods run inside the trainer's own calls, so they use only functions that are written in C."""
 
-    def __init__(self, log: str, inside: list[str], left_out: list[str]) -> None:
-        self._log = log
-        self._inside = tuple(folder.rstrip("/") + "/" for folder in inside)
-        self._left_out = tuple(folder.rstrip("/") + "/" for folder in left_out)
+    def __init__(self, options: Options) -> None:
+        self._log = options["log"]
+        self._inside = _prefixes(options["inside"])
+        self._left_out = _prefixes(options["left_out"])
+        self._release = _prefixes(options["release"])
         self._standard_library = os.path.dirname(os.__file__) + "/"
-        self._noted = {(WRITTEN, log, "")}
+        self._noted = {(WRITTEN, self._log, "")}
         self._config_files = 0
 
     def is_watched(self, path: str) -> bool:
@@ -81,6 +97,15 @@ class _Recorder:
         for word in text.split():
             if suffix_of(word) in SHELL_SUFFIXES:
                 self.note_file(EXECUTED, word)
+
+    def note_test(self, name: Any) -> None:
+        """Note that the trainer has asked whether a file exists."""
+        try:
+            path = _absolute(os.fspath(name))
+            if path.startswith(self._release):
+                self.note_file(TESTED, path)
+        except Exception:
+            return
 
     def note_file(self, kind: str, name: object) -> None:
         if isinstance(name, bytes):
@@ -115,6 +140,8 @@ class _Recorder:
         file = os.open(self._log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         try:
             os.write(file, line)
+            if os.fstat(file).st_size > _LARGEST_LOG:
+                self._config_files = _MOST_CONFIG_FILES
         finally:
             os.close(file)
 
@@ -131,6 +158,10 @@ class _Recorder:
         return {"mtime": status.st_ctime_ns & 0xFFFFFFFF, "size": status.st_size}
 
 
+def _prefixes(folders: list[str]) -> tuple[str, ...]:
+    return tuple(folder.rstrip("/") + "/" for folder in folders)
+
+
 def _absolute(path: str) -> str:
     return path if path.startswith("/") else f"{os.getcwd()}/{path}"
 
@@ -143,14 +174,22 @@ def _stamp(path: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def start(settings: str) -> None:
-    """Begin to record.
+def _watch_test(owner: object, name: str, recorder: _Recorder) -> None:
+    """Wrap a function that tells whether a file exists. Python has no audit event for that."""
+    original = getattr(owner, name)
 
-    `settings` is JSON. It names the `log`, the folders that are watched (`inside`) and `left_out`, and those
-    that hold another copy of the release's code, and so are `not_imported`.
-    """
-    options = json.loads(settings)
-    recorder = _Recorder(options["log"], options["inside"], options["left_out"])
+    def seatrial_hook(*arguments: Any, **keywords: Any) -> Any:
+        if arguments:
+            recorder.note_test(arguments[0])
+        return original(*arguments, **keywords)
+
+    replace(owner, name, seatrial_hook)
+
+
+def start(settings: str) -> None:
+    """Begin to record. `settings` is `Options` as JSON."""
+    options: Options = json.loads(settings)
+    recorder = _Recorder(options)
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) not in options["not_imported"]]
 
     def on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -167,6 +206,7 @@ def start(settings: str) -> None:
     methods = [method for method in vars(_Recorder).values() if callable(method)]
     keep_uncompiled(on_audit_event, path_stats, suffix_of, _absolute, _stamp, *methods)
     SourceFileLoader.path_stats = path_stats  # type: ignore[assignment]
+    for owner, name in ((os.path, "exists"), (os.path, "isfile"), (Path, "exists"), (Path, "is_file")):
+        _watch_test(owner, name, recorder)
     sys.meta_path.insert(0, recorder)
     sys.addaudithook(on_audit_event)
-    recorder.write(STARTED, "/", "")

@@ -1,7 +1,7 @@
 """What an attempt was submitted for, and what its trainer really read.
 
 A *place* names a file so that it can be found again after a move: `release:../common/losses.py`,
-`environment:lib/python3.11/site-packages/dep.py`, or an absolute path for any other.
+`environment:lib/python3.11/site-packages/dep.py`, `cache:my/config.yaml`, or else an absolute path.
 """
 
 import os
@@ -12,9 +12,9 @@ from seatrial.inputs.fingerprints import DataState, FileState
 from seatrial.records import Frozen, Record
 
 READS_FILE = "reads.json"
-IN_RELEASE, IN_ENVIRONMENT = "release:", "environment:"
+IN_RELEASE, IN_ENVIRONMENT, IN_CACHE = "release:", "environment:", "cache:"
 
-FolderKind = Literal["release", "repository", "environment", "package", "other_copy", "left_out"]
+FolderKind = Literal["release", "repository", "environment", "package", "other_copy", "cache", "left_out"]
 """A `package` is an editable one. An `other_copy` of the release's code must not be imported."""
 
 
@@ -50,16 +50,27 @@ class Origin(Frozen):
         folder, kind = self.folder_around(path)
         if kind == "environment":
             return IN_ENVIRONMENT + os.path.relpath(path, folder)
+        if kind == "cache":
+            return IN_CACHE + os.path.relpath(path, folder)
         if kind in ("release", "repository"):
             return IN_RELEASE + os.path.relpath(path, folder if kind == "release" else self.release)
         return path
+
+    def path_of(self, place: str) -> str:
+        """Return where a place was at submission."""
+        if place.startswith("/"):
+            return place
+        kind, _, inside = place.partition(":")
+        # Of a folder's two spellings, the later one has its links resolved.
+        folder = [folder for folder, each in self.folders.items() if each == kind][-1]
+        return os.path.normpath(f"{folder}/{inside}")
 
 
 class Reads(Record):
     """reads.json: kept up to date by the supervisor while the job runs."""
 
     watched: bool = False
-    """Whether any Python process reported. None does if a launch script replaces PYTHONPATH."""
+    """Whether the probe saw the release's code run. It does not if a launch script replaces PYTHONPATH."""
     files: dict[str, FileState] = {}
     """By place. A file that the trainer tried to open in vain is there as absent."""
     lookups: dict[str, dict[str, str]] = {}

@@ -16,7 +16,7 @@ from seatrial.plan.matrix import Run
 from seatrial.plan.templates import render_words
 from seatrial.refs.git import enclosing_repository
 from seatrial.runs.attempt import Attempt
-from seatrial.runs.reads import IN_ENVIRONMENT, IN_RELEASE, READS_FILE, FolderKind, Origin, Reads
+from seatrial.runs.reads import READS_FILE, FolderKind, Origin, Reads
 
 # Each machine has its own, so what a node read here cannot be compared on the login node.
 _SYSTEM_FOLDERS = (
@@ -61,17 +61,17 @@ def _folders(inputs: Inputs, derived: Derived, command: Command) -> dict[str, Fo
     left_out = [
         *_SYSTEM_FOLDERS,
         *(Path(probe.__file__).parent, Path(derived.rank_wrapper).parent),
-        *(inputs.cache, inputs.results / "runs", settings.checkpoint_dir),
-        # Named one by one as well, since the probe skips no folder around a ref's checkout.
+        inputs.results / "runs",
         *cache_variables(inputs.cache).values(),
-        inputs.cache / "triton",
+        *(inputs.cache / name for name in ("triton", "datasets", "hub-views")),
         *(derived.data_root, inputs.origin.path if inputs.has_dataset else None),
         derived.env_dir if inputs.trainer.is_ours else None,
         checkout.notes if checkout else None,
         derived.output_dir,
     ]
     # Of two kinds for one folder, the later one holds.
-    kinds: list[tuple[FolderKind, Path | str | None]] = [("left_out", folder) for folder in left_out]
+    kinds: list[tuple[FolderKind, Path | str | None]] = [("cache", inputs.cache)]
+    kinds += [("left_out", folder) for folder in left_out]
     if environment:
         packages = editable_folders(environment)
         kinds += [
@@ -101,14 +101,15 @@ def complete_reads(attempt: Attempt) -> None:
     files = {
         place: state
         for place, state in reads.files.items()
-        if not place.startswith("/")
+        if attempt.spec.backend == "local"
+        or not place.startswith("/")
         or file_state(place, state).digest == state.digest
         or _last_change(Path(place)) > submitted
     }
     data = {}
     for place, before in origin.data.items():
-        folder = Path(os.path.normpath(origin.release / place.removeprefix(IN_RELEASE)))
-        if not place.startswith(IN_ENVIRONMENT) and was_only_added_to(folder, before, since=submitted):
+        folder = Path(origin.path_of(place))
+        if was_only_added_to(folder, before, since=submitted):
             data[place] = data_state(folder)
     if files != reads.files or data:
         reads.model_copy(update={"files": files, "data": data}).save(path)

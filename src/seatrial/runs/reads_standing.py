@@ -3,17 +3,16 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 
-from seatrial.files import stamp_of
+from seatrial.files import file_digest
 from seatrial.inputs.environment.import_paths import import_path_digests
 from seatrial.inputs.fingerprints import (
     ABSENT,
     UNKNOWN,
     DataState,
     FileState,
-    data_state,
     file_state,
     modules_in,
 )
@@ -21,8 +20,11 @@ from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.variables import inherited_values
 from seatrial.refs.repository import COMMIT_ID
 from seatrial.runs.attempt import Attempt
-from seatrial.runs.reads import IN_ENVIRONMENT, IN_RELEASE, READS_FILE, Origin, Reads
+from seatrial.runs.reads import IN_CACHE, IN_ENVIRONMENT, IN_RELEASE, READS_FILE, Origin, Reads
 from seatrial.text import some
+
+_LOADED: dict[str, Reads | None] = {}
+"""Records by their digest. One can name thousands of files, and a command looks at the results many times."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class _Comparison:
     def release(self) -> Path:
         return self.inputs.plan.release_dir.resolve()
 
-    @property
+    @cached_property
     def is_ref(self) -> bool:
         return self.inputs.plan.refs.release_ref is not None
 
@@ -92,7 +94,12 @@ class _Comparison:
     @cached_property
     def reads(self) -> Reads | None:
         path = self.attempt.folder / READS_FILE
-        return _load(path, tuple(stamp_of(path))) if path.exists() else None
+        if not path.exists():
+            return None
+        digest = file_digest(path)
+        if digest not in _LOADED:
+            _LOADED[digest] = Reads.cached(path)
+        return _LOADED[digest]
 
     @property
     def has_lost_its_record(self) -> bool:
@@ -130,12 +137,16 @@ class _Comparison:
 
     def _data(self, data: dict[str, DataState]) -> Iterator[str]:
         for place, state in data.items():
-            if (path := self._path(place)) and data_state(Path(path), state).digest != state.digest:
+            if (path := self._path(place)) and self.inputs.unstaged.data(
+                Path(path), state
+            ).digest != state.digest:
                 yield f"the data in {path}"
 
     def _files(self, files: dict[str, FileState]) -> Iterator[str]:
         for place, state in files.items():
-            if (path := self._path(place)) is None or (now := file_state(path, state)).digest == state.digest:
+            if (path := self._path(place)) is None:
+                continue
+            if (now := self.inputs.unstaged.file(path, state)).digest == state.digest:
                 continue
             if state == UNKNOWN:
                 yield f"{_shown(place, path)} (edited while the job ran)"
@@ -152,14 +163,15 @@ class _Comparison:
                         yield f"{os.path.normpath(Path(_shown(place, folder), provider))} (new)"
 
     def _code_from_another_copy(self, files: dict[str, FileState]) -> Iterator[str]:
-        """Name the modules that the trainer took from another checkout, unless the release has the same."""
+        """Name the modules that the trainer took from the user's checkout, unless the ref has the same."""
         checkout = self.inputs.plan.refs.release()
         users = checkout.repository.folder if checkout else None
+        if checkout is None or users is None:
+            return
+        prefix = f"{users.resolve()}/"
         for place, state in files.items():
-            if not (place.startswith("/") and place.endswith(".py")) or state == ABSENT:
-                continue
-            if checkout and users and Path(place).is_relative_to(users.resolve()):
-                own = file_state(str(checkout.top / Path(place).relative_to(users.resolve())))
+            if place.startswith(prefix) and place.endswith(".py") and state.stamp:
+                own = file_state(str(checkout.top / place.removeprefix(prefix)))
                 is_a_dependency = own == ABSENT and self.origin.folder_around(place)[1] != "other_copy"
                 if own.digest != state.digest and not is_a_dependency:
                     yield f"{place} (the trainer read it in place of the ref's own)"
@@ -177,11 +189,15 @@ class _Comparison:
         """Return where a place is today, or None if something else already vouches for it."""
         environment = self.inputs.plan.settings.site.environment
         if place.startswith(IN_RELEASE):
-            # A ref is its commit, whatever has since befallen its checkout in the cache.
+            # A ref is its commit, whatever has since happened to its checkout in the cache.
             is_pinned = self.is_ref and self.has_same_source
             return None if is_pinned else os.path.normpath(f"{self.release}/{place.removeprefix(IN_RELEASE)}")
         if place.startswith(IN_ENVIRONMENT):
             return f"{environment}/{place.removeprefix(IN_ENVIRONMENT)}" if environment else None
+        if place.startswith(IN_CACHE):
+            # `cache_dir` may hold files of the user's, but a wipe must train nothing.
+            path = f"{self.inputs.cache}/{place.removeprefix(IN_CACHE)}"
+            return path if os.path.lexists(path) else None
         if self.release == self.origin.release or os.path.lexists(place):
             return place
         # It may have moved together with the release.
@@ -191,9 +207,3 @@ class _Comparison:
 
 def _shown(place: str, path: str) -> str:
     return place.removeprefix(IN_RELEASE) if place.startswith(IN_RELEASE) else path
-
-
-@lru_cache(maxsize=256)
-def _load(path: Path, stamp: tuple[int, ...]) -> Reads | None:
-    """A command looks at the results many times, and a record can name thousands of files."""
-    return Reads.cached(path)
