@@ -38,9 +38,7 @@ def _refuse_no_break_spaces(text: str, path: Path) -> None:
     """Refuse the spaces of text pasted from a web page: YAML takes them for letters."""
     if found := re.search("(?m)(?:^[ -]*|^[ -]*[\\w.-]+: *)\u00a0", text):
         line = text.count("\n", 0, found.end()) + 1
-        raise InputError(
-            f"{path}, line {line}: there is a no-break space. Type an ordinary one."
-        )
+        raise InputError(f"{path}, line {line}: there is a no-break space. Type an ordinary one.")
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
