@@ -4,7 +4,6 @@ import json
 
 from seatrial.config.recipe import Recipe
 from seatrial.config.settings import Settings
-from seatrial.files import write_atomic
 from seatrial.runs.report import Report
 from seatrial.shipped import SHIPPED
 
@@ -19,4 +18,4 @@ def schemas() -> dict[str, str]:
 
 if __name__ == "__main__":
     for path, text in schemas().items():
-        write_atomic(SHIPPED / path, text)
+        (SHIPPED / path).write_text(text)

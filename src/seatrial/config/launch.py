@@ -57,7 +57,7 @@ class Checkpoints(Strict):
     """Where checkpoints appear under `output_dir`, and when one is complete."""
 
     glob: str
-    """Matches each checkpoint, a file or a folder. Its name gives its step, and its place among the others."""
+    """Matches each checkpoint, a file or a folder. Its name gives its step and its order."""
     require: list[str] = []
     """Globs inside the folder that must each match."""
     pointer: str | None = None

@@ -13,7 +13,6 @@ from seatrial.inputs.caches import point_tools_at
 from seatrial.inputs.inventory import Inputs
 from seatrial.owned import NotOursError
 from seatrial.plan.matrix import Plan
-from seatrial.releases.command_log import events as events
 from seatrial.releases.command_log import logging_to
 from seatrial.runs.attempt import Attempt, all_attempts
 from seatrial.validation.admission import gpu_hours_by_attempt

@@ -115,9 +115,6 @@ def complete_reads(attempt: Attempt) -> None:
         reads.model_copy(update={"files": files, "data": data}).save(path)
 
 
-drop_node_files = complete_reads
-
-
 def _last_change(path: Path) -> float:
     """Return when a file last changed; or if it is absent, when it can last have been removed."""
     existing = next(each for each in (path, *path.parents) if os.path.exists(each))  # noqa: PTH110
