@@ -34,6 +34,11 @@ class Logs:
         """Yield the lines that the logs have gained."""
         return ((stream, line) for stream, follower in self._followers.items() for line in follower.lines())
 
+    def skip_to_end(self) -> None:
+        """Pass over all that the logs hold so far."""
+        while list(self.lines()) or self.behind:
+            pass
+
     @property
     def behind(self) -> bool:
         """Whether more was waiting than `lines` last gave."""

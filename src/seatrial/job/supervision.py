@@ -25,7 +25,10 @@ class Supervision:
         """Return what kept the agents from getting ready. Faults of their nodes are in `agents.problems`."""
         for index in range(self.attempt.spec.run.shape.nodes):
             owned.write(self.attempt.node_file(index), "")
-        return self.agents.start(self.job.must_give_up)
+        failure = self.agents.start(self.job.must_give_up)
+        # The agents' reports have been heard. Heard again later, they would look like a restart.
+        self.logs.skip_to_end()
+        return failure
 
     def start_trainer(self, spec: Spec, checkpoint: str | None = None) -> list[str]:
         """Have the trainer started, and return the nodes in order."""
