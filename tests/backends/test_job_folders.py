@@ -5,7 +5,7 @@ import json
 import pytest
 
 from seatrial.backends import backend_for
-from seatrial.backends.gang.records import End, JobFolder, Order
+from seatrial.backends.gang.records import JobFolder, KeeperEnd, Order
 from seatrial.backends.slurm.submission import clear_up
 from seatrial.config.settings import Settings
 from tests.backends.contract import request_for
@@ -26,7 +26,7 @@ def test_an_ssh_job_with_no_marks_is_still_collected(tmp_path):
     folder.path.mkdir()
     order = Order(command=[], nodes=1, minutes=1, join_seconds=1, lost_seconds=3, place={"host": "a"})
     folder.order_file.write_text(order.model_dump_json())
-    folder.end_file(0).write_text(End(time=0, exit_code=-9).model_dump_json())
+    folder.end_file(0).write_text(KeeperEnd(time=0, exit_code=-9).model_dump_json())
     request.log.write_text("started\n")
 
     backend = backend_for("ssh", Settings())

@@ -9,7 +9,7 @@ import yaml
 from typer.testing import CliRunner
 
 from seatrial.backends.base import Resources
-from seatrial.backends.kubernetes.manifests import Manifests, keeper_command
+from seatrial.backends.kubernetes.manifests import JobManifests, keeper_command
 from seatrial.cli.main import build
 from seatrial.config.load import Sources, load
 from seatrial.errors import InputError
@@ -76,7 +76,7 @@ def test_a_shard_asks_for_cpus_alone_and_a_path_stays_text(tmp_path):
         "kubernetes: {resources: {efa: 32}, memory: 1Ti, node_selector: {a: b}, transcode_node_selector: {}}"
     )
     shard = Resources(1, 0, 8, 60, training=False)
-    spec = Manifests(section(tmp_path, text), "name", shard, keeper_command(Path("/$(HOME)"))).template()[
+    spec = JobManifests(section(tmp_path, text), "name", shard, keeper_command(Path("/$(HOME)"))).template()[
         "spec"
     ]
     (container,) = spec["containers"]
@@ -103,7 +103,7 @@ def test_a_shard_asks_for_cpus_alone_and_a_path_stays_text(tmp_path):
 )
 def test_a_setting_that_cannot_work_is_named(text, message, tmp_path):
     with pytest.raises(InputError) as raised:
-        Manifests(
+        JobManifests(
             section(tmp_path, f"kubernetes:\n  {text}"), "name", Resources(2, 8, 8, 60), ["true"]
         ).workload()
     assert message in str(raised.value)

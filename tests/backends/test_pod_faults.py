@@ -2,12 +2,12 @@
 
 import pytest
 
-from seatrial.backends.gang.ending import Explanation
-from seatrial.backends.gang.records import End, FolderSnapshot, JobFault, Member, Started
+from seatrial.backends.gang.ending import EndReason
+from seatrial.backends.gang.records import FolderSnapshot, JobFault, KeeperEnd, Member, Started
 from seatrial.backends.kubernetes.faults import explain, why_waiting
 from seatrial.backends.kubernetes.status import JobStatus, Pod
 
-DELETED = Explanation("cancelled", node="b")
+DELETED = EndReason("cancelled", node="b")
 MEMBERS = [Member(node=node, address="", port=1) for node in "ab"]
 BEGUN = FolderSnapshot(started=Started(time=1_000_000_000, members=MEMBERS), ends={}, heartbeat=None)
 NOT_BEGUN = FolderSnapshot(started=None, ends={}, heartbeat=None)
@@ -53,15 +53,15 @@ def test_a_signal_is_explained_by_its_pods_status(status, cause):
 
 
 def test_a_job_that_ended_by_itself_keeps_its_ending_whatever_befell_its_pods_later():
-    done = Explanation("completed")
+    done = EndReason("completed")
     assert (
         explain(job_status({"reason": "Evicted"}, events=[("job-1", "Preempted")]), None, BEGUN, done) == done
     )
 
 
 def test_a_lack_of_memory_is_known_by_the_pods_status_or_else_by_its_keepers_count():
-    done, whole = Explanation("completed"), {"state": {"terminated": {"reason": "OOMKilled"}}}
-    counted = BEGUN.model_copy(update={"ends": {0: End(time=0), 1: End(time=0, oom_kills=1)}})
+    done, whole = EndReason("completed"), {"state": {"terminated": {"reason": "OOMKilled"}}}
+    counted = BEGUN.model_copy(update={"ends": {0: KeeperEnd(time=0), 1: KeeperEnd(time=0, oom_kills=1)}})
     for status, snapshot in (({"containerStatuses": [whole]}, BEGUN), ({}, counted)):
         why = explain(job_status(status), None, snapshot, done)
         assert (why.cause, why.node) == ("host_oom", "b")

@@ -1,6 +1,5 @@
 """The pipeline on real Slurm daemons."""
 
-import json
 import os
 import shutil
 import signal
@@ -114,33 +113,18 @@ def test_ctrl_c_cancels_our_jobs_and_no_others(toy, cluster_with, hold):
     assert set(toy.verdicts().values()) == {"PASS"}
 
 
-def as_format_1_left_it(attempt):
-    """Make a queued job name the modules and fields that the release of format 1 had."""
-    spec = json.loads((attempt / "spec.json").read_text().replace("/job/node/", "/launch/node/"))
-    del spec["backend"], spec["launch_options"]
-    old = {"format": 1, "on_slurm": True, "srun": [], "container": []}
-    (attempt / "spec.json").write_text(json.dumps(spec | old))
-    job, rules = attempt / ".slurm/job.json", attempt / ".slurm/Snakefile"
-    job.write_text(job.read_text().replace("seatrial.job.", "seatrial.launch."))
-    rules.write_text("import seatrial.exiting\n" + rules.read_text())
-
-
-def test_a_lost_shell_never_makes_a_twin_even_across_an_upgrade(toy, cluster, closed_queue):
+def test_a_lost_shell_never_makes_a_twin(toy, cluster, closed_queue):
     first = toy.use_cluster(cluster).snakemake("report")
     ours = [toy.job_id(name) for name in ("E1-1gpu", "E2-1gpu")]
     os.killpg(first.pid, signal.SIGKILL)
     first.wait()
     # As if the shell had died between sbatch and our note of the job's id.
     (toy.attempt("E2-1gpu") / "job.json").unlink()
-    as_format_1_left_it(toy.attempt("E1-1gpu"))
     assert "PENDING" in toy.seatrial("status").output
 
     second = toy.snakemake("report")
     until(lambda: second.log.read_text().count("picking up") == 2)
     assert cluster.queue() == dict.fromkeys(ours, "PENDING")
-    workflow = toy.attempt("E1-1gpu") / ".slurm"
-    assert "seatrial.job.supervisor" in (workflow / "job.json").read_text()
-    assert "exiting" not in (workflow / "Snakefile").read_text()
     closed_queue()
     assert toy.finish(second).trained == ["E1-1gpu", "E2-1gpu"]
     assert [(run["job_id"], run["verdict"]) for run in toy.report()["runs"]] == [

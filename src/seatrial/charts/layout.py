@@ -16,7 +16,7 @@ _LOG_SCALE_RATIO = 100
 """Positive values that span more than this factor get a logarithmic axis."""
 
 
-class Line(NamedTuple):
+class ChartLine(NamedTuple):
     name: str
     style: int
     """The line's number, from which figure.css gives it a colour and dashes."""
@@ -38,7 +38,7 @@ class Chart(NamedTuple):
     y_title: str
     x_ticks: list[tuple[int, str]]
     y_ticks: list[tuple[int, str]]
-    lines: list[Line]
+    lines: list[ChartLine]
     strips: list[Strip]
     limit: tuple[int, str] | None
 
@@ -88,14 +88,14 @@ def _down(y: Axis, values: Values) -> Values:
     return np.round((1 - y.shares(values)) * HEIGHT).astype(int)
 
 
-def _line(name: str, style: int, curve: Curve, x: Axis, y: Axis) -> Line:
+def _line(name: str, style: int, curve: Curve, x: Axis, y: Axis) -> ChartLine:
     left, mean, low, high = _across(x, curve.x), _down(y, curve.y), _down(y, curve.low), _down(y, curve.high)
     band = dots = ""
     if (low != high).any():
         band = _path(np.concatenate([left, left[::-1]]), np.concatenate([low, high[::-1]]))
     if len(left) <= _MOST_POINTS_WITH_DOTS:
         dots = "".join(f"M{across} {down}h0" for across, down in zip(left, mean, strict=True))
-    return Line(name, style, _path(left, mean), band, dots)
+    return ChartLine(name, style, _path(left, mean), band, dots)
 
 
 def _path(xs: Values, ys: Values) -> str:

@@ -9,7 +9,7 @@ from seatrial.errors import InputError
 from seatrial.refs.commits import commits, diffstat
 from seatrial.refs.pins import Refs
 from seatrial.report.tables import tally
-from seatrial.runs.comparison import Change, Changes, RunPair, RunSide, Side, SideBySide
+from seatrial.runs.comparison import Changes, RunPair, RunSide, Side, SideBySide, ValueChange
 from seatrial.runs.report import Report, RunResult
 
 MOST_COMMITS = 200
@@ -84,7 +84,7 @@ def _data(report: Report) -> dict[str, Any]:
     return dataset.model_dump(include={"digest", "clips", "left_out_count", "transcoded"}) if dataset else {}
 
 
-def _differing(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Change]:
+def _differing(a: dict[str, Any], b: dict[str, Any]) -> dict[str, ValueChange]:
     """Return the values that differ. A missing value equals an empty one, as for a setting that is new."""
     names = [name for name in sorted(a | b) if a.get(name) != b.get(name) and (a.get(name) or b.get(name))]
-    return {name: Change(a=a.get(name), b=b.get(name)) for name in names}
+    return {name: ValueChange(a=a.get(name), b=b.get(name)) for name in names}

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from seatrial.diagnosis.attempt import JudgedAttempt, last_checks, last_rules
+from seatrial.checks.stored import last_checks
+from seatrial.diagnosis.attempt import JudgedAttempt, last_rules
 from seatrial.diagnosis.table import describe
 from seatrial.plan.command import Derived, run_context
 from seatrial.plan.matrix import Plan, Run

@@ -144,7 +144,7 @@ def _figures(side: RunSide) -> dict[str, str | None]:
     }
 
 
-class Change(Frozen):
+class ValueChange(Frozen):
     a: Any
     b: Any
 
@@ -155,10 +155,10 @@ class Changes(Frozen):
     commit_count: int | None = None
     commits_only_in_a: list[Commit] = []
     diffstat: list[str] = []
-    packages: dict[str, Change] = {}
-    assets: dict[str, Change] = {}
-    data: dict[str, Change] = {}
-    settings: dict[str, Change] = {}
+    packages: dict[str, ValueChange] = {}
+    assets: dict[str, ValueChange] = {}
+    data: dict[str, ValueChange] = {}
+    settings: dict[str, ValueChange] = {}
 
 
 class SideBySide(Record):

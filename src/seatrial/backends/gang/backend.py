@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from seatrial import owned
 from seatrial.backends.base import Backend, Request, Resources, shareable
-from seatrial.backends.gang.ending import Explanation, ending_of, keepers_have_stopped
+from seatrial.backends.gang.ending import EndReason, ending_of, keepers_have_stopped
 from seatrial.backends.gang.job_key import new_job_key
 from seatrial.backends.gang.records import FolderSnapshot, JobFolder, Order
 from seatrial.backends.gang.wire import KEY_VARIABLE
@@ -108,5 +108,5 @@ class GangBackend(Backend):
         return {folder.path.name: Ending.find(folder.ending_file) or Ending() for folder in done}
 
     @abstractmethod
-    def conclude(self, jobs: dict[JobFolder, FolderSnapshot]) -> Iterator[tuple[JobFolder, Explanation]]:
+    def conclude(self, jobs: dict[JobFolder, FolderSnapshot]) -> Iterator[tuple[JobFolder, EndReason]]:
         """Say why each job ended, and remove what it leaves behind. Leave out one that is not final yet."""

@@ -11,7 +11,7 @@ from seatrial.runs.ending import Ending, Exit, Kind
 _STATES = {"time_limit": "TIMEOUT", "node_failure": "NODE_FAIL"}
 
 
-class Explanation(NamedTuple):
+class EndReason(NamedTuple):
     kind: Kind
     detail: str = ""
     cause: str | None = None
@@ -39,19 +39,19 @@ def first_fault(folder: JobFolder, snapshot: FolderSnapshot) -> JobFault | None:
     return faults[0] if faults else JobFault(reason="lost" if snapshot.started else "absent", index=0)
 
 
-def explain(folder: JobFolder, snapshot: FolderSnapshot) -> Explanation:
+def explain(folder: JobFolder, snapshot: FolderSnapshot) -> EndReason:
     """Say what the job's own folder shows."""
     if given_up := GivenUp.find(folder.given_up_file):
-        return Explanation("failed", given_up.detail, given_up.cause, given_up.node)
+        return EndReason("failed", given_up.detail, given_up.cause, given_up.node)
     if fault := first_fault(folder, snapshot):
         return _explain_fault(folder, snapshot, fault)
     code = snapshot.ends[0].exit_code or 0
     if code < 0:
-        return Explanation("cancelled", f"the job's first process was killed ({signal.strsignal(-code)})")
-    return Explanation("failed" if code else "completed")
+        return EndReason("cancelled", f"the job's first process was killed ({signal.strsignal(-code)})")
+    return EndReason("failed" if code else "completed")
 
 
-def _explain_fault(folder: JobFolder, snapshot: FolderSnapshot, fault: JobFault) -> Explanation:
+def _explain_fault(folder: JobFolder, snapshot: FolderSnapshot, fault: JobFault) -> EndReason:
     started = snapshot.started
     member = started.members[fault.index] if started else Member.find(folder.member_file(fault.index))
     node = member.node if member else None
@@ -59,22 +59,22 @@ def _explain_fault(folder: JobFolder, snapshot: FolderSnapshot, fault: JobFault)
     # Cancelling a job on Kubernetes signals its keepers, perhaps before they have seen the file.
     match "cancelled" if fault.reason == "signal" and folder.cancel_file.exists() else fault.reason:
         case "deadline":
-            return Explanation("time_limit")
+            return EndReason("time_limit")
         case "cancelled":
-            return Explanation("cancelled", "it was cancelled with Seatrial")
+            return EndReason("cancelled", "it was cancelled with Seatrial")
         case "signal":
-            return Explanation("cancelled", f"the job's keeper on {which} was signalled", node=node)
+            return EndReason("cancelled", f"the job's keeper on {which} was signalled", node=node)
         case "lost":
-            return Explanation("node_failure", f"{which} stopped answering", "node_failure", node)
+            return EndReason("node_failure", f"{which} stopped answering", "node_failure", node)
         case "absent":
-            return Explanation("failed", f"{which} never started, so the rest were freed", "partly_scheduled")
+            return EndReason("failed", f"{which} never started, so the rest were freed", "partly_scheduled")
         case _:
             where = f" at {member.address}:{member.port}" if member else ""
             detail = f"the first node cannot reach {which}{where}; the nodes need all TCP ports of each other"
-            return Explanation("failed", detail, "rendezvous", node)
+            return EndReason("failed", detail, "rendezvous", node)
 
 
-def ending_of(folder: JobFolder, snapshot: FolderSnapshot, why: Explanation) -> Ending:
+def ending_of(folder: JobFolder, snapshot: FolderSnapshot, why: EndReason) -> Ending:
     started, first = snapshot.started, snapshot.ends.get(0)
     ended_at = first.time if first else snapshot.last_sign_of_life
     seconds = max(0, round(ended_at - started.time)) if started else 0

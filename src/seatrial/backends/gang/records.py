@@ -55,7 +55,7 @@ class JobFault(Record):
     """The index of the keeper that it happened to."""
 
 
-class End(Record):
+class KeeperEnd(Record):
     """Written by each keeper, once nothing of the job is left on its node."""
 
     time: float
@@ -78,7 +78,7 @@ class FolderSnapshot(Frozen):
     """What a job's folder held at one moment."""
 
     started: Started | None
-    ends: dict[int, End]
+    ends: dict[int, KeeperEnd]
     """The record of each keeper that has ended, by its index."""
     heartbeat: float | None
     """When the first keeper last showed that it lives."""
@@ -163,7 +163,9 @@ class JobFolder:
 
     def snapshot(self) -> FolderSnapshot:
         refresh(self.path)
-        ends = {int(path.stem.removeprefix("end-")): End.load(path) for path in self.path.glob("end-*.json")}
+        ends = {
+            int(path.stem.removeprefix("end-")): KeeperEnd.load(path) for path in self.path.glob("end-*.json")
+        }
         try:
             with self.heartbeat_file.open("rb") as file:  # NFS refreshes the times of a file that is opened
                 heartbeat = os.fstat(file.fileno()).st_mtime

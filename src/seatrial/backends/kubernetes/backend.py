@@ -20,12 +20,12 @@ from seatrial.backends.base import (
     Resources,
 )
 from seatrial.backends.gang.backend import GangBackend, job_name, job_of, open_folders
-from seatrial.backends.gang.ending import Explanation, explain, first_fault
+from seatrial.backends.gang.ending import EndReason, explain, first_fault
 from seatrial.backends.gang.records import FolderSnapshot, JobFolder
 from seatrial.backends.gang.wire import KEY_VARIABLE
 from seatrial.backends.kubernetes import faults, site
 from seatrial.backends.kubernetes.api import Api, RefusedError
-from seatrial.backends.kubernetes.manifests import CONTAINER, Manifests, join_seconds, keeper_command
+from seatrial.backends.kubernetes.manifests import CONTAINER, JobManifests, join_seconds, keeper_command
 from seatrial.backends.kubernetes.starting import Starter
 from seatrial.backends.kubernetes.status import JobStatus, read_statuses
 from seatrial.config.kubernetes import Kubernetes
@@ -51,8 +51,8 @@ class KubernetesBackend(GangBackend):
         place = folder.order.place["context"], folder.order.place["namespace"]
         return self._apis.setdefault(place, Api(*place))
 
-    def _manifests(self, request: Request, name: str) -> Manifests:
-        return Manifests(self.section, name, request.resources, keeper_command(request.folder / name))
+    def _manifests(self, request: Request, name: str) -> JobManifests:
+        return JobManifests(self.section, name, request.resources, keeper_command(request.folder / name))
 
     def _statuses(self, folders: Iterable[JobFolder]) -> dict[JobFolder, JobStatus]:
         groups: dict[tuple[Api, str], list[JobFolder]] = {}
@@ -177,7 +177,7 @@ class KubernetesBackend(GangBackend):
         if status.workload:
             self._api(folder).delete(folder.order.place["resource"], status.workload)
 
-    def conclude(self, jobs: dict[JobFolder, FolderSnapshot]) -> Iterator[tuple[JobFolder, Explanation]]:
+    def conclude(self, jobs: dict[JobFolder, FolderSnapshot]) -> Iterator[tuple[JobFolder, EndReason]]:
         for folder, status in self._statuses(jobs).items():
             snapshot, was_given_up = jobs[folder], folder.given_up_file.exists()
             if not (

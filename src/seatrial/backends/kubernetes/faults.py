@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
-from seatrial.backends.gang.ending import Explanation
+from seatrial.backends.gang.ending import EndReason
 from seatrial.backends.gang.records import FolderSnapshot, JobFault
 from seatrial.backends.kubernetes.api import Object
 from seatrial.backends.kubernetes.status import JobStatus, Pod, condition
@@ -86,9 +86,7 @@ def _why_not_placed(status: JobStatus, nodes: int) -> Wait:
     )
 
 
-def explain(
-    status: JobStatus, fault: JobFault | None, snapshot: FolderSnapshot, own: Explanation
-) -> Explanation:
+def explain(status: JobStatus, fault: JobFault | None, snapshot: FolderSnapshot, own: EndReason) -> EndReason:
     """Correct what the keepers saw, `own`, by what Kubernetes knows: they cannot tell who signalled them."""
     if killed := _out_of_memory(status, snapshot):
         return killed
@@ -96,13 +94,13 @@ def explain(
         return own
     outcome = status.outcome or {}
     if outcome.get("reason") == "DeadlineExceeded" or "specified deadline" in outcome.get("message", ""):
-        return Explanation("time_limit")
+        return EndReason("time_limit")
     return _from_disruptions(status, fault, snapshot, own) or _from_workload(status, fault, snapshot, own)
 
 
 def _from_disruptions(
-    status: JobStatus, fault: JobFault, snapshot: FolderSnapshot, own: Explanation
-) -> Explanation | None:
+    status: JobStatus, fault: JobFault, snapshot: FolderSnapshot, own: EndReason
+) -> EndReason | None:
     """Return what a pod's status, or else an event, says of an eviction or a lost node."""
     started = snapshot.started
     pods = [pod for pod in status.pods if pod.index == fault.index or not started]
@@ -113,67 +111,65 @@ def _from_disruptions(
     return None
 
 
-def _from_workload(
-    status: JobStatus, fault: JobFault, snapshot: FolderSnapshot, own: Explanation
-) -> Explanation:
+def _from_workload(status: JobStatus, fault: JobFault, snapshot: FolderSnapshot, own: EndReason) -> EndReason:
     if fault.reason == "lost":
         return own
     outcome, started = status.outcome or {}, snapshot.started
     if outcome.get("reason") == "PodFailurePolicy":
-        return Explanation("preempted", f"a pod was evicted: {_message(outcome)}", "preempted", own.node)
+        return EndReason("preempted", f"a pod was evicted: {_message(outcome)}", "preempted", own.node)
     # Kueue takes nodes back by suspending the job, and may have admitted it again by now.
     if started and (status.is_suspended or status.admitted_at > started.time + _CLOCK_SLACK):
-        return Explanation("preempted", "the job was suspended while it ran", "preempted")
+        return EndReason("preempted", "the job was suspended while it ran", "preempted")
     if status.workload is None:
-        return Explanation("cancelled", "the job was deleted")
+        return EndReason("cancelled", "the job was deleted")
     if fault.reason == "signal":
         return own._replace(detail=f"its pod on {own.node} was deleted")
     return _from_exits(status) or own
 
 
-def _out_of_memory(status: JobStatus, snapshot: FolderSnapshot) -> Explanation | None:
+def _out_of_memory(status: JobStatus, snapshot: FolderSnapshot) -> EndReason | None:
     for pod in status.pods:
         if any(state.get("reason") == "OOMKilled" for state in pod.states("terminated")):
-            return Explanation("out_of_memory", f"pod {pod.name} was OOMKilled", "host_oom", pod.node)
+            return EndReason("out_of_memory", f"pod {pod.name} was OOMKilled", "host_oom", pod.node)
     for index, member in enumerate(snapshot.started.members if snapshot.started else []):
         if index in snapshot.ends and snapshot.ends[index].oom_kills > 0:
             detail = f"a process of its pod on {member.node} was OOMKilled"
-            return Explanation("out_of_memory", detail, "host_oom", member.node)
+            return EndReason("out_of_memory", detail, "host_oom", member.node)
     return None
 
 
-def _from_status(pod: Pod, started: bool) -> Explanation | None:
+def _from_status(pod: Pod, started: bool) -> EndReason | None:
     reason = pod.status.get("reason")
     if reason == "DeadlineExceeded":
-        return Explanation("time_limit")
+        return EndReason("time_limit")
     if reason in ("Evicted", "Preempting", *_NODE_GONE):
         return _disruption(pod.name, pod.status, pod.node)
     if disruption := condition(pod.found, "DisruptionTarget"):
         return _disruption(pod.name, disruption, pod.node)
     if reason and not started and pod.status.get("phase") == "Failed":
-        return Explanation(
+        return EndReason(
             "failed", f"the node refused pod {pod.name}: {_message(pod.status)}", "node_unfit", pod.node
         )
     return None
 
 
-def _disruption(pod: str, found: Object, node: str | None) -> Explanation:
+def _disruption(pod: str, found: Object, node: str | None) -> EndReason:
     words = _message(found)
     if found.get("reason") in _NODE_GONE:
-        return Explanation("node_failure", f"pod {pod} lost its node: {words}", "node_failure", node)
+        return EndReason("node_failure", f"pod {pod} lost its node: {words}", "node_failure", node)
     if _OVER_ITS_OWN_LIMIT.search(words):
         cause = "shared_memory" if '"shm"' in words else "disk_full"
-        return Explanation("failed", f"pod {pod} was evicted: {words}", cause, node)
-    return Explanation("preempted", f"pod {pod} was evicted: {words}", "preempted", node)
+        return EndReason("failed", f"pod {pod} was evicted: {words}", cause, node)
+    return EndReason("preempted", f"pod {pod} was evicted: {words}", "preempted", node)
 
 
-def _from_exits(status: JobStatus) -> Explanation | None:
+def _from_exits(status: JobStatus) -> EndReason | None:
     """Name a pod that failed with a message before the job began."""
     for pod in status.pods:
         for state in pod.states("terminated"):
             if state.get("exitCode") and state.get("message"):
                 words = " ".join(state["message"].split())[-400:]
-                return Explanation(
+                return EndReason(
                     "failed", f"pod {pod.name} could not run Seatrial: {words}", "pod_failed", pod.node
                 )
     return None

@@ -86,7 +86,7 @@ def _first_change(fixed: Any, result: Any, where: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class Manifests:
+class JobManifests:
     settings: Kubernetes
     name: str
     wanted: Resources

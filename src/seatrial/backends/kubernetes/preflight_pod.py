@@ -9,7 +9,7 @@ from seatrial.backends.base import NoAnswerError, Resources
 from seatrial.backends.gang.sharing import SCRIPT, SharingTest, sharing_test
 from seatrial.backends.kubernetes.api import Api, Object
 from seatrial.backends.kubernetes.faults import why_waiting
-from seatrial.backends.kubernetes.manifests import CONTAINER, Manifests, as_text, patched
+from seatrial.backends.kubernetes.manifests import CONTAINER, JobManifests, as_text, patched
 from seatrial.backends.kubernetes.status import Pod, read_statuses
 from seatrial.config.kubernetes import Kubernetes
 from seatrial.findings import Finding
@@ -26,7 +26,7 @@ _REMEDIES = {
 }
 
 
-def _small_job(job: Manifests, test: SharingTest) -> Object:
+def _small_job(job: JobManifests, test: SharingTest) -> Object:
     """Return the workload of a real run, with one pod and no GPU. It removes itself if we are killed."""
     command = list(map(as_text, ["sh", "-c", SCRIPT, "sh", *test.arguments]))
     workload = replace(job, wanted=Resources(1, 0, 1, 5), command=command).workload()
@@ -47,7 +47,7 @@ def _small_job(job: Manifests, test: SharingTest) -> Object:
     return changed
 
 
-def run_preflight_pod(api: Api, plan: Plan, job: Manifests) -> Iterator[Finding]:
+def run_preflight_pod(api: Api, plan: Plan, job: JobManifests) -> Iterator[Finding]:
     with sharing_test(plan) as test:
         workload = api.create(_small_job(job, test))
         try:

@@ -12,7 +12,7 @@ from seatrial.backends.base import Resources
 from seatrial.backends.gang.backend import job_name
 from seatrial.backends.gang.sharing import needed_folders
 from seatrial.backends.kubernetes.api import GROUPS, Api, Object, RefusedError
-from seatrial.backends.kubernetes.manifests import Manifests
+from seatrial.backends.kubernetes.manifests import JobManifests
 from seatrial.backends.kubernetes.preflight_pod import SHARE, run_preflight_pod
 from seatrial.config.kubernetes import Kubernetes
 from seatrial.findings import Finding, gather
@@ -25,7 +25,7 @@ ROLE = "config/kubernetes-role.yaml"
 
 def inspect_cluster(api: Api, settings: Kubernetes, plan: Plan, shapes: list[Resources]) -> Iterator[Finding]:
     name = job_name("preflight", os.urandom(4).hex())
-    jobs = [Manifests(settings, name, shape, ["true"]) for shape in shapes]
+    jobs = [JobManifests(settings, name, shape, ["true"]) for shape in shapes]
     findings = gather(lambda: unmounted(plan, jobs[0]), lambda: missing_rights(api, settings))
     refusals = gather(lambda: refused_objects(api, jobs)) if settings.image else []
     findings += refusals
@@ -36,7 +36,7 @@ def inspect_cluster(api: Api, settings: Kubernetes, plan: Plan, shapes: list[Res
         yield from run_preflight_pod(api, plan, jobs[0])
 
 
-def unmounted(plan: Plan, job: Manifests) -> Iterator[Finding]:
+def unmounted(plan: Plan, job: JobManifests) -> Iterator[Finding]:
     mounts = job.template()["spec"]["containers"][0].get("volumeMounts", [])
     mounts = [mount for mount in mounts if isinstance(mount, dict) and mount.get("name") != "shm"]
     shared = [Path(str(mount.get("mountPath"))) for mount in mounts]
@@ -72,7 +72,7 @@ def missing_rights(api: Api, settings: Kubernetes) -> Iterator[Finding]:
         )
 
 
-def refused_objects(api: Api, jobs: list[Manifests]) -> Iterator[Finding]:
+def refused_objects(api: Api, jobs: list[JobManifests]) -> Iterator[Finding]:
     """Send each object as a dry run, which goes through all of the server's admission."""
     for manifest in [*(job.workload() for job in jobs), *jobs[0].companions({})]:
         try:
@@ -97,7 +97,7 @@ def _amount(text: object) -> Decimal:
     return Decimal(parse_quantity(text))
 
 
-def _per_pod(job: Manifests) -> dict[str, Decimal]:
+def _per_pod(job: JobManifests) -> dict[str, Decimal]:
     """Return what a pod's trainer takes, by the names that quotas use."""
     resources = job.template()["spec"]["containers"][0].get("resources", {})
     taken = {
@@ -113,7 +113,7 @@ def _per_pod(job: Manifests) -> dict[str, Decimal]:
     return taken | plain | {"pods": Decimal(1), "count/pods": Decimal(1)}
 
 
-def over_quota(api: Api, jobs: list[Manifests]) -> Iterator[Finding]:
+def over_quota(api: Api, jobs: list[JobManifests]) -> Iterator[Finding]:
     """A quota that is only used up for now is waited for."""
     with suppress(RefusedError):
         for quota in api.items("resourcequotas"):
@@ -128,7 +128,7 @@ def over_quota(api: Api, jobs: list[Manifests]) -> Iterator[Finding]:
                     )
 
 
-def too_few_nodes(api: Api, jobs: list[Manifests]) -> Iterator[Finding]:
+def too_few_nodes(api: Api, jobs: list[JobManifests]) -> Iterator[Finding]:
     """Only a warning, since an autoscaler may add nodes. The Role does not let its holder list them."""
     with suppress(RefusedError):
         nodes = api.items("nodes")
@@ -145,7 +145,7 @@ def too_few_nodes(api: Api, jobs: list[Manifests]) -> Iterator[Finding]:
                 )
 
 
-def _room(node: Object, job: Manifests) -> int:
+def _room(node: Object, job: JobManifests) -> int:
     spec = job.template()["spec"]
     if not spec.get("nodeSelector", {}).items() <= node["metadata"].get("labels", {}).items():
         return 0

@@ -12,7 +12,7 @@ from seatrial.backends.base import Resources
 from seatrial.backends.gang.records import GivenUp, JobFolder
 from seatrial.backends.kubernetes.api import Api, RefusedError
 from seatrial.backends.kubernetes.faults import Wait, why_waiting
-from seatrial.backends.kubernetes.manifests import Manifests
+from seatrial.backends.kubernetes.manifests import JobManifests
 from seatrial.backends.kubernetes.status import JobStatus
 from seatrial.config.kubernetes import Kubernetes
 
@@ -38,7 +38,7 @@ class Starter:
 
     api: Api
     folder: JobFolder
-    manifests: Manifests
+    manifests: JobManifests
     variables: Callable[[Resources], dict[str, str]]
     has_companions: bool = False
     """Whether its Secret and its Service are known to be there."""

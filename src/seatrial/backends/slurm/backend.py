@@ -12,7 +12,7 @@ from seatrial.backends.slurm.options import JobOptions
 from seatrial.backends.slurm.plugin import why_not_the_plugin
 from seatrial.backends.slurm.sacct import COLUMNS, read_ending
 from seatrial.backends.slurm.scontrol import exit_of, show_job
-from seatrial.backends.slurm.site import Site, refused_requests, shared_folders, unusable_settings
+from seatrial.backends.slurm.site import SlurmSite, refused_requests, shared_folders, unusable_settings
 from seatrial.backends.slurm.submission import Submission
 from seatrial.backends.timers import Timers
 from seatrial.config.settings import Settings
@@ -38,8 +38,8 @@ class SlurmBackend(Backend):
         self._timers = Timers()
 
     @cached_property
-    def site(self) -> Site:
-        return Site.read(self.slurm)
+    def site(self) -> SlurmSite:
+        return SlurmSite.read(self.slurm)
 
     def _options(self, wanted: Resources) -> JobOptions:
         return JobOptions(self.slurm, wanted, self.site.has_gres)

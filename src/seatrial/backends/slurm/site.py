@@ -27,7 +27,7 @@ _TRIES = 6
 
 
 @dataclass(frozen=True)
-class Site:
+class SlurmSite:
     name: str
     has_accounting: bool
     has_gres: bool
@@ -35,7 +35,7 @@ class Site:
     """The GPU counts of the partition's nodes."""
 
     @classmethod
-    def read(cls, slurm: Slurm) -> "Site":
+    def read(cls, slurm: Slurm) -> "SlurmSite":
         config = show_config(_TRIES)
         nodes = ask("sinfo", "--noheader", "--Node", "--all", "--format=%P|%G", tries=_TRIES).splitlines()
         wanted, counts = (slurm.partition or "").split(","), set()
@@ -50,7 +50,7 @@ class Site:
         )
 
 
-def unusable_settings(plan: Plan, slurm: Slurm, site: Site) -> Iterator[Finding]:
+def unusable_settings(plan: Plan, slurm: Slurm, site: SlurmSite) -> Iterator[Finding]:
     options = [" ".join(words) for words in extra_options(slurm)]
     for option in filter(_SET_BY_SEATRIAL.match, options):
         yield Finding(f"`slurm.extra`: Seatrial sets {option.split()[0].split('=')[0]} itself. Remove it.")

@@ -16,7 +16,7 @@ from seatrial.backends.base import (
     Resources,
 )
 from seatrial.backends.gang.backend import GangBackend, job_name, job_of, open_folders
-from seatrial.backends.gang.ending import Explanation, explain
+from seatrial.backends.gang.ending import EndReason, explain
 from seatrial.backends.gang.records import KEEPER, FolderSnapshot, JobFolder
 from seatrial.backends.ssh.openssh import HostRefusedError, on_each
 from seatrial.backends.ssh.pool import Need, Pool, choose, other_users
@@ -162,7 +162,7 @@ class SshBackend(GangBackend):
         for folder in open_folders([job]):
             folder.cancel_file.touch()
 
-    def conclude(self, jobs: dict[JobFolder, FolderSnapshot]) -> Iterator[tuple[JobFolder, Explanation]]:
+    def conclude(self, jobs: dict[JobFolder, FolderSnapshot]) -> Iterator[tuple[JobFolder, EndReason]]:
         return ((folder, explain(folder, snapshot)) for folder, snapshot in jobs.items())
 
     def cancel_command(self, job: Job) -> str:

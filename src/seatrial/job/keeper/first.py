@@ -11,7 +11,7 @@ from contextlib import suppress
 from seatrial import owned
 from seatrial.backends.gang import wire
 from seatrial.backends.gang.connection import BROKEN
-from seatrial.backends.gang.records import STOP_SECONDS, End, JobFault, Member, Started
+from seatrial.backends.gang.records import STOP_SECONDS, JobFault, KeeperEnd, Member, Started
 from seatrial.job.keeper.link import Link
 from seatrial.job.keeper.node import TICK, Node, wait_until
 
@@ -27,7 +27,7 @@ class FirstKeeper:
         self._withdrawn = self.folder.is_withdrawn()
         threading.Thread(target=self._watch_folder, daemon=True).start()
 
-    def run(self) -> End | None:
+    def run(self) -> KeeperEnd | None:
         """Run the job. Return None if signalled before it began: a replacement pod may still run it."""
         fault, code = self._join_all(), None
         if fault and fault.reason == "signal":
@@ -38,7 +38,7 @@ class FirstKeeper:
             link.send(wire.END)
         self.node.clear()
         wait_until(lambda: all(link.is_lost for link in self.links.values()), STOP_SECONDS)
-        return End(time=time.time(), exit_code=code, fault=fault)
+        return KeeperEnd(time=time.time(), exit_code=code, fault=fault)
 
     def _watch_folder(self) -> None:
         """Touch the heartbeat file, and notice when the job is cancelled."""

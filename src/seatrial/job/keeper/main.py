@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from seatrial.backends.gang import wire
-from seatrial.backends.gang.records import STOP_SECONDS, End, JobFault, JobFolder
+from seatrial.backends.gang.records import STOP_SECONDS, JobFault, JobFolder, KeeperEnd
 from seatrial.errors import InputError
 from seatrial.job.keeper.first import FirstKeeper
 from seatrial.job.keeper.node import TICK, Node, wait_until
@@ -29,7 +29,7 @@ def oom_kills() -> int:
     return 0
 
 
-def follow(node: Node) -> End | None:
+def follow(node: Node) -> KeeperEnd | None:
     """Serve the first keeper until it ends the job or is lost. Return None if this node was never needed."""
     deadline = time.monotonic() + node.folder.order.join_seconds
 
@@ -40,7 +40,7 @@ def follow(node: Node) -> End | None:
         if node.signalled or node.folder.is_withdrawn():
             return None
         if time.monotonic() > deadline and (fault := _why_first_is_missing(node.folder)):
-            return End(time=time.time(), fault=fault)
+            return KeeperEnd(time=time.time(), fault=fault)
         wait_until(is_joined, 1)
     link = node.link
     assert link
@@ -51,7 +51,7 @@ def follow(node: Node) -> End | None:
         link.send(wire.SIGNALLED)
         wait_until(lambda: link.is_lost or wire.END in link.received, STOP_SECONDS)
     node.clear()
-    return End(
+    return KeeperEnd(
         time=time.time(), fault=None if wire.END in link.received else JobFault(reason="lost", index=0)
     )
 
@@ -74,7 +74,7 @@ def _node(folder: JobFolder, index: int, name: str) -> Node:
         raise InputError(f"{wire.KEY_VARIABLE} does not hold the job's key. Submit the job again.") from None
 
 
-def _exit_code(node: Node, end: End | None) -> int:
+def _exit_code(node: Node, end: KeeperEnd | None) -> int:
     """Return the code of the job's command. A fault on another node is no failure of this one."""
     if node.signalled:
         return 128 + signal.SIGTERM
