@@ -12,7 +12,7 @@ rm ../user/file; mv ../user/file .; ln ../user/file hard && echo new > hard; mkd
 """
 
 
-@pytest.fixture(params=["landlock", "namespace"])
+@pytest.fixture(params=["both", "landlock", "namespace"])
 def run(request, tmp_path):
     (own := tmp_path / "own folder").mkdir()
 
@@ -32,6 +32,14 @@ def test_no_file_outside_can_be_changed(run, tmp_path):
     (tmp_path / "own folder/link").symlink_to(file)
     run("bash", "-c", HARMS, "bash", sys.executable)
     assert (list(file.parent.iterdir()), file.read_text()) == ([file], "old")
+
+
+@pytest.mark.parametrize("run", ["both", "namespace"], indirect=True)
+def test_read_only_mounts_also_keep_a_files_mode_and_times(run, tmp_path):
+    (file := tmp_path / "file").write_text("old")
+    before = file.stat()
+    run("bash", "-c", "chmod 777 ../file; touch ../file")
+    assert (file.stat().st_mode, file.stat().st_mtime_ns) == (before.st_mode, before.st_mtime_ns)
 
 
 def test_its_own_folder_devices_and_shared_memory_stay_writable(run):

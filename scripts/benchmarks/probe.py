@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 from statistics import fmean
 
-from seatrial.probe import HOOK
-from seatrial.runs.probe import ProbeOptions, read_ranks
+from seatrial.probe import HOOK, schema
+from seatrial.runs.probe import read_ranks, save_options
 from tests.support.caches import torch_environment
 
 STEPS, ROUNDS = 40, 2
@@ -20,7 +20,7 @@ TRAINER = Path(__file__).with_name("probe_load.py")
 
 def train(python: str, folder: Path, probed: bool) -> dict[str, list[float]]:
     variables = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(folder.parent / "compiled")}
-    ProbeOptions(training=True, stop=STEPS, saves=True).save(folder / "options.json")
+    save_options(folder, schema.Options(training=True, stop=STEPS, saves=True))
     if probed:
         variables |= {"PYTHONPATH": str(HOOK), "SEATRIAL_PROBE": str(folder)}
     command = [python, "-P", str(TRAINER), str(STEPS), str(folder)]

@@ -1,8 +1,8 @@
 """Running a command, and all that it starts, so that it can write only where it is allowed to.
 
-The kernel enforces this: by Landlock where that is recent enough, and otherwise by read-only mounts in a user
-namespace. This file is also the program that confines itself and then becomes the command, so it imports only
-the standard library.
+The kernel enforces this, by Landlock and by read-only mounts in a namespace, or by the one that it offers.
+Landlock alone lets a file's mode and times change. This file is also the program that confines itself and
+then becomes the command, so it imports only the standard library.
 """
 
 import ctypes
@@ -14,11 +14,12 @@ import struct
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
-Method = Literal["landlock", "namespace"]
+Method = Literal["both", "landlock", "namespace"]
 
 _ALWAYS_WRITABLE = ("/dev", "/proc")
 """Devices and shared memory. CUDA also names its threads by writing in /proc."""
@@ -37,7 +38,8 @@ _SET_NO_NEW_PRIVILEGES = 38
 
 # From linux/sched.h and linux/mount.h.
 _NEW_MOUNT_NAMESPACE, _NEW_USER_NAMESPACE = 0x20000, 0x10000000
-_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 1, 0x20, 0x1000, 0x4000, 0x40000
+_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE = 1, 0x20, 0x1000, 0x4000
+_IGNORE_LATER_MOUNTS, _RECEIVE_LATER_MOUNTS = 0x40000, 0x80000
 _FLAGS_TO_KEEP = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
 """A remount in a user namespace may not drop these. `statvfs` and `mount` number them alike."""
 _UNREACHABLE = (errno.EACCES, errno.ENOENT, errno.EINVAL, errno.ELOOP, errno.ESTALE, errno.ENOTCONN)
@@ -48,7 +50,7 @@ _DROP_FROM_BOUNDING_SET, _CAP_SYS_ADMIN = 24, 21
 @cache
 def available_method() -> Method | None:
     """Return the first method that works on this machine, for this user."""
-    methods: tuple[Method, ...] = ("landlock", "namespace")
+    methods: tuple[Method, ...] = get_args(Method)
     for method in methods:
         doing_nothing = confined([sys.executable, "-I", "-S", "-c", ""], [], method)
         if subprocess.run(doing_nothing, capture_output=True).returncode == 0:
@@ -93,13 +95,14 @@ def _mount_points() -> list[Path]:
 
 
 def _enter_namespaces() -> None:
+    # In a user namespace, root could no longer read the files of other users.
+    with suppress(OSError):
+        _call("unshare", _NEW_MOUNT_NAMESPACE)
+        return
     user, group = os.getuid(), os.getgid()
     _call("unshare", _NEW_USER_NAMESPACE | _NEW_MOUNT_NAMESPACE)
-    for name, text in {
-        "setgroups": "deny",
-        "uid_map": f"{user} {user} 1",
-        "gid_map": f"{group} {group} 1",
-    }.items():
+    maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
+    for name, text in maps.items():
         os.write(os.open(f"/proc/self/{name}", os.O_WRONLY), text.encode())
 
 
@@ -112,10 +115,10 @@ def _make_read_only(point: Path) -> None:
             raise
 
 
-def _use_read_only_mounts(writable: list[Path]) -> None:
+def _use_read_only_mounts(writable: list[Path], propagation: int) -> None:
     folder = Path.cwd()
     _enter_namespaces()
-    _call("mount", None, b"/", None, _RECURSIVE | _PRIVATE, None)
+    _call("mount", None, b"/", None, _RECURSIVE | propagation, None)
     for path in writable:
         _call("mount", bytes(path), bytes(path), None, _BIND | _RECURSIVE, None)
     for point in _mount_points():
@@ -131,7 +134,12 @@ def _main(method: str, *words: str) -> int:
     writable, command = [Path(word).resolve() for word in (*_ALWAYS_WRITABLE, *words[:end])], words[end + 1 :]
     try:
         _call("prctl", _SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
-        (_use_landlock if method == "landlock" else _use_read_only_mounts)(writable)
+        if method != "landlock":
+            # What an automounter adds later is writable, so it may appear only where Landlock guards it.
+            propagation = _RECEIVE_LATER_MOUNTS if method == "both" else _IGNORE_LATER_MOUNTS
+            _use_read_only_mounts(writable, propagation)
+        if method != "namespace":
+            _use_landlock(writable)
     except OSError as error:
         print(f"The command could not be confined: {error}", file=sys.stderr)
         return _CANNOT_CONFINE

@@ -9,12 +9,14 @@ from typing import Annotated
 
 import typer
 
+from seatrial import owned
 from seatrial.errors import InputError
-from seatrial.files import write_atomic
 
 recipe = typer.Typer(no_args_is_help=True, help="Write a recipe for your own trainer.")
 
+_OF_A_SHELL = frozenset(("|", "||", "&&", ";", ">", ">>", "2>&1"))
 COMMAND_HELP = "After `--`: a command that trains when it is run in DIR."
+UNCONFINED_HELP = "Run without the kernel's confinement, so that the command can change your files."
 
 
 @recipe.command(context_settings={"allow_interspersed_args": False})
@@ -22,20 +24,32 @@ def new(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help=COMMAND_HELP)],
     release_dir: Annotated[Path, typer.Option(metavar="DIR", help="The trainer. It is left untouched.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The recipe to write.")],
-    timeout: Annotated[float, typer.Option(min=1, metavar="SECONDS", help="The limit for each trial.")] = 600,
+    timeout: Annotated[
+        float, typer.Option(min=1, metavar="SECONDS", help="The limit for each test start.")
+    ] = 600,
+    unconfined: Annotated[bool, typer.Option("--unconfined", help=UNCONFINED_HELP)] = False,
 ) -> None:
-    """Run a command briefly, write a recipe from what it does, and rehearse that at another shape."""
+    """Run a command briefly, write a recipe from what it does, and run that at another shape."""
+    from seatrial.confinement import available_method
     from seatrial.onboarding.new_recipe import new_recipe
 
     release, out = (Path(os.path.abspath(path.expanduser())) for path in (release_dir, out))  # noqa: PTH100
-    if problems := _problems(release, out):
+    words, confinement = _words(command, release), None if unconfined else available_method()
+    problems = _problems(release, out)
+    if not (confinement or unconfined):
+        problems.append(
+            "This machine has neither Landlock (Linux 6.2 or later) nor user namespaces, so the command "
+            "could change your files as a real training would. Run this on another machine. Or check where "
+            "the command writes and what it deletes, and add --unconfined."
+        )
+    if problems:
         raise InputError(*problems)
-    # The trials have sessions of their own, and are ended on the way out.
+    # The test starts have sessions of their own, and are ended on the way out.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    words = shlex.split(command[0]) if len(command) == 1 and not (release / command[0]).exists() else command
-    written = new_recipe(release, words, out.stem if out.stem != "recipe" else release.name, timeout)
-    write_atomic(out, written.text)
+    name = out.stem if out.stem != "recipe" else release.name
+    written = new_recipe(release, words, name, timeout, confinement)
+    owned.write(out, written.text, requested=True)
     print(f"Wrote {out}. {written.summary}".strip())
     if written.to_do:
         print("Marked TODO in it:", *(f"  - {text}" for text in written.to_do), sep="\n")
@@ -43,9 +57,23 @@ def new(
     print(f"Next, in a working folder:\n  {shlex.join(command)}")
 
 
+def _words(command: list[str], release: Path) -> list[str]:
+    """Split a command that was given as one quoted text, unless that names a program in the release."""
+    is_one_text = len(command) == 1 and not os.path.isfile(release / command[0])  # noqa: PTH113 (never raises)
+    try:
+        words = shlex.split(command[0]) if is_one_text else command
+    except ValueError as error:
+        raise InputError(f"The command cannot be split into words: {error}. Check its quotes.") from None
+    if not (words and words[0].strip()):
+        raise InputError("The command is empty. After `--`, give one that trains, such as `python train.py`.")
+    if is_one_text and not _OF_A_SHELL.isdisjoint(words):
+        return ["bash", "-c", command[0]]
+    return words
+
+
 def _problems(release: Path, out: Path) -> list[str]:
     problems = []
-    if not release.is_dir():
+    if not os.path.isdir(release):  # noqa: PTH112 (never raises)
         problems.append(f"{release} is not a folder. Give the top of the trainer's code as --release-dir.")
     folder = next(path for path in out.parents if os.path.lexists(path))
     if os.path.lexists(out):

@@ -1,4 +1,4 @@
-"""Telling which of the files that a trial wrote are its checkpoints, and when it saved them."""
+"""Telling which of the files that a test start wrote are its checkpoints, and when it saved them."""
 
 import re
 from collections import defaultdict
@@ -6,22 +6,23 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from seatrial.onboarding.trial import Trial
+from seatrial.onboarding.checkpoint_files import is_state
+from seatrial.onboarding.test_starts import TestStart
 from seatrial.runs.checkpoints import step_in
-from seatrial.runs.tensor_files import holds_tensors
 
-_OTHER_STATE = re.compile(r"\.(?:pkl|pickle|npz|npy|msgpack|h5|keras|joblib|distcp)$")
 _STATE_NAME = re.compile(r"(?i)ckpt|checkpoint|snap|state|weights|model|step|iter|epoch|save|last")
 _RECORD = re.compile(r"(?i)\.(?:log|csv|jsonl|ya?ml|lock|png|tmp)$|tfevents|args\.|config|metrics|^latest$")
 _STEP_FOLDER = re.compile(r"(?i)^\d+$|ckpt|checkpoint|snap|step|iter|epoch")
 _NO_STEP = re.compile(r"(?i)version|rank|shard|seed|run|\d\d[-_:]\d\d")
 _OF_A_RANK = re.compile(r"(?i)rng|random")
-_VARYING = re.compile(r"(?<![a-z\d])(?=[a-z]*\d[a-z\d]*[a-z]\d)[a-z\d]{8,}|\d+(?:[-_.:]\d+)*")
-"""A random id, or a number."""
+_VARYING = re.compile(
+    r"(?<![a-z\d])(?=[a-z]*\d[a-z\d]*[a-z]\d)[a-z\d]{8,}|(?:(?<==)-)?\d+(?:(?:[-_.:]|e[-+])\d+)*"
+)
+"""A random id, or a number. A score may be negative, or have an exponent."""
 
 
 @dataclass(frozen=True)
-class Series:
+class CheckpointSeries:
     """Checkpoints whose names differ only in their numbers."""
 
     glob: str
@@ -32,11 +33,7 @@ class Series:
     size: int
 
 
-def is_state(path: Path) -> bool:
-    return holds_tensors(path) or bool(_OTHER_STATE.search(path.name))
-
-
-def find_series(trial: Trial, names: Mapping[Path, Path]) -> Series | None:
+def find_series(start: TestStart, names: Mapping[Path, Path]) -> CheckpointSeries | None:
     """Return the series to resume from. `names` has each file's path from a run's output folder."""
     files = [path for path in names if not _RECORD.search(path.name)]
     states = [path for path in files if is_state(path)]
@@ -44,7 +41,7 @@ def find_series(trial: Trial, names: Mapping[Path, Path]) -> Series | None:
     states = states or [path for path in files if re.search(r"\d", str(names[path]))]
     by_glob: defaultdict[str, dict[Path, Path]] = defaultdict(dict)
     for path in states:
-        name = _checkpoint_of(names[path], max(trial.totals), _first_written(trial, path))
+        name = _checkpoint_of(names[path], max(start.totals), _first_written(start, path))
         depth = len(names[path].parts) - len(name.parts)
         by_glob[_as_glob(name)][[path, *path.parents][depth]] = name
     every_name = {part for name in names.values() for part in [name, *name.parents[:-1]]}
@@ -52,21 +49,21 @@ def find_series(trial: Trial, names: Mapping[Path, Path]) -> Series | None:
     for glob, members in by_glob.items():
         matches_more = any(name.match(glob) for name in every_name - {*members.values()})
         exact = _as_glob(min(members.values()), "[0-9]*") if matches_more else glob
-        size = sum(size for path, size in trial.files.items() if path.is_relative_to(min(members)))
-        found.append(Series(exact, _required(trial, members), _saves(trial, members, exact), size))
-    trained = [each for each in found if any(map(any, each.saved_at)) or not (each.saved_at and trial.steps)]
+        size = sum(size for path, size in start.files.items() if path.is_relative_to(min(members)))
+        found.append(CheckpointSeries(exact, _required(start, members), _saves(start, members, exact), size))
+    trained = [each for each in found if any(map(any, each.saved_at)) or not (each.saved_at and start.steps)]
     return max(trained, key=_preference, default=None)
 
 
-def _preference(series: Series) -> tuple[int, ...]:
+def _preference(series: CheckpointSeries) -> tuple[int, ...]:
     name = series.glob.lower()
     is_numbered = "*" in Path(name).name
     return "best" not in name, "optim" not in name, is_numbered, len(series.saved_at), series.size
 
 
-def _first_written(trial: Trial, file: Path) -> tuple[int, ...]:
-    write = trial.first_writes.get(file)
-    return trial.steps_at(write) if write else ()
+def _first_written(start: TestStart, file: Path) -> tuple[int, ...]:
+    write = start.first_writes.get(file)
+    return start.steps_at(write) if write else ()
 
 
 def _checkpoint_of(file: Path, last_step: int, written_at: tuple[int, ...]) -> Path:
@@ -92,24 +89,24 @@ def _as_glob(name: Path, wildcard: str = "*") -> str:
     return re.sub(r"\*+", "*", "/".join(parts))
 
 
-def _saves(trial: Trial, members: Collection[Path], glob: str) -> list[tuple[int, int]]:
+def _saves(start: TestStart, members: Collection[Path], glob: str) -> list[tuple[int, int]]:
     """Return when checkpoints of a series were written, including those that were since removed."""
     folders, last = {path.parent for path in members}, Path(glob).name
 
     def is_member(path: Path) -> bool:
         return any(part.parent in folders and part.match(last) for part in [path, *path.parents])
 
-    writes = [event for event in trial.events("write") if is_member(Path(event["path"]))]
-    return sorted(set(map(trial.steps_at, writes)))
+    writes = [write for write in start.writes if is_member(Path(write.path))]
+    return sorted(set(map(start.steps_at, writes)))
 
 
-def _required(trial: Trial, members: Collection[Path]) -> list[str]:
+def _required(start: TestStart, members: Collection[Path]) -> list[str]:
     """Return the largest file of a checkpoint that is a folder, and the one that was written last."""
-    shared = [path for path in trial.files if not _OF_A_RANK.search(path.name)]
+    shared = [path for path in start.files if not _OF_A_RANK.search(path.name)]
     contents = {folder: [path for path in shared if folder in path.parents] for folder in members}
     folder, files = max(contents.items(), key=lambda pair: len(pair[1]))
     if not files:
         return []
-    times = {Path(event["path"]): event["time"] for event in trial.events("write")}
-    chosen = [max(files, key=trial.files.__getitem__), max(files, key=lambda path: times.get(path, 0))]
-    return sorted({_as_glob(path.relative_to(folder)) for path in chosen if trial.files[path]})
+    times = {Path(write.path): write.time for write in start.writes}
+    chosen = [max(files, key=start.files.__getitem__), max(files, key=lambda path: times.get(path, 0))]
+    return sorted({_as_glob(path.relative_to(folder)) for path in chosen if start.files[path]})

@@ -1,5 +1,6 @@
 """The trainer's arguments and variables, as a recipe's templates."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,17 +9,24 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from seatrial.config.launch import Style
-from seatrial.diagnosis.wording import shown
 from seatrial.inputs.caches import cache_variables
 from seatrial.onboarding.commented import Commented, to_do
-from seatrial.onboarding.experiments import Experiments
+from seatrial.onboarding.harmless import is_harmless_assignment, is_harmless_setting, is_harmless_variable
+from seatrial.onboarding.scratch_caches import CACHE_VARIABLES
 from seatrial.onboarding.settings import Argument, Program, Setting
+from seatrial.onboarding.variations import Variations
 from seatrial.plan.overrides import key_of
-from seatrial.secrets import is_secret
 
-_OF_A_TOKENIZER = re.compile(r"(?i)(?:pad|eos|bos|unk|sep|cls|mask|per|start|end|stop|special)_token|token_")
+_INHERITED = "<inherited>"
 _PATH = re.compile(r"\{\{ (output_dir|workdir|release|resume_path) \}\}([^'{]*)")
 _QUOTING = {"hydra": "hydra", "file": "tojson"}
+_LEFT_OUT = (
+    "{} is left out, since it may hold a secret. If it does, export it as a variable that the trainer reads. "
+    "If not, add it here."
+)
+_EXPORT_IT = (
+    "The command set {}, which may hold a secret. Export it before a run, or else write its value here."
+)
 _STYLES: dict[Style, str] = {
     "hydra": "follow the command as Hydra's",
     "pairs": "follow the command as key=value",
@@ -28,7 +36,7 @@ _STYLES: dict[Style, str] = {
 }
 
 
-class Change(NamedTuple):
+class SettingTemplate(NamedTuple):
     template: str
     """The setting's value. A switch is turned on whatever it is."""
     comment: str = ""
@@ -42,7 +50,7 @@ class Change(NamedTuple):
         return Commented(self.word(text), self.comment) if self.comment else self.word(text)
 
 
-class Resume(NamedTuple):
+class ResumeSetting(NamedTuple):
     setting: Setting
     template: str
 
@@ -51,13 +59,13 @@ class Resume(NamedTuple):
 class CommandLine:
     """The settings that fit the style become overrides, and all else stays in `command`."""
 
-    experiments: Experiments
-    changes: Mapping[Setting, Change]
-    resume: Resume | None
+    variations: Variations
+    changes: Mapping[Setting, SettingTemplate]
+    resume: ResumeSetting | None
 
     @property
     def program(self) -> Program:
-        return self.experiments.program
+        return self.variations.program
 
     @cached_property
     def style(self) -> Style:
@@ -82,39 +90,40 @@ class CommandLine:
         return setting.key.startswith("--") and not (needs_equals or setting in settings[:last_word])
 
     @cached_property
-    def _all_changes(self) -> dict[Setting, Change]:
+    def _all_changes(self) -> dict[Setting, SettingTemplate]:
         """The changes, with the resume setting if that cannot go under `launch.resume`."""
         if self.resume is None or self._is_override(self.resume.setting):
             return dict(self.changes)
-        resuming = Change(self.resume.template, "Makes it go on from a checkpoint.", when="resume_path")
+        resuming = SettingTemplate(
+            self.resume.template, "Makes it go on from a checkpoint.", when="resume_path"
+        )
         return {**self.changes, self.resume.setting: resuming}
 
     def literal(self, text: str) -> str:
         """Return a template that gives this text, with the release wherever it then is."""
-        workspace = self.experiments.workspace
-        for stand_in, path in workspace.stand_ins.items():
-            text = text.replace(stand_in, path)
+        workspace = self.variations.workspace
+        text = workspace.without_stand_ins(text)
         parts = workspace.into_copy(text).split(str(workspace.copy))
         if text.startswith("../"):  # the trainer may run in its output folder
             parts = ["", f"/{workspace.workdir / parts[0]}", *parts[1:]]
         top = "{{ release }}" if workspace.workdir.parts else "{{ workdir }}"
         return top.join(re.sub(r"\{(?=[{%#])", "{{ '{' }}", part) for part in parts)
 
-    def _override(self, setting: Setting, change: Change) -> str | Commented:
+    def _override(self, setting: Setting, change: SettingTemplate) -> str | Commented:
         value, key = change.template, setting.key.removeprefix("--")
         if self.style in _QUOTING and (path := _PATH.fullmatch(value)):
             whole = f"({path[1]} ~ '{path[2]}')" if path[2] else path[1]
             value = f"{{{{ {whole} | {_QUOTING[self.style]} }}}}"
         return change.commented(key if setting.switch else f"{key}={value}")
 
-    def _spelled(self, setting: Setting, change: Change) -> list[str | Commented]:
+    def _spelled(self, setting: Setting, change: SettingTemplate) -> list[str | Commented]:
         first, *rest = self.program.spelled(setting, change.template)
         return [change.commented(first), *map(change.word, rest)]
 
     def _words(self, argument: Argument) -> list[str | Commented]:
         setting = argument.setting
         if setting and setting == self.program.config and self.style == "file":
-            return self._spelled(setting, Change("{{ config_file }}"))
+            return self._spelled(setting, SettingTemplate("{{ config_file }}"))
         if setting and setting in self._all_changes:
             return self._spelled(setting, self._all_changes[setting])
         if argument.words[1:] == ("",):
@@ -123,20 +132,32 @@ class CommandLine:
 
     def _head(self) -> list[str | Commented]:
         *options, script = self.program.head
-        is_installed = Path(script).parent == Path(self.experiments.first.trainer.start["python"]).parent
+        is_installed = Path(script).parent == Path(self.variations.first.trainer.started.python).parent
         last = f"{{{{ env_dir }}}}/bin/{Path(script).name}" if is_installed else self.literal(script)
         return ["{{ python }}", *options, last]
+
+    def _is_harmless(self, argument: Argument) -> bool:
+        if argument.setting in self._all_changes:  # its value is replaced
+            return True
+        name, (first, *others) = _name_of(argument), argument.words
+        values = [*map(self._value_to_judge, [first.removeprefix(name).removeprefix("="), *others])]
+        return is_harmless_setting(name, values) and (
+            argument.setting is None or is_harmless_setting(argument.setting.name, values)
+        )
+
+    def _value_to_judge(self, text: str) -> str:
+        """Return a value as the user gave it, but a relative path that exists as an absolute one."""
+        workspace = self.variations.workspace
+        path = workspace.as_the_user_knows(str(workspace.named(text)))
+        return path if "/" in text and os.path.lexists(path) else workspace.as_the_user_knows(text)
 
     def launch(self) -> dict[str, Any]:
         command, overrides, changes = self._head(), [], self._all_changes
         for argument in self.program.arguments:
-            if _holds_secret(argument):
-                name = argument.setting.key if argument.setting else "An argument"
-                command.append(
-                    to_do(None, f"{name} is left out, since it holds a secret. Export that instead.")
-                )
+            if not self._is_harmless(argument):
+                command.append(to_do(None, _LEFT_OUT.format(_name_of(argument) or "An argument")))
             elif (setting := argument.setting) and self._is_override(setting):
-                change = changes.get(setting) or Change(self.literal(setting.value or ""))
+                change = changes.get(setting) or SettingTemplate(self.literal(setting.value or ""))
                 overrides.append(self._override(setting, change))
             else:
                 command += self._words(argument)
@@ -152,36 +173,38 @@ class CommandLine:
             "style": Commented(self.style, f"Overrides, and yours in the config, {_STYLES[self.style]}."),
             "base_config": self.literal(config.value or "") if config and self.style == "file" else None,
             "overrides": overrides,
-            "resume": [self._override(each.setting, Change(each.template)) for each in resumes],
+            "resume": [self._override(each.setting, SettingTemplate(each.template)) for each in resumes],
             "reserved": [
-                key_of(each.key) for each in self.experiments.outputs.settings if self._is_override(each)
+                key_of(each.key) for each in self.variations.outputs.settings if self._is_override(each)
             ],
         }
 
     def variables(self) -> dict[str, str | Commented]:
-        scratch = self.experiments.workspace.scratch
-        given = {name: self.literal(value) for name, value in self.experiments.first.variables.items()}
-        table: dict[str, str | Commented] = {
-            name: value
-            for name, value in given.items()
-            if _is_shareable(value) and not (is_secret(name) or str(scratch) in value)
-            if name not in cache_variables(scratch)  # the pipeline has caches of its own
+        scratch, first = self.variations.workspace.scratch, self.variations.first
+        of_caches = {*cache_variables(scratch), *CACHE_VARIABLES}  # the pipeline has caches of its own
+        table = {
+            name: self._variable(name, value)
+            for name, value in first.variables.items()
+            if name not in of_caches and str(scratch) not in self.literal(value)
+            if name in os.environ or value != first.inherited.get(name)  # the others are set for test starts
         }
         changed = [
             (each.key, change) for each, change in self._all_changes.items() if each.place == "variable"
         ]
         return table | {name: change.commented(change.template) for name, change in changed}
 
+    def _variable(self, name: str, value: str) -> str | Commented:
+        workspace, first = self.variations.workspace, self.variations.first
+        original = self._value_to_judge(value)
+        if value == first.inherited.get(name):
+            return self.literal(value) if is_harmless_variable(name, original) else _INHERITED
+        written = "\n".join([*first.command, workspace.as_the_user_knows(workspace.read_scripts())])
+        if is_harmless_assignment(name, original, written):
+            return self.literal(value)
+        return to_do(_INHERITED, _EXPORT_IT.format(name))
 
-def _is_shareable(text: str) -> bool:
-    """Tell whether a text has no token that we know the look of, and no password in an address."""
-    return "[hidden]" not in shown(text, len(text) + 20) and not re.search(r"://[^/\s]+:[^/\s]+@", text)
 
-
-def _holds_secret(argument: Argument) -> bool:
-    setting = argument.setting
-    if setting and setting.number is None and (setting.value or "").lower() not in ("true", "false"):
-        name = setting.name.replace(".", "_")
-        if is_secret(name) and not _OF_A_TOKENIZER.search(name):
-            return True
-    return not all(map(_is_shareable, argument.words))
+def _name_of(argument: Argument) -> str:
+    """Return an argument's flag or key as it was written, or nothing if it is a bare value."""
+    match = re.match(r"--?[A-Za-z_][\w.-]*(?==|$)|\+{0,2}[A-Za-z_][\w.@/-]*(?==)", argument.words[0])
+    return match[0] if match else ""

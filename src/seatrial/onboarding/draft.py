@@ -3,18 +3,22 @@
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 from seatrial.config.launch import Launch
-from seatrial.onboarding.command_line import Change, CommandLine, Resume
+from seatrial.onboarding.command_line import CommandLine, ResumeSetting, SettingTemplate
 from seatrial.onboarding.commented import Commented, to_do
-from seatrial.onboarding.experiments import Experiments
-from seatrial.onboarding.first_trial import LIVE_RICH
-from seatrial.onboarding.launching import Start, constraints, launcher_keys
+from seatrial.onboarding.data_paths import data_paths
+from seatrial.onboarding.first_start import LIVE_RICH
+from seatrial.onboarding.launching import Starter, constraints, launcher_keys
 from seatrial.onboarding.learning import Learner, Role
 from seatrial.onboarding.pacing import Pacing, find_pacing
 from seatrial.onboarding.packages import Packages, hub_assets
 from seatrial.onboarding.settings import Setting
+from seatrial.onboarding.variations import Variations
+from seatrial.probe.schema import GpuUsed
+from seatrial.text import some
 
 _GPU_VALUES = {"cpu": ("device|accelerator|device_type", "cuda"), "gloo": (r"\w*backend", "nccl")}
 """By a value for the CPU: the settings that take it, and their value for GPUs."""
@@ -35,23 +39,27 @@ _NO_CHECKPOINT = (
     "Add overrides that make the trainer save under {{ output_dir }}, and write under `checkpoints.glob` a "
     "pattern that matches each checkpoint there."
 )
+_UNMOVED = (
+    "The trainer writes to {}, and no setting was found that moves that. The test starts had a stand-in "
+    "there, but a real run has none. Make the trainer write under its output folder."
+)
 _HUB_DATASET = (
     "The trainer loads a hub dataset by its name, which an offline job cannot do. Add "
     "`dataset: {layout: files, source: {repo: ORG/NAME}}`, and pass {{ data_root }} in place of the name."
 )
 _NO_LOSS = (
-    "The trial logged no training loss, so a NaN would go unseen. Make the trainer print one (in Lightning, "
-    r"with `prog_bar=True`). If no known format fits it, write `logs: {steps: 'step (?P<step>\d+) loss "
-    r"(?P<loss>\S+)'}` in its words."
+    "The test start logged no training loss, so a NaN would go unseen. Make the trainer print one (in "
+    "Lightning, with `prog_bar=True`). If no known format fits it, write "
+    r"`logs: {steps: 'step (?P<step>\d+) loss (?P<loss>\S+)'}` in its words."
 )
 
 
 @dataclass(frozen=True)
 class Choices:
-    """What only a rehearsal can settle, and what the rehearsals showed."""
+    """What only a supervised run can settle, and what the supervised runs showed."""
 
-    start: Start
-    resume: Resume | None = None
+    starter: Starter
+    resume: ResumeSetting | None = None
     resumes: bool | None = None
     min_gpus: int = 1
     subfolder: bool = False
@@ -62,7 +70,7 @@ class Choices:
 
 @dataclass(frozen=True)
 class Draft:
-    experiments: Experiments
+    variations: Variations
     learner: Learner
     name: str
 
@@ -72,24 +80,24 @@ class Draft:
 
     @property
     def on_cpu(self) -> bool:
-        return not any(event["used"] for event in self.experiments.first.trial.events("gpu"))
+        return not self.variations.first.start.all(GpuUsed)
 
     @property
     def can_pass(self) -> bool:
-        return bool(self.pacing.logs and self.experiments.outputs.checkpoints)
+        return bool(self.pacing.logs and self.variations.outputs.checkpoints)
 
     @cached_property
     def _packages(self) -> Packages:
-        workspace, first = self.experiments.workspace, self.experiments.first
-        processes = [each for result in self.experiments.results for each in result.trial.processes]
-        modules = {file for each in processes if not each.launcher for file in each.modules}
+        workspace, first = self.variations.workspace, self.variations.first
+        programs = [each for result in self.variations.results for each in result.start.programs]
+        modules = {file for each in programs if not each.launcher for file in each.modules}
         return Packages(
             workspace, first.trainer, modules, self.learner.hints.usage.imported, bool(first.launcher)
         )
 
     @cached_property
     def _inputs(self) -> dict[str, Any]:
-        read = {path for each in self.experiments.results for path in each.trial.paths("read")}
+        read = {path for each in self.variations.results for path in each.start.files_read}
         assets: Any = hub_assets(read)
         if assets:
             assets = Commented(assets, "Jobs are offline, so what the trainer read from the hub is staged.")
@@ -99,16 +107,17 @@ class Draft:
         return {"environment": self._packages.section(), "assets": assets}
 
     def sections(self, choices: Choices) -> list[dict[str, Any]]:
-        experiments = self.experiments
-        line = CommandLine(experiments, self._changes(choices), choices.resume)
+        variations = self.variations
+        line = CommandLine(variations, self._changes(choices), choices.resume)
         floor = Commented(self.pacing.floor, "The iterations that a PASS needs, as the log counts them.")
         return [
             self._heading(choices),
             self._inputs,
+            {"fingerprint": self._fingerprint(line)},
             {"variables": line.variables() | self._variables(line)},
             {"experiments": {"train": {"floor": floor}}},
             {
-                "constraints": constraints(choices.start, experiments.first.trial.world)
+                "constraints": constraints(choices.starter, variations.first.start.world)
                 + self.pacing.constraints
             },
             {"launch": self._launch(choices, line)},
@@ -117,49 +126,61 @@ class Draft:
             {"logs": self._logs()},
         ]
 
+    @cached_property
+    def _data_paths(self) -> list[Path]:
+        return data_paths(self.variations)
+
+    def _fingerprint(self, line: CommandLine) -> Commented | None:
+        paths = [line.literal(str(path)) for path in self._data_paths]
+        comment = "The data that the trainer reads in place. A stored run counts while it stays the same."
+        return Commented(paths, comment) if paths else None
+
     def _heading(self, choices: Choices) -> dict[str, Any]:
         name = to_do(self.name, doubt) if (doubt := choices.doubts.get("verdict")) else self.name
         heading: dict[str, Any] = {
             "name": Commented(name, f"Written by `seatrial recipe new`. {choices.summary}")
         }
-        if (workdir := self.experiments.workspace.workdir).parts:
+        if (workdir := self.variations.workspace.workdir).parts:
             heading["workdir"] = str(workdir)
         if self.on_cpu:
             heading["cpu"] = Commented(
-                True, "The trial trained on the CPU, so a machine with no GPU may too."
+                True, "The test start trained on the CPU, so a machine with no GPU may too."
             )
         return heading | ({"min_gpus": choices.min_gpus} if choices.min_gpus > 1 else {})
 
-    def _changes(self, choices: Choices) -> dict[Setting, Change]:
+    def _changes(self, choices: Choices) -> dict[Setting, SettingTemplate]:
         learner = self.learner
         changes = self._for_either_device() if self.on_cpu else {}
-        changes |= {each: Change(value) for each, value in learner.fixed.items()}
-        if choices.start != "alone":
-            sizes = learner.hints.sizes(self.experiments.first.trial.world)
-            changes |= {each: Change(f"{{{{ {variable} }}}}") for each, variable in sizes.items()}
+        changes |= {each: SettingTemplate(value) for each, value in learner.fixed.items()}
+        if choices.starter != "alone":
+            sizes = learner.hints.sizes(self.variations.first.start.world)
+            changes |= {each: SettingTemplate(f"{{{{ {variable} }}}}") for each, variable in sizes.items()}
         comments = {setting: _ROLES[role] for role, setting in learner.roles.items()}
         changes |= {
-            each: Change(text, comments.get(each, "")) for each, text in self.pacing.templates.items()
+            each: SettingTemplate(text, comments.get(each, ""))
+            for each, text in self.pacing.templates.items()
         }
-        folder = "{{ output_dir }}" + "/run" * choices.subfolder
-        for setting, name in self.experiments.outputs.settings.items():
-            changes[setting] = Change(f"{folder}/{name}" if name else folder, "The trial wrote here.")
+        folder = "{{ output_dir }}/run" if choices.subfolder else "{{ output_dir }}"
+        for setting, name in self.variations.outputs.settings.items():
+            changes[setting] = SettingTemplate(
+                f"{folder}/{name}" if name else folder, "The test start wrote here."
+            )
         return changes
 
-    def _for_either_device(self) -> dict[Setting, Change]:
+    def _for_either_device(self) -> dict[Setting, SettingTemplate]:
         """Undo on a GPU what the command did to keep the trainer on the CPU."""
         changes = {}
-        for setting in (each for each in self.experiments.program.settings if each.given):
+        for setting in (each for each in self.variations.program.settings if each.given):
             name, value = setting.name.rpartition(".")[2].lower(), setting.value or ""
             names, on_gpu = _GPU_VALUES.get(value, ("", ""))
             if on_gpu and re.fullmatch(names, name):
-                changes[setting] = Change(f"{{{{ '{on_gpu}' if device == 'gpu' else '{value}' }}}}")
+                changes[setting] = SettingTemplate(f"{{{{ '{on_gpu}' if device == 'gpu' else '{value}' }}}}")
             elif name in _CPU_SWITCHES and value.lower() == "true":
-                changes[setting] = Change(value, when="device == 'cpu'")
+                changes[setting] = SettingTemplate(value, when="device == 'cpu'")
         return changes
 
     def _variables(self, line: CommandLine) -> dict[str, Any]:
-        trainer = self.experiments.first.trainer
+        trainer = self.variations.first.trainer
         variables: dict[str, Any] = {
             name: f"{{{{ '{value}' if device == 'cpu' }}}}"
             for package, (name, value) in _CPU_VARIABLES.items()
@@ -175,32 +196,45 @@ class Draft:
 
     def _launch(self, choices: Choices, line: CommandLine) -> dict[str, Any]:
         launch = (
-            launcher_keys(self.experiments, choices.start, choices.doubts.get("launcher")) | line.launch()
+            launcher_keys(self.variations, choices.starter, choices.doubts.get("launcher")) | line.launch()
         )
         if self.learner.limit is None:
             launch["overrides"] = to_do(launch["overrides"], _NO_LIMIT)
+        if unmoved := self._unmoved_outputs():
+            launch["command"] = to_do(launch["command"], _UNMOVED.format(some(unmoved, 2)))
         if self.pacing.spacing > Launch.model_fields["silent_steps"].default:
             launch["silent_steps"] = self.pacing.spacing
         return launch
 
+    def _unmoved_outputs(self) -> list[str]:
+        """Return the files of the user's that a run would write, apart from caches and hidden settings."""
+        workspace, outputs = self.variations.workspace, self.variations.outputs
+        return [
+            workspace.as_the_user_knows(str(path))
+            for path in outputs.elsewhere
+            if not path.is_relative_to(workspace.caches)
+            and "/." not in str(path).removeprefix(str(workspace.scratch))
+        ]
+
     def _checkpoints(self, choices: Choices) -> dict[str, Any]:
-        outputs = self.experiments.outputs
+        outputs = self.variations.outputs
         if found := outputs.checkpoints:
-            glob = "run/" * choices.subfolder + found.glob
+            glob = f"run/{found.glob}" if choices.subfolder else found.glob
             return {
-                "glob": Commented(glob, "What the trial saved, from the output folder."),
+                "glob": Commented(glob, "What the test start saved, from the output folder."),
                 "require": found.require,
             }
-        seen = "No trial left a checkpoint, and a PASS needs one."
+        seen = "No test start left a checkpoint, and a PASS needs one."
         if outputs.unreachable:
-            seen = f"The trainer saves to {outputs.unreachable}, and no setting was found that moves that."
+            place = self.variations.workspace.as_the_user_knows(str(outputs.unreachable))
+            seen = f"The trainer saves to {place}, and no setting was found that moves that."
         return {"glob": to_do("checkpoint*", f"{seen} {_NO_CHECKPOINT}")}
 
     def _logs(self) -> Commented:
         keys = self.pacing.logs
         if "steps" in keys:
-            return Commented(keys, "No known format fits, so this was made from the trial's own lines.")
-        if any(each.trial.lines.with_loss for each in self.experiments.results):
+            return Commented(keys, "No known format fits, so this was made from the test start's own lines.")
+        if any(each.start.lines.with_loss for each in self.variations.results):
             return Commented(keys, "The step lines are in a format that Seatrial knows.")
         return to_do(keys, _NO_LOSS)
 
@@ -209,5 +243,5 @@ def _training(choices: Choices) -> Any:
     if doubt := choices.doubts.get("resume"):
         return to_do({} if choices.resumes is None else {"resumes": choices.resumes}, doubt)
     return choices.resumes and {
-        "resumes": Commented(True, "It went on from its checkpoint in the rehearsal.")
+        "resumes": Commented(True, "It went on from its checkpoint in the supervised run.")
     }

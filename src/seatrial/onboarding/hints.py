@@ -30,6 +30,7 @@ _OUTPUT = _any_of(
 _OUTPUT_KIND = _any_of("ckpts? checkpoints? logs? logging work exp(?:eriment)? runs? default")
 _FOLDER = _any_of("dir(?:ectory)? folder root")
 _INPUT = _any_of("data[a-z]* resume init pretrain[a-z]* load config cache teacher base from input")
+_DATA = _any_of("data[a-z]* corpus manifest shards")
 _RESUMING = _any_of("resume restore continue restart autoresume")
 _LOADING = _any_of("load ckpt checkpoint from")
 _NOT_RESUMING = _any_of("gradient activation pretrain[a-z]* teacher best only skip no data[a-z]* wandb hub")
@@ -41,6 +42,15 @@ _SAVE_SWITCH = re.compile(r"(?:always_|do_|enable_)?(?:save(?:_model|_ckpt|_chec
 
 def _spelling(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
+
+
+def _points(*signs: tuple[int, object]) -> int:
+    """Add up the weights of the signs that hold."""
+    return sum(weight for weight, holds in signs if holds)
+
+
+def looks_like_data(name: str) -> bool:
+    return bool(_DATA.search(_spelling(name)))
 
 
 def looks_like_output(name: str) -> bool:
@@ -80,7 +90,7 @@ class Hints:
             named = [name for name in named if not (_PERIOD.search(name) or _SAVING.search(name))]
             plain = any(not unit.sub("", _FILLERS.sub("", name)).strip("_") for name in named)
             bound = "bound" in uses and bool(by_use or named)
-            return 3 * plain + bool(named and (setting.given or plain)) + 2 * bound
+            return _points((3, plain), (2, bound), (1, named and (setting.given or plain)))
 
         return self._ranked(score)
 
@@ -108,7 +118,9 @@ class Hints:
             named = any(map(subject.search, periods))
             elsewhere = any(_LOGGING.search(name) or _SAVING.search(name) for name in periods)
             periodic = any(map(_PERIOD.search, names)) or "period" in uses
-            return 3 * named + 3 * (use in uses) + (periodic and not elsewhere and not setting.is_unset)
+            return _points(
+                (3, named), (3, use in uses), (1, periodic and not (elsewhere or setting.is_unset))
+            )
 
         return self._ranked(score)
 
@@ -144,15 +156,13 @@ class Hints:
 
     @property
     def unset_outputs(self) -> list[Setting]:
-        return self._ranked(
-            lambda setting, names, uses: (
-                setting.is_unset
-                and setting.declared
-                and looks_like_output(setting.name)
-                and not any(each.search(setting.name) for each in (_PERIOD, _STEPS, _EPOCHS, _NO_COUNT))
-                and 1 + any(map(_SAVING.search, names)) - bool(_LOGGING.search(setting.name))
-            )
-        )
+        def score(setting: Setting, names: set[str], uses: set[str]) -> int:
+            is_a_count = any(each.search(setting.name) for each in (_PERIOD, _STEPS, _EPOCHS, _NO_COUNT))
+            if is_a_count or not (setting.is_unset and setting.declared and looks_like_output(setting.name)):
+                return 0
+            return _points((1, any(map(_SAVING.search, names))), (1, not _LOGGING.search(setting.name)))
+
+        return self._ranked(score)
 
     @property
     def resumes(self) -> list[Setting]:
@@ -163,7 +173,7 @@ class Hints:
                 return 0
             named = any(_RESUMING.search(name) or name.endswith("ckpt_path") for name in names)
             loads = setting.is_unset and _LOADING.search(own) and not looks_like_output(own)
-            return 4 * named + 2 * ("loading" in uses) + bool(loads and setting.declared)
+            return _points((4, named), (2, "loading" in uses), (1, loads and setting.declared))
 
         return self._ranked(score)
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from seatrial.onboarding.commented import Commented, to_do
-from seatrial.onboarding.experiments import Experiments, rank_starter
+from seatrial.onboarding.variations import Variations, rank_starter
 
-Start = Literal["torchrun", "torchrun_above_one", "itself", "per_gpu", "alone"]
+Starter = Literal["torchrun", "torchrun_above_one", "itself", "per_gpu", "alone"]
 """Who starts the ranks. `alone` is the command as it was, at the one shape that it is known to run at."""
 
 _TORCHRUN = [
@@ -24,37 +24,37 @@ _TORCHRUN = [
 _SCRIPT = "in_output.sh"
 
 
-def launcher_keys(experiments: Experiments, start: Start, doubt: str | None) -> dict[str, Any]:
+def launcher_keys(variations: Variations, starter: Starter, doubt: str | None) -> dict[str, Any]:
     """Return the recipe's `launch.kind`, `launch.files` and `launch.launcher`."""
-    keys: dict[str, Any] = {"kind": "per_gpu"} if start == "per_gpu" else {}
-    words: list[Any] = [*_TORCHRUN, *rank_starter(experiments.program)] if "torchrun" in start else []
-    if start == "torchrun_above_one":
+    keys: dict[str, Any] = {"kind": "per_gpu"} if starter == "per_gpu" else {}
+    words: list[Any] = [*_TORCHRUN, *rank_starter(variations.program)] if "torchrun" in starter else []
+    if starter == "torchrun_above_one":
         words = [f"{{% if gpus > 1 %}}{word}{{% endif %}}" for word in words]
-    if words and (given := experiments.first.launcher) not in (None, "torchrun"):
+    if words and (given := variations.first.launcher) not in (None, "torchrun"):
         words[0] = Commented(words[0], f"torchrun takes the place of {given}, with what that gave each rank.")
-    if strays := experiments.outputs.strays:
+    if strays := variations.outputs.strays:
         comment = f"No setting moves {strays[0]}, so the trainer runs in the output folder, among links."
-        keys["files"] = Commented({_SCRIPT: _in_output_script(experiments)}, comment)
+        keys["files"] = Commented({_SCRIPT: _in_output_script(variations)}, comment)
         words = ["bash", f"{{{{ files_dir }}}}/{_SCRIPT}", "{{ workdir }}", "{{ output_dir }}", *words]
     return keys | {"launcher": to_do(words, doubt) if doubt else words}
 
 
-def constraints(start: Start, world: int) -> list[dict[str, str]]:
-    if start == "itself":
+def constraints(starter: Starter, world: int) -> list[dict[str, str]]:
+    if starter == "itself":
         return [{"holds": "{{ nodes == 1 }}", "message": "the trainer starts its own ranks, on one node"}]
-    if start == "alone":
+    if starter == "alone":
         return [
             {"holds": f"{{{{ gpus == {world} }}}}", "message": f"the recipe starts a world of {world} only"}
         ]
     return []
 
 
-def _in_output_script(experiments: Experiments) -> str:
+def _in_output_script(variations: Variations) -> str:
     """Return a script that fills the output folder with links to all of the release that is not written."""
-    workspace, outputs = experiments.workspace, experiments.outputs
-    trials = [each.trial for each in experiments.results]
-    inputs = {path for trial in trials for path in trial.paths("read") - trial.files.keys()}
-    inputs |= {Path(file) for trial in trials for each in trial.processes for file in each.modules}
+    workspace, outputs = variations.workspace, variations.outputs
+    starts = [each.start for each in variations.results]
+    inputs = {path for start in starts for path in start.files_read - start.files.keys()}
+    inputs |= {Path(file) for start in starts for each in start.programs for file in each.modules}
     written = {part for path in outputs.strays for part in [path, *path.parents]}
     lines = ["set -euo pipefail", 'cd "$2"']
     for folder in sorted(path for path in written if (workspace.release / workspace.workdir / path).is_dir()):

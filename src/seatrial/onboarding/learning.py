@@ -1,19 +1,23 @@
-"""Finding which settings end the training and pace its saves and its log: a guess, and then a trial."""
+"""Finding which settings end the training and pace its saves and its log: a guess, and then a test start."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from seatrial.onboarding.experiments import Experiments, Result
 from seatrial.onboarding.hints import Hints
 from seatrial.onboarding.settings import Setting
-from seatrial.onboarding.trial import Patience
+from seatrial.onboarding.test_starts import Patience
+from seatrial.onboarding.variations import Variation, Variations
 
 Role = Literal["steps", "epochs", "save_steps", "save_epochs", "log_steps"]
 Guess = tuple[Role, Setting]
 
-_MOST_EXPERIMENTS, _MOST_OF_A_KIND = 8, 3
+_MOST_VARIATIONS, _MOST_OF_A_KIND = 8, 3
+_GUESSES_AT_ONCE = 3
 _STEPS = 12
+_MOST_STEPS = 200
+_SECONDS_OF_STEPS, _SECONDS_OF_EPOCHS = 3, 12
+"""How long a start may train. The end of two epochs is worth a longer wait."""
 _SECONDS_FOR_A_CHECKPOINT = 120
 _MEANINGS: dict[Role, str] = {
     "steps": "the steps",
@@ -26,18 +30,18 @@ _MEANINGS: dict[Role, str] = {
 
 @dataclass
 class Learner:
-    experiments: Experiments
+    variations: Variations
     hints: Hints
     seconds: float
-    """The limit for each trial."""
+    """The limit for each test start."""
     roles: dict[Role, Setting] = field(default_factory=dict)
     fixed: dict[Setting, str] = field(default_factory=dict)
     """Changes that the trainer needs in order to save or log by steps."""
     _tried: set[Guess] = field(default_factory=set)
 
     @property
-    def baseline(self) -> Result:
-        return self.experiments.baseline
+    def baseline(self) -> Variation:
+        return self.variations.baseline
 
     @property
     def limit(self) -> Setting | None:
@@ -54,8 +58,8 @@ class Learner:
         self.fixed = self.hints.by_steps
         if not self.baseline.outputs.checkpoints:
             self._turn_saving_on()
-        at_once = 3
-        for _ in range(_MOST_EXPERIMENTS):
+        at_once = _GUESSES_AT_ONCE
+        for _ in range(_MOST_VARIATIONS):
             if not (guesses := self._next_guesses()[:at_once]):
                 break
             result = self._try(guesses)
@@ -64,14 +68,14 @@ class Learner:
                 continue
             self._tried.update(guesses)
             self.roles |= {role: each for role, each in guesses if result and self._holds(role, each, result)}
-        is_unshortened = len(self.experiments.results) == 1 and self.baseline.trial.steps > 2 * _STEPS
+        is_unshortened = len(self.variations.results) == 1 and self.baseline.start.steps > 2 * _STEPS
         if is_unshortened and "steps" in self.roles and "save_steps" not in self.roles:
             self._try([])
-        if not (self.experiments.outputs.checkpoints or self.baseline.trial.finished):
+        if not (self.variations.outputs.checkpoints or self.baseline.start.finished):
             print("Waiting for a checkpoint.", flush=True)
             seconds = min(self.seconds, _SECONDS_FOR_A_CHECKPOINT)
-            self.experiments.run(self.fixed, Patience(_STEPS, seconds, self.seconds, until_saved=True))
-        self.experiments.confirm_outputs()
+            self.variations.run(self.fixed, Patience(_STEPS, seconds, self.seconds, until_saved=True))
+        self.variations.confirm_outputs()
 
     def _learn_from_baseline(self) -> None:
         """Take what the user's own values already show, where only one likely setting can be the cause."""
@@ -88,9 +92,7 @@ class Learner:
         changes = self.hints.save_switches
         for setting in [] if self.baseline.outputs.settings else self.hints.unset_outputs[:1]:
             is_folder = "dir" in setting.name or "folder" in setting.name
-            changes[setting] = str(
-                self.experiments.workspace.outputs / ("" if is_folder else "checkpoint.pt")
-            )
+            changes[setting] = str(self.variations.workspace.outputs / ("" if is_folder else "checkpoint.pt"))
         if not changes.keys() <= self.fixed.keys():
             before, self.fixed = self.fixed, self.fixed | changes
             guesses = self._next_guesses()
@@ -111,7 +113,7 @@ class Learner:
     def _limit_guesses(self) -> Iterator[Guess]:
         if self.limit:
             return
-        hints, reached = self.hints, min(filter(None, self.baseline.trial.totals), default=0)
+        hints, reached = self.hints, min(filter(None, self.baseline.start.totals), default=0)
         passed = [each for each in hints.settings if 0 < (each.number or 0) < reached - 1]
         yield from (("steps", each) for each in hints.step_limits[:_MOST_OF_A_KIND] if each not in passed)
         yield from (("epochs", each) for each in hints.epoch_limits[:_MOST_OF_A_KIND])
@@ -125,7 +127,7 @@ class Learner:
     def _log_guesses(self) -> Iterator[Guess]:
         if "log_steps" in self.roles or self.baseline.logs_each_step:
             return
-        lines = self.baseline.trial.lines
+        lines = self.baseline.start.lines
         matching = [
             each for each in self.hints.other_counts if lines.with_loss and each.number == lines.spacing
         ]
@@ -136,14 +138,14 @@ class Learner:
         if self.roles.keys() & {"save_steps", "save_epochs"}:
             return
         baseline, likely = self.baseline, self.hints.save_intervals[:_MOST_OF_A_KIND]
-        is_open = not (baseline.saves or baseline.trial.finished)
+        is_open = not (baseline.saves or baseline.start.finished)
         others = [
             each for each in self.hints.other_counts if is_open or baseline.saves_every(each.number or 0)
         ]
         for setting in likely + others[:_MOST_OF_A_KIND]:
             number = baseline.number(setting)
             refuted = (
-                baseline.saves and 0 < 2 * number < baseline.trial.steps and not baseline.saves_every(number)
+                baseline.saves and 0 < 2 * number < baseline.start.steps and not baseline.saves_every(number)
             )
             if not (refuted or self.hints.counts_epochs(setting)):
                 yield "save_steps", setting
@@ -154,13 +156,17 @@ class Learner:
         """Return a small value whose effect differs from all that the user's own command showed."""
         baseline = self.baseline
         if role == "steps":
-            least = _STEPS if baseline.trial.rank else max(_STEPS, min(2 * baseline.trial.lines.spacing, 200))
+            least = (
+                _STEPS
+                if baseline.start.rank
+                else max(_STEPS, min(2 * baseline.start.lines.spacing, _MOST_STEPS))
+            )
             return next(steps for steps in range(least, 10**6, 6) if not baseline.ends_at(steps))
         if role == "save_steps":
             return next((steps for steps in (5, 4, 3) if not baseline.saves_every(steps)), 2)
         return 2 if role == "epochs" and setting.number != 2 else 1
 
-    def _try(self, guesses: list[Guess]) -> Result | None:
+    def _try(self, guesses: list[Guess]) -> Variation | None:
         roles = self.roles | dict(guesses)
         numbers = {setting: self._value(role, setting) for role, setting in roles.items()}
         steps = numbers[roles["steps"]] if "steps" in roles else _STEPS
@@ -169,15 +175,13 @@ class Learner:
         asked = ", ".join(f"{setting.title} as {_MEANINGS[role]}" for role, setting in guesses)
         print(f"Trying {asked or 'whether a short run saves'}.", flush=True)
         changes = self.fixed | {setting: str(number) for setting, number in numbers.items()}
-        # The end of two epochs is worth a longer wait.
-        return self.experiments.run(
-            changes, Patience(3 * steps, 12 if "epochs" in roles else 3, self.seconds)
-        )
+        seconds = _SECONDS_OF_EPOCHS if "epochs" in roles else _SECONDS_OF_STEPS
+        return self.variations.run(changes, Patience(3 * steps, seconds, self.seconds))
 
-    def _holds(self, role: Role, setting: Setting, result: Result) -> bool:
-        before, trial = self.baseline.trial, result.trial
+    def _holds(self, role: Role, setting: Setting, result: Variation) -> bool:
+        before, start = self.baseline.start, result.start
         if role == "epochs":
-            return trial.finished and (not before.finished or trial.steps != before.steps)
+            return start.finished and (not before.finished or start.steps != before.steps)
         if role == "save_epochs":
             return len(result.saves) >= result.number(self.roles["epochs"])
         if role == "log_steps":

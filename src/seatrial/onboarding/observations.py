@@ -1,14 +1,12 @@
-"""Reading what the observer wrote in each of a trial's Python processes."""
+"""What the probe's observer recorded of each Python program of a test start."""
 
-import json
 import re
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from functools import cached_property
 
-Event = dict[str, Any]
+from seatrial.probe import schema
+from seatrial.runs.probe import Kind, Process
 
 _LAUNCHER = re.compile(
     r"(?:^|/)(torchrun|accelerate|deepspeed)$|^(torch\.distributed|accelerate|deepspeed)\.[\w.]+$"
@@ -20,19 +18,23 @@ _TAKES_A_VALUE = ("-W", "-X")
 class Observed:
     """One Python process, with those that it forked."""
 
-    events: defaultdict[str, list[Event]]
+    started: schema.ProgramStarted
+    processes: list[Process]
 
-    @property
-    def start(self) -> Event:
-        return self.events["start"][0]
+    def all(self, kind: type[Kind]) -> list[Kind]:
+        return [record for process in self.processes for record in process.all(kind)]
 
     @property
     def variables(self) -> dict[str, str]:
-        return dict(self.start["variables"])
+        return self.started.variables
+
+    @property
+    def variables_read(self) -> set[str]:
+        return {record.name for record in self.all(schema.VariableRead)}
 
     @property
     def _script_index(self) -> int:
-        words, index = self.start["words"], 1
+        words, index = self.started.words, 1
         while index < len(words) - 1 and words[index].startswith("-"):
             index += 2 if words[index] in _TAKES_A_VALUE else 1
         return index
@@ -40,11 +42,11 @@ class Observed:
     @property
     def head(self) -> list[str]:
         """Python's own options, and the script or the module."""
-        return [word for word in self.start["words"][1 : self._script_index + 1] if word != "-u"]
+        return [word for word in self.started.words[1 : self._script_index + 1] if word != "-u"]
 
     @property
     def arguments(self) -> list[str]:
-        return list(self.start["words"][self._script_index + 1 :])
+        return self.started.words[self._script_index + 1 :]
 
     @property
     def launcher(self) -> str | None:
@@ -52,43 +54,41 @@ class Observed:
         match = _LAUNCHER.search(self.head[-1]) if self.head else None
         return match and (match[1] or match[2]).replace("torch.distributed", "torchrun")
 
-    @property
+    @cached_property
     def modules(self) -> set[str]:
-        return {file for event in self.events["modules"] for file in event["files"]}
+        return {file for record in self.all(schema.ModulesLoaded) for file in record.files}
 
     def uses(self, package: str) -> bool:
         return any(file.endswith(f"/{package}/__init__.py") for file in self.modules)
 
 
-def read_observed(folder: Path) -> list[Observed]:
-    """Return the processes in the order in which they started."""
-    found = []
-    for path in folder.glob("*.jsonl"):
-        events: defaultdict[str, list[Event]] = defaultdict(list)
-        for line in path.read_bytes().splitlines():
-            with suppress(ValueError):  # the process was killed while it wrote
-                event = json.loads(line)
-                events[event["event"]].append(event)
-        found += [Observed(events)] if events["start"] else []
-    return sorted(found, key=lambda process: process.start["time"])
-
-
-def find_trainer(processes: list[Observed], trained: set[int]) -> Observed | None:
-    """Return the first rank, or the process that started the ranks itself. `trained` has process ids."""
+def programs_in(processes: list[Process]) -> list[Observed]:
+    """Group forked processes with the program that forked them. The program that began first is first."""
+    families = defaultdict(list)
+    for process in processes:
+        if header := process.first(schema.Header):
+            families[header.program].append(process)
     programs = [
+        Observed(started, [process, *(child for child in family if child is not process)])
+        for family in families.values()
+        for process in family
+        if (started := process.first(schema.ProgramStarted))
+    ]
+    return sorted(programs, key=lambda program: program.started.time)
+
+
+def find_trainer(programs: list[Observed]) -> Observed | None:
+    """Return the first rank, or the program that started the ranks itself."""
+    candidates = [
         each
-        for each in processes
+        for each in programs
         if each.head and not each.launcher and "-c" not in each.head
         if {each.variables.get(name, "0") for name in ("RANK", "LOCAL_RANK")} == {"0"}
     ]
-    ids = {each.start["pid"] for each in programs}
-    return max(
-        programs,
-        key=lambda each: (
-            "RANK" in each.variables,
-            each.start["pid"] in trained,
-            each.start["parent"] not in ids,
-            each.start["time"],
-        ),
-        default=None,
-    )
+    pids = {each.started.pid for each in candidates}
+
+    def likelihood(program: Observed) -> tuple[float, ...]:
+        trained = bool(program.all(schema.TrainingBegan))
+        return "RANK" in program.variables, trained, program.started.parent not in pids, program.started.time
+
+    return max(candidates, key=likelihood, default=None)

@@ -3,12 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from seatrial.onboarding.experiments import Result
 from seatrial.onboarding.learning import Learner
 from seatrial.onboarding.settings import Setting
+from seatrial.onboarding.variations import Variation
 
 _FLOOR, _FLOOR_IN_EPOCHS, _FULL_RUN = 20, 3, 100_000
 _GPUS_ALLOWED_FOR = 8
+_OTHER_UNIT = 1.3
+"""With this many steps made for each one that the log counts, the log counts something else."""
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,9 @@ class Pacing:
 def find_pacing(learner: Learner) -> Pacing:
     roles, templates, constraints = learner.roles, {}, []
     logging = roles.get("log_steps")
-    alike = [each for each in learner.experiments.results if not logging or each.number(logging) == 1]
-    longest = max(alike, key=lambda each: len(each.trial.lines.with_loss))
-    lines = longest.trial.lines
+    alike = [each for each in learner.variations.results if not logging or each.number(logging) == 1]
+    longest = max(alike, key=lambda each: len(each.start.lines.with_loss))
+    lines = longest.start.lines
     # A bar is drawn when time has passed, and always at the last step.
     by_bar = lines.keys.get("format") in ("tqdm", "lightning")
     counts = {iters for _, iters in lines.counted}
@@ -38,8 +40,8 @@ def find_pacing(learner: Learner) -> Pacing:
     elif limit := roles.get("epochs"):
         result = next(
             each
-            for each in reversed(learner.experiments.results)
-            if each.trial.finished and each.number(limit)
+            for each in reversed(learner.variations.results)
+            if each.start.finished and each.number(limit)
         )
         templates[limit] = _or_else(_epochs_for_floor(result, result.number(limit), spacing), limit)
         constraints = [_epochs_are_logged(result, result.number(limit), spacing)] if spacing > 1 else []
@@ -57,33 +59,33 @@ def _or_else(expression: str, limit: Setting) -> str:
     return f"{{{{ {expression} {choice} {full} }}}}"
 
 
-def _steps_for_floor(limit: Setting, longest: Result, ended: list[Result], spacing: int) -> str:
+def _steps_for_floor(limit: Setting, longest: Variation, ended: list[Variation], spacing: int) -> str:
     """Return the limit at which the log's own count reaches `stop_step`."""
-    lines = longest.trial.lines
+    lines = longest.start.lines
     expression = "stop_step" if spacing == 1 else f"(stop_step + {spacing - 1}) // {spacing} * {spacing}"
-    exact = any(each.trial.lines.iters >= each.number(limit) for each in ended)
+    exact = any(each.start.lines.iters >= each.number(limit) for each in ended)
     # The log may count epochs, or updates where the limit counts batches.
-    in_batches = any(each.trial.rank and each.trial.rank.updates < each.number(limit) - 1 for each in ended)
-    made = longest.trial.totals[-1] if in_batches else longest.trial.steps
-    if not exact and lines.iters and (scale := made / (lines.iters + spacing)) > 1.3:
+    in_batches = any(each.start.rank and each.start.rank.updates < each.number(limit) - 1 for each in ended)
+    made = longest.start.totals[-1] if in_batches else longest.start.steps
+    if not exact and lines.iters and (scale := made / (lines.iters + spacing)) > _OTHER_UNIT:
         return f"{expression} * {math.ceil(made / lines.iters if lines.iters > 2 else scale * 2)}"
     extra = 0 if exact else 1 + lines.iters % spacing
     return f"{expression} + {extra}" if extra else expression
 
 
-def _epochs_for_floor(result: Result, epochs: int, spacing: int) -> str:
+def _epochs_for_floor(result: Variation, epochs: int, spacing: int) -> str:
     """Return enough epochs for `stop_step`, although more GPUs make each shorter, and one to spare."""
-    length = max(1, result.trial.lines.iters // epochs)
-    shortest = f"min({length}, {length * result.trial.world} // gpus)"
+    length = max(1, result.start.lines.iters // epochs)
+    shortest = f"min({length}, {length * result.start.world} // gpus)"
     logged = shortest if spacing == 1 else f"{shortest} // {spacing} * {spacing}"
     return f"(stop_step + {spacing}) // max({spacing}, {logged}) + 1" if length > 1 else "stop_step + 1"
 
 
-def _epochs_are_logged(result: Result, epochs: int, spacing: int) -> dict[str, str]:
+def _epochs_are_logged(result: Variation, epochs: int, spacing: int) -> dict[str, str]:
     """Return the constraint without which the log may show no progress, and a healthy run would fail."""
-    trial = result.trial
-    steps = max(trial.steps, trial.lines.iters) // epochs * trial.world
-    most = max(steps // (spacing + 1), trial.world, 2)  # the rehearsal may try two
+    start = result.start
+    steps = max(start.steps, start.lines.iters) // epochs * start.world
+    most = max(steps // (spacing + 1), start.world, 2)  # the supervised run may try two
     return {
         "holds": f"{{{{ gpus <= {most} }}}}",
         "message": f"on more than {most} GPUs an epoch may be shorter than the {spacing} steps between two "
@@ -91,21 +93,21 @@ def _epochs_are_logged(result: Result, epochs: int, spacing: int) -> dict[str, s
     }
 
 
-def _floor(learner: Learner, longest: Result, spacing: int) -> int:
-    baseline, lines = learner.baseline.trial, longest.trial.lines
+def _floor(learner: Learner, longest: Variation, spacing: int) -> int:
+    baseline, lines = learner.baseline.start, longest.start.lines
     floor = _FLOOR_IN_EPOCHS if lines.keys.get("format") == "epochs" else max(_FLOOR, 2 * spacing)
     limit = learner.roles.get("steps")
     if limit and (limit.number or 0) > 0:
         floor = min(floor, limit.number or 0)
-    ended = next((each.trial for each in learner.experiments.results if each.trial.finished), None)
+    ended = next((each.start for each in learner.variations.results if each.start.finished), None)
     if ended and not learner.limit:
         # Its length cannot be set, and may shrink with each GPU.
         shortest = ended.lines.iters * baseline.world // _GPUS_ALLOWED_FOR
         return max(1, min(floor, ended.lines.iters, max(shortest, 3)))
-    results = learner.experiments.results
+    results = learner.variations.results
     saves_at_end = any(each.changes and each.saves and each.ends_at(max(each.saves[-1])) for each in results)
     if limit and not (saves_at_end or "save_steps" in learner.roles):
         # The run must come as far as the first save, which may be a little after the line before it.
         first = min((save[0] for each in results for save in each.saves if any(save)), default=0)
-        return max(floor, first + spacing * (not learner.baseline.ends_at(first)))
+        return max(floor, first if learner.baseline.ends_at(first) else first + spacing)
     return floor

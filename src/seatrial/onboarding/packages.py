@@ -1,4 +1,4 @@
-"""What the trainer needs installed and staged, from the modules and hub files that its trials loaded."""
+"""What the trainer needs installed and staged, from the modules and hub files that its test starts loaded."""
 
 import json
 import os
@@ -19,8 +19,8 @@ from seatrial.config.reading import read_text
 from seatrial.errors import InputError
 from seatrial.onboarding.commented import Commented, to_do
 from seatrial.onboarding.observations import Observed
-from seatrial.onboarding.trial import HOOKS
 from seatrial.onboarding.workspace import Workspace
+from seatrial.probe import HOOK
 
 _REQUIREMENTS = "requirements.txt"
 _HUB_FILE = re.compile(r"(?P<cache>.*)/(?P<type>model|dataset)s--(?P<repo>[^/]+)/snapshots/(?P<commit>\w+)/")
@@ -41,7 +41,7 @@ class Packages:
         return self.workspace.release / self.workspace.workdir / _REQUIREMENTS
 
     def _installed(self) -> dict[str, Distribution]:
-        path = [entry for entry in self.trainer.start["path"] if entry.endswith("-packages")]
+        path = [entry for entry in self.trainer.started.search_path if entry.endswith("-packages")]
         found = [each for each in distributions(path=path) if each.metadata["Name"]]
         return {canonicalize_name(each.name): each for each in reversed(found)}
 
@@ -55,13 +55,15 @@ class Packages:
         direct = {name for name, tops in loaded.items() if tops & self.imported}
         chosen = sorted(used - implied | direct | used & {"torch", *(listed or [])})
         section: dict[str, Any] = {}
-        if (version := self.trainer.start["version"]) != "{}.{}".format(*sys.version_info):
+        if (version := self.trainer.started.version) != "{}.{}".format(*sys.version_info):
             section["python"] = version
         if listed is not None:
             section["requirements"] = [_REQUIREMENTS]
-        why = "The versions that the trial imported."
+        why = "The versions that the test start imported."
         if listed is None and self._requirements_file.is_file():
-            why += f" {_REQUIREMENTS} is not used, since the trial's environment was not seen to meet it."
+            why += (
+                f" {_REQUIREMENTS} is not used, since the test start's environment was not seen to meet it."
+            )
         if chosen:
             section["packages"] = Commented([self._pin(name, installed[name]) for name in chosen], why)
         if self._is_own_script(installed):
@@ -85,7 +87,7 @@ class Packages:
         return any(_origin(each).get("dir_info", {}).get("editable") for each in owners)
 
     def _listed(self, installed: dict[str, Distribution]) -> set[str] | None:
-        """Return the names in the release's requirements file, if the trial's environment meets it."""
+        """Return the names in the release's requirements file, if the test start's environment meets it."""
         names = set()
         try:
             for line in read_text(self._requirements_file).splitlines():
@@ -122,7 +124,7 @@ class Packages:
     def search_path(self) -> list[str]:
         """Return the folders that PYTHONPATH or an editable install added, and that modules came from."""
         copy = self.workspace.copy
-        entries = [entry for entry in self.trainer.start["path"] if entry and entry not in HOOKS]
+        entries = [entry for entry in self.trainer.started.search_path if entry not in ("", str(HOOK))]
         entries = [str(self.workspace.cwd / entry) for entry in entries if "/lib/python3" not in entry]
         origins = map(_origin, self._installed().values())
         if any(self._is_release(each) and each["dir_info"].get("editable") for each in origins):

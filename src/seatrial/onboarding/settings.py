@@ -8,15 +8,17 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from seatrial.errors import InputError
-from seatrial.onboarding.observations import Event, Observed
+from seatrial.onboarding.observations import Observed
 from seatrial.onboarding.workspace import Workspace
 from seatrial.plan.overrides import read_config
+from seatrial.probe.schema import ArgparseOption, HydraSettings, Scope, VariableRead
 
 Place = Literal["flag", "pair", "word", "variable", "file"]
 
 _PAIR = re.compile(r"(\+{0,2}[A-Za-z_][\w.@/-]*)=(.*)", re.DOTALL)
 _FLAG = re.compile(r"--?[A-Za-z_]")
 _NO_CONFIG = re.compile(r"deepspeed|^ds_|fsdp|data|(?:train|valid\w*|test)_file")
+_DEEPEST_NESTING = 8
 _LOCAL_RANK = re.compile(r"(--local[-_]rank)=\d+")
 
 
@@ -94,23 +96,23 @@ class Program:
 
 def read_program(trainer: Observed, variables: Mapping[str, str], workspace: Workspace) -> Program:
     """Read a trainer's settings. `variables` are those that were set for it."""
-    words, options = trainer.arguments, trainer.events["option"]
+    words, options = trainer.arguments, trainer.all(ArgparseOption)
     passed = _LOCAL_RANK.fullmatch(words[0]) if words and "RANK" in trainer.variables else None
     words = words[1:] if passed else words
     arguments = list(_parse(words, options))
     given = [each.setting for each in arguments if each.setting]
     has_pairs, config = any(each.place == "pair" for each in given), None
-    if hydra := trainer.events["hydra"]:
-        others = [_setting(key, "pair", value) for key, value in hydra[0]["values"].items()]
+    if hydra := trainer.all(HydraSettings):
+        others = [_setting(key, "pair", value) for key, value in hydra[0].values.items()]
     else:
         config, in_file = _config_file(given, workspace)
         flags = {each.name for each in given if each.place == "flag"}
         others = [each for each in _declared(options) if each.name not in flags]
         others += [_setting(key, "pair" if has_pairs else "file", value) for key, value in in_file.items()]
         others += _in_scopes(trainer, given) if has_pairs or not options else []
-    for name, default in ((event["name"], event["default"]) for event in trainer.events["variable"]):
-        setting = _setting(name, "variable", variables.get(name, default))
-        others.append(replace(setting, given=name in variables))
+    for read in trainer.all(VariableRead):
+        setting = _setting(read.name, "variable", variables.get(read.name, read.default))
+        others.append(replace(setting, given=read.name in variables))
     known = {(each.place, each.key.lstrip("+")): each for each in reversed(given + others)}
     long_flags = [each.words for each in arguments if each.words[0].startswith("--")]
     has_equals = any("=" in flag[0] for flag in long_flags)
@@ -131,23 +133,22 @@ def _setting(key: str, place: Place, value: Any, name: str = "") -> Setting:
     return Setting(key, place, None if value is None else str(value), name)
 
 
-def _long_flag(option: Event) -> str:
-    flags: list[str] = option["flags"]
-    return next((flag for flag in flags if flag.startswith("--")), flags[0])
+def _long_flag(option: ArgparseOption) -> str:
+    return next((flag for flag in option.flags if flag.startswith("--")), option.flags[0])
 
 
-def _declared(options: list[Event]) -> list[Setting]:
+def _declared(options: list[ArgparseOption]) -> list[Setting]:
     return [
-        replace(_setting(_long_flag(each), "flag", each["value"], each["dest"]), switch=each["nargs"] == 0)
+        replace(_setting(_long_flag(each), "flag", each.value, each.dest), switch=each.nargs == 0)
         for each in options
-        if each["flags"] and each["nargs"] in (None, 0, 1, "?") and each["dest"] != "help"
+        if each.flags and each.nargs in (None, 0, 1, "?") and each.dest != "help"
     ]
 
 
-def _parse(words: list[str], options: list[Event]) -> Iterator[Argument]:
+def _parse(words: list[str], options: list[ArgparseOption]) -> Iterator[Argument]:
     """Yield the arguments. `options` are argparse's, where the trainer uses that."""
-    by_flag = {flag: each for each in options for flag in each["flags"]}
-    positional = [each for each in options if not each["flags"]]
+    by_flag = {flag: each for each in options for flag in each.flags}
+    positional = [each for each in options if not each.flags]
     times_given = Counter(word.partition("=")[0] for word in words)
     index = 0
     while index < len(words):
@@ -161,26 +162,26 @@ def _parse(words: list[str], options: list[Event]) -> Iterator[Argument]:
         elif _PAIR.fullmatch(word):
             setting = _setting(key, "pair", value)
         else:
-            name = next((each["dest"] for each in positional if str(each["value"]) == word), "")
-            positional = [each for each in positional if each["dest"] != name]
+            name = next((each.dest for each in positional if str(each.value) == word), "")
+            positional = [each for each in positional if each.dest != name]
             setting = _setting(f"argv[{index + 1}]", "word", word, name)
         yield Argument((word, *values), setting and replace(setting, given=True))
         index += 1 + len(values)
 
 
-def _flag(key: str, values: list[str], option: Event | None) -> Setting | None:
+def _flag(key: str, values: list[str], option: ArgparseOption | None) -> Setting | None:
     if len(values) > 1:
         return None
     key = _long_flag(option) if option and not key.startswith("--") else key
-    setting = _setting(key, "flag", values[0] if values else True, option["dest"] if option else "")
+    setting = _setting(key, "flag", values[0] if values else True, option.dest if option else "")
     return replace(setting, switch=not values)
 
 
-def _values_taken(option: Event | None, rest: list[str]) -> int:
+def _values_taken(option: ArgparseOption | None, rest: list[str]) -> int:
     free = next((index for index, word in enumerate(rest) if _FLAG.match(word)), len(rest))
     if option is None:
         return min(free, next((index for index, word in enumerate(rest) if _PAIR.fullmatch(word)), free))
-    count = {None: 1, "?": 1}.get(option["nargs"], option["nargs"])
+    count = 1 if option.nargs in (None, "?") else option.nargs
     return min(free, count) if isinstance(count, int) else free
 
 
@@ -194,7 +195,9 @@ def _config_file(given: list[Setting], workspace: Workspace) -> tuple[Setting | 
 
 
 def _dotted(section: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in section.items() if isinstance(section, dict) and prefix.count(".") < 8 else []:
+    for key, value in (
+        section.items() if isinstance(section, dict) and prefix.count(".") < _DEEPEST_NESTING else []
+    ):
         if isinstance(value, dict):
             yield from _dotted(value, f"{prefix}{key}.")
         elif not isinstance(value, list):
@@ -204,7 +207,7 @@ def _dotted(section: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def _in_scopes(trainer: Observed, given: list[Setting]) -> list[Setting]:
     """Return what stands beside the given settings in the trainer's variables, for parsers of other kinds."""
     keyed = [each for each in given if each.place in ("flag", "pair")]
-    scopes: dict[str, dict[str, Any]] = {event["name"]: event["values"] for event in trainer.events["scope"]}
+    scopes: dict[str, dict[str, Any]] = {scope.name: scope.values for scope in trainer.all(Scope)}
     names = {each.name for each in keyed}
     best: dict[str, Any] = max([{}, *scopes.values()], key=lambda values: len(names & values.keys()))
     if not keyed:

@@ -49,7 +49,7 @@ class StepLines:
 
 
 def read_step_lines(log: Path, first_losses: Sequence[float]) -> StepLines:
-    """Read a trial's log. `first_losses` are those that the probe saw, which show the loss under any name."""
+    """Read a test start's log. `first_losses`, from the probe, identify the loss under any name."""
     with log.open("rb") as file:
         found = re.finditer(rb"[^\r\n]+", file.read(_MOST_BYTES))
         lines = [(match.end(), match[0].decode(errors="replace")) for match in found]

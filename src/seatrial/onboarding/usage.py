@@ -1,4 +1,4 @@
-"""What a trainer's source does with each name. It only ranks the settings to try; a trial decides."""
+"""What a trainer's source does with each name. It only ranks the settings to try; a test start decides."""
 
 import ast
 import re

@@ -4,6 +4,7 @@ It needs only the standard library and the trainer's own torch, and runs on Pyth
 what it writes, and `runs/probe.py` reads that. It must never harm the training, so it keeps to these rules:
 
 - It changes no value, draws no random number, makes no collective and lets no exception of its own escape.
+- An exception from a signal handler of the trainer's is passed on, in whatever code it was raised.
 - It never frees a CUDA object of its own, and a process that is forked from one that uses CUDA is left alone.
 - None of its code runs, in any thread, while a CUDA graph is being captured.
 - Its threads come from `background.py`, and are idle at a fork, during a capture and at exit.

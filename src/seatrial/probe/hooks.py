@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import os
-import signal
 import threading
 import traceback
 from collections.abc import Callable
@@ -15,7 +14,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils.data import dataloader
 
-from . import background, collectives, schema, wrapping
+from . import background, collectives, schema, signals, wrapping
 from .imports import after_import
 from .pace import keep_forever
 from .records import Records
@@ -28,17 +27,6 @@ Handler = Callable[..., None]
 _OF_LOADERS = (Tracker.on_epoch, Tracker.on_batch)
 _OF_DATA = (*_OF_LOADERS, Tracker.on_forward)
 """What a trainer feeds its model can be anything, and the other records do not depend on it."""
-
-
-def _raised_by_a_signal_handler(error: Exception) -> bool:
-    """A handler of the trainer's runs in whatever code the signal interrupts, ours too."""
-    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
-    functions = [getattr(handler, "func", handler) for handler in handlers]  # of a functools.partial
-    codes = {
-        getattr(each, "__code__", None) or getattr(type(each).__call__, "__code__", None)
-        for each in functions
-    }
-    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 class Gate:
@@ -82,8 +70,7 @@ class Gate:
             if handler is not Tracker.on_forward:
                 self._follow_forward(tracker.forward is not None and not self._compiles)
         except Exception as error:
-            if _raised_by_a_signal_handler(error):
-                raise
+            signals.pass_on(error)
             if handler in _OF_DATA:
                 tracker.note("unreadable_data")
             else:

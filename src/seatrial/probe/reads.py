@@ -17,6 +17,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any, TypedDict
 
+from . import signals
 from .wrapping import keep_uncompiled, replace
 
 VARIABLE = "SEATRIAL_READS"
@@ -104,8 +105,8 @@ class _Recorder:
             path = _absolute(os.fspath(name))
             if path.startswith(self._release):
                 self.note_file(TESTED, path)
-        except Exception:
-            return
+        except Exception as error:
+            signals.pass_on(error)
 
     def note_file(self, kind: str, name: object) -> None:
         if isinstance(name, bytes):
@@ -128,12 +129,12 @@ class _Recorder:
         try:
             module = name.rpartition(".")[2]
             for entry in sys.path if path is None else path:
-                line = (LOOKED_UP, _absolute(entry), module)
+                line = (LOOKED_UP, _absolute(os.fspath(entry)), module)
                 if line not in self._noted and self.is_watched(line[1] + "/"):
                     self._noted.add(line)
                     self.write(*line)
-        except Exception:
-            return
+        except Exception as error:
+            signals.pass_on(error)
 
     def write(self, kind: str, path: str, detail: str) -> None:
         line = f"{kind}\t{path}\t{detail}\n".encode(errors="surrogateescape")
@@ -169,7 +170,8 @@ def _absolute(path: str) -> str:
 def _stamp(path: str) -> str:
     try:
         status = os.stat(path)
-    except OSError:
+    except OSError as error:
+        signals.pass_on(error)
         return ""
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
@@ -196,15 +198,15 @@ def start(settings: str) -> None:
         if event in _EVENTS:
             try:
                 recorder.on_event(event, arguments)
-            except Exception:  # it would be raised in the trainer's own call
-                return
+            except Exception as error:  # it would be raised in the trainer's own call
+                signals.pass_on(error)
 
     def path_stats(loader: SourceFileLoader, path: str) -> dict[str, float]:
         on_audit_event("import", ("", path))  # with cached bytecode, the source is never opened
         return recorder.source_stats(path)
 
     methods = [method for method in vars(_Recorder).values() if callable(method)]
-    keep_uncompiled(on_audit_event, path_stats, suffix_of, _absolute, _stamp, *methods)
+    keep_uncompiled(on_audit_event, path_stats, suffix_of, _absolute, _stamp, signals.pass_on, *methods)
     SourceFileLoader.path_stats = path_stats  # type: ignore[assignment]
     for owner, name in ((os.path, "exists"), (os.path, "isfile"), (Path, "exists"), (Path, "is_file")):
         _watch_test(owner, name, recorder)

@@ -41,6 +41,7 @@ class Records:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._program = os.urandom(6).hex()
         self._begin_file()
         os.register_at_fork(after_in_child=self._begin_file)
 
@@ -61,10 +62,8 @@ class Records:
     def write(self, record: schema.Event) -> None:
         data = _line(record)
         if self._opened is None and not self._unsent:
-            node = os.environ.get("SEATRIAL_NODE")
-            data = (
-                _line(schema.Header(schema.FORMAT, node, _number_in("RANK"), _number_in("WORLD_SIZE"))) + data
-            )
+            node, rank, world = os.environ.get("SEATRIAL_NODE"), _number_in("RANK"), _number_in("WORLD_SIZE")
+            data = _line(schema.Header(schema.FORMAT, node, rank, world, self._program)) + data
         data, self._unsent, sent = self._unsent + data, b"", 0
         with suppress(OSError):
             sent = os.write(self._descriptor(), data)

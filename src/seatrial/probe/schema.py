@@ -10,7 +10,7 @@ and `backwards` count those that this process had made before the moment of the 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Union
 
 FORMAT = 2
 """Format 1 reads as format 2 does. The probe that wrote it aborted processes that were forked on a GPU."""
@@ -34,6 +34,24 @@ Trait = Literal[
 ]
 
 
+Scalar = Union[str, bool, int, float, None]
+FileAction = Literal["write", "update", "mkdir", "remove"]
+"""To `write` a file replaces its content, and to `update` it keeps that."""
+
+
+@dataclass(frozen=True)
+class ObserverOptions:
+    """For a test start of `recipe new`, which runs in a copy of the release."""
+
+    release: str
+    copy: str
+    scratch: str
+    """The only folder in which files may change."""
+    ignored: list[str]
+    """Folders in it whose files are not recorded."""
+    log: str
+
+
 @dataclass(frozen=True)
 class Options:
     """options.json, in the folder that the probe writes to."""
@@ -50,6 +68,7 @@ class Options:
     early_checkpoint: str | None = None
     early_copy: str | None = None
     """Where rank 0 copies `early_checkpoint`, if that is small, at the first update after the first save."""
+    observer: ObserverOptions | None = None
 
 
 class Event:
@@ -67,6 +86,8 @@ class Header(Event):
     node: str | None = None
     rank: int | None = None
     world: int | None = None
+    program: str | None = None
+    """The same in a Python process and in all that it forks."""
 
 
 @dataclass(frozen=True)
@@ -320,6 +341,89 @@ class FlightRecord(Event):
     rank: int
     members: dict[str, list[int]]
     calls: dict[str, list[Collective]]
+    time: float = 0.0
+
+
+@dataclass(frozen=True)
+class ProgramStarted(Event):
+    """Python has started. This record and all kinds below it are written only with `Options.observer`."""
+
+    kind = "program"
+    pid: int
+    parent: int
+    words: list[str]
+    folder: str
+    python: str
+    version: str
+    search_path: list[str]
+    variables: dict[str, str]
+    time: float = 0.0
+
+
+@dataclass(frozen=True)
+class ArgparseOption(Event):
+    kind = "option"
+    flags: list[str]
+    """Empty for a positional argument."""
+    dest: str
+    nargs: int | str | None = None
+    value: Scalar = None
+
+
+@dataclass(frozen=True)
+class HydraSettings(Event):
+    kind = "hydra"
+    values: dict[str, Scalar]
+    """By dotted key."""
+
+
+@dataclass(frozen=True)
+class Scope(Event):
+    """Values that the trainer's own code holds, some of which may be settings."""
+
+    kind = "scope"
+    name: str
+    """`FUNCTION.` for a function's plain variables, or `FUNCTION.VARIABLE` for a config that it holds."""
+    values: dict[str, Scalar]
+
+
+@dataclass(frozen=True)
+class VariableRead(Event):
+    """The trainer's own code has read an environment variable by its name."""
+
+    kind = "variable"
+    name: str
+    default: Scalar = None
+
+
+@dataclass(frozen=True)
+class ModulesLoaded(Event):
+    kind = "modules"
+    files: list[str]
+
+
+@dataclass(frozen=True)
+class GpuUsed(Event):
+    kind = "gpu"
+
+
+@dataclass(frozen=True)
+class FileOpened(Event):
+    """A file was opened for reading."""
+
+    kind = "read"
+    path: str
+
+
+@dataclass(frozen=True)
+class FileChanged(Event):
+    kind = "write"
+    path: str
+    action: FileAction
+    logged: int
+    """The bytes in the log at that moment."""
+    refused: bool = False
+    """The change would have reached outside the scratch folder, and was not made."""
     time: float = 0.0
 
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
+from . import signals
 from .imports import after_import
 
 
@@ -45,9 +46,10 @@ def _write_records(folder: str) -> None:
     from .records import Records
 
     given = json.loads(Path(folder, "options.json").read_bytes())
-    options = schema.Options(
-        **{name: given[name] for name in schema.Options.__annotations__ if name in given}
-    )
+    known = {name: given[name] for name in schema.Options.__dataclass_fields__ if given.get(name) is not None}
+    if "observer" in known:
+        known["observer"] = schema.ObserverOptions(**known["observer"])
+    options = schema.Options(**known)
     records = Records(Path(folder))
     # A rank's own children, such as loader workers, inherit its RANK.
     rank = os.environ.get("RANK")
@@ -63,12 +65,17 @@ def _write_records(folder: str) -> None:
             install(records, options)
         except Exception as error:
             records.write_fault(f"{error!r} with torch {torch.__version__}")
-        # Only a stack can tell a crash in the probe's own code from one in the trainer's.
-        if not faulthandler.is_enabled():
+        # Only a stack can tell a crash in the probe's own code from one in the trainer's. But a library
+        # that handles these faults itself, as a Java runtime does, needs its handler in order to work.
+        if not signals.is_handled(signal.SIGSEGV):
             faulthandler.enable(file=2, all_threads=False)
 
     if options.training:
         after_import("torch", watch_training)
+    if options.observer:
+        from . import observer
+
+        observer.start(records, options.observer)
 
 
 _PARTS: dict[str, Callable[[str], None]] = {

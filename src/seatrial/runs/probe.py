@@ -14,23 +14,12 @@ from pydantic import TypeAdapter
 from seatrial import owned
 from seatrial.files import refresh
 from seatrial.probe import schema
-from seatrial.records import Record
 
-Event = dict[str, Any]
 Kind = TypeVar("Kind", bound=schema.Event)
 Value = TypeVar("Value")
 
 _LEAST_ROLLOUTS = 2
 """A validation also runs the model without gradients, but not before several steps in a row."""
-
-
-class ProbeOptions(Record):
-    training: bool
-    stop: int | None = None
-    saves: bool = False
-    overwrite_pause: float = 0
-    resumed: bool = False
-    same_batch: str | None = None
 
 
 def save_options(folder: Path, options: schema.Options) -> None:
@@ -44,7 +33,6 @@ class Process:
     def __init__(self, records: Iterable[schema.Event] = (), last_active: float = 0.0) -> None:
         self.last_active = last_active
         """When it last wrote a record of its work, in seconds since the epoch."""
-        self.events: defaultdict[str, list[Event]] = defaultdict(list)
         self._by_kind: defaultdict[type[schema.Event], list[Any]] = defaultdict(list)
         for record in records:
             self._by_kind[type(record)].append(record)
@@ -126,18 +114,10 @@ class Process:
         }
         return {name: size for name, size in sizes.items() if name not in self.tensor_info}
 
-    @cached_property
-    def tensors(self) -> dict[str, Event]:
-        return {each["name"]: each for event in self.events["tensors"] for each in event["tensors"]}
-
     def by_name(self, values: Sequence[Value | None] | None) -> dict[str, Value]:
         """Return one of a record's lists by the tensors' names, without those that were not read."""
         pairs = zip(self.tensor_info, values or [], strict=False)
         return {name: value for name, value in pairs if value is not None}
-
-    @cached_property
-    def start(self) -> Event:
-        return next((event for event in self.events["weights"] if "samples" in event), {})
 
     @cached_property
     def initial_weights(self) -> schema.Weights:
@@ -181,15 +161,13 @@ class Process:
         """Each parameter group's learning rate, by the number of updates before."""
         return {record.updates: record.rates for record in self.all(schema.Update)}
 
-    rates = learning_rates
-
 
 @cache
 def _validator(kind: str) -> TypeAdapter[schema.Event]:
     return TypeAdapter(schema.KINDS[kind])
 
 
-def _read_lines(path: Path) -> Iterator[tuple[schema.Event, Event]]:
+def _read_lines(path: Path) -> Iterator[tuple[schema.Event, float]]:
     """Yield each record with the time of its writing. A damaged one ends the file, as a Fault."""
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
@@ -198,26 +176,21 @@ def _read_lines(path: Path) -> Iterator[tuple[schema.Event, Event]]:
             try:
                 fields = json.loads(line)
                 if (kind := fields["event"]) in schema.KINDS:
-                    yield _validator(kind).validate_python(fields), fields
+                    yield _validator(kind).validate_python(fields), float(fields["time"])
             except (ValueError, KeyError, TypeError):
-                message = f"line {number} of {path.name} is damaged"
-                yield schema.Fault(message), {"event": "fault", "message": message, "time": 0}
+                yield schema.Fault(f"line {number} of {path.name} is damaged"), 0.0
                 return
 
 
 def _read_process(path: Path, first_rank_only: bool) -> Process | None:
-    records, last_active, raw = [], 0.0, []
-    for record, fields in _read_lines(path):
+    records, last_active = [], 0.0
+    for record, time in _read_lines(path):
         if first_rank_only and isinstance(record, schema.Header | schema.TrainingBegan) and record.rank:
             return None
         records.append(record)
-        raw.append(fields)
         if not isinstance(record, schema.Exited | schema.FlightRecord):
-            last_active = max(last_active, fields["time"])
-    process = Process(records, last_active)
-    for fields in raw:
-        process.events[fields["event"]].append(fields)
-    return process
+            last_active = max(last_active, time)
+    return Process(records, last_active)
 
 
 def read_processes(folder: Path, first_rank_only: bool = False) -> list[Process]:
