@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,7 @@ class Onboarding:
 
     release: Path
     out: Path
+    tmp: Path
     said: str = ""
 
     def write(self, name, text):
@@ -30,7 +32,7 @@ class Onboarding:
 
     def start(self, *command):
         words = [BIN / "seatrial", "recipe", "new", "--release-dir", self.release, "--out", self.out, "--"]
-        variables = os.environ | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+        variables = os.environ | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "TMPDIR": str(self.tmp)}
         variables.pop("PYTHONDONTWRITEBYTECODE", None)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen([*words, *command], env=variables, **pipes)
@@ -51,4 +53,6 @@ class Onboarding:
 @pytest.fixture
 def onboarding(tmp_path):
     release = shutil.copytree(TRAINERS, tmp_path / "my code", ignore=shutil.ignore_patterns("__pycache__"))
-    return Onboarding(release, tmp_path / "mine.yaml")
+    # A short path, since Unix sockets are made under it.
+    with tempfile.TemporaryDirectory() as tmp:
+        yield Onboarding(release, tmp_path / "mine.yaml", Path(tmp))

@@ -1,4 +1,4 @@
-"""`recipe new` on real trainers. Its rehearsal is a supervised run with every check, at another shape."""
+"""`recipe new` on real trainers. It ends with a supervised run with every check, at another shape."""
 
 import shutil
 from pathlib import Path
@@ -23,7 +23,7 @@ def test_a_ddp_script_whose_flags_say_nothing(onboarding, frameworks_python):
     ]
     assert (recipe.launch.resume, recipe.checkpoints.glob) == (["again={{ resume_path }}"], "net-*.pth")
     assert ("torch==2.13.0" in recipe.environment.packages, recipe.cpu, onboarding.to_do) == (True, True, [])
-    assert "It passed a rehearsal on 2 CPU ranks." in onboarding.said
+    assert "It passed a supervised run on 2 CPU ranks." in onboarding.said
 
 
 def test_the_transformers_example_under_accelerate(onboarding, frameworks_python):
@@ -41,7 +41,7 @@ def test_the_transformers_example_under_accelerate(onboarding, frameworks_python
         "1",
     ]
     recipe = onboarding.run(accelerate, "launch", "--cpu", "train.py", *flags)
-    assert ("It passed a rehearsal on 2 CPU ranks." in onboarding.said, onboarding.to_do) == (True, [])
+    assert ("It passed a supervised run on 2 CPU ranks." in onboarding.said, onboarding.to_do) == (True, [])
     assert (recipe.logs.format, recipe.checkpoints.glob) == ("transformers", "checkpoint-*")
     assert recipe.launch.resume == ["resume_from_checkpoint={{ resume_path }}"]
     assert "trainer_state.json" in recipe.checkpoints.require
@@ -50,7 +50,7 @@ def test_the_transformers_example_under_accelerate(onboarding, frameworks_python
 
 def test_a_lightning_script_under_plain_python(onboarding, frameworks_python):
     recipe = onboarding.run(frameworks_python, "lit.py", "--length", "20", "--home", "logs")
-    assert ("It passed a rehearsal on 2 CPU ranks." in onboarding.said, onboarding.to_do) == (True, [])
+    assert ("It passed a supervised run on 2 CPU ranks." in onboarding.said, onboarding.to_do) == (True, [])
     assert "cards={{ gpus_per_node }}" in recipe.launch.overrides
     assert (recipe.logs.format, recipe.launch.resume) == ("lightning", ["onward={{ resume_path }}"])
     assert recipe.checkpoints.glob == "lightning_logs/version_*/checkpoints/epoch=*-step=*.ckpt"

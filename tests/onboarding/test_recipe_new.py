@@ -112,7 +112,7 @@ def test_a_trainer_with_a_fixed_folder_and_a_finished_run_in_it_runs_in_the_outp
     (onboarding.release / "runs").mkdir()
     (onboarding.release / "runs/last.pkl").write_bytes(b"I30\n.")
     recipe = onboarding.run(sys.executable, "train.py", "30")
-    assert "It passed a rehearsal on 2 CPU ranks." in onboarding.said
+    assert "It passed a supervised run on 2 CPU ranks." in onboarding.said
     assert (recipe.launch.command[-1], recipe.checkpoints.glob) == ("{{ stop_step or 30 }}", "runs/last.pkl")
     assert recipe.variables == {"EVERY": "{{ early_save or stop_step or 7 }}"}
 
@@ -123,7 +123,7 @@ def test_a_trainer_that_counts_epochs_and_saves_on_request(onboarding, tmp_path)
     precious.write_text("weeks of training")
     command = ["train.py", "-p", "4", "--out-dir", precious.parent, "--api-key", "sesame"]
     recipe = onboarding.run(sys.executable, *command)
-    assert "It passed a rehearsal on 1 CPU rank." in onboarding.said
+    assert "It passed a supervised run on 1 CPU rank." in onboarding.said
     assert recipe.launch.overrides[0].startswith("passes={{ (stop_step")
     assert recipe.launch.overrides[1:] == ["out-dir={{ output_dir }}", "save-model"]
     assert precious.read_text() == "weeks of training"
@@ -153,9 +153,9 @@ def test_what_was_not_learnt_is_marked_in_a_recipe_that_loads(onboarding):
     onboarding.write("train.py", "import loop\nloop.run(None, 9)")
     recipe = onboarding.run(sys.executable, "train.py")
     ending, saving = onboarding.to_do
-    assert ("ends the training" in ending, "No trial left a checkpoint" in saving) == (True, True)
+    assert ("ends the training" in ending, "No test start left a checkpoint" in saving) == (True, True)
     assert recipe.experiments["train"].floor <= 9
-    assert "It has not been rehearsed." in onboarding.said
+    assert "It has had no supervised run." in onboarding.said
 
 
 @pytest.mark.parametrize(
@@ -163,19 +163,23 @@ def test_what_was_not_learnt_is_marked_in_a_recipe_that_loads(onboarding):
     [
         ("import absent_module", "my code/train.py"),
         ("print('hello')", "no training step"),
-        ("open({release!r} + '/log.txt', 'w')", "a trial leaves"),
+        ("open(bytes.fromhex({release!r}).decode() + '/log.txt', 'w')", "may change no file of yours"),
     ],
 )
 def test_a_command_that_does_not_train_is_refused(onboarding, code, words):
-    onboarding.write("train.py", code.format(release=str(onboarding.release)))
+    onboarding.write("train.py", code.format(release=bytes(onboarding.release).hex()))
     onboarding.run(sys.executable, "train.py", code=2)
-    assert (words in onboarding.said, "seatrial/onboarding" in onboarding.said) == (True, False)
+    assert (words in onboarding.said, "seatrial/probe" in onboarding.said) == (True, False)
 
 
 def test_a_terminated_command_leaves_no_trainer_running(onboarding):
-    onboarding.write("train.py", "import time\ntime.sleep(600)")
+    onboarding.write(
+        "train.py", "import os, time\nprint(os.getpid(), file=open('pid', 'w'))\ntime.sleep(600)"
+    )
     process = onboarding.start(sys.executable, "train.py")
-    (trainer,) = until(psutil.Process(process.pid).children)
+    pid_file = until(lambda: next(onboarding.tmp.glob("*/tree/*/pid"), None))
+    trainer = psutil.Process(int(until(pid_file.read_text)))
     process.send_signal(signal.SIGTERM)
     process.communicate()
     assert (process.returncode, trainer.is_running(), onboarding.out.exists()) == (143, False, False)
+    assert not any(onboarding.tmp.iterdir())

@@ -1,6 +1,7 @@
 """The probe never harms the training: not at a fork, in a capture, from a thread or at exit."""
 
 import ast
+import json
 import os
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from seatrial.probe import HOOK, schema
+from seatrial.probe import HOOK, reads, schema
 from seatrial.probe.frames import arose_in_probe
 from seatrial.runs.probe import read_processes, read_ranks, save_options
 
@@ -40,6 +41,24 @@ def test_a_descriptor_that_the_trainer_closed_and_used_again_is_not_written_to(t
     run_probed(tmp_path, [sys.executable, "-c", script])
     assert (tmp_path / "own").read_bytes() == b""
     assert read_processes(tmp_path)[0].all(schema.Exited)
+
+
+def test_a_signal_handlers_error_is_not_lost_while_a_read_is_recorded(tmp_path):
+    script = """
+import os, signal
+def stop(number, frame):
+    raise TimeoutError
+class Interrupted:
+    def __fspath__(self):
+        Interrupted.__fspath__ = lambda self: "file"
+        signal.raise_signal(signal.SIGUSR1)
+signal.signal(signal.SIGUSR1, stop)
+os.path.exists(Interrupted())
+"""
+    options = reads.Options(log=f"{tmp_path}/log", inside=[], left_out=[], release=[], not_imported=[])
+    variables = os.environ | {"PYTHONPATH": str(HOOK), reads.VARIABLE: json.dumps(options)}
+    done = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True, text=True)
+    assert done.stderr.endswith("TimeoutError\n")
 
 
 def test_no_action_of_a_thread_is_under_way_at_a_fork_or_at_exit(tmp_path):

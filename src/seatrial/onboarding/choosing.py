@@ -60,7 +60,12 @@ class Chooser:
         resuming = f", with {choices.resume.setting.title} to resume" if choices.resume else ""
         print(f"Making a supervised run {self._on(gpus)}{resuming}.", flush=True)
         text = as_yaml(draft.sections(choices))
-        return run_supervised(text, gpus, draft.on_cpu, draft.variations, draft.learner.seconds)
+        run = run_supervised(text, gpus, draft.on_cpu, draft.variations, draft.learner.seconds)
+        if run.made_steps and run.cause == "native_crash":
+            # Such a crash can be a race, as at the exit of a Gloo rank. It must not decide the launcher.
+            print("It trained and then crashed. Making that run again.", flush=True)
+            run = run_supervised(text, gpus, draft.on_cpu, draft.variations, draft.learner.seconds)
+        return run
 
     def _starters(self) -> Iterator[tuple[Starter, int]]:
         """Yield the ways to start the trainer, best first. The last has the first test start's shape."""

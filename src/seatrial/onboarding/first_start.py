@@ -181,7 +181,7 @@ def _why_no_training(start: TestStart, workspace: Workspace, seconds: float) -> 
             f"The command changes {min(start.refused)}, but a test start may change no file of yours, and no "
             "stand-in could take that path's place. Give the trainer's own command, with its output folder "
             "as an argument.",
-            *start.last_lines(),
+            *start.last_lines()[-1:],
         ]
     if failure := start.failure():
         return [

@@ -1,6 +1,7 @@
 """Running a recipe as the pipeline would, with its supervisor and checks, but confined like a test start."""
 
 import os
+import re
 import shlex
 import subprocess
 import time
@@ -42,6 +43,7 @@ class SupervisedRun:
     """Whether it passed, but for the checks for silent bugs."""
     summary: str
     made_steps: bool = False
+    cause: str | None = None
     findings: list[str] = field(default_factory=list)
     """What the checks held against the trainer, apart from its resume."""
     resumed: bool = False
@@ -112,6 +114,7 @@ def _outcome(state: RunState, attempt: Attempt, variations: Variations) -> Super
     workspace, withheld = variations.workspace, withheld_values(variations.first.trainer.arguments)
 
     def shareable(text: str) -> str:
+        text = re.sub(rf"{re.escape(str(workspace.scratch))}/supervised-\d+/", "", text)
         return without_secrets(workspace.without_stand_ins(text).replace(f"{workspace.copy}/", ""), withheld)
 
     gpus, ranks = state.run.shape.gpus, read_ranks(attempt.probe)
@@ -123,6 +126,7 @@ def _outcome(state: RunState, attempt: Attempt, variations: Variations) -> Super
         trained=state.from_logs.verdict == "PASS",
         summary=shareable(state.from_logs.summary),
         made_steps=bool(ranks) or attempt.record().first_step is not None,
+        cause=state.from_logs.cause,
         findings=[f"`{name}`: {detail}" for name, detail in failures.items() if name != "resume"],
         resumed=seen_to_resume(attempt) and "resume" not in failures,
         resume_failure=failures.get("resume"),
