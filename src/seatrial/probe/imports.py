@@ -11,7 +11,9 @@ from types import ModuleType
 from typing import Any
 
 
-class _Finder:
+class ImportWatch:
+    """A finder that leaves the finding to the others, and acts once the module has been run."""
+
     def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
         self.name, self.action, self.asking = name, action, False
 
@@ -42,4 +44,4 @@ def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
         with suppress(Exception):
             action(sys.modules[name])
     else:
-        sys.meta_path.insert(0, _Finder(name, action))
+        sys.meta_path.insert(0, ImportWatch(name, action))

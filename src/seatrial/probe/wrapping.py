@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import CodeType, ModuleType
 from typing import Any
 
-from .imports import after_import
+from .imports import ImportWatch, after_import
 
 _DYNAMO = "torch._dynamo.eval_frame"
 _waiting_for_dynamo: list[CodeType] = []
@@ -36,4 +36,5 @@ def _tell_dynamo(eval_frame: ModuleType) -> None:
         eval_frame.skip_code(_waiting_for_dynamo.pop())
 
 
+keep_uncompiled(ImportWatch.find_spec)
 after_import(_DYNAMO, _tell_dynamo)
