@@ -5,7 +5,7 @@ import math
 import pytest
 from pydantic import ValidationError
 
-from seatrial.config.log_formats import FORMATS
+from seatrial.config.log_formats import BARE_BAR, FORMATS
 from seatrial.config.logs import LogFormat
 from seatrial.diagnosis.reading import recognise_format
 from tests.diagnosis.jobs import COMPLETED, TIMEOUT, explain, judge, judge_all, prefixed, steps
@@ -92,6 +92,17 @@ SAMPLES = [
     ),
     ("deepspeed", "steps: {n} loss: {loss} iter time (s): 0.500 samples/sec: 64.0", "eval loss: {loss}"),
     ("deepspeed", "Epoch: 0, Step: {index}, Rank: 0, loss = {loss}", "ppl: 9.1, eval loss: {loss}"),
+    (
+        "lerobot",
+        "INFO ot_train.py:402 step:{n} smpl:8K ep:20 epch:0.10 loss:{loss} grdn:3.104 lr:1.0e-04",
+        "INFO ot_train.py:440 step:99 smpl:8K ep:20 epch:0.10 success:0.5 eval_loss:{loss}",
+    ),
+    (
+        "general",
+        '{{"loss": {loss}, "learning_rate": 2e-05, "global_step/max_steps": "{n}/300"}}',
+        '{{"eval_loss": {loss}, "global_step/max_steps": "99/300"}}',
+    ),
+    ("general", "val_loss=7.0 loss={loss} step={n}", "val_loss={loss} aux_loss=7.0 step=99"),
     ("general", "step {n} | loss {loss} | lr 1e-3", "step 99 | val loss {loss}"),
     ("general", "step:{n}/900 train_loss:{loss} train_time:80ms", "step:99/900 val_loss:{loss}"),
     ("general", "INFO - Step: {n} | Loss: {loss} | MFU (%): 20.1", "INFO - [eval] Step: 99 | Loss: {loss}"),
@@ -141,7 +152,7 @@ def test_one_nan_is_seen_with_the_format_recognised_or_named(name, line, _):
 
 
 def test_every_format_has_a_sample():
-    assert {name for name, _, _ in SAMPLES} == set(FORMATS)
+    assert {name for name, _, _ in SAMPLES} == set(FORMATS) - {BARE_BAR}
 
 
 @pytest.mark.parametrize(
@@ -285,3 +296,24 @@ def test_a_last_epoch_that_max_steps_cuts_short_does_not_shorten_the_earlier_one
         f"Epoch {e}/-2 ━━━╸━━ {n}/{of} 0:00:01 • 0:00:02 9.00it/s train_loss: 0.5\n" for e, n, of in rows
     ]
     assert explain("".join(lines)).iters == 20
+
+
+def test_a_bar_with_no_loss_shows_how_far_a_job_got_but_gives_no_verdict(tmp_path):
+    log = "".join(f"Training Progress:  {n}%|#| {n}/100 [03:00<1:37:00, 60.00s/it]\n" for n in range(13))
+    found = explain(log + "Loading train split: 50%|#| 500/1000 [00:01<00:01, 9it/s]\n")
+    assert (found.cause, found.format, found.iters) == (None, BARE_BAR, 12)
+    assert [judge(log, min_iters=floor).cause for floor in (5, 50)] == ["no_evidence"] * 2
+    assert explain(log + GENERAL).format == "general"
+    (tmp_path / "log").write_text(log)
+    assert recognise_format([tmp_path / "log"]) is None
+
+
+@pytest.mark.parametrize(("every", "last"), [(200, 1400), (250, 2500), (100, 12_300), (1000, 5000)])
+def test_a_rounded_counter_costs_no_step_and_no_loss(every, last):
+    def printed(step):
+        return step if step < 1000 else f"{step / 1000:.0f}K"
+
+    logged = range(every, last + 1, every)
+    log = "".join(f"step:{printed(step)} smpl:8K ep:20 loss:{1 / step} grdn:1.5\n" for step in logged)
+    result, series = judge_all((log + "Checkpoint policy after step 9\n", "", COMPLETED), min_iters=last)
+    assert (result.verdict, result.loss_min, series.columns()["step"]) == ("PASS", 1 / last, list(logged))

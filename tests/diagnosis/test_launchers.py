@@ -133,7 +133,7 @@ def test_a_ray_worker_that_died_is_not_guessed_at_but_its_own_words_count():
         "ray.exceptions.ActorDiedError: The actor died unexpectedly before finishing this task.\n"
         "Worker exit detail: (1) The process is killed by SIGKILL by OOM killer. (3) crashed due to SIGSEGV"
     )
-    assert (both(died)[0], explain(died).blame) == ("exception", None)
+    assert (both(died)[0], explain(died).blame) == ("worker_died", None)
     assert both("(Actor pid=7) *** SIGSEGV received at time=1 on cpu 3 ***\n" + died)[0] == "native_crash"
 
 

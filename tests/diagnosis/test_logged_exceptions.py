@@ -153,7 +153,7 @@ LIBRARY_FRAME = '  File "/env/site-packages/lib/core.py", line 7, in run\n    fa
     [
         (uncaught("KeyError: 'x'"), "release"),
         (uncaught(LIBRARY_FRAME + "AttributeError: no such name"), None),
-        (uncaught("OSError: [Errno 116] Stale file handle"), None),
+        (uncaught("OSError: [Errno 22] Invalid argument"), None),
         (uncaught("KeyError: 'LOCAL_RANK'"), "setup"),
         (torchrun_saw(1, 0), None),
         ("", None),

@@ -163,7 +163,7 @@ BY_FRAME = [
     ("dataset_error", "ValueError: Error occurred in initializing dataset pick", "/src/data/dataset.py"),
     ("checkpoint_corrupt", "EOFError: Ran out of input", "/env/torch/serialization.py"),
     (
-        "exception",
+        "checkpoint_mismatch",
         "_pickle.UnpicklingError: Weights only load failed. This file",
         "/env/torch/serialization.py",
     ),
@@ -208,17 +208,71 @@ def test_exception_names_its_cause(cause, message, file):
     assert (result.cause, result.rank) == (cause, 3)
 
 
+def in_package(package, source, message):
+    return f'  File "/env/site-packages/{package}/core.py", line 7, in run\n    {source}\n{message}'
+
+
+NO_SUCH_ARGUMENT = "TypeError: Trainer.__init__() got an unexpected keyword argument 'tokenizer'"
+NO_SUCH_NAME = "AttributeError: module 'numpy' has no attribute 'float'"
+LOADING = "RuntimeError: Error(s) in loading state_dict for Net:\n\tMissing key(s) in state_dict: 'w'."
+
+
 @pytest.mark.parametrize(
-    ("message", "blame"),
+    ("message", "cause", "blame"),
     [
-        ("OSError: [Errno 5] Input/output error: '/lustre/shard'", "cluster"),
-        ("OSError: [Errno 107] Transport endpoint is not connected: '/mnt/bucket'", "cluster"),
-        ("RuntimeError: Detected mismatch between collectives on ranks.", "release"),
+        ("OSError: [Errno 5] Input/output error: '/lustre/shard'", "storage_io", "cluster"),
+        ("OSError: [Errno 107] Transport endpoint is not connected: '/mnt/bucket'", "storage_io", "cluster"),
+        ("OSError: [Errno 116] Stale file handle", "storage_io", "cluster"),
+        (
+            in_package("PIL", "file.read(16)", "OSError: [Errno 5] Input/output error"),
+            "storage_io",
+            "cluster",
+        ),
+        (in_package("tqdm", "out.flush()", "OSError: [Errno 5] Input/output error"), "exception", None),
+        ("RuntimeError: Detected mismatch between collectives on ranks.", "exception", "release"),
+        ("RuntimeError: can't start new thread", "process_limit", "setup"),
+        (in_package("trl", "super().__init__(", NO_SUCH_ARGUMENT), "version_mismatch", "setup"),
+        (in_package("accelerate", "return call(*args, **kwargs)", NO_SUCH_ARGUMENT), "exception", None),
+        (NO_SUCH_ARGUMENT, "exception", "release"),
+        (in_package("gym", "np.float", NO_SUCH_NAME), "version_mismatch", "setup"),
+        (NO_SUCH_NAME, "exception", "release"),
+        ("ImportError: Please upgrade transformers to use this model", "import_error", "release"),
+        (LOADING, "checkpoint_mismatch", "setup"),
+        (LOADING + "\n\tsize mismatch for b: copying", "shape_mismatch", "release"),
+        ("ValueError: Total available GPUs 2.0 is less than total desired GPUs 8", "gpu_binding", "setup"),
+        (
+            in_package("tensor_parallel", "go()", "AssertionError: 7 is not divisible by 2"),
+            "config_error",
+            "setup",
+        ),
+        ("RuntimeError: [gloo/transport/tcp/pair.cc:9] connect [::2]:5: No route", "nccl_network", "cluster"),
     ],
 )
-def test_an_exception_with_no_cause_of_its_own_may_show_who_is_to_blame(message, blame):
+def test_the_words_and_the_frames_show_who_is_to_blame(message, cause, blame):
     result = judge(err=traceback(message), sacct=FAILED)
-    assert (result.cause, result.blame) == ("exception", blame)
+    assert (result.cause, result.blame) == (cause, blame)
+
+
+@pytest.mark.parametrize(
+    ("message", "advice"),
+    [
+        (INDUCTOR + "RuntimeError: Failed to find C compiler.", "C compiler"),
+        (INDUCTOR + "OutOfResources: out of resource: shared memory, Required: 9", "num_stages"),
+        (
+            "RuntimeError: Error building extension 'a': Unsupported gpu architecture 'compute_90'",
+            "architecture",
+        ),
+        ("ValueError: No available memory for the cache blocks.", "gpu_memory_utilization"),
+    ],
+)
+def test_the_remedy_fits_the_failure(message, advice):
+    assert advice in judge(err=traceback(message), sacct=FAILED).remedy
+
+
+def test_an_earlier_line_can_say_why_cudnn_found_no_engine():
+    warning = "Could not load library libcudnn_cnn.so.8. Error: /lib/libcudnn_cnn.so.8: undefined symbol: a\n"
+    err = warning + traceback("RuntimeError: FIND was unable to find an engine to execute this computation")
+    assert judge(err=err, sacct=FAILED).cause == "missing_library"
 
 
 @pytest.mark.parametrize(("cause", "line"), LAST_WORDS)

@@ -1,7 +1,7 @@
 """The log formats that Seatrial knows, each as the keys of a recipe's `logs:` section.
 
 A format's pattern is put together from the named pieces below, and has an example line above it. Formats are
-tried in the order of `_FORMATS`, so a trainer's own comes before the three general ones at the end.
+tried in the order of `_FORMATS`, so a trainer's own comes before the general ones at the end.
 """
 
 from typing import Any
@@ -41,12 +41,14 @@ _SETTINGS = r"namespace\(|config\(|arguments\("
 _NOT_TRAINING = rf"(?<![a-z/.])(?:{_VALIDATION_WORD}|{_OTHER_PHASE})|{_SETTINGS}"
 """After any of these, the rest of a line is not about a training step."""
 _TRAINING_TEXT = f"(?:(?!{_NOT_TRAINING}).)*?"
+_VALIDATION_LOSS = r"(?<![a-z])(?:val|valid|eval|test)[_/]loss"
+"""A field with such a name may stand before the plain loss in a training step's line."""
 _FIELD_START = r"(?<![\w/])"
 _ANY_PREFIX = rf"(?:(?!{_NOT_TRAINING}|(?<![a-z])(?:best|min|max)[_/])[\w/]){{0,60}}?"
 """The start of a name such as `lm_loss`. A record such as `best_loss` is not the step's own."""
 _BEFORE_LOSS = (
     r".*?(?<![a-z])train(?:ing)?[ _/]",
-    f"{_TRAINING_TEXT}{_FIELD_START}(?:total[_ ])?",
+    f"(?:{_VALIDATION_LOSS}|(?!{_NOT_TRAINING}).)*?{_FIELD_START}(?:total[_ ])?",
     f"{_TRAINING_TEXT}{_FIELD_START}{_ANY_PREFIX}",
 )
 """By preference the loss that is called the training loss, then the plain or total one, then any."""
@@ -59,10 +61,10 @@ _STEP_NAME = (
     r"(?<![a-z_-])(?<!per )(?<!max )(?:(?:global|train|training|optimizer|current|cur)[ _]?)?"
     r"(?:step|iter|iteration|itr|it|update|batch"
     r"|(?:steps|iters|iterations|updates|batches)(?= *[:\[]? *\d+ ?/))"
-    r"(?:[ _](?:index|idx|num|id))?"
+    r"(?:[ _](?:index|idx|num|id)|/max_steps)?"
 )
 _STEP_NUMBER = r"(?P<batch>\d++(?:,\d{3})*+)(?!\.\d|[a-z%])"
-_STEP = rf"""{_STEP_NAME}['"]?[ :=#\[(]{{0,12}}{_STEP_NUMBER}(?:{_OF_TOTAL})?"""
+_STEP = rf"""{_STEP_NAME}['"]?[ :=#\[(]{{0,12}}['"]?{_STEP_NUMBER}(?:{_OF_TOTAL})?"""
 
 
 def _with_any_loss(counter: str) -> str:
@@ -95,6 +97,9 @@ _MMENGINE_FIELDS = (
     + _optional(f"grad_norm: {_GRAD_NORM}")
     + rf".{{0,4000}}?\sloss: {_LOSS}"
 )
+
+BARE_BAR = "bar"
+"""A training bar with no loss. It tells how far a job got, which is too little for a verdict."""
 
 _FORMATS: dict[str, dict[str, Any]] = {
     "megatron": {
@@ -172,6 +177,12 @@ _FORMATS: dict[str, dict[str, Any]] = {
         ],
         "first_epoch": 0,
     },
+    "lerobot": {
+        # step:1K smpl:32K ep:80 epch:0.40 loss:0.355 grdn:1.502 lr:1.0e-04
+        "steps": rf"\bstep:(?P<step>[\d.]+[KM]?) smpl:.{{0,200}}? loss:{_LOSS}"
+        + _optional(f" grdn:{_GRAD_NORM}"),
+        "checkpoint": "Checkpoint policy after step ",
+    },
     "general": {
         "steps": [
             # step 7 | loss 0.4
@@ -192,6 +203,12 @@ _FORMATS: dict[str, dict[str, Any]] = {
     "epochs": {
         # Epoch 3: loss 0.4
         "steps": _with_any_loss(rf".*?{_EPOCH_LABEL}(?P<step>\d++)(?!\.\d)"),
+    },
+    BARE_BAR: {
+        # Training Progress:   3%|   | 3/100 [03:00<1:37:00, 60.00s/it]
+        "steps": r"(?i)^\s*(?:train(?:ing)?(?: progress| steps?)?|steps): +\d+%\|[^|]*\| *"
+        + rf"(?P<batch>\d+){_OF_TOTAL} \["
+        + _optional(f" loss={_LOSS}"),
     },
 }
 

@@ -14,6 +14,10 @@ disk_full:
   traits: [prevents_save]
   blame: setup
   remedy: Free space on the output volume, and check the quota on the number of files too.
+storage_io:
+  meaning: A file system failed to read or write
+  blame: cluster
+  remedy: Check the file system's mount on that node, and retry.
 nccl_timeout:
   meaning: A collective timed out with no earlier failure
   traits: [waits_for_peer, symptom, in_collective]
@@ -51,6 +55,15 @@ open_files:
   meaning: A process ran out of file descriptors
   blame: setup
   remedy: Raise `ulimit -n`, use fewer loader workers, or set torch's sharing strategy to file_system.
+process_limit:
+  meaning: A process or thread could not be started
+  blame: setup
+  remedy: >-
+    Raise `ulimit -u` or the container's limit on process ids, or use fewer loader workers and a lower
+    OMP_NUM_THREADS.
+worker_died:
+  meaning: A worker process died without saying why
+  remedy: Read that worker's own log, and look for an out-of-memory kill in its node's `dmesg`.
 hf_rate_limit:
   meaning: Hugging Face refused too many requests
   traits: [at_start_up]
@@ -95,11 +108,15 @@ import_error:
   traits: [at_start_up]
   blame: release
   remedy: Install the module, or rebuild it against the installed PyTorch.
+version_mismatch:
+  meaning: The versions of two packages do not fit each other
+  blame: setup
+  remedy: Install the versions that the trainer was written for, and pin them.
 compile_error:
   meaning: torch.compile or Triton could not build a kernel
   traits: [at_start_up]
   blame: setup
-  remedy: Provide a C compiler and Python's headers on the compute nodes, or turn compilation off.
+  remedy: Read the compiler's own message in the evidence, or turn compilation off.
 triton_cache_race:
   meaning: Ranks collided in a shared Triton cache
   blame: setup
@@ -146,6 +163,10 @@ checkpoint_corrupt:
   remedy: >-
     If the run loaded it, fetch it again or resume from an earlier one. If the run wrote it, check how the trainer
     saves, and the space in `checkpoint_dir`.
+checkpoint_mismatch:
+  meaning: A sound checkpoint does not fit the code or the job that loads it
+  blame: setup
+  remedy: Load it with the model, optimizer and parallel layout that saved it, or convert it.
 wandb_auth:
   meaning: The W&B key is missing or was refused
   traits: [at_start_up]

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from seatrial.config.log_formats import BARE_BAR
 from seatrial.config.logs import LogFormat
 from seatrial.diagnosis.evidence import Evidence
 from seatrial.diagnosis.reading import read_job, recognise_format
@@ -18,6 +19,7 @@ from seatrial.runs.ending import Ending
 from seatrial.runs.verdict import Judgement
 
 DEFAULT_FLOOR = 10
+_GIVE_LOSS_PATTERN = "Have the trainer print its loss, or give a pattern for it in the recipe's `logs.steps`."
 
 
 def judge_chain(
@@ -46,7 +48,8 @@ def judge_chain(
     failed, reason, notes = _first_fatal_failure(chain, waive)
     if reason is None and not (last.start and last.start.measuring):
         reason = _shortfall(chain, passed)
-    if reason and not series.steps and reason.cause in ("too_few_iterations", "hang"):
+    no_step_lines = not series.steps or (last.progress.reader.name == BARE_BAR and passed.first_loss is None)
+    if reason and no_step_lines and reason.cause in ("too_few_iterations", "hang"):
         reason = _with_no_step_found(reason, last, jobs[-1][:2])
     judgement = passed.model_copy(update={"notes": [*notes, *_notes(chain, passed, reason)]})
     return (_as_failed(judgement, reason.completed(), failed) if reason else judgement), series
@@ -158,7 +161,7 @@ def _shortfall(chain: Sequence[Evidence], figures: Judgement) -> Reason | None:
     if not figures.new_iters:
         return _too_short(f"{ended}, with no new iteration", last)
     if figures.first_loss is None:
-        return Reason("no_evidence", "no loss was logged", latest)
+        return Reason("no_evidence", "no loss was logged", latest, remedy=_GIVE_LOSS_PATTERN)
     if any(found.checkpoint if found.start else found.progress.save_logged for found in chain):
         return None
     where = "no complete checkpoint on disk" if last.start else "no save in the log"

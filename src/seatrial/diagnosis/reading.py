@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from seatrial.config.log_formats import BARE_BAR
 from seatrial.config.logs import LogFormat, Signature
 from seatrial.diagnosis import collectives, finder, launchers
 from seatrial.diagnosis.evidence import Evidence
@@ -124,7 +125,8 @@ def read_logs(paths: Sequence[Path], ending: Ending, format: LogFormat) -> Evide
 
 def recognise_format(paths: Sequence[Path]) -> str | None:
     """Return the known format of a job's logs, as a recipe's `logs.format` names it, or None."""
-    return read_logs(paths, Ending(), LogFormat()).progress.reader.name
+    name = read_logs(paths, Ending(), LogFormat()).progress.reader.name
+    return None if name == BARE_BAR else name
 
 
 def _ranks_by_path(paths: Sequence[Path]) -> dict[Path, int]:

@@ -45,6 +45,15 @@
   explains: [exit, lost_worker, nccl_error]
   pattern: 'Too many open files|received 0 items of ancdata'
 
+- cause: process_limit
+  explains: [exit, lost_worker, abort]
+  pattern:
+    - "can't start new thread|(?:thread|fork(?:: retry)?): Resource temporarily unavailable"
+    - 'pthread_create(?:\(\))? (?:has )?failed|libgomp: Thread creation failed|OMP: Error #34: '
+- cause: process_limit
+  pattern: 'Resource temporarily unavailable'
+  within: 'os\.fork\(|_fork_exec|popen_fork\.py|instance of .std::system_error'
+
 - cause: shared_memory
   explains: [exit, bus_error, lost_worker, nccl_error]
   pattern:
@@ -63,13 +72,23 @@
   pattern: 'No space left on device|Disk quota exceeded|Not enough (?:free )?disk|\[Errno 122\]|\[Errno 28\]'
 
 - cause: cuda_oom
+  explains: exit
+  pattern:
+    - 'No available memory for the cache blocks|number of tokens that can be stored in KV cache'
+    - 'is larger than the available KV cache memory'
+  remedy: vLLM has too little room for its KV cache. Raise gpu_memory_utilization, or lower max_model_len.
+- cause: cuda_oom
+  explains: exit
+  pattern: 'is less than desired GPU memory utilization'
+  remedy: vLLM asks for more GPU memory than is free. Lower gpu_memory_utilization, or offload the trainer's state.
+- cause: cuda_oom
   explains: [exit, nccl_cuda, nccl_error]
   pattern:
     - '(?:CUDA|HIP) out of memory|torch\.(?:cuda\.)?OutOfMemoryError|cudaErrorMemoryAllocation'
     - '(?i:cuda)(?: driver| runtime)? (?:[Ee]rror|failure).{0,60}out of memory|CUDA_ERROR_OUT_OF_MEMORY'
     - 'Error \[CUDA\]: out of memory|Failed to CUDA (?:calloc|malloc)|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED'
     - '(?:NPU|XPU|MPS backend|device) out of memory|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating tensor'
-    - 'No available memory for the cache blocks|memory allocation on device failed|Allocation on device *(?m:$)'
+    - 'memory allocation on device failed|Allocation on device *(?m:$)'
     - 'Ran out of memory in memory space'
 
 - cause: host_oom
@@ -118,6 +137,11 @@
     - 'Tensor found on device cuda:\d+ but backend constrained to'
     - 'invalid device ordinal|Duplicate GPU detected|device_id cuda:\d+ is out of range|Invalid device id'
     - 'device >= 0 && device < num_gpus|But your machine only has: \[\d|but torch\.cuda\.device_count\(\) is [1-9]'
+- cause: gpu_binding
+  pattern:
+    - 'Total available GPUs [\d.]+ is less than total desired GPUs|cannot be satisfied in this ray cluster'
+    - 'number of required GPUs exceeds the total number of available GPUs'
+  remedy: Ray has fewer GPUs than the job asks for. Check with `ray status` that every node has joined, or ask for fewer.
 - cause: no_gpu
   explains: exit
   pattern:
@@ -149,6 +173,10 @@
   within: 'triton/(?:runtime/cache|compiler/compiler)\.py'
 
 - cause: missing_library
+  explains: [exit, cuda_library]
+  pattern: 'Could not load library libcudnn\S+ Error: .{0,300}undefined symbol'
+  remedy: Two builds of cuDNN are mixed. Take the other off LD_LIBRARY_PATH, so that PyTorch finds its own.
+- cause: missing_library
   explains: exit
   pattern:
     - 'cannot open shared object file|error while loading shared libraries|Unable to dlopen '
@@ -160,10 +188,30 @@
 - cause: compile_error
   explains: exit
   pattern:
-    - 'Failed to find C compiler|No working C\+\+ compiler found|InvalidCxxCompiler|CppCompileError'
-    - 'fatal error: \S+\.h: No such file|Cannot find a working triton installation|TritonMissing'
+    - 'Failed to find C compiler|No working C\+\+ compiler found|InvalidCxxCompiler'
+    - 'fatal error: \S+\.h: No such file'
+  remedy: &compiler Provide a C compiler and Python's headers on the compute nodes, or turn compilation off.
+- cause: compile_error
+  explains: exit
+  pattern: 'out of resource: (?:shared memory|threads|tensor memory|registers)'
+  remedy: The kernel needs more than this GPU has. Use smaller block sizes or a lower num_stages, or another kernel.
+- cause: compile_error
+  explains: exit
+  pattern:
+    - "Unsupported gpu architecture|is not defined for option 'gpu-name'|Unknown CUDA arch"
+    - 'not supported in this architecture|requires \.target sm_|invalid value for --gpu-architecture'
+  remedy: >-
+    The compiler or the kernel does not support this GPU's architecture. Install a CUDA toolkit and a Triton that
+    do, or set TORCH_CUDA_ARCH_LIST.
+- cause: compile_error
+  explains: exit
+  pattern: 'Cannot find a working triton installation|TritonMissing'
+  remedy: Install the Triton that belongs to this PyTorch, or turn compilation off.
+- cause: compile_error
+  explains: exit
+  pattern:
     - 'triton\.compiler\.errors\.|PTXASError|ptxas fatal|PassManager::run failed|LLVM ERROR: '
-    - 'out of resource: shared memory|Error building extension|Ninja is required to load'
+    - 'CppCompileError|Error building extension|Ninja is required to load'
     - 'nvcc fatal +: |ninja: build stopped: |Unable to JIT load the \w+ op|nvrtc: error: '
 
 - cause: import_error
@@ -249,7 +297,12 @@
   blame: release
   remedy: The ranks called different collectives. Look for one inside a branch that only some ranks take.
 
-- cause: exception
+- cause: checkpoint_mismatch
+  pattern:
+    - 'The checkpoint being loaded used a DP world size|Missing key in checkpoint state_dict'
+    - 'loaded state dict (?:contains a parameter group that doesn.t match|has a different number of parameter)'
+    - '\A(?![\s\S]*size mismatch)[\s\S]*(?:Missing|Unexpected) key\(s\) in state_dict'
+- cause: checkpoint_mismatch
   pattern: 'Weights only load failed(?![\s\S]*Unsupported operand)'
   remedy: Since PyTorch 2.6, torch.load refuses pickled objects. If you trust the file, pass weights_only=False.
 - cause: checkpoint_corrupt
@@ -263,10 +316,13 @@
   within: &loading 'torch/serialization\.py", line \d+, in (?:_legacy_|_)?load|torch\.load\(|read_metadata|state_dict_loader'
 
 - cause: video_decode
+  explains: exit
+  pattern: 'cannot find video stream with wanted index|DECORD_EOF_RETRY_MAX'
+- cause: video_decode
   pattern:
     - 'moov atom not found|Invalid data found when processing input|av\.error\.(?:InvalidData|EOF|DecoderNotFound)'
-    - 'DECORDError|Error reading .{0,400}\.(?i:mp4|avi|mkv|mov|webm)|cannot find video stream with wanted index'
-    - 'DECORD_EOF_RETRY_MAX|avcodec_send_packet|Could not push packet to decoder|Could not receive frame from decoder'
+    - 'DECORDError|Error reading .{0,400}\.(?i:mp4|avi|mkv|mov|webm)'
+    - 'avcodec_send_packet|Could not push packet to decoder|Could not receive frame from decoder'
     - 'Could not open input (?:file|buffer)(?!.{0,400}No such file)|No valid (?:video )?stream found in input'
     - 'no more frames left to decode|(?i:(?:failed to|could not|cannot|unable to) (?:decode|read|open) (?:the )?video)'
 
@@ -277,13 +333,12 @@
     - 'stack expects each tensor to be equal size|Error\(s\) in loading state_dict|shape mismatch'
     - "doesn't match the broadcast shape|could not be broadcast together|could not broadcast input array"
     - 'Expected size for first two dimensions|to match target batch_size|must be the same as input size'
-    - 'Tensors must have same number of dimensions|Missing key in checkpoint state_dict|EinopsError'
+    - 'Tensors must have same number of dimensions|EinopsError'
     - 'does not broadcast with previously seen size|Trying to set a tensor of shape|same reduction dim'
     - 'Attempting to broadcast a dimension of length|Expected \dD (?:\(unbatched\) )?or \dD|split_with_sizes expects'
     - 'DDP expects same model across all ranks|appears not to match (?:sizes|strides) of the same param'
     - 'op\.preamble\.length <= op\.nbytes|The shape of the mask .{0,80} does not match|Dimension out of range'
     - 'input and target batch or spatial sizes don.t match|that is different to the input size|inconsistent tensor size'
-    - 'loaded state dict (?:contains a parameter group that doesn.t match|has a different number of parameter)'
     - 'mat1 dim 1 must match|Expected target size [\[(]|Expected \d-dimensional input for|Global shape mismatch'
     - 'Error\(s\) in loading weights|cannot reshape (?:array|tensor) of|input\.size\(-1\) must be equal to input_size'
 
@@ -321,6 +376,7 @@
     - 'socket(?:Start|Poll)Connect: |Connect to \S+ failed ?: |NET/FasTrak.{0,200}initialization failed'
     - 'No NCCL_TUNER_CONFIG_PATH provided|Error: network \w+ not found|Failed to initialize any NET plugin'
     - 'connectFullMesh failed|Unable to find (?:address|interface) for: '
+    - 'gloo/transport/.{0,200} connect \[[^\]]+\]:\d+: '
 
 - cause: nccl_timeout
   pattern:
@@ -351,6 +407,7 @@
   generic: true
   pattern: 'CalledProcessError|FileNotFoundError|PermissionError'
   within: 'triton/(?:runtime|common)/build\.py|_inductor/cpp_builder\.py'
+  remedy: *compiler
 - {cause: import_error, generic: true, pattern: 'ImportError|RuntimeError: Failed to import '}
 - {cause: hf_auth, generic: true, pattern: 'is not a local folder and is not a valid model identifier'}
 - id: write_failed
@@ -403,11 +460,43 @@
     - '(?:divisible by|divide) .{0,60}(?i:(?:world|parallel|shard|group)[ _]size)|yaml\.(?:scanner|parser)\.'
     - 'MisconfigurationException|Incorrect path_or_model_id|argparse\.ArgumentError'
 
-- cause: exception
+- cause: config_error
   generic: true
-  pattern: '\[Errno (?:107|108)\] [^:]{0,60}: .?/|\[Errno 5\] Input/output error: .?/'
-  blame: cluster
-  remedy: A file system failed. Check its mount on that node, and retry.
+  pattern: 'is not divisible by|(?:must|should) be (?:divisible by|a multiple of)'
+  within: 'ensure_divisibility|tensor_parallel|parallel_state|validate_args'
+  remedy: A size of the model does not divide by a parallel size. Choose another parallel size, or pad the size.
+
+- cause: storage_io
+  generic: true
+  pattern:
+    - '\[Errno (?:107|108)\] [^:]{0,60}: .?/|\[Errno 5\] Input/output error: .?/'
+    - "Stale (?:NFS )?file handle|Remote I/O error|error message = 'Input/output error'"
+# With no path, the same error also comes from printing to a terminal that was closed.
+- cause: storage_io
+  generic: true
+  pattern: 'Input/output error|Cannot send after transport endpoint shutdown'
+  within: 'in DataLoader worker process|, in __getitem__|\.read(?:into)?\(|torch/serialization\.py|/shutil\.py'
+
+- cause: version_mismatch
+  generic: true
+  pattern:
+    - 'VersionConflict|Descriptors can ?not be created directly|does not recognize this architecture'
+    - '(?i:please (?:upgrade|downgrade) (?:to |your )?(?:py)?(?:torch|transformers|accelerate|deepspeed|vllm|peft))'
+    - 'we now require users to upgrade torch|Version mismatch: The cluster was started with'
+# One installed package calls another in a way that it lacks. Frames that only pass arguments on do not count.
+- cause: version_mismatch
+  generic: true
+  pattern: 'TypeError: [\w.]+\(\) got an unexpected keyword argument'
+  within: &in_package >-
+    File "[^"]*-packages/(?!torch/|hydra/)[^"]*", line \d+, in \S+\n(?:(?! *File "|.*\*\*).*\n){0,12}(?:Type|Attribute)Error
+- cause: version_mismatch
+  generic: true
+  pattern: "AttributeError: module '(?:numpy|torch|transformers|triton|jax|PIL|pyarrow|scipy)[\\w.]*' has no attribute"
+  within: *in_package
+- cause: version_mismatch
+  generic: true
+  pattern: '\b(?:\w*TrainingArguments|Accelerator|(?:SFT|DPO|PPO|GRPO)(?:Trainer|Config))\.__init__\(\) got an unexpected keyword'
+  blame: release
 
 - id: wandb_error
   cause: exception
@@ -534,10 +623,16 @@
   role: unusual_exit
   generic: true
   pattern: '<exit code 12[67]>'
+- cause: worker_died
+  role: unusual_exit
+  generic: true
+  pattern:
+    - 'ActorDiedError|RayActorError|ActorUnavailableError|WorkerCrashedError|A worker died or was killed'
+    - 'BrokenProcessPool|EngineDeadError|Worker proc \S+ died unexpectedly'
 - cause: exception
   role: unusual_exit
   generic: true
-  pattern: '<exit code (?!1>)|ActorDiedError|RayActorError|WorkerCrashedError|BrokenProcessPool'
+  pattern: '<exit code (?!1>)'
 - cause: exception
   role: exit
   follows_sigterm: true

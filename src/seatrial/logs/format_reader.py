@@ -11,6 +11,7 @@ from seatrial.logs.bars import BAR, BarReader
 from seatrial.logs.epochs import EpochCounter
 from seatrial.logs.lines import Line
 from seatrial.logs.numbers import NO_NUMBER, read_count, read_number
+from seatrial.logs.rounded import RoundedCounter
 from seatrial.logs.stamps import read_stamp, seconds_between
 
 Groups = dict[str, str | None]
@@ -82,6 +83,7 @@ class FormatReader:
         self._bar = BarReader(format.bar, count(format.bar.total)) if format.bar else None
         self._loss_every = count(format.loss_every) or 1
         self._epochs = EpochCounter(format.first_epoch, count(format.steps_per_epoch))
+        self._counter = RoundedCounter()
         self._means = _RunningMeans()
         self._timer = _StepTimer()
         self._unnumbered_lines = self._highest_step = self._last_step = 0
@@ -210,7 +212,7 @@ class FormatReader:
     def _count_step(self, groups: Groups) -> tuple[int | None, int]:
         """Return the line's step in the whole run, and the step after which its epoch began."""
         if "step" in groups:
-            return read_count(groups["step"]), self.resumed_from
+            return self._counter.read(groups["step"]), self.resumed_from
         epoch, batches = read_count(groups.get("epoch")), read_count(groups.get("batches"))
         if "itr" in groups:
             return self._epochs.by_index(epoch, read_count(groups["itr"]), batches)
