@@ -102,6 +102,20 @@ SAMPLES = [
         '{{"loss": {loss}, "learning_rate": 2e-05, "global_step/max_steps": "{n}/300"}}',
         '{{"eval_loss": {loss}, "global_step/max_steps": "99/300"}}',
     ),
+    (
+        "verl",
+        "(Runner pid=7) step:{n} - val-core/acc:0.5 - actor/kl_loss:7.0 - actor/pg_loss:{loss}",
+        "(Runner pid=7) step:99 - val-core/acc:0.5 - val/loss:{loss}",
+    ),
+    (
+        "general",
+        '{{"current_steps": {n}, "total_steps": 900, "loss": {loss}, "epoch": 0.1}}',
+        '{{"current_steps": 99, "total_steps": 900, "eval_loss": {loss}, "epoch": 0.1}}',
+    ),
+    ("general", '{{"train/loss": {loss}, "_step": {n}}}', '{{"eval/loss": {loss}, "_step": 99}}'),
+    ("general", "batch=32 loss={loss} step={n}", "val_step=99 loss={loss}"),
+    ("general", "loss: {loss} steps: {n}", "warmup steps: 99 aux_loss: {loss}"),
+    ("general", "step {n} | max_mem 3.2 | eval_time 0.1 | loss {loss}", "step 99 | eval | loss {loss}"),
     ("general", "val_loss=7.0 loss={loss} step={n}", "val_loss={loss} aux_loss=7.0 step=99"),
     ("general", "step {n} | loss {loss} | lr 1e-3", "step 99 | val loss {loss}"),
     ("general", "step:{n}/900 train_loss:{loss} train_time:80ms", "step:99/900 val_loss:{loss}"),
@@ -308,12 +322,17 @@ def test_a_bar_with_no_loss_shows_how_far_a_job_got_but_gives_no_verdict(tmp_pat
     assert recognise_format([tmp_path / "log"]) is None
 
 
-@pytest.mark.parametrize(("every", "last"), [(200, 1400), (250, 2500), (100, 12_300), (1000, 5000)])
-def test_a_rounded_counter_costs_no_step_and_no_loss(every, last):
-    def printed(step):
-        return step if step < 1000 else f"{step / 1000:.0f}K"
+@pytest.mark.parametrize("label", ["Epoch {}/3", "Train step of epoch {}", "Episode [{}/3]"])
+def test_bars_with_no_loss_are_added_up_over_epochs(label):
+    bars = [
+        f"{label.format(epoch)}: {n}0%|#| {n}/10 [00:01<00:01, 9it/s]\n"
+        for epoch in (1, 2)
+        for n in range(11)
+    ]
+    assert explain("".join(bars)).iters == 20
 
-    logged = range(every, last + 1, every)
-    log = "".join(f"step:{printed(step)} smpl:8K ep:20 loss:{1 / step} grdn:1.5\n" for step in logged)
-    result, series = judge_all((log + "Checkpoint policy after step 9\n", "", COMPLETED), min_iters=last)
-    assert (result.verdict, result.loss_min, series.columns()["step"]) == ("PASS", 1 / last, list(logged))
+
+def test_the_trainers_fields_are_read_in_any_order_and_as_json():
+    lines = [f'{{"epoch": 0.{n}, "learning_rate": 2e-05, "loss": 0.{n}}}\n' for n in (5, 4, 3)]
+    found = explain("".join(lines))
+    assert (found.format, found.iters, found.loss_min, found.loss_max) == ("transformers", 3, 0.3, 0.5)

@@ -128,6 +128,34 @@ def test_rays_nested_frames_lead_to_the_workers_exception():
     )
 
 
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("zsh: killed     python train.py", "host_oom"),
+        ("[1]    77 segmentation fault (core dumped)  python train.py", "native_crash"),
+        ("fish: Job 1, 'python train.py' terminated by signal SIGSEGV", "native_crash"),
+        ("Process finished with exit code 137", "host_oom"),
+        ("Process finished with exit code 0", None),
+        ("job.sh: fork: Resource temporarily unavailable", "process_limit"),
+    ],
+)
+def test_other_shells_report_a_death_too(line, cause):
+    assert explain(f"{line}\n").cause == cause
+
+
+def test_an_actor_that_failed_to_start_or_lost_its_node_has_that_cause():
+    died = "ray.exceptions.ActorDiedError: The actor died "
+    frame = '  File "/src/w.py", line 3, in __init__'
+    creation = f"because of an error raised in its creation task\n{frame}\nKeyError: 1"
+    found = explain(uncaught(died + creation))
+    assert (found.blame, found.summary) == (
+        "release",
+        "The trainer failed: KeyError: 1, at /src/w.py:3 in __init__.",
+    )
+    lost = "(raylet) Node a has been marked dead because the detector has missed its heartbeats.\n"
+    assert explain(lost + uncaught(died + "unexpectedly")).cause == "node_failure"
+
+
 def test_a_ray_worker_that_died_is_not_guessed_at_but_its_own_words_count():
     died = uncaught(
         "ray.exceptions.ActorDiedError: The actor died unexpectedly before finishing this task.\n"

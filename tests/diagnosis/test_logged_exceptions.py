@@ -168,3 +168,17 @@ def test_the_deepest_frame_in_the_users_code_is_shown():
     found = explain(traceback(LIBRARY_FRAME * 5 + "TypeError: bad", 0))
     assert found.summary.endswith("TypeError: bad, at /src/train.py:3 in step.")
     assert '  File "/src/train.py", line 3, in step' in found.evidence
+
+
+def test_an_interrupt_that_only_ends_the_wait_after_a_logged_exception_is_not_the_cause():
+    caught, interrupt = traceback("KeyError: 'x'"), uncaught("KeyboardInterrupt")
+    assert explain(caught + interrupt).cause == "exception"
+    assert explain(caught + "preparing the next shard\n" * 20 + interrupt).cause == "cancelled"
+
+
+def test_the_exception_of_a_notebooks_cell_is_the_cause():
+    wrapper = uncaught(
+        "nbclient.exceptions.CellExecutionError: An error occurred while executing the following cell:"
+    )
+    cell = f"train()\n\nOutOfMemoryError   Traceback (most recent call last)\nCell In[3], line 1\n\n{OOM}\n"
+    assert explain(wrapper + cell).cause == "cuda_oom"

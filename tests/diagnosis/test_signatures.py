@@ -140,14 +140,25 @@ WORDINGS = [
     ("driver_mismatch", "RuntimeError: FlashAttention only supports Ampere GPUs or newer."),
     ("gpu_binding", "RuntimeError: Tensor found on device cuda:1 but backend constrained to cuda:0"),
     ("no_gpu", "RuntimeError: Cannot access accelerator device when none is available."),
-    ("shape_mismatch", "ValueError: loaded state dict has a different number of parameter groups"),
+    ("checkpoint_mismatch", "ValueError: loaded state dict has a different number of parameter groups"),
     ("dataset_error", "AssertionError: One or both of the .idx and .bin files cannot be found at /d/x"),
     ("cuda_error", "RuntimeError: GET was unable to find an engine to execute this computation"),
     ("cuda_error", "RuntimeError: CUDA error: an illegal memory access was encountered"),
     ("exception", "FileNotFoundError: [Errno 2] No such file or directory: '/runs/oom_fix/notes.txt'"),
-    ("exception", "OSError: [Errno 116] Stale file handle"),
+    ("storage_io", "OSError: [Errno 116] Stale file handle"),
     ("exception", "KeyError: 'out of memory'"),
     ("exception", "StopIteration"),
+    ("storage_io", 'SafetensorError: Error while serializing: IoError(Os { message: "Input/output error" })'),
+    ("process_limit", "pyo3_runtime.PanicException: ThreadPoolBuildError: Resource temporarily unavailable"),
+    ("version_mismatch", "RuntimeError: Sharding this way requires torch >= 2.6"),
+    ("version_mismatch", "TypeError: unsupported operand type(s) for |: 'type' and 'NoneType'"),
+    ("checkpoint_mismatch", "AssertionError: depth value from checkpoint (2) is not equal to the argument"),
+    ("worker_died", "RuntimeError: Engine core initialization failed."),
+    ("rendezvous", "ConnectionError: Failed to connect to GCS at address 192.0.2.1:6379"),
+    ("config_error", "ValueError: heads (14) must be a multiple of tensor_model_parallel_size (4)"),
+    ("shape_mismatch", "RuntimeError: weight must be a 2D tensor"),
+    ("shape_mismatch", "ValueError: expected 4D input (got 2D input)"),
+    ("hf_offline", "urllib3.exceptions.MaxRetryError: (host='huggingface.co'): Max retries exceeded"),
 ]
 
 BY_FRAME = [
@@ -179,6 +190,8 @@ LAST_WORDS = [
     ("config_error", "Could not override 'trainer.max_itr'."),
     ("launch_failed", "python3: can't open file '/src/tain.py': [Errno 2] No such file or directory"),
     ("launch_failed", "/var/spool/job77/slurm_script: line 9: torchrun: command not found"),
+    ("launch_failed", "FATAL:   container creation failed: mount source /data does not exist"),
+    ("storage_io", "python: can't open file '/src/train.py': [Errno 116] Stale file handle"),
     ("disk_full", "cp: error writing '/out/a': No space left on device"),
 ]
 
@@ -208,8 +221,8 @@ def test_exception_names_its_cause(cause, message, file):
     assert (result.cause, result.rank) == (cause, 3)
 
 
-def in_package(package, source, message):
-    return f'  File "/env/site-packages/{package}/core.py", line 7, in run\n    {source}\n{message}'
+def in_package(package, source, message, function="run"):
+    return f'  File "/env/site-packages/{package}/core.py", line 7, in {function}\n    {source}\n{message}'
 
 
 NO_SUCH_ARGUMENT = "TypeError: Trainer.__init__() got an unexpected keyword argument 'tokenizer'"
@@ -236,6 +249,25 @@ LOADING = "RuntimeError: Error(s) in loading state_dict for Net:\n\tMissing key(
         (NO_SUCH_ARGUMENT, "exception", "release"),
         (in_package("gym", "np.float", NO_SUCH_NAME), "version_mismatch", "setup"),
         (NO_SUCH_NAME, "exception", "release"),
+        (in_package("numpy", "raise Missing", NO_SUCH_NAME, "__getattr__"), "exception", "release"),
+        (in_package("timm", "getattr(np, name)", NO_SUCH_NAME), "exception", None),
+        (
+            in_package("lib", "assert a", "AssertionError: a needs b", "validate_args"),
+            "config_error",
+            "setup",
+        ),
+        (
+            in_package("lib", "go()", in_package("x", "a", "ValueError: a"), "validate_args"),
+            "exception",
+            None,
+        ),
+        (in_package("lib", "state['a']", "KeyError: 'a'", "load_checkpoint"), "checkpoint_mismatch", "setup"),
+        (
+            in_package("torch", "go()", "RuntimeError: expected scalar type Half but found"),
+            "exception",
+            "release",
+        ),
+        ("PermissionError: [Errno 13] Permission denied: '/scratch'", "exception", "setup"),
         ("ImportError: Please upgrade transformers to use this model", "import_error", "release"),
         (LOADING, "checkpoint_mismatch", "setup"),
         (LOADING + "\n\tsize mismatch for b: copying", "shape_mismatch", "release"),

@@ -41,14 +41,14 @@ _SETTINGS = r"namespace\(|config\(|arguments\("
 _NOT_TRAINING = rf"(?<![a-z/.])(?:{_VALIDATION_WORD}|{_OTHER_PHASE})|{_SETTINGS}"
 """After any of these, the rest of a line is not about a training step."""
 _TRAINING_TEXT = f"(?:(?!{_NOT_TRAINING}).)*?"
-_VALIDATION_LOSS = r"(?<![a-z])(?:val|valid|eval|test)[_/]loss"
+_VALIDATION_FIELD = r"(?<![a-z])(?:val|valid|eval|test)[_/](?!step|it|batch|epoch|result|metric)[a-z]+"
 """A field with such a name may stand before the plain loss in a training step's line."""
 _FIELD_START = r"(?<![\w/])"
 _ANY_PREFIX = rf"(?:(?!{_NOT_TRAINING}|(?<![a-z])(?:best|min|max)[_/])[\w/]){{0,60}}?"
 """The start of a name such as `lm_loss`. A record such as `best_loss` is not the step's own."""
 _BEFORE_LOSS = (
     r".*?(?<![a-z])train(?:ing)?[ _/]",
-    f"(?:{_VALIDATION_LOSS}|(?!{_NOT_TRAINING}).)*?{_FIELD_START}(?:total[_ ])?",
+    f"(?:{_VALIDATION_FIELD}|(?!{_NOT_TRAINING}).)*?{_FIELD_START}(?:total[_ ])?",
     f"{_TRAINING_TEXT}{_FIELD_START}{_ANY_PREFIX}",
 )
 """By preference the loss that is called the training loss, then the plain or total one, then any."""
@@ -57,13 +57,19 @@ _TRAINING_LOSS = f"(?:{'|'.join(_BEFORE_LOSS)}){_LOSS_NAME}{_EQUALS}{_LOSS}"
 
 _EPOCH_LABEL = r"""(?<![a-z_])epoch(?: num)?['"]?[ :=#\[(]{0,8}"""
 _OPTIONAL_EPOCH = rf"(?=(?:.*?{_EPOCH_LABEL}(?P<epoch>\d+))?)"
-_STEP_NAME = (
-    r"(?<![a-z_-])(?<!per )(?<!max )(?:(?:global|train|training|optimizer|current|cur)[ _]?)?"
-    r"(?:step|iter|iteration|itr|it|update|batch"
-    r"|(?:steps|iters|iterations|updates|batches)(?= *[:\[]? *\d+ ?/))"
-    r"(?:[ _](?:index|idx|num|id)|/max_steps)?"
+_NO_STEP_FOLLOWS = r"""(?!.{0,2000}?(?:\b|global_)(?:step|iter|iteration)['"]?[ :=]{1,4}\d++(?![.a-z%]))"""
+_COUNTER_NAMES = (
+    "step|iter|iteration|itr|it|update",
+    r"(?:steps|iters|iterations|updates|batch|batches)(?= *[:\[]? *\d+ ?/)",
+    "(?:(?<=global_)|(?<=current_))steps",
+    # These may also name a size or a total, so they count only in a line that has no other counter.
+    rf"""(?:batch(?!\W*[\d.]+[km])|(?<![a-z][ _])steps(?=['"]?[:=])){_NO_STEP_FOLLOWS}""",
 )
-_STEP_NUMBER = r"(?P<batch>\d++(?:,\d{3})*+)(?!\.\d|[a-z%])"
+_STEP_NAME = (
+    r"(?<![a-z_-])(?<!per )(?<!max )(?:(?:global|train|training|optimizer|current|cur)[ _]?|_)?"
+    f"(?:{'|'.join(_COUNTER_NAMES)})(?:[ _](?:index|idx|num|id)|/max_steps)?"
+)
+_STEP_NUMBER = r"(?P<batch>\d++(?:,\d{3})*+(?:(?:\.\d+)?(?-i:[kKM])\b)?)(?!\.\d|[a-z%])"
 _STEP = rf"""{_STEP_NAME}['"]?[ :=#\[(]{{0,12}}['"]?{_STEP_NUMBER}(?:{_OF_TOTAL})?"""
 
 
@@ -98,6 +104,9 @@ _MMENGINE_FIELDS = (
     + rf".{{0,4000}}?\sloss: {_LOSS}"
 )
 
+_TRAINING_BAR = "(?:train(?:ing)?(?: progress| steps?(?: of)?)?|steps)"
+_EPOCH_BAR = r"(?:epoch|episode) \[?(?P<epoch>\d+)(?:/\d+)?\]?"
+
 BARE_BAR = "bar"
 """A training bar with no loss. It tells how far a job got, which is too little for a verdict."""
 
@@ -125,6 +134,11 @@ _FORMATS: dict[str, dict[str, Any]] = {
             f".*?{_TRANSFORMERS_LOSS}",
             # {'loss': 2.8, 'grad_norm': 1.5, 'learning_rate': 5e-05, 'epoch': 0.1}
             f"{_TRANSFORMERS_LOSS}(?=.{{0,4000}}'(?:learning_rate|epoch)': )",
+            # The same fields in any order, or as JSON. With a step among them, the line is a `general` one.
+            r"""^(?=.*['"]learning_rate['"]: )(?=.*['"]epoch['"]: \W?\d+\.)"""
+            + r"""(?!.*(?:steps?|iter|iteration)['"]: )"""
+            + _optional(f"""['"]grad_norm['"]: {_GRAD_NORM}""")
+            + f""".*?['"]loss['"]: {_LOSS}""",
         ],
         "bar": {"find": True},
         "zero_loss_fails": "when_sudden",
@@ -178,10 +192,20 @@ _FORMATS: dict[str, dict[str, Any]] = {
         "first_epoch": 0,
     },
     "lerobot": {
-        # step:1K smpl:32K ep:80 epch:0.40 loss:0.355 grdn:1.502 lr:1.0e-04
-        "steps": rf"\bstep:(?P<step>[\d.]+[KM]?) smpl:.{{0,200}}? loss:{_LOSS}"
-        + _optional(f" grdn:{_GRAD_NORM}"),
+        "steps": [
+            # step:1K smpl:32K ep:80 epch:0.40 loss:0.355 grdn:1.502 lr:1.0e-04
+            rf"\bstep:(?P<step>[\d.]+[KM]?) smpl:.{{0,200}}? loss:{_LOSS}" + _optional(f" grdn:{_GRAD_NORM}"),
+            # A save gives the step in full.
+            r"Checkpoint policy after step (?P<step>\d+)",
+        ],
         "checkpoint": "Checkpoint policy after step ",
+    },
+    "verl": {
+        # step:7 - actor/kl_loss:0.1 - actor/pg_loss:0.4 - actor/grad_norm:1.5
+        "steps": r"\bstep:(?P<step>\d+)(?= - )"
+        + f"(?=(?:.{{0,8000}}? - actor/grad_norm:{_GRAD_NORM})?)"
+        + f".{{0,8000}}? - actor/pg_loss:{_LOSS}",
+        "checkpoint": "local_global_step_folder: ",
     },
     "general": {
         "steps": [
@@ -206,7 +230,7 @@ _FORMATS: dict[str, dict[str, Any]] = {
     },
     BARE_BAR: {
         # Training Progress:   3%|   | 3/100 [03:00<1:37:00, 60.00s/it]
-        "steps": r"(?i)^\s*(?:train(?:ing)?(?: progress| steps?)?|steps): +\d+%\|[^|]*\| *"
+        "steps": rf"(?i)^\s*(?:{_TRAINING_BAR}|(?:{_TRAINING_BAR} )?{_EPOCH_BAR}): +\d+%\|[^|]*\| *"
         + rf"(?P<batch>\d+){_OF_TOTAL} \["
         + _optional(f" loss={_LOSS}"),
     },

@@ -36,7 +36,10 @@ _SOURCE_CODE = re.compile(
 _CHAINED = re.compile(
     "During handling of the above exception|The above exception was the direct cause"
     r"|terminated with the following error:|failed during processing with trace:"
+    r"|An error occurred while executing the following cell|PapermillExecutionError"
 )
+RAY_WRAPPER = re.compile("RayTaskError|an error raised in its creation task")
+"""An exception of Ray's that carries a worker's own."""
 _NESTED = re.compile(r"Original Traceback|Traceback \(most recent call last\): \(RANK")
 _OTHER_WRITER = re.compile(
     r"srun: |slurmstepd|\[seatrial|\[?\d{2,4}[-/:]\d\d|wandb: |.*\d%\||Exception ignored"
@@ -209,7 +212,7 @@ class TraceCollector:
         """Add the line if it is a frame or an exception of the trace."""
         text = line.body
         is_frame = bool(FRAME.search(text))
-        if is_frame and trace.message_is_open and "RayTaskError" in trace.messages[-1].lines[0]:
+        if is_frame and trace.message_is_open and RAY_WRAPPER.search(trace.messages[-1].lines[0]):
             trace.unfinished, trace.message_is_open = 1, False  # Ray prints a worker's frames with no header
         if not (trace.unfinished or (trace.tangled and self._lines_since(trace) <= MOST_MESSAGE_LINES)):
             return False

@@ -139,6 +139,8 @@ def _notes(found: Evidence, reason: Reason | None) -> list[str]:
     cause = reason.cause if reason else None
     if found.progress.reader.name is None:
         notes.append("No known log format fits, so steps and losses were not read.")
+    if found.progress.reader.rounding_note:
+        notes.append(found.progress.reader.rounding_note)
     if found.row and found.row.kind == "unfinished":
         notes.append(f"The job is still {found.row.state}.")
     if cause != "nonfinite_loss" and (overflow := steps.divergence.note()):

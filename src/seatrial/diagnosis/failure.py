@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from seatrial.config.logs import Signature
+from seatrial.diagnosis.collector import RAY_WRAPPER
 from seatrial.diagnosis.position import Position
 from seatrial.diagnosis.table import UNKNOWN, classify, exit_words, has_trait
 from seatrial.diagnosis.trace import Form, Message, Trace
@@ -28,7 +29,8 @@ _TORCHRUN_FRAME = re.compile(r"torch/distributed/(?:run|launcher/api)\.py")
 _TORCHRUN_EXCEPTION = re.compile("ChildFailedError|SignalException")
 """Only their first line counts: what follows is about every rank that died, or is another process's."""
 _WRAPPING_EXCEPTION = re.compile(
-    r"RayTaskError|ProcessRaisedException|FailedJobError|: Caught \w+ in |TrainingFailedError"
+    rf"{RAY_WRAPPER.pattern}|ProcessRaisedException|FailedJobError|: Caught \w+ in |TrainingFailedError"
+    r"|CellExecutionError|PapermillExecutionError"
 )
 _PROGRAMMING_ERROR = re.compile(
     r"(?:Type|Attribute|Name|UnboundLocal|Key|Index|Value|Assertion|ZeroDivision)Error\b"
@@ -155,7 +157,7 @@ def _classify(trace: Trace, frames: str, table: Sequence[Signature]) -> tuple[Si
     if "_terminate_process_handler" in frames and not (messages or trace.tangled):
         # SIGKILL cut torchrun's traceback short, inside its handler of SIGTERM.
         return classify(table, ["SignalException"], ""), True
-    context = "\n".join([frames, *messages])
+    context = "\n".join([frames, *(message.origin for message in trace.messages), *messages])
     signature = classify(table, [*messages, *trace.fragments], context)
     if not (signature.harmless or signature.follows_sigterm):
         return signature, False

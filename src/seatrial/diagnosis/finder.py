@@ -20,7 +20,8 @@ from seatrial.logs.lines import Line
 PATTERNS = (FORBIDDEN.pattern, *collector.PATTERNS)
 
 _ERROR_WORDS = re.compile(
-    r"(?i:error|fatal|critical|failed|can't|cannot|could not|unable to|not found)|NCCL WARN"
+    r"(?i:error|fatal|critical|failed|can't|cannot|could not|unable to|not found|unavailable|stale file)"
+    r"|NCCL WARN"
 )
 _MOST_SURVIVED = 20
 """Further survived tracebacks are not classified: the first fails a run, and a retry loop prints millions."""

@@ -123,6 +123,8 @@ def _notes(chain: Sequence[Evidence], figures: Judgement, reason: Reason | None)
         notes.append(f"Resumed from iteration {figures.iters - new_iters}; {new_iters} iterations are new.")
     if progress.reader.best.guessed and any(found.progress.series.steps for found in chain):
         notes.append(f"The log was read in the known format `{progress.reader.name}`.")
+    if progress.reader.rounding_note:
+        notes.append(progress.reader.rounding_note)
     if not (reason and reason.cause == "nonfinite_loss"):
         notes += filter(None, (found.progress.steps.divergence.note() for found in chain))
     return notes
@@ -156,7 +158,7 @@ def _shortfall(chain: Sequence[Evidence], figures: Judgement) -> Reason | None:
     """Return what a chain lacks although nothing in it failed: iterations, a loss or a checkpoint."""
     last = chain[-1]
     ended, latest = _how_it_ended(last), last.progress.last_step_line
-    if figures.iters < figures.min_iters:
+    if last.progress.reader.iters_at_most < figures.min_iters:
         return _too_short(f"{ended}, and the floor is {figures.min_iters}", last)
     if not figures.new_iters:
         return _too_short(f"{ended}, with no new iteration", last)

@@ -1,6 +1,7 @@
 """The diagnosis of a job that is still running, for the supervisor. It reads lines as the judge will."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from seatrial.config.logs import LogFormat
 from seatrial.diagnosis.evidence import Evidence
@@ -10,8 +11,14 @@ from seatrial.diagnosis.reading import JOB_ERR, JOB_OUT, LogReader, patterns_for
 from seatrial.diagnosis.table import is_waived
 from seatrial.logs.format_reader import Step
 from seatrial.logs.lines import Stream, without_escapes
-from seatrial.logs.steps import StepReader
 from seatrial.runs.ending import Ending
+
+
+class StepsSoFar(NamedTuple):
+    name: str | None
+    """The known format that they were read in."""
+    iters: int
+    """The last step. Of a rounded number it is the lowest reading, so that no run is stopped too early."""
 
 
 class LiveDiagnosis:
@@ -28,8 +35,8 @@ class LiveDiagnosis:
         self._crash_is_current = True
 
     @property
-    def steps(self) -> StepReader:
-        return self._progress.reader
+    def steps(self) -> StepsSoFar:
+        return StepsSoFar(self._progress.reader.name, self._progress.reader.iters_at_least)
 
     def feed(self, line: str, stream: Stream) -> Step | None:
         """Read a line, and return the last step in it. A format that is only a guess so far gives none."""
@@ -37,8 +44,8 @@ class LiveDiagnosis:
         block = without_escapes(line).replace("\r", "\n").encode(errors="replace") + b"\n"
         for offset, text, mask in self._filter.lines([block], reader.finder.wants_next):
             step = reader.read_line(self._offsets[stream] + offset, text, mask)
-            if step and self.steps.is_settled:
-                latest = step
+            if step and self._progress.reader.is_settled:
+                latest = step._replace(step=step.step - self._progress.reader.best.rounding.below)
             if stream == "err":
                 self._crash_is_current = False
         self._offsets[stream] += len(block)
@@ -48,7 +55,7 @@ class LiveDiagnosis:
     def divergence(self) -> str | None:
         """Why the training has diverged. An overflow that the trainer may have skipped is no reason."""
         proof = self._progress.steps.divergence.so_far(for_verdict=True)
-        if not (proof and self.steps.is_settled):
+        if not (proof and self._progress.reader.is_settled):
             return None
         return f"the loss or gradient norm is not finite at step {proof[0].step.step}"
 

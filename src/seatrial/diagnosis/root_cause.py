@@ -15,6 +15,8 @@ from seatrial.logs.crash import exit_report
 
 _ABORTS_AT_ONCE = 16 * NEARBY
 """In bytes. All loader workers can abort together, each printing a native stack before its Python one."""
+_ONE_LINE = 160
+"""In bytes."""
 
 
 def first_failure(failures: Sequence[Failure], found: Evidence) -> Failure | None:
@@ -169,6 +171,8 @@ def _rank_of(failure: Failure, found: Evidence) -> int | None:
 def _error_behind(symptom: Failure, found: Evidence) -> Failure | None:
     """Return a logged error that says more than a symptom does."""
     own, clue = symptom.signature, _clue_to(symptom, found)
+    if own.cause == "cancelled" and (stuck_after := _traceback_just_before(symptom, found)):
+        return stuck_after
     if symptom.survived or not symptom.is_symptom or (clue and clue.signature.fatal):
         return None
     hint = last_error(found, unexplained=own.is_exit or own.role == "lost_worker")
@@ -180,6 +184,16 @@ def _error_behind(symptom: Failure, found: Evidence) -> Failure | None:
     if hint.is_symptom and hint.signature.role != "kill":
         return None
     return hint if hint.died or not own.gives_reason or own.cause == "nccl_timeout" else None
+
+
+def _traceback_just_before(interrupt: Failure, found: Evidence) -> Failure | None:
+    """Return a caught exception after which the job logged nothing until someone interrupted it."""
+    for hint in found.hints:
+        if hint.is_traceback and hint.place and not (hint.routine or hint.is_symptom):
+            gap = interrupt.position.offset - hint.end_offset
+            if hint.position.precedes(interrupt.position) and gap <= _ONE_LINE:
+                return hint
+    return None
 
 
 def _with_clue(failure: Failure, found: Evidence) -> Failure:

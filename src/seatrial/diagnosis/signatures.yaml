@@ -4,6 +4,7 @@
 # For each exception of a chain, earliest first, the first entry that matches wins. Generic entries are tried
 # only if no other matches any of them. Keep a fixed phrase in each pattern: lines are found by those phrases.
 # Before it is matched, a launcher's or shell's report of an exit gets `<exit code N>`; a signal is negative.
+# `within` also sees the innermost frame of each exception, as `<raised in FUNCTION of FILE: SOURCE>`.
 
 - id: nfs_cleanup
   cause: exception
@@ -39,20 +40,25 @@
     - 'Unable to determine the device handle for GPU|system not yet initialized|hardware stack error'
 
 - cause: node_failure
-  pattern: 'ray\.exceptions\.NodeDiedError|The actor is dead because its node has died'
+  explains: worker_died
+  pattern:
+    - 'ray\.exceptions\.NodeDiedError|The actor (?:is dead|died) because its node (?:has died|was terminated)'
+    - 'has been marked dead because the detector has missed'
 
 - cause: open_files
   explains: [exit, lost_worker, nccl_error]
   pattern: 'Too many open files|received 0 items of ancdata'
 
 - cause: process_limit
-  explains: [exit, lost_worker, abort]
+  explains: [exit, lost_worker, abort, cancelled]  # OpenBLAS interrupts its own process
   pattern:
     - "can't start new thread|(?:thread|fork(?:: retry)?): Resource temporarily unavailable"
     - 'pthread_create(?:\(\))? (?:has )?failed|libgomp: Thread creation failed|OMP: Error #34: '
 - cause: process_limit
   pattern: 'Resource temporarily unavailable'
-  within: 'os\.fork\(|_fork_exec|popen_fork\.py|instance of .std::system_error'
+  within:
+    - 'os\.fork\(|_fork_exec|popen_fork\.py|instance of .std::system_error|ThreadPoolBuildError|spawn thread'
+    - 'RuntimeError: Resource temporarily unavailable'
 
 - cause: shared_memory
   explains: [exit, bus_error, lost_worker, nccl_error]
@@ -69,7 +75,7 @@
 
 - cause: disk_full
   explains: [exit, write_failed]
-  pattern: 'No space left on device|Disk quota exceeded|Not enough (?:free )?disk|\[Errno 122\]|\[Errno 28\]'
+  pattern: 'No space left on device|Disk quota exceeded|Not enough (?:free )?disk|\[Errno (?:122|28)\]|OutOfDiskError'
 
 - cause: cuda_oom
   explains: exit
@@ -82,6 +88,10 @@
   pattern: 'is less than desired GPU memory utilization'
   remedy: vLLM asks for more GPU memory than is free. Lower gpu_memory_utilization, or offload the trainer's state.
 - cause: cuda_oom
+  explains: exit
+  pattern: 'Not enough memory\. Please try to increase --mem-fraction-static'
+  remedy: SGLang has too little room for its KV cache. Raise mem_fraction_static (in verl, gpu_memory_utilization).
+- cause: cuda_oom
   explains: [exit, nccl_cuda, nccl_error]
   pattern:
     - '(?:CUDA|HIP) out of memory|torch\.(?:cuda\.)?OutOfMemoryError|cudaErrorMemoryAllocation'
@@ -89,7 +99,8 @@
     - 'Error \[CUDA\]: out of memory|Failed to CUDA (?:calloc|malloc)|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED'
     - '(?:NPU|XPU|MPS backend|device) out of memory|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating tensor'
     - 'memory allocation on device failed|Allocation on device *(?m:$)'
-    - 'Ran out of memory in memory space'
+    - 'Ran out of memory in memory space|RESOURCE_EXHAUSTED: Failed to allocate|No executable batch size found'
+    - 'Make sure you have enough GPU RAM|NVML_SUCCESS == r INTERNAL ASSERT FAILED at \S+CUDACachingAllocator'
 
 - cause: host_oom
   fatal: true
@@ -101,6 +112,9 @@
 - cause: host_oom
   explains: [exit, killed]
   pattern: 'OOMKilled|Out of memory: Kill(?:ed)? process|killed due to memory pressure|node running low on memory'
+- cause: host_oom
+  pattern: 'ObjectStoreFullError'
+  remedy: Ray's object store is full. Raise object_store_memory, or pass smaller batches between workers.
 - cause: host_oom
   pattern:
     - "DefaultCPUAllocator: (?:can't allocate|not enough) memory|std::bad_alloc|(?m:^\\s*MemoryError)"
@@ -123,7 +137,9 @@
   pattern: 'cuDNN version incompatibility: '
   remedy: Take the other cuDNN off LD_LIBRARY_PATH, so that PyTorch finds its own.
 - cause: driver_mismatch
-  pattern: 'FlashAttention only supports \w+ GPUs|Current CUDA Device does not support bfloat16'
+  pattern:
+    - "FlashAttention only supports \\w+ GPUs|Device does not support bfloat16|setup doesn't support bf16"
+    - '(?:only supported on|requires) .{0,40}(?:compute capability|Ampere|Hopper)|compute capability .{0,20} required'
   remedy: These GPUs are too old for this kernel or precision. Use newer ones, or turn the feature off.
 - cause: driver_mismatch
   explains: [exit, compile_error]
@@ -132,15 +148,18 @@
     - 'mismatches the version that was used to compile|version of Cuda that does not match the version used to compile'
   remedy: Load the CUDA toolkit that `torch.version.cuda` names and point CUDA_HOME at it, or install a matching PyTorch.
 - cause: gpu_binding
-  explains: [exit, nccl_cuda]
+  explains: [exit, nccl_cuda, nccl_error]
   pattern:
     - 'Tensor found on device cuda:\d+ but backend constrained to'
     - 'invalid device ordinal|Duplicate GPU detected|device_id cuda:\d+ is out of range|Invalid device id'
     - 'device >= 0 && device < num_gpus|But your machine only has: \[\d|but torch\.cuda\.device_count\(\) is [1-9]'
+    - "No slot '\\d+' specified on host"
 - cause: gpu_binding
+  explains: exit
   pattern:
+    - 'No available node types can fulfill resource request'
     - 'Total available GPUs [\d.]+ is less than total desired GPUs|cannot be satisfied in this ray cluster'
-    - 'number of required GPUs exceeds the total number of available GPUs'
+    - 'number of required GPUs exceeds the total number of available GPUs|Cannot provide a placement group'
   remedy: Ray has fewer GPUs than the job asks for. Check with `ray status` that every node has joined, or ask for fewer.
 - cause: no_gpu
   explains: exit
@@ -150,6 +169,7 @@
     - 'but torch\.cuda\.is_available\(\) is False|device\(s\) is/are busy or unavailable'
     - 'Cannot access accelerator device when none is available|FP16 .{0,120} can only be used on CUDA'
     - 'No supported gpu backend found|0 active drivers|CUDA unknown error - this may be due to an incorrectly'
+    - 'no GPU resources available|Failed to infer device type|CUDA unavailable, invalid device|No visible GPU devices'
 
 - cause: cuda_error
   explains: [exit, nccl_cuda, cuda_library, abort]
@@ -172,6 +192,12 @@
   pattern: 'FileNotFoundError: .{0,400}(?:\.(?:json|cubin|ptx|ttir|ttgir|llir|so)|/tmp\.[^/]*)\W*(?m:$)'
   within: 'triton/(?:runtime/cache|compiler/compiler)\.py'
 
+- cause: storage_io
+  explains: [exit, write_failed, bus_error]
+  pattern:
+    - 'Stale (?:NFS )?file handle|Remote I/O error|Cannot send after transport endpoint shutdown'
+    - 'Input/output error(?:" \}| \((?:os error )?5\))|shared object file: Input/output error'
+
 - cause: missing_library
   explains: [exit, cuda_library]
   pattern: 'Could not load library libcudnn\S+ Error: .{0,300}undefined symbol'
@@ -183,7 +209,17 @@
     - 'Could not load library lib|Unable to load any of \{lib|Could not load libtorchcodec'
     - "libcuda\\.so cannot found|\\.so\\S{0,20} not found in the system path|version `GLIBC\\S+' not found"
     - "version `CXXABI\\S+' not found|Video backend '\\w+' is not available|Could not find shared object file"
-    - 'CUDA_HOME (?:does not exist|environment variable is not set)|CUDA Setup failed despite|DLL load failed'
+    - 'CUDA Setup failed despite|DLL load failed'
+- cause: missing_library
+  explains: exit
+  pattern: 'CUDA_HOME (?:does not exist|environment variable is not set)|No such file or directory: .\S*\bnvcc\b'
+  remedy: Install or load the CUDA toolkit on the compute nodes, and point CUDA_HOME at it.
+- cause: missing_library
+  pattern: "No ffmpeg exe could be found|No such file or directory: 'ff(?:mpeg|probe)'"
+  remedy: Install FFmpeg on the compute nodes.
+- cause: missing_library
+  pattern: "Distributed package doesn't have (?:NCCL|MPI) built in"
+  remedy: Install a PyTorch that was built with this back end.
 
 - cause: compile_error
   explains: exit
@@ -213,6 +249,7 @@
     - 'triton\.compiler\.errors\.|PTXASError|ptxas fatal|PassManager::run failed|LLVM ERROR: '
     - 'CppCompileError|Error building extension|Ninja is required to load'
     - 'nvcc fatal +: |ninja: build stopped: |Unable to JIT load the \w+ op|nvrtc: error: '
+    - "Ninja build failed|Command '\\['ninja'"
 
 - cause: import_error
   explains: exit
@@ -220,6 +257,7 @@
     - 'ModuleNotFoundError|No module named |undefined symbol: |cannot import name |PackageNotFoundError'
     - 'operator \w+::\w+ does not exist|may indicate binary incompatibility|cannot be run in\sNumPy'
     - 'were compiled with different CUDA (?:major )?versions'
+    - "Couldn't load custom C\\+\\+ ops|partially initialized module '|'_OpNamespace' '\\w+' object has no attribute"
 
 - cause: wandb_auth
   explains: exit
@@ -271,7 +309,7 @@
     - "In '[^']+': Could not find '|Key '[^']+' (?:is )?not in |Cannot find primary config|Error locating target"
     - 'Error parsing override|LexerNoViableAltException|no viable alternative at input|mismatched input '
     - 'error: (?:unrecognized arguments|the following arguments are required|argument [^: ]+: |ambiguous option)'
-    - 'Unrecognized options: |arguments are not used by the HfArgumentParser'
+    - 'Unrecognized options: |Non-existent config key: |are not used by the HfArgumentParser'
     - 'Error: No such option|Unknown command line flag|Check batch related parameters|to an existing deepspeed config'
     - 'DeepSpeed config values that mismatch|Repo id must (?:be in the form|use alphanumeric)'
 
@@ -279,8 +317,16 @@
   explains: exit
   pattern:
     - "can't open file '[^']*': \\[Errno|error: execve\\(\\): |Unable to create step for job|error: pyxis: "
+    - 'srun: error: Unable to allocate resources'
     - '(?:python[\d.]*|torchrun|deepspeed|accelerate|mpirun|srun): (?:command not found|No such file|not found)'
     - 'mpirun was unable to (?:find|launch) the specified|There are not enough slots available|exec format error'
+
+- cause: launch_failed
+  explains: exit
+  pattern:
+    - 'FAILED to (?:setup|lookup) (?:\w+ )?image|FATAL: +(?:container creation failed|could not open image|While checking image)'
+    - 'Error response from daemon: |OCI runtime \w+ failed|nvidia-container-cli: [\w ]+ error'
+  remedy: The container did not start. Check its image, and that each folder that it mounts exists on the compute nodes.
 
 - cause: ddp_unused_parameters
   pattern: 'Expected to have finished reduction in the prior iteration|parameters that were not used in producing'
@@ -302,6 +348,9 @@
     - 'The checkpoint being loaded used a DP world size|Missing key in checkpoint state_dict'
     - 'loaded state dict (?:contains a parameter group that doesn.t match|has a different number of parameter)'
     - '\A(?![\s\S]*size mismatch)[\s\S]*(?:Missing|Unexpected) key\(s\) in state_dict'
+    - 'value from checkpoint \(.{0,80} is not equal|checkpoint ?value .{0,80} do not match|mismatch after resume'
+    - 'when resuming an optimizer|weights were not initialized from checkpoint|checkpoint contains only the model'
+    - "No such file or directory: .{0,400}_world_size_\\d+_rank_|Can't find a valid checkpoint at"
 - cause: checkpoint_mismatch
   pattern: 'Weights only load failed(?![\s\S]*Unsupported operand)'
   remedy: Since PyTorch 2.6, torch.load refuses pickled objects. If you trust the file, pass weights_only=False.
@@ -324,6 +373,7 @@
     - 'DECORDError|Error reading .{0,400}\.(?i:mp4|avi|mkv|mov|webm)'
     - 'avcodec_send_packet|Could not push packet to decoder|Could not receive frame from decoder'
     - 'Could not open input (?:file|buffer)(?!.{0,400}No such file)|No valid (?:video )?stream found in input'
+    - 'Invalid frame index=\d+ for streamIndex'
     - 'no more frames left to decode|(?i:(?:failed to|could not|cannot|unable to) (?:decode|read|open) (?:the )?video)'
 
 - cause: shape_mismatch
@@ -341,6 +391,8 @@
     - 'input and target batch or spatial sizes don.t match|that is different to the input size|inconsistent tensor size'
     - 'mat1 dim 1 must match|Expected target size [\[(]|Expected \d-dimensional input for|Global shape mismatch'
     - 'Error\(s\) in loading weights|cannot reshape (?:array|tensor) of|input\.size\(-1\) must be equal to input_size'
+    - 'features and \w+ tokens do not match|incompatible shapes|Incompatible shapes|but expected shape compatible'
+    - "Kernel size can't be greater than|multi-target not supported|too many indices for|should contain \\d+ elements not"
 
 - cause: dataset_error
   pattern:
@@ -349,7 +401,10 @@
     - "Feature type '\\w+' not found|Parquet magic bytes not found|Couldn't find any class folder"
     - 'BackwardCompatibilityError|not found in feature config|(?i:dataset is empty|empty dataset|no samples found)'
     - 'UnidentifiedImageError|image file is truncated|corresponds to no data|violate the tolerance'
-    - '\.idx and \.bin files cannot be found'
+    - '\.idx and \.bin files cannot be found|The batch received was empty|Cannot find valid samples|Undefined dataset'
+    - "NonMatching\\w+Error|DataLossError|LibsndfileError|because column names don't match|Couldn't cast array"
+    - '(?i:data ?loader is empty|norm(?:alization)?[ _]stats (?:file )?not found)|is infinity\. You should either initialize'
+    - 'Unable to (?:synchronously )?open file \((?:truncated file|file signature not found)'
     - 'broken data stream when reading image|Dataset not found or corrupted|Found no valid file for the classes'
     - "Couldn't find (?:a dataset script|any data file)|doesn't contain any data files|Found 0 (?:files|images) in"
 
@@ -363,6 +418,7 @@
     - '(?i:found (?:nan|inf) in |nan detected in )|Detected inf/nan during|Unexpected result (?:nan|inf)|Loss became infinite or NaN'
     - '(?i:gradients? (?:is|are) (?:nan|inf\b))|but found invalid values:\s+tensor\(\[+nan'
     - 'loss become infinite or NaN|Predicted boxes or scores contain Inf/NaN|probability tensor contains either `inf`'
+    - 'matrix contains invalid numeric entries'
 
 - cause: nccl_network
   explains: [exit, lost_peer, nccl_error, nccl_timeout, abort]
@@ -389,7 +445,12 @@
     - 'client socket has (?:timed out|failed to connect)|server socket has failed to (?:listen|bind)|EADDRINUSE'
     - 'RendezvousTimeoutError|waiting for clients|Timed out initializing process group|wait timeout after \d+ms'
     - 'Socket Timeout|using env:// rendezvous|network addresses of .{0,200} cannot be retrieved'
-    - 'RuntimeError: (?:Address already in use|connect\(\) timed out)'
+    - 'RuntimeError: (?:Address already in use|connect\(\) timed out)|but another process is utilizing it'
+- cause: rendezvous
+  pattern:
+    - 'Could not find any running Ray instance|Failed to connect to GCS|node timed out during startup'
+    - 'Unable to register worker with raylet|Timed out waiting for file \S+gcs_server'
+  remedy: Ray did not start, or its head is out of reach. Check `ray status` on every node, and the head's address.
 - cause: rendezvous
   pattern: 'Address already in use|Name or service not known|Connection refused|timed out|No route to host|name resolution'
   within: 'TCPStore\(|distributed/(?:elastic/)?rendezvous'
@@ -410,6 +471,47 @@
   remedy: *compiler
 - {cause: import_error, generic: true, pattern: 'ImportError|RuntimeError: Failed to import '}
 - {cause: hf_auth, generic: true, pattern: 'is not a local folder and is not a valid model identifier'}
+- cause: storage_io
+  generic: true
+  pattern:
+    - '\[Errno (?:5|70|107|108|112)\] [^:]{0,60}: .?/|Structure needs cleaning'
+    - "error message = 'Input/output error'|No locks available"
+# With no path, the same errors also come from a terminal that was closed, or from a socket.
+- cause: storage_io
+  generic: true
+  pattern: 'Input/output error|Transport endpoint is not connected'
+  within: '<raised in (?!.*(?:print|std(?:in|out|err)|input\(|(?i:sock)|/(?:tqdm|logging|rich|wandb|colorama)/))'
+
+- cause: version_mismatch
+  generic: true
+  pattern:
+    - 'VersionConflict|VersionError|Descriptors can ?not be created directly|does not recognize this architecture'
+    - 'Version mismatch: The cluster was started with|Mismatched NCCL version|maximum supported version for reading'
+    - '(?i:(?:upgrade|downgrade|requires?|install) (?:to |your )?(?:py)?(?:torch|transformers|accelerate|deepspeed|vllm|peft|python) ?(?:[<>=]|to |version|\d))'
+    - '(?i:please (?:upgrade|downgrade) )|is used but incompatible|\bversion \d\S+ (?:is )?not supported|version must be (?:[<>=\d]|at least)'
+    - 'was a deprecated alias for the builtin|was removed in the NumPy|Numpy is not available'
+    - 'Dataset scripts are no longer supported|can only be an entire path component'
+    - '`rope_scaling` must be a dictionary with|did not match any variant of untagged enum'
+    - 'is already used by a Transformers config|Tokenizer class \w+ does not exist'
+    - "'DynamicCache' object has no attribute|Trainer\\.\\w+\\(\\) takes .{0,20}positional arguments but"
+- cause: version_mismatch
+  generic: true
+  pattern: "for \\|: '\\w+' and 'NoneType'|'type' object is not subscriptable|module 'collections' has no attribute"
+  remedy: The code was written for another version of Python. Install that one.
+# One installed package uses another in a way that it lacks. Frames that only pass names or arguments on do not count.
+- cause: version_mismatch
+  generic: true
+  pattern: 'TypeError: [\w.]+\(\) got an unexpected keyword argument'
+  within: '<raised in \S+ of \S*-packages/(?!torch/|hydra/|.*\*\*)'
+- cause: version_mismatch
+  generic: true
+  pattern: "AttributeError: module '(?!__main__)[\\w.]+' has no attribute|'\\w*(?:TrainingArguments|AcceleratorState)' object has no attribute"
+  within: '<raised in \S+ of \S*-packages/(?!.*getattr\()'
+- cause: version_mismatch
+  generic: true
+  pattern: '\b(?:\w*TrainingArguments|Accelerator|(?:SFT|DPO|PPO|GRPO)(?:Trainer|Config))\.__init__\(\) got an unexpected keyword'
+  blame: release
+
 - id: write_failed
   cause: disk_full
   role: vague
@@ -449,8 +551,16 @@
     - 'No such file or directory: .{0,400}(?:/datasets?/|\.(?:parquet|jsonl|mp4|arrow|csv|tar)\b)'
 - cause: dataset_error
   generic: true
+  pattern: "Column .{0,200} (?:doesn't exist|not in the dataset)"
+- cause: dataset_error
+  generic: true
   pattern: '(?m:^(?:Value|Assertion|Index|Runtime)Error: .{0,200}(?i:dataset|episode|clips|modality|meta/))'
   within: 'in DataLoader worker process|File "[^"]*(?:dataset[^/"]*|\w/data(?:sets)?(?:/[^/"]+)?)\.py"'
+- cause: config_error
+  generic: true
+  pattern: 'not (?:evenly )?divisible by|(?:must|should) be (?:evenly )?(?:divisible by|a multiple of)|only support equal chunk'
+  within: 'ensure_divisibility|_parallel|parallel[_ ]s|validate_args|batch[ _]size|equal chunk'
+  remedy: A size does not divide by a parallel size or a batch size. Choose sizes that divide, or pad the size.
 - cause: config_error
   generic: true
   pattern:
@@ -462,47 +572,70 @@
 
 - cause: config_error
   generic: true
-  pattern: 'is not divisible by|(?:must|should) be (?:divisible by|a multiple of)'
-  within: 'ensure_divisibility|tensor_parallel|parallel_state|validate_args'
-  remedy: A size of the model does not divide by a parallel size. Choose another parallel size, or pad the size.
-
-- cause: storage_io
+  pattern: '(?m:^(?:Value|Assertion|Runtime|NotImplemented|FileExists)Error)'
+  within:
+    - '<raised in (?:\w*_)?(?:validate|verify|check|parse)_(?:\w+_)?(?:args|arguments|config|cfg|options)\b'
+    - '<raised in (?:__post_init__|_?validate\w*) of \S*(?:config|args|argument|hparams|parallel_dims)'
+- cause: config_error
   generic: true
   pattern:
-    - '\[Errno (?:107|108)\] [^:]{0,60}: .?/|\[Errno 5\] Input/output error: .?/'
-    - "Stale (?:NFS )?file handle|Remote I/O error|error message = 'Input/output error'"
-# With no path, the same error also comes from printing to a terminal that was closed.
-- cause: storage_io
-  generic: true
-  pattern: 'Input/output error|Cannot send after transport endpoint shutdown'
-  within: 'in DataLoader worker process|, in __getitem__|\.read(?:into)?\(|torch/serialization\.py|/shutil\.py'
+    - 'validation errors? for \w*(?:Config|Arguments|Args)\b|Target modules .{0,400} not found in the base model'
+    - "is not in the [\\w:]+ registry|found in '\\w+' registry|Config '[^']+' not found|Invalid parallel dims"
+    - 'Output directory .{0,400} already exists'
 
-- cause: version_mismatch
+- cause: checkpoint_mismatch
+  generic: true
+  pattern: '(?m:^(?:Key|Value|Assertion)Error)|CheckpointingException|ZeRORuntimeException'
+  within: '<raised in _?(?:load|restore)_(?:\w+_)?(?:checkpoint|ckpt|state_dict)\b|dist_checkpointing/.*, in \w*load'
+- cause: checkpoint_mismatch
+  generic: true
+  pattern: "KeyError: '(?:exp_avg|exp_avg_sq|step)'"
+  within: '<raised in \S+ of \S*torch/optim/'
+
+- cause: shape_mismatch
   generic: true
   pattern:
-    - 'VersionConflict|Descriptors can ?not be created directly|does not recognize this architecture'
-    - '(?i:please (?:upgrade|downgrade) (?:to |your )?(?:py)?(?:torch|transformers|accelerate|deepspeed|vllm|peft))'
-    - 'we now require users to upgrade torch|Version mismatch: The cluster was started with'
-# One installed package calls another in a way that it lacks. Frames that only pass arguments on do not count.
-- cause: version_mismatch
+    - '(?i:(?:must|should) (?:be|have) (?:an? )?(?:\d-?D\b|(?:of |the same |same )?shape\b|of size \())'
+    - '(?i:expect(?:ed|ing) .{0,40}(?:\dD (?:input|tensor)|dimension of \d|shape\b).{0,80}\bgot\b)'
+    - 'does not match the number of dimensions|number of dimensions in the tensor input does not match'
+    - 'tensor size must be equal to world_size|Trying to resize storage that is not resizable'
+
+# PyTorch refuses these calls on any machine.
+- cause: exception
   generic: true
-  pattern: 'TypeError: [\w.]+\(\) got an unexpected keyword argument'
-  within: &in_package >-
-    File "[^"]*-packages/(?!torch/|hydra/)[^"]*", line \d+, in \S+\n(?:(?! *File "|.*\*\*).*\n){0,12}(?:Type|Attribute)Error
-- cause: version_mismatch
-  generic: true
-  pattern: "AttributeError: module '(?:numpy|torch|transformers|triton|jax|PIL|pyarrow|scipy)[\\w.]*' has no attribute"
-  within: *in_package
-- cause: version_mismatch
-  generic: true
-  pattern: '\b(?:\w*TrainingArguments|Accelerator|(?:SFT|DPO|PPO|GRPO)(?:Trainer|Config))\.__init__\(\) got an unexpected keyword'
+  pattern: 'Expected all tensors to be on the same device|should be either on cpu or on the same device|got mixed torch\.Tensor and DTensor'
   blame: release
+  remedy: Put the model, its buffers and every input on the same device, as the same kind of tensor.
+- cause: exception
+  generic: true
+  pattern:
+    - 'Input type \(.{0,80} should be the same|[Ee]xpected scalar type \w+ but found|(?:must|to) have the same dtype'
+    - "Found dtype \\w+ but expected|not implemented for '(?:Half|BFloat16|Long|Int|Float)'|Attempting to unscale FP16"
+    - 'FlashAttention only support fp16 and bf16|Must flatten tensors with uniform dtype'
+  blame: release
+  remedy: Give the weights and the inputs the dtype that the operation needs, and check what runs outside autocast.
+- cause: exception
+  generic: true
+  pattern:
+    - 'modified by an inplace operation|backward through the graph a second time|does not require grad and does not have'
+    - 'mark a variable ready only once|Recomputed values for the following tensors|optimizer got an empty parameter list'
+  blame: release
+  remedy: >-
+    The backward pass does not fit the forward pass. Check in-place operations, `detach`, frozen parameters and
+    activation checkpointing; torch.autograd.set_detect_anomaly(True) shows the operation.
+- cause: exception
+  generic: true
+  pattern: '\[Errno 13\] Permission denied: |\[Errno 30\] Read-only file system'
+  blame: setup
+  remedy: Give the job access to that path on the compute nodes, or point the trainer at another.
 
 - id: wandb_error
   cause: exception
   role: vague
   generic: true
   pattern: 'wandb\.errors\.'
+  blame: setup
+  remedy: W&B failed, and not the training. Check that the compute nodes can reach it, or set WANDB_MODE=offline.
 - id: nccl_cuda
   cause: cuda_error
   role: vague
@@ -525,7 +658,7 @@
   follows_sigterm: true
   generic: true
   pattern:
-    - 'ncclRemoteError|remote process exited or there was a network error|Connection closed by remote peer'
+    - 'ncclRemoteError|remote process exited|Connection closed by remote peer'
     - 'gloo/transport/.{0,200}(?:Connection (?:closed|reset) by peer|Broken pipe|Socket (?:unexpectedly )?closed)'
     - 'Horovod has been shut down|RuntimeError: (?:\[\S+\] )?Connection closed by peer'
 - id: nccl_error
@@ -537,7 +670,13 @@
   cause: nccl_network
   role: vague
   generic: true
-  pattern: 'Proxy Call to rank|Net : Call to|Socket recv failed'
+  pattern: 'Proxy Call to rank|Net : Call to|Socket recv failed|NET/(?:IB|OFI|Socket) ?: '
+- id: nccl_error
+  cause: exception
+  role: vague
+  generic: true
+  pattern: 'ncclInternalError|ncclInvalidUsage|NCCL error.{0,200}(?:internal error|invalid usage)'
+  remedy: NCCL does not say why it failed. Rerun with NCCL_DEBUG=WARN, and check NCCL_SOCKET_IFNAME and each rank's GPU.
 - cause: rendezvous
   role: lost_store
   follows_sigterm: true
@@ -589,6 +728,7 @@
   follows_sigterm: true
   generic: true
   pattern: 'DataLoader worker \(pid.{0,200} exited unexpectedly|DataLoader timed out|(?m:^_?queue\.Empty)'
+  remedy: A data loader's worker died or stalled without saying why. Rerun with no workers to see its error, and check RAM and /dev/shm.
 - cause: exception
   role: lost_worker
   follows_sigterm: true
@@ -627,8 +767,10 @@
   role: unusual_exit
   generic: true
   pattern:
-    - 'ActorDiedError|RayActorError|ActorUnavailableError|WorkerCrashedError|A worker died or was killed'
-    - 'BrokenProcessPool|EngineDeadError|Worker proc \S+ died unexpectedly'
+    - '(?:ActorDied|RayActor)Error(?!.{0,40}an error raised)|ActorUnavailableError|WorkerCrashedError|A worker died or was killed'
+    - 'BrokenProcessPool|EngineDeadError|Worker proc \S+ died unexpectedly|TerminatedWorkerError|OwnerDiedError'
+    - 'LocalRayletDiedError|background workers are no longer alive|subprocesses has abruptly died'
+    - '(?:Engine core|WorkerProc) initialization failed'
 - cause: exception
   role: unusual_exit
   generic: true

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Literal
 
-from seatrial.diagnosis.frames import read_frame
+from seatrial.diagnosis.frames import Frame, read_frame
 from seatrial.diagnosis.position import Position
 from seatrial.logs.lines import Line
 
@@ -37,6 +37,8 @@ class Message:
     """No library's frame is deeper than `place`."""
     raised_by_probe: bool = False
     """It arose in the probe's own code, and not in a call that the probe passes on."""
+    origin: str = ""
+    """The innermost frame and its source, in the one spelling that the signatures know."""
 
 
 @dataclass(eq=False)
@@ -79,6 +81,10 @@ class Trace:
     """The latest frame in the user's code."""
     _in_user_code: bool = False
     _in_probe: bool = False
+    _innermost: Frame | None = None
+    _source: str = ""
+    """The source lines of the innermost frame."""
+    _source_follows: bool = False
 
     @property
     def is_traceback(self) -> bool:
@@ -90,9 +96,16 @@ class Trace:
         self.message_is_open = is_new and len(self.messages) < MOST_MESSAGES
         self.lost_messages |= is_new and not self.message_is_open
         if self.message_is_open:
-            self.messages.append(Message([text], self.place, self._in_user_code, self._in_probe))
+            self.messages.append(
+                Message([text], self.place, self._in_user_code, self._in_probe, self._origin)
+            )
             self.shown.append(line.whole)
-        self._in_probe = False
+        self._in_probe, self._innermost = False, None
+
+    @property
+    def _origin(self) -> str:
+        frame = self._innermost
+        return f"<raised in {frame.function} of {frame.file}:{self._source}>" if frame else ""
 
     def continue_message(self, line: Line) -> None:
         lines = self.messages[-1].lines
@@ -109,7 +122,14 @@ class Trace:
         self.frames.append(text[:_FRAME_WIDTH])
         frame = read_frame(text)
         if frame is None:
+            if self._source_follows and len(self._source) < _FRAME_WIDTH:
+                self._source += " " + text[:_FRAME_WIDTH].strip()
             return
+        # A library's `__getattr__` only reports that its caller asked for a name that does not exist.
+        self._source_follows = not (frame.function == "__getattr__" and frame.owner == "library")
+        if not self._source_follows:
+            return
+        self._innermost, self._source = frame, ""
         self.uncaught |= frame.is_entry_point
         self._in_user_code = frame.owner == "user"
         if self._in_user_code:

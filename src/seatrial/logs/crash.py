@@ -48,10 +48,12 @@ _TRAINER = r"(?:python|torchrun|deepspeed|accelerate|\.py\b)"
 _FROM_OTHERS = (
     rf"(?:^|[\]%] ?)(?!Interrupt){_WORDS}(?: \(core dumped\))? *$",
     rf"(?:line \d+: +\d+|^\[\d+\][+-]?(?: +\d+)?) +{_WORDS}\b(?=.{{0,200}}{_TRAINER}| +\(core dumped\))",
+    rf"(?i)^(?:zsh:|\[\d+\] +[+-]? *\d+) {_WORDS}\b.{{0,200}}{_TRAINER}",
+    rf"^fish: .{{0,200}}{_TRAINER}.{{0,200}} terminated by signal {_SIGNAL}",
     rf"rank {_RANK} \(PID \d+\) exited with code (?!0){_CODE}",
     r"A worker died or was killed while executing a task(?P<other>)",
     rf"\*\*\* (?!SIGTERM){_SIGNAL} received at time=",
-    rf"command terminated with exit code {_CODE}",
+    rf"(?:command terminated|^Process finished) with exit code (?!0){_CODE}",
     rf":\d+\] Signal: {_WORDS} \(\d+\)",
     # The C library prints these as it aborts a process.
     r"^(?:(?:free|malloc|realloc|munmap_chunk)\(\): (?:invalid|corrupted|double free|unaligned) "
@@ -99,7 +101,7 @@ def exit_report(text: str) -> ExitReport | None:
 
 def _code_in(groups: dict[str, str | None]) -> int:
     if name := groups.get("signal"):
-        name = _DESCRIBED.get(name, name)
+        name = _DESCRIBED.get(name.capitalize(), name)
         return -int(name if name.isdigit() else getattr(signal, name, _UNKNOWN_SIGNAL))
     if code := groups.get("code"):
         return as_signal(int(code))

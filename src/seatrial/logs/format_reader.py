@@ -11,7 +11,7 @@ from seatrial.logs.bars import BAR, BarReader
 from seatrial.logs.epochs import EpochCounter
 from seatrial.logs.lines import Line
 from seatrial.logs.numbers import NO_NUMBER, read_count, read_number
-from seatrial.logs.rounded import RoundedCounter
+from seatrial.logs.rounded import ROUNDED, Count, RoundedCounter
 from seatrial.logs.stamps import read_stamp, seconds_between
 
 Groups = dict[str, str | None]
@@ -76,6 +76,8 @@ class FormatReader:
         self.losses = 0
         """How many different steps had a loss."""
         self.reported_nan = False
+        self.rounding = Count(0)
+        """The last line's counter, with how far off it may be if the trainer rounded it."""
         self._steps = [re.compile(pattern) for pattern in format.steps]
         self._nonfinite = [re.compile(pattern) for pattern in format.nonfinite]
         self._stamps = [re.compile(pattern) for pattern in format.stamps]
@@ -83,7 +85,7 @@ class FormatReader:
         self._bar = BarReader(format.bar, count(format.bar.total)) if format.bar else None
         self._loss_every = count(format.loss_every) or 1
         self._epochs = EpochCounter(format.first_epoch, count(format.steps_per_epoch))
-        self._counter = RoundedCounter()
+        self._counter = RoundedCounter(self.resumed_from)
         self._means = _RunningMeans()
         self._timer = _StepTimer()
         self._unnumbered_lines = self._highest_step = self._last_step = 0
@@ -145,7 +147,7 @@ class FormatReader:
 
     def _match(self, text: str) -> Groups | None:
         match = next(filter(None, (pattern.search(text) for pattern in self._steps)), None)
-        groups = match.groupdict() if match else None
+        groups = _groups_of(match) if match else None
         if self.format.format or _has_whole_loss(match, text):
             return groups
         return self._match_with_nan_as_digits(text) or groups
@@ -212,17 +214,26 @@ class FormatReader:
     def _count_step(self, groups: Groups) -> tuple[int | None, int]:
         """Return the line's step in the whole run, and the step after which its epoch began."""
         if "step" in groups:
-            return self._counter.read(groups["step"]), self.resumed_from
+            return self._read_counter(groups["step"], "loss" in groups), self.resumed_from
         epoch, batches = read_count(groups.get("epoch")), read_count(groups.get("batches"))
         if "itr" in groups:
             return self._epochs.by_index(epoch, read_count(groups["itr"]), batches)
         if "batch" in groups:
-            return self._epochs.by_batch(epoch, read_count(groups["batch"]), batches)
+            return self._epochs.by_batch(epoch, self._read_counter(groups["batch"], True), batches)
         self._unnumbered_lines += 1
         if self._bar:
             self._bar.saw_loss()
         number = self._step_of_loss_line(self._unnumbered_lines)
         return min(number, self._bar_step or number), self.resumed_from
+
+    def _read_counter(self, text: str | None, is_loss_line: bool) -> int | None:
+        # Other lines with a step, such as a save's, are not spaced as the loss lines are.
+        if not is_loss_line and (exact := read_count(text)) is not None:
+            self.rounding = Count(exact)
+            return exact
+        count = self._counter.read(text)
+        self.rounding = count or self.rounding
+        return count.step if count else None
 
     def _step_of_loss_line(self, nth: int) -> int:
         """Return the step at which the nth loss line with no step number is printed."""
@@ -235,6 +246,14 @@ class FormatReader:
                 self.stamp_pattern = pattern
                 return stamp
         return None
+
+
+def _groups_of(match: re.Match[str]) -> Groups:
+    """Return a match's groups. A `step` that took only the digits of `12K` gets the unit too."""
+    groups: Groups = match.groupdict()
+    if groups.get("step") and (rounded := ROUNDED.match(match.string, match.start("step"))):
+        groups["step"] = rounded[0]
+    return groups
 
 
 def _has_whole_loss(match: re.Match[str] | None, text: str) -> bool:

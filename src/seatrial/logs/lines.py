@@ -13,13 +13,14 @@ _PREFIX = re.compile(
     r"""
     (?P<pod>\[pod/\S{1,300}\]\ )?                           # kubectl logs --prefix
     (?:\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d)\ (?:std(?:out|err)\ [FP]\ )?)?  # --timestamps
-    (?P<host>(?:\d{1,3}(?:\.\d{1,3}){3}|(?!step|it|epoch|loss|batch)[a-z][a-z.-]{0,40}\d[\w.-]{0,60})
+    (?P<host>(?!step|it|epoch|loss|batch|[\w.]{1,100}\.(?:[A-Z][A-Za-z]*[a-z]|error):)  # not `cv2.error: `
+        (?:\d{1,3}(?:\.\d{1,3}){3}|[a-z][a-z.-]{0,40}\d[\w.-]{0,60})
         :(?:\ |$))?                                         # pdsh, which DeepSpeed uses
     (?P<launchers>
         (?:\ {0,5}(?P<task>\d{1,6}):(?:\ |$))?              # srun --label
         (?:\[(?:\d+,)?(?P<mpi>\d{1,6})\]<std(?:out|err)>:\ ?    # mpirun --tag-output
            |(?P<worker>\[default\d+\]:(?:\ (?=\[rank))?         # torchrun --tee
-              |\((?:[\w.]+\ )?pid=\d+[^)]{0,40}\)\ )            # Ray
+              |\((?:[\w.=]+\ ){0,2}pid=\d+[^)]{0,40}\)\ )     # Ray and vLLM
            |\[rank(?P<rank>\d{1,6})\]:\ ?                       # torch.distributed, whose prefix is the last
         ){0,6}
         (?:\[?(?P<level>[VIWEF])(?:\d{3,4}\ [\d:.]+\ +(?:\d+\ )?|\ )\S{1,200}:\d+\]\ ?  # torch's log

@@ -52,6 +52,22 @@ class StepReader:
         return self.best.iters
 
     @property
+    def iters_at_least(self) -> int:
+        return self.iters - self.best.rounding.below
+
+    @property
+    def iters_at_most(self) -> int:
+        return self.iters + self.best.rounding.above
+
+    @property
+    def rounding_note(self) -> str | None:
+        """Return a sentence on how far the job may have got, if its last step is only an estimate."""
+        least, most = self.iters_at_least, self.iters_at_most
+        if least == most:
+            return None
+        return f"The trainer rounds its step numbers: the last step is between {least} and {most}."
+
+    @property
     def resumed_from(self) -> int:
         return self.best.resumed_from
 
