@@ -192,6 +192,7 @@ LAST_WORDS = [
     ("launch_failed", "/var/spool/job77/slurm_script: line 9: torchrun: command not found"),
     ("launch_failed", "FATAL:   container creation failed: mount source /data does not exist"),
     ("storage_io", "python: can't open file '/src/train.py': [Errno 116] Stale file handle"),
+    ("launch_failed", "ERROR: Unable to locate a modulefile for 'cuda/13'"),
     ("disk_full", "cp: error writing '/out/a': No space left on device"),
 ]
 

@@ -328,6 +328,11 @@
     - 'Error response from daemon: |OCI runtime \w+ failed|nvidia-container-cli: [\w ]+ error'
   remedy: The container did not start. Check its image, and that each folder that it mounts exists on the compute nodes.
 
+- cause: launch_failed
+  explains: exit
+  pattern: 'Lmod has detected the following error|Unable to locate a modulefile|EnvironmentNameNotFound|CondaError: Run'
+  remedy: The job's script could not load its environment. Check the names of its modules and of its conda environment.
+
 - cause: ddp_unused_parameters
   pattern: 'Expected to have finished reduction in the prior iteration|parameters that were not used in producing'
 
@@ -575,6 +580,7 @@
   pattern: '(?m:^(?:Value|Assertion|Runtime|NotImplemented|FileExists)Error)'
   within:
     - '<raised in (?:\w*_)?(?:validate|verify|check|parse)_(?:\w+_)?(?:args|arguments|config|cfg|options)\b'
+    - '<raised in __init__ of \S*-packages/\S*trainer\.py: raise ValueError'
     - '<raised in (?:__post_init__|_?validate\w*) of \S*(?:config|args|argument|hparams|parallel_dims)'
 - cause: config_error
   generic: true
@@ -597,6 +603,7 @@
   pattern:
     - '(?i:(?:must|should) (?:be|have) (?:an? )?(?:\d-?D\b|(?:of |the same |same )?shape\b|of size \())'
     - '(?i:expect(?:ed|ing) .{0,40}(?:\dD (?:input|tensor)|dimension of \d|shape\b).{0,80}\bgot\b)'
+    - '(?:must|should) be [\w/ ]{1,12}[- ]dimensional'
     - 'does not match the number of dimensions|number of dimensions in the tensor input does not match'
     - 'tensor size must be equal to world_size|Trying to resize storage that is not resizable'
 
