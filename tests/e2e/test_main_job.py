@@ -112,6 +112,9 @@ def test_the_canary_clears_the_cluster_when_the_release_is_at_fault(reference):
 
     # As format 1 stored it.
     (folder,) = reference.results.glob("canary/*/runs/*-canary")
+    spec = json.loads((folder / "001/spec.json").read_text())
+    del spec["run"]["variant"]
+    (folder / "001/spec.json").write_text(json.dumps(spec))
     folder.rename(folder.with_name("E1-1gpu"))
     assert "Nothing to train" in reference.seatrial("status").output
 

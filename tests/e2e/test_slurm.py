@@ -161,7 +161,9 @@ def test_a_queued_job_trains_what_was_submitted_or_refuses(toy, cluster, closed_
 
 
 @pytest.mark.parametrize("cause", ["node_failure", "preempted"])
-def test_a_lost_node_is_retried_from_the_checkpoint_as_often_as_configured(toy, cluster, hold, cause):
+def test_a_lost_node_is_retried_from_the_checkpoint_as_often_as_configured(toy, cluster, cause):
+    hold = toy.folder / "hold"
+    hold.mkdir()  # a file that an override names would be an input of the first attempt
     overrides = [f"hold={hold}", "fault_step=3", "save=2"]
     command = toy.configure(experiments="E2", retries=1, overrides=overrides).use_cluster(cluster).begin()
     until(lambda: toy.logged("E2-1gpu", "Saved checkpoint"))
@@ -174,7 +176,7 @@ def test_a_lost_node_is_retried_from_the_checkpoint_as_often_as_configured(toy, 
     if cause == "node_failure":
         cluster("scontrol", "update", f"node={node}", "state=resume")
     until(lambda: toy.logged("E2-1gpu", "Resuming from iteration 2", 2))
-    hold.unlink()
+    hold.rmdir()
     toy.finish(command)
     run = toy.runs()["E2-1gpu"]
     assert (run["verdict"], run["iters"], run["new_iters"], run["earlier"][0]["cause"]) == (

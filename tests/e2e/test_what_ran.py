@@ -287,7 +287,7 @@ def test_a_missing_submodules_failure_ends_once_it_is_there(tmp_path):
     git(bench.repo, *submodule, "deinit", "-f", "library")
     assert bench.verdict() != "PASS"
     git(bench.repo, *submodule, "update", "--init")
-    assert bench.status() == "changed: submodule library (now checked out)"
+    assert bench.status() == "changed: library/kernel.cu (new), submodule library (now checked out)"
 
 
 @pytest.mark.slow

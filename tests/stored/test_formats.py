@@ -20,6 +20,7 @@ from seatrial.runtimes.base import Image
 from tests.support.project import Project
 
 STORED = Path(__file__).with_name("format1")
+WITH_THE_PROBE = Path(__file__).with_name("format2")
 RECORDS = {"report": Report, "lock": Lock, "spec": Spec, "manifests": Manifests, "run": RunRecord, "job": Job}
 
 
@@ -69,6 +70,23 @@ def test_stored_results_are_reported_with_no_cache_and_nothing_runs_again(tmp_pa
     ran = project.run()
     assert (ran.staged, "train_run" in ran.output) == (set(), False)
     assert project.verdicts() == {"E1-1gpu": "PASS", "E2-1gpu": "nonfinite_loss"}
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_a_format_2_record_loses_nothing(name):
+    path = next(WITH_THE_PROBE.glob(f"results/**/{name}.json"))
+    assert holds(RECORDS[name].load(path).model_dump(mode="json"), json.loads(path.read_text()))
+
+
+def test_the_probes_stored_records_give_the_same_results_and_nothing_runs_again(tmp_path):
+    project = Project(shutil.copytree(WITH_THE_PROBE, tmp_path / "work"))
+    ran = project.run()
+    assert (ran.staged, "train_run" in ran.output) == (set(), False)
+    assert project.verdicts() == {"plain-2gpu": "PASS", "drops_schedule-2gpu": "resume_mismatch"}
+    checks = project.runs()["plain-2gpu"]["checks"]
+    passed = [check["name"] for check in checks if check["status"] == "pass"]
+    assert passed == ["checkpoint", "updates", "replicas", "data", "resume", "loss"]
+    assert [check["name"] for check in checks if not check["applies"]] == ["gradients", "memory"]
 
 
 def test_a_later_format_is_refused_by_name(tmp_path):

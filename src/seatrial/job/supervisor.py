@@ -37,12 +37,14 @@ def run_job(job: JobContext, logs: Logs, recorder: Recorder, stack: ExitStack) -
         return
     stack.callback(tidy_up, job.spec)
     training = RunTraining(job, logs, recorder, stack.enter_context(closing(EarlyCheckpoint(job.spec))))
-    if training.prepare():
-        with reads.recording(job.attempt):
+    # A node that fails its checks can give a verdict too, and none counts without the record of reads.
+    with reads.recording(job.attempt):
+        if is_ready := training.prepare():
             training.run()
             training.conclude(manifests, ignored)
             _examine_checkpoint(job, recorder)
             _try_resuming(training)
+    if is_ready:
         recorder.save(ended_at=now_utc())
     # A job that its scheduler is ending can start nothing more.
     if training.agents.exit_code() and not job.signal:

@@ -1,0 +1,4 @@
+gpus:
+- 2
+recipe: plain.yaml
+release_dir: release
