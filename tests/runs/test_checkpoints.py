@@ -4,7 +4,7 @@ import pytest
 
 from seatrial import owned
 from seatrial.config.launch import Checkpoints
-from seatrial.runs.checkpoints import complete_checkpoints, prune
+from seatrial.runs.checkpoints import complete_checkpoints, discard_unfinished, prune
 from tests.runs.tensor_samples import distributed, safetensors, zipped
 
 RULE = Checkpoints(glob="iter_*")
@@ -53,6 +53,16 @@ def test_retention_keeps_the_newest(output, keep, left):
     saved(output, 9), saved(output, 10)
     prune(output, RULE, keep)
     assert names_in(output) == left
+
+
+def test_before_a_resume_only_later_saves_that_were_cut_short_are_removed(tmp_path):
+    output = owned.make_folder(tmp_path / "output", mark_beside=True)
+    for step in (5, 10, 15, 20):
+        (file,) = saved(output, step)
+        if step in (5, 15):
+            os.truncate(file, 10)
+    discard_unfinished(output, RULE, after_step=10)
+    assert names_in(output) == ["iter_10", "iter_20", "iter_5"]
 
 
 def test_nothing_is_pruned_from_a_folder_that_is_not_ours(tmp_path):

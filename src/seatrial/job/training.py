@@ -17,7 +17,7 @@ from seatrial.job.stopping import StopRules
 from seatrial.job.supervision import Supervision
 from seatrial.probe import schema
 from seatrial.runs.attempt import Attempt, now_utc
-from seatrial.runs.checkpoints import complete_checkpoints
+from seatrial.runs.checkpoints import complete_checkpoints, discard_unfinished
 from seatrial.runs.markers import Checkpoint, End, Problem, Start
 from seatrial.runs.output_folder import make_output
 from seatrial.runs.probe import read_ranks, save_options
@@ -115,6 +115,8 @@ class RunTraining:
         )
 
     def _train(self, checkpoint: str | None) -> Decision | None:
+        if resume := self.spec.resume:
+            discard_unfinished(self.spec.output_dir, self.spec.checkpoints, resume.step)
         self.recorder.save(nodes=self.supervision.start_trainer(self.spec, checkpoint))
         self.rules = StopRules(self.progress, time.monotonic() + self.job.seconds_left())
         if decision := self.supervision.follow(self._decide):

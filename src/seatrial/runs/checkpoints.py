@@ -138,6 +138,14 @@ def prune(output_dir: Path, rule: Checkpoints, keep: int) -> None:
         owned.discard(path)
 
 
+def discard_unfinished(output_dir: Path, rule: Checkpoints, after_step: int) -> None:
+    """Remove later saves that were cut short, since a trainer may resume from the latest that it finds."""
+    for path in candidates(output_dir, rule):
+        is_later = (_step_of(path.relative_to(output_dir)) or 0) > after_step
+        if is_later and inspect(path, output_dir, rule) is None:
+            owned.discard(path)
+
+
 def _to_keep(complete: list[SavedCheckpoint], keep: int) -> list[SavedCheckpoint]:
     """Return the newest `keep`, and any later one whose name cannot be compared, like final.pt."""
     if not (keep and complete):
