@@ -47,6 +47,13 @@ def test_a_run_with_all_of_a_nodes_gpus_takes_the_whole_node(one, cluster_with, 
     assert "CANCELLED" in one.runs()["E1-8gpu"]["summary"]
 
 
+def test_a_run_whose_cores_are_on_one_socket_gets_its_gpus_on_both(one, cluster_with):
+    one.add_to_trainer('log("GPUs: %d" % len(os.environ["SLURM_STEP_GPUS"].split(",")))')
+    cluster = cluster_with("two-sockets")
+    one.use_cluster(cluster, account=None, cpus_per_task=1, extra=["--gpus-per-node=6"]).validate()
+    assert one.logged("E1-1gpu", "GPUs: 6")
+
+
 def test_options_that_the_plugin_refuses_reach_training_and_transcoding_jobs(one, cluster):
     reservation = ["reservation=ML-Jan", "nodes=n3", "users=root", "starttime=now", "duration=10"]
     cluster("scontrol", "create", *reservation)

@@ -60,7 +60,10 @@ class SlurmAllocation(Allocation):
         return False
 
     def spawn_agents(self, argv: list[str], **options: Any) -> list[subprocess.Popen[bytes]]:
-        """Start one step. It has all of the job's GPUs, however the job asked for them."""
+        """Start one step, once the last has ended. It has all of the job's GPUs, however they were asked for.
+
+        Before Slurm 26.05.3, a step with `--overlap` can lose the GPUs beside which the job has no core.
+        """
         spec = self.spec
         srun = ["srun", f"--jobid={self.job_id()}", f"--nodes={spec.run.shape.nodes}"]
         srun += [f"--ntasks={spec.tasks}", f"--ntasks-per-node={spec.tasks_per_node}", "--distribution=block"]
@@ -70,7 +73,7 @@ class SlurmAllocation(Allocation):
             srun.append("--whole")
         if 0 < spec.cpus_per_node < spec.tasks_per_node:
             srun.append("--overcommit")
-        srun += ["--overlap", "--cpu-bind=none", "--kill-on-bad-exit=1", "--input=all", "--export=ALL"]
+        srun += ["--cpu-bind=none", "--kill-on-bad-exit=1", "--input=all", "--export=ALL"]
         variables = {name: value for name, value in os.environ.items() if name not in _CPU_COUNTS}
         return [subprocess.Popen([*srun, *self._options, *argv], env=variables, **options)]
 
