@@ -9,6 +9,8 @@ from dataclasses import replace
 import pytest
 
 from seatrial.backends.base import NoAnswerError, NotSubmittedError, QueueFullError, Resources
+from seatrial.backends.ssh.host import list_slots
+from seatrial.backends.ssh.openssh import OpenSsh, on_each
 from seatrial.config.load import Sources
 from seatrial.plan.matrix import load_plan
 from tests.backends import gang
@@ -20,20 +22,25 @@ pytestmark = pytest.mark.slow
 
 NVIDIA_SMI = """#!/bin/sh
 case $1 in
+--query-gpu=*name) printf 'GPU-{node}-b, {percent}, {model}\\n' ;;
 --query-gpu=*) printf '0, GPU-{node}-a, 0\\n1, GPU-{node}-b, {used}\\n2, GPU-{node}-c, 4\\n' ;;
 *) printf '{programs}' ;;
 esac
 """
 
 
+def write_nvidia_smi(folder, node, used, programs="", model="NVIDIA H100 80GB HBM3", percent=0):
+    text = NVIDIA_SMI.format(node=node, used=used, programs=programs, model=model, percent=percent)
+    (folder / "nvidia-smi").write_text(text)
+    (folder / "nvidia-smi").chmod(0o755)
+
+
 @pytest.fixture(scope="module")
 def hosts(tmp_path_factory):
     with running_hosts("ssh", tmp_path_factory.getbasetemp()) as started:
         # No GPU is real: node-1's second is held by a process, and node-2's by one that cannot be seen.
-        for node, used, programs in (("node-1", 300, "GPU-node-1-b, 4242, python\\n"), ("node-2", 70000, "")):
-            program = started.folder / node / "bin/nvidia-smi"
-            program.write_text(NVIDIA_SMI.format(node=node, used=used, programs=programs))
-            program.chmod(0o755)
+        write_nvidia_smi(started.folder / "node-1/bin", "node-1", 300, "GPU-node-1-b, 4242, python\\n")
+        write_nvidia_smi(started.folder / "node-2/bin", "node-2", 70000)
         yield started
 
 
@@ -163,6 +170,69 @@ def test_jobs_share_hosts_but_never_a_gpu_and_wait_their_turn(backend, inside, t
     for each, request in ((first, requests[0]), (third, requests[2])):
         pool.cancel(each)
         ending_of(pool, each, request)
+
+
+@pytest.mark.parametrize(
+    ("model", "percent", "is_free"),
+    [
+        ("NVIDIA GH200 480GB", 0, True),
+        ("NVIDIA GB200", 0, True),
+        ("NVIDIA GB200", 97, False),
+        ("NVIDIA B200", 0, False),
+    ],
+)
+def test_memory_that_the_operating_system_holds_is_no_other_user(
+    model, percent, is_free, tmp_path, monkeypatch
+):
+    write_nvidia_smi(tmp_path, "here", 70000, model=model, percent=percent)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert [slot.is_free for slot in list_slots("gpu", None, 1)] == [True, is_free, True]
+
+
+def answers_of(hosts, config, names):
+    """Run a command on each name at once. The hosts' own rules are added to the file `config`."""
+    config.write_text(f"{config.read_text()}Host *\n{(hosts.folder / 'ssh_config').read_text()}")
+    ssh = OpenSsh(["-F", str(config)])
+    try:
+        return on_each(lambda name: ssh.run(name, ["echo", "here"]), names)
+    finally:
+        ssh.close()
+
+
+def test_many_hosts_behind_one_jump_host_are_all_reached(inside, tmp_path):
+    # Each address leads from the jump host to itself.
+    (config := tmp_path / "config").write_text("Host 127.*\n ProxyJump node-1\n HostKeyAlias 10.78.1.1\n")
+    answers = answers_of(inside, config, [f"127.0.0.{number}" for number in range(1, 33)])
+    assert set(answers.values()) == {"here\n"}
+    assert "MaxStartups" not in (inside.folder / "log/node-1.log").read_text()
+
+
+def test_a_dropped_login_is_tried_again(inside, tmp_path):
+    config, tries = tmp_path / "config", tmp_path / "tries"
+    (tmp_path / "proxy").write_text(
+        f'echo >>"{tries}"; [ $(wc -l <"{tries}") -gt 2 ] && exec ssh -F "{config}" -W 127.0.0.1:22 node-1'
+    )
+    config.write_text(f'Host busy\n ProxyCommand sh "{tmp_path}/proxy"\n HostKeyAlias 10.78.1.1\n')
+    assert (answers_of(inside, config, ["busy"]), tries.read_text()) == ({"busy": "here\n"}, "\n" * 3)
+
+
+def test_a_job_searches_the_folders_in_which_gke_mounts_the_driver(inside, tmp_path):
+    for name in ("lib64", "bin"):
+        (tmp_path / "layer/nvidia" / name).mkdir(parents=True)
+    (sshd,) = inside.processes("node-2/sshd_config")
+    on_the_host, layers = (
+        ["nsenter", "--mount", f"--target={sshd.pid}"],
+        f"lowerdir={tmp_path}/layer:/usr/local",
+    )
+    backend = inside.backend(hosts="node-2")
+    request = request_for(tmp_path / "job", "printenv", "LD_LIBRARY_PATH", "PATH")
+    subprocess.run([*on_the_host, "mount", "-t", "overlay", "-o", layers, "gke", "/usr/local"], check=True)
+    try:
+        ending_of(backend, backend.submit(request), request)
+    finally:
+        subprocess.run([*on_the_host, "umount", "--lazy", "--no-mtab", "/usr/local"], check=False)
+    libraries, programs = request.log.read_text().splitlines()
+    assert (libraries, programs.endswith(":/bin:/usr/local/nvidia/bin")) == ("/usr/local/nvidia/lib64", True)
 
 
 def findings_for(project, hosts, monkeypatch, **values):

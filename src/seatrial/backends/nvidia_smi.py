@@ -1,11 +1,14 @@
 """This machine's GPUs, as nvidia-smi lists them."""
 
+import re
 import subprocess
 from typing import NamedTuple
 
 from seatrial.errors import InputError
 
 _TIMEOUT_SECONDS = 30
+_GRACE_SUPERCHIP = re.compile(r"\bG[BH]\d+")
+"""GH200, GB200 and their like."""
 
 
 class ListedGpu(NamedTuple):
@@ -24,6 +27,15 @@ def processes_by_gpu() -> dict[str, str]:
     """Describe a process on each GPU that has one, by the GPU's UUID. In a container none may be listed."""
     rows = _query("--query-compute-apps=gpu_uuid,pid,process_name")
     return {uuid: f"process {pid}, {name}" for uuid, pid, name in rows if "cuda-mps-server" not in name}
+
+
+def idle_gpus_with_system_memory() -> set[str]:
+    """Return the UUIDs of the GPUs that compute nothing, and whose memory the operating system manages.
+
+    It keeps its file cache there, and the pages of processes that have ended, and both count as in use.
+    """
+    rows = _query("--query-gpu=uuid,utilization.gpu,name")
+    return {uuid for uuid, percent, name in rows if _GRACE_SUPERCHIP.search(name) and percent == "0"}
 
 
 def _query(option: str) -> list[list[str]]:

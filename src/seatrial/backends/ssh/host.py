@@ -19,7 +19,7 @@ import psutil
 from seatrial import owned
 from seatrial.backends.gang.records import KEEPER, JobFolder
 from seatrial.backends.machine_locks import gpu_lock, is_locked, take_locks
-from seatrial.backends.nvidia_smi import list_gpus, processes_by_gpu
+from seatrial.backends.nvidia_smi import idle_gpus_with_system_memory, list_gpus, processes_by_gpu
 from seatrial.errors import InputError
 from seatrial.secrets import without_own_secrets
 
@@ -44,13 +44,11 @@ class Slot(NamedTuple):
 
 
 def _gpu_slots() -> list[Slot]:
-    processes, slots = processes_by_gpu(), []
-    for gpu in list_gpus():
-        use = processes.get(gpu.uuid, "")
-        if not use and gpu.used_megabytes > _IDLE_MEGABYTES:
-            use = f"{gpu.used_megabytes} MiB are in use"
-        slots.append(Slot(gpu.number, gpu_lock(gpu.uuid), gpu.uuid, use))
-    return slots
+    gpus, uses = list_gpus(), processes_by_gpu()
+    if filled := [gpu for gpu in gpus if gpu.uuid not in uses and gpu.used_megabytes > _IDLE_MEGABYTES]:
+        idle = idle_gpus_with_system_memory()
+        uses |= {gpu.uuid: f"{gpu.used_megabytes} MiB are in use" for gpu in filled if gpu.uuid not in idle}
+    return [Slot(gpu.number, gpu_lock(gpu.uuid), gpu.uuid, uses.get(gpu.uuid, "")) for gpu in gpus]
 
 
 def list_slots(kind: str, limit: int | None, wanted: int) -> list[Slot]:

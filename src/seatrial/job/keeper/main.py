@@ -16,6 +16,8 @@ from seatrial.job.keeper.node import TICK, Node, wait_until
 
 # An image's own Python, and the options that Kubeflow's operator gives every torchrun.
 _NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME", "PET_")
+# GKE mounts NVIDIA's driver here, and leaves it to the image to search these folders. Most images do not.
+_DRIVER_FOLDERS = {"LD_LIBRARY_PATH": Path("/usr/local/nvidia/lib64"), "PATH": Path("/usr/local/nvidia/bin")}
 # With cgroups of version 2, and of version 1.
 _MEMORY_EVENTS = (Path("/sys/fs/cgroup/memory.events"), Path("/sys/fs/cgroup/memory/memory.oom_control"))
 
@@ -27,6 +29,16 @@ def oom_kills() -> int:
             if found := re.search(r"^oom_kill (\d+)", path.read_text(), re.MULTILINE):
                 return int(found[1])
     return 0
+
+
+def _prepare_variables() -> None:
+    """Set this process's variables as the supervisor, the agents and the trainer are to inherit them."""
+    for name in [name for name in os.environ if name.startswith(_NOT_INHERITED)]:
+        del os.environ[name]
+    for name, folder in _DRIVER_FOLDERS.items():
+        searched = list(filter(None, os.environ.get(name, "").split(os.pathsep)))
+        if os.access(folder, os.X_OK) and str(folder) not in searched:
+            os.environ[name] = os.pathsep.join([*searched, str(folder)])
 
 
 def follow(node: Node) -> KeeperEnd | None:
@@ -86,8 +98,7 @@ def _exit_code(node: Node, end: KeeperEnd | None) -> int:
 def main(path: str, index: str, name: str, address: str) -> int:
     folder = JobFolder(Path(path))
     node = _node(folder, int(index), name)
-    for variable in [variable for variable in os.environ if variable.startswith(_NOT_INHERITED)]:
-        del os.environ[variable]
+    _prepare_variables()
     os.chdir(folder.path.parent)
     killed_before = oom_kills()
     node.listen(name, address)

@@ -62,7 +62,8 @@ class Agent:
     def __init__(self, attempt: Attempt, task: Task) -> None:
         self.attempt, self.spec, self.task = attempt, task.spec, task
         self.node_file = attempt.node_file(task.node_rank)
-        self.gpus = Gpus() if self.spec.device == "gpu" and task.local_rank == 0 else None
+        library_path = task.fill(self.spec.variables.get("LD_LIBRARY_PATH", ""))
+        self.gpus = Gpus(library_path) if self.spec.device == "gpu" and task.local_rank == 0 else None
         self.children: list[Child] = []
         self.trainer: Child | None = None
         self.go: GoOrder | None = None

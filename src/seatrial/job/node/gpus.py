@@ -1,19 +1,26 @@
 """This task's GPUs, through NVML."""
 
+import ctypes
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pynvml
 
 from seatrial.runs.telemetry import Gpu, Sample
 
+_NVML = "libnvidia-ml.so.1"
+
 
 class Gpus:
     """The GPUs that CUDA would see. With no driver there are none, and `error` says why."""
 
-    def __init__(self) -> None:
+    def __init__(self, library_path: str = "") -> None:
+        """`library_path` is the trainer's LD_LIBRARY_PATH, which may be all that leads to the driver."""
+        _load_nvml(library_path)
         self.handles: list[Any] = []
         self.driver: str | None = None
         self.error: str | None = None
@@ -44,6 +51,15 @@ class Gpus:
             utilisation=[_reading(pynvml.nvmlDeviceGetUtilizationRates, h, "gpu") for h in self.handles],
             memory=[_reading(pynvml.nvmlDeviceGetMemoryInfo, handle, "used") for handle in self.handles],
         )
+
+
+def _load_nvml(library_path: str) -> None:
+    """Load the library from the first place that has it. pynvml then finds it by its name."""
+    folders = [Path(folder) for folder in library_path.split(os.pathsep) if folder.startswith("/")]
+    for place in (_NVML, *(str(folder / _NVML) for folder in folders)):
+        with suppress(OSError):
+            ctypes.CDLL(place)
+            return
 
 
 def _visible() -> list[Any]:
