@@ -29,5 +29,9 @@ rules:
     resources: [pods/log]
     verbs: [get]
   - apiGroups: [""]
-    resources: [events, resourcequotas]
+    resources: [events, limitranges, resourcequotas]
+    verbs: [list]
+  # With `queue`: Kueue says on these why it holds a job back.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
     verbs: [list]

@@ -1,4 +1,4 @@
-# V-JEPA 2 on EKS, as a PyTorchJob, on nodes of 8 GPUs and 192 CPUs with EFA.
+# V-JEPA 2 on EKS, on nodes of 8 GPUs and 192 CPUs with EFA.
 # Work under /fsx, on a machine or in a pod that mounts the claim's volume there:
 # snakemake --profile kubernetes report --configfile config/examples/vjepa2-kubernetes.yaml
 recipe: vjepa2
@@ -9,9 +9,7 @@ checkpoint_dir: /fsx/seatrial/checkpoints
 gpus: [8, 64]
 
 kubernetes:
-  # Without Kubeflow's training operator, remove this line.
-  kind: pytorchjob
-  namespace: kubeflow
+  namespace: research
   # Your image with the EFA libraries, tagged by date or commit.
   image: registry.example/vjepa2:2026-01-31
   claims: {fsx-claim: /fsx}

@@ -2,9 +2,12 @@
 
 import json
 import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
+import yaml
 
 from seatrial.backends.base import NoAnswerError, Resources
 from seatrial.backends.kubernetes.api import Api
@@ -73,6 +76,22 @@ def pods_of(hosts, job_id):
     """Return the job's pods in the order of their indices."""
     pods = hosts.objects("pods", f"--selector=seatrial/job={job_id}")
     return sorted(pods, key=lambda pod: pod["metadata"]["name"])
+
+
+def define(hosts, kind, group, version):
+    """Give the cluster a custom resource, without the controller that would act on it."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    plural = f"{kind.lower()}s"
+    spec = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"kind": kind, "plural": plural},
+        "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+    }
+    hosts.apply(
+        named("CustomResourceDefinition", f"{plural}.{group}", api="apiextensions.k8s.io/v1", spec=spec)
+    )
+    hosts.kubectl("wait", "--for=condition=Established", f"crd/{plural}.{group}")
 
 
 def assert_nothing_is_left(hosts):
@@ -201,12 +220,10 @@ def test_jobs_that_do_not_fit_together_take_turns_and_one_poll_serves_all(inside
     ] * 3
 
 
-def test_deadlines_preemption_and_a_queue(inside, tmp_path):
+def test_deadlines_and_preemption(inside, tmp_path):
     def request(name, minutes=5):
         return replace(request_for(tmp_path / name, "sleep", "600"), resources=Resources(1, 0, 1, minutes))
 
-    queued, waiting = inside.backend(queue="team"), replace(request("queued"), command=["true"])
-    job = queued.submit(waiting)
     seated, victim = inside.backend(resources={"example.com/seat": 1}), request("victim")
     preempted, _ = gang.running(seated, victim)
     urgent = inside.backend(resources={"example.com/seat": 1}, priority_class="urgent")
@@ -218,11 +235,6 @@ def test_deadlines_preemption_and_a_queue(inside, tmp_path):
     )
     assert [(row.kind, row.is_clean) for row in rows] == [("time_limit", True)] * 3 + [("completed", True)]
     assert ending_of(seated, preempted, victim).job.cause == "preempted"
-
-    # It is Kueue's to let the job in.
-    assert queued.poll([job])[job.id] == (False, "PENDING (in the queue team)")
-    inside.kubectl("patch", "job", job.id, "--patch", '{"spec": {"suspend": false}}')
-    assert ending_of(queued, job, waiting).job.kind == "completed"
 
 
 def test_a_silent_api_server_ends_no_job_and_a_changed_config_loses_none(
@@ -280,28 +292,107 @@ def test_preflight_finds_what_would_keep_a_job_from_starting(toy, inside, tmp_pa
     assert_nothing_is_left(inside)
 
 
+@contextmanager
+def in_force(hosts, kind, spec):
+    hosts.apply(named(kind, "policy", spec=spec))
+    try:
+        yield
+    finally:
+        hosts.kubectl("delete", kind, "policy")
+
+
+def test_preflight_admits_the_same_pods_as_quotas_and_limit_ranges_do(toy, inside, monkeypatch):
+    def found(**section):
+        return findings_for(toy, inside, monkeypatch, **section)
+
+    with in_force(inside, "ResourceQuota", {"hard": {"limits.cpu": "8", "memory": "8Gi"}}):
+        text = found()
+        assert "refuses pods without limits.cpu. Set `kubernetes.resources.cpu`" in text
+        assert "refuses pods without requests.memory. Set `kubernetes.memory`" in text
+
+    # Only the server knows which pods a quota with a scope covers.
+    with in_force(inside, "ResourceQuota", {"hard": {"limits.cpu": "8"}, "scopes": ["Terminating"]}):
+        until(lambda: inside.objects("resourcequotas")[0]["status"])
+        assert "must specify limits.cpu" in found(start_seconds=2)
+
+    rule = {"type": "Container", "min": {"cpu": "50m"}, "default": {"cpu": "1", "memory": "300Mi"}}
+    with in_force(inside, "LimitRange", {"limits": [rule, {"type": "Pod", "max": {"memory": "1Gi"}}]}):
+        text = found()
+        assert "demands requests.cpu of at least 50m, and a run's pods have 10m" in text
+        assert "limits.memory of 300Mi, and a trainer that needs more is killed" in text
+        text = found(cpus=2, memory_limit="2Gi")
+        assert "limits.cpu of 1, below the 2 that a run's pods request" in text
+        assert "demands limits.memory of at most 1Gi, and a run's pods have 2Gi" in text
+        assert found(cpus="60m", memory_limit="1Gi") == ""
+    assert_nothing_is_left(inside)
+
+
+def hold_as_kueue_does(hosts, message):
+    """Wait for a job that has no Workload, and give it one with this reason."""
+
+    def new_jobs():
+        held = {each["metadata"]["name"] for each in hosts.objects("workloads")}
+        return [job["metadata"] for job in hosts.objects("jobs") if job["metadata"]["name"] not in held]
+
+    (job,) = until(new_jobs)
+    status = {"conditions": [{"type": "QuotaReserved", "status": "False", "message": message}]}
+    workload = named("Workload", job["name"], api="kueue.x-k8s.io/v1beta1", status=status)
+    workload["metadata"]["labels"] = {"kueue.x-k8s.io/job-uid": job["uid"]}
+    hosts.apply(workload)
+
+
+def test_a_full_queue_is_waited_for_and_one_that_can_never_admit_the_job_is_not(
+    toy, inside, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("seatrial.backends.kubernetes.starting.SHORT_SECONDS", 0)
+    text = findings_for(toy, inside, monkeypatch, queue="team", start_seconds=1)
+    assert "in the queue team: the cluster has no Kueue. Set `kubernetes.queue`" in text
+
+    define(inside, "Workload", "kueue.x-k8s.io", "v1beta1")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(hold_as_kueue_does, inside, "LocalQueue taem doesn't exist")
+        text = findings_for(toy, inside, monkeypatch, queue="taem", start_seconds=1)
+    assert "A preflight pod did not start: in the queue taem: LocalQueue taem doesn't exist" in text
+
+    backend = inside.backend(queue="team", queue_seconds=0.001)
+    too_large, patient = (request_for(tmp_path / name, "true") for name in ("too large", "patient"))
+    job = backend.submit(too_large)
+    hold_as_kueue_does(inside, "resource example.com/gpu unavailable in ClusterQueue")
+    row = ending_of(backend, job, too_large).job
+    assert (row.cause, "example.com/gpu unavailable" in row.detail) == ("quota_exceeded", True)
+
+    job = backend.submit(patient)
+    hold_as_kueue_does(inside, full := "insufficient unused quota for cpu in flavor a, 2 more needed")
+    for _ in range(2):
+        assert backend.poll([job])[job.id] == (False, f"PENDING (in the queue team: {full})")
+    inside.kubectl("patch", "job", job.id, "--patch", '{"spec": {"suspend": false}}')
+    assert ending_of(backend, job, patient).job.kind == "completed"
+
+
+def test_a_login_that_failed_is_tried_again(inside, tmp_path, monkeypatch):
+    config = yaml.safe_load((inside.folder / "kubeconfig").read_text())
+    config["clusters"][0]["cluster"]["certificate-authority"] = str(inside.folder / "certificate.pem")
+    login, version = tmp_path / "login.json", "client.authentication.k8s.io/v1"
+    admin = config["users"][0]
+    credential = {"apiVersion": version, "kind": "ExecCredential", "status": admin["user"]}
+    admin["user"] = {"exec": {"apiVersion": version, "command": "cat", "args": [str(login)]}}
+    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+
+    backend, request = inside.backend(context="admin"), request_for(tmp_path / "job", "true")
+    with pytest.raises(NoAnswerError, match="Log in again"):
+        backend.submit(request)
+    login.write_text(json.dumps(credential))
+    assert ending_of(backend, backend.submit(request), request).job.kind == "completed"
+
+
 def test_doctor_does_not_wait_for_a_cluster_that_is_out_of_reach(toy, inside):
     said = gang.on_hosts(toy, inside, context="absent").seatrial("doctor", "--on-nodes", code=1).output
     assert "No job was sent to the nodes: Your kubeconfig has no context 'absent'" in said
 
 
 def test_a_pytorchjob_runs_when_its_pods_are_made_as_the_operator_makes_them(inside, tmp_path):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    definition = {
-        "group": "kubeflow.org",
-        "scope": "Namespaced",
-        "names": {"kind": "PyTorchJob", "plural": "pytorchjobs"},
-        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
-    }
-    inside.apply(
-        named(
-            "CustomResourceDefinition",
-            "pytorchjobs.kubeflow.org",
-            api="apiextensions.k8s.io/v1",
-            spec=definition,
-        )
-    )
-    inside.kubectl("wait", "--for=condition=Established", "crd/pytorchjobs.kubeflow.org")
+    define(inside, "PyTorchJob", "kubeflow.org", "v1")
     backend = inside.backend(kind="pytorchjob")
     request = request_for(tmp_path, "sh", "-c", 'echo "nodes=[$PET_NNODES]"', nodes=2)
     job = backend.submit(request)

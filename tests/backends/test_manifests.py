@@ -54,6 +54,7 @@ def section(tmp_path, text):
 @pytest.mark.parametrize("kind", ["job", "pytorchjob"])
 def test_plan_prints_the_reference_manifests_and_no_secret(kind, tmp_path, monkeypatch):
     example = (ROOT / "config/examples/vjepa2-kubernetes.yaml").read_text().replace("[8, 64]", "64")
+    example = example.replace("namespace: research", "kind: pytorchjob\n  namespace: kubeflow")
     (tmp_path / "c.yaml").write_text(EVERY_SETTING if kind == "job" else example)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "environ", {"USER": "me", "WANDB_API_KEY": "a-secret", "HF_TOKEN": "hf_secret"})
@@ -71,7 +72,7 @@ def test_plan_prints_the_reference_manifests_and_no_secret(kind, tmp_path, monke
     assert secret["stringData"] == {"SEATRIAL_JOB_SECRET": "(hidden)", "WANDB_API_KEY": "(hidden)"}
 
 
-def test_a_shard_asks_for_cpus_alone_and_a_path_stays_text(tmp_path):
+def test_a_shard_asks_for_no_devices_and_little_memory_and_a_path_stays_text(tmp_path):
     text = (
         "kubernetes: {resources: {efa: 32}, memory: 1Ti, node_selector: {a: b}, transcode_node_selector: {}}"
     )
@@ -80,7 +81,8 @@ def test_a_shard_asks_for_cpus_alone_and_a_path_stays_text(tmp_path):
         "spec"
     ]
     (container,) = spec["containers"]
-    assert (container["resources"], "nodeSelector" in spec) == ({"requests": {"cpu": "8"}}, False)
+    assert container["resources"] == {"requests": {"cpu": "8", "memory": "8Gi"}}
+    assert "nodeSelector" not in spec
     assert "/$$(HOME)" in container["command"]
 
 

@@ -1,10 +1,11 @@
-"""Pod statuses that the test cluster cannot bring about quickly, written after the kubelet's own."""
+"""Pod statuses that the test cluster cannot bring about quickly, written after those of its controllers."""
 
 import pytest
 
 from seatrial.backends.gang.ending import EndReason
 from seatrial.backends.gang.records import FolderSnapshot, JobFault, KeeperEnd, Member, Started
 from seatrial.backends.kubernetes.faults import explain, why_waiting
+from seatrial.backends.kubernetes.kueue import why_held
 from seatrial.backends.kubernetes.status import JobStatus, Pod
 
 DELETED = EndReason("cancelled", node="b")
@@ -18,7 +19,10 @@ UNFIT = "0/2 nodes are available: 2 node(s) didn't match. preemption: 2 Preempti
 def job_status(status, node="b", events=()):
     metadata = {"name": "job-1", "annotations": {"batch.kubernetes.io/job-completion-index": "1"}}
     spec = {"nodeName": node, "schedulerName": "default-scheduler"}
-    found = [{"involvedObject": {"name": name}, "reason": reason} for name, reason in events]
+    found = [
+        {"involvedObject": {"name": name}, "reason": reason, "message": " ".join(words)}
+        for name, reason, *words in events
+    ]
     pod = Pod({"metadata": metadata, "spec": spec, "status": status})
     return JobStatus("job", {"metadata": {"labels": {}}, "spec": {}}, [pod], lambda: found)
 
@@ -90,6 +94,18 @@ def test_a_node_that_turns_a_pod_away_is_blamed():
         (UNFIT, [], ("no_node_fits", "short")),
         (UNFIT, [("job-1", "TriggeredScaleUp")], ("cluster_busy", "queue")),
         (UNFIT, [("other-1", "TriggeredScaleUp")], ("no_node_fits", "short")),
+        (
+            UNFIT,
+            [("job-1", "NotTriggerScaleUp", "1 in backoff after failed scale-up")],
+            ("cluster_busy", "queue"),
+        ),
+        (UNFIT, [("job-1", "NotTriggerScaleUp", "1 Insufficient nvidia.com/gpu")], ("no_node_fits", "short")),
+        (
+            UNFIT,
+            [("job-1", "FailedScheduling", "no instance type has the required offering")],
+            ("cluster_busy", "queue"),
+        ),
+        ("0/2 nodes are available: 2 node(s) were unschedulable.", [], ("cluster_busy", "start")),
     ],
 )
 def test_nodes_that_are_full_or_on_their_way_are_waited_for(message, events, wait):
@@ -97,3 +113,35 @@ def test_nodes_that_are_full_or_on_their_way_are_waited_for(message, events, wai
         job_status(with_condition("PodScheduled", "False", "Unschedulable", message), None, events), 1
     )
     assert (found.cause, found.limit) == wait
+
+
+TOO_LARGE = "insufficient quota for gpu in flavor a, request > maximum capacity (16 > 8)"
+IN_USE = "insufficient unused quota for gpu in flavor b, 8 more needed"
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("ClusterQueue shared doesn't exist", "pod_failed"),
+        ("LocalQueue  doesn't exist", "pod_failed"),
+        ("workload namespace doesn't match ClusterQueue selector", "pod_failed"),
+        (TOO_LARGE, "quota_exceeded"),
+        ("flavor a doesn't match node affinity", "no_node_fits"),
+        (f"{TOO_LARGE}, " * 6 + IN_USE, None),
+        (
+            'flavor a doesn\'t match node affinity, topology "racks" allows to fit only 1 out of 2 pod(s)',
+            None,
+        ),
+        ("ClusterQueue shared is inactive", None),
+        ("something that a later Kueue says", None),
+    ],
+)
+def test_kueue_is_given_up_on_only_if_no_flavor_can_ever_take_the_job(message, cause):
+    wait = why_held({"status": with_condition("QuotaReserved", "False", "Pending", message)})
+    assert (wait.cause, wait.limit) == ((cause, "short") if cause else ("cluster_busy", "none"))
+
+
+def test_an_admission_check_is_waited_for_until_kueue_deactivates_the_job():
+    status = {"admissionChecks": [{"name": "capacity", "state": "Pending", "message": "Waiting for nodes"}]}
+    assert why_held({"status": status})[1:3] == ("capacity: Waiting for nodes", "none")
+    assert why_held({"status": status, "spec": {"active": False}}).limit == "short"

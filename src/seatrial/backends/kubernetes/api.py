@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import time
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from seatrial.backends.base import NoAnswerError
 
@@ -14,9 +16,17 @@ Object = dict[str, Any]
 _CONNECT_SECONDS, _READ_SECONDS, _LOG_SECONDS = 5, 30, 5
 _EVENT_SECONDS = 2
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-GROUPS = {"jobs": "batch", "pytorchjobs": "kubeflow.org", "selfsubjectaccessreviews": "authorization.k8s.io"}
+GROUPS = {
+    "jobs": "batch",
+    "pytorchjobs": "kubeflow.org",
+    "workloads": "kueue.x-k8s.io",
+    "selfsubjectaccessreviews": "authorization.k8s.io",
+}
 """The API group of each resource that is not in the core."""
 _CLUSTER_SCOPED = ("nodes", "selfsubjectaccessreviews")
+_KUEUE_VERSIONS = ("v1beta2", "v1beta1", "v1")
+# Objects that are made at the same moment race to update their quota's count, and the loser is refused.
+_QUOTA_IS_BUSY = re.compile(r"cannot be fulfilled on resourcequotas|status unknown for quota")
 
 
 class RefusedError(NoAnswerError):
@@ -27,12 +37,31 @@ class RefusedError(NoAnswerError):
         self.status, self.message = status, message
 
 
+class _Answer(NamedTuple):
+    status: int
+    data: bytes
+
+    @property
+    def message(self) -> str:
+        try:
+            return str(json.loads(self.data)["message"])
+        except (ValueError, KeyError, TypeError):
+            return self.data[:200].decode(errors="replace").strip()
+
+    @property
+    def wants_login(self) -> bool:
+        """When a credential plugin fails, the client goes on with no name, and most servers then say 403."""
+        return self.status == 401 or (self.status == 403 and "system:anonymous" in self.message)
+
+
 class Api:
     """One namespace of one cluster. An empty context is the current one, and an empty namespace its own."""
 
     def __init__(self, context: str, namespace: str) -> None:
         self._wanted = context, namespace
         self._client: Any = None
+        self._kueue_versions = list(_KUEUE_VERSIONS)
+        """The one that answered last comes first."""
         self._events: tuple[float, list[Object]] = -float("inf"), []
 
     @cached_property
@@ -75,11 +104,23 @@ class Api:
 
     def call(self, method: str, path: str, body: Object | None = None, **query: object) -> bytes:
         """Send one request. `path` is a resource, as `pods` or `pods/NAME/log`. Raises NoAnswerError."""
+        answer = self._send(method, path, body, query)
+        if answer.wants_login:  # the credentials are read anew, since a token may have been renewed
+            answer = self._send(method, path, body, query)
+        if answer.status < 300:
+            return answer.data
+        if answer.wants_login:
+            raise NoAnswerError("Kubernetes does not take your credentials. Log in again")
+        if answer.status >= 500 or answer.status in (408, 429) or _QUOTA_IS_BUSY.search(answer.message):
+            raise NoAnswerError(f"Kubernetes cannot answer now ({answer.status}: {answer.message})")
+        raise RefusedError(answer.status, answer.message)
+
+    def _send(self, method: str, path: str, body: Object | None, query: dict[str, object]) -> _Answer:
         from kubernetes.client import ApiException
         from urllib3.exceptions import HTTPError
 
         resource = path.partition("/")[0]
-        root = f"/apis/{GROUPS[resource]}/v1" if resource in GROUPS else "/api/v1"
+        root = f"/apis/{GROUPS[resource]}/{self._version(resource)}" if resource in GROUPS else "/api/v1"
         if resource not in _CLUSTER_SCOPED:
             root += f"/namespaces/{self.namespace}"
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
@@ -95,20 +136,30 @@ class Api:
                 auth_settings=["BearerToken"],
             )
             response = client.call_api(*request, _request_timeout=(_CONNECT_SECONDS, seconds))
-            data: bytes = response.read()
+            answer = _Answer(response.status, response.read())
         except (HTTPError, ApiException, OSError) as error:
+            self._client = None  # its certificate may have expired, or the server moved
             words = " ".join(str(error.__cause__ or error).split())[:200]
             raise NoAnswerError(
                 f"Kubernetes does not answer at {client.configuration.host} ({words})"
             ) from None
-        if response.status < 300:
-            return data
-        if response.status == 401:
-            self._client = None  # the user may log in again meanwhile
-            raise NoAnswerError("Kubernetes does not take your credentials. Log in again")
-        if response.status >= 500 or response.status == 429:
-            raise NoAnswerError(f"Kubernetes cannot answer now ({response.status}: {_message(data)})")
-        raise RefusedError(response.status, _message(data))
+        if answer.wants_login:
+            self._client = None
+        return answer
+
+    def _version(self, resource: str) -> str:
+        return self._kueue_versions[0] if resource == "workloads" else "v1"
+
+    def kueue_workloads(self, **query: object) -> list[Object]:
+        """List them in whichever version the server has. With no Kueue, RefusedError has the status 404."""
+        for _ in self._kueue_versions[1:]:
+            try:
+                return self.items("workloads", **query)
+            except RefusedError as error:
+                if error.status != 404:
+                    raise
+                self._kueue_versions = [*self._kueue_versions[1:], self._kueue_versions[0]]
+        return self.items("workloads", **query)
 
     def items(self, resource: str, **query: object) -> list[Object]:
         items: list[Object] = json.loads(self.call("GET", resource, None, **query))["items"]
@@ -140,6 +191,13 @@ class Api:
                 raise
 
 
+def amount(text: object) -> Decimal:
+    """Return the number that a quantity such as 500m or 200Gi stands for."""
+    from kubernetes.utils import parse_quantity
+
+    return Decimal(parse_quantity(text))
+
+
 def _kubeconfig() -> str:
     return os.environ.get("KUBECONFIG") or str(Path.home() / ".kube/config")
 
@@ -151,10 +209,3 @@ def _unusable(error: Exception) -> NoAnswerError:
         f"The kubeconfig {_kubeconfig()} cannot be used ({words}). "
         "Set KUBECONFIG to one that works with kubectl"
     )
-
-
-def _message(data: bytes) -> str:
-    try:
-        return str(json.loads(data)["message"])
-    except (ValueError, KeyError, TypeError):
-        return data[:200].decode(errors="replace").strip()

@@ -23,7 +23,7 @@ from seatrial.backends.gang.backend import GangBackend, job_name, job_of, open_f
 from seatrial.backends.gang.ending import EndReason, explain, first_fault
 from seatrial.backends.gang.records import FolderSnapshot, JobFolder
 from seatrial.backends.gang.wire import KEY_VARIABLE
-from seatrial.backends.kubernetes import faults, site
+from seatrial.backends.kubernetes import faults, kueue, site
 from seatrial.backends.kubernetes.api import Api, RefusedError
 from seatrial.backends.kubernetes.manifests import CONTAINER, JobManifests, join_seconds, keeper_command
 from seatrial.backends.kubernetes.starting import Starter
@@ -61,6 +61,7 @@ class KubernetesBackend(GangBackend):
         statuses: dict[JobFolder, JobStatus] = {}
         for place, group in groups.items():
             by_name = read_statuses(*place, [folder.path.name for folder in group])
+            by_name = kueue.with_queue_waits(place[0], by_name)
             statuses |= {folder: by_name[folder.path.name] for folder in group}
         return statuses
 
@@ -238,10 +239,7 @@ def _has_ended(folder: JobFolder, snapshot: FolderSnapshot, status: JobStatus) -
 def _state(folder: JobFolder, snapshot: FolderSnapshot, status: JobStatus) -> JobState:
     if snapshot.started:
         return JobState(True, "RUNNING")
-    if status.is_suspended:
-        where = f"in the queue {status.queue}" if status.queue else "behind another of these jobs"
-        return JobState(False, f"PENDING ({where})")
-    return JobState(False, f"PENDING ({faults.why_waiting(status, folder.order.nodes).text[:120]})")
+    return JobState(False, f"PENDING ({faults.why_waiting(status, folder.order.nodes).text[:200]})")
 
 
 BACKEND = KubernetesBackend

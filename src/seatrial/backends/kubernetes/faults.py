@@ -1,12 +1,11 @@
 """Why a job has not started, and what took its pods away."""
 
 import re
-from typing import Literal, NamedTuple
 
 from seatrial.backends.gang.ending import EndReason
 from seatrial.backends.gang.records import FolderSnapshot, JobFault
 from seatrial.backends.kubernetes.api import Object
-from seatrial.backends.kubernetes.status import JobStatus, Pod, condition
+from seatrial.backends.kubernetes.status import JobStatus, Pod, Wait, condition, message_of
 
 _PULL_FAILED = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _PULL_CANNOT_SUCCEED = re.compile(r"InvalidImageName|NeverPull|not found|denied|[Uu]nauthorized|Forbidden")
@@ -15,37 +14,32 @@ _NOT_CREATED = ("CreateContainerConfigError", "CreateContainerError", "RunContai
 _MAY_FREE_UP = re.compile(
     r"No preemption victims|preemption: not eligible|preemption: .*Insufficient|nominated"
 )
-_SCALING_UP = ("TriggeredScaleUp", "Nominated")
+_NODES_ARE_UNWELL = re.compile(r"were unschedulable|taint \{node\.(cloudprovider\.)?kubernetes\.io/")
+_SCALING_UP = ("TriggeredScaleUp", "FailedScaleUp", "Nominated")
+# The cluster autoscaler and Karpenter say this of nodes that they would add, but cannot get for now.
+_CANNOT_SCALE_NOW = re.compile(
+    r"in backoff|not ready for scale-up|max cluster .* reached|max total nodes"
+    r"|required offering|exceed limits for"
+)
 _OVER_ITS_OWN_LIMIT = re.compile(r"exceeded its local|exceeds the (total )?limit")
 _NODE_GONE = ("DeletionByTaintManager", "DeletionByPodGC", "TaintManagerEviction", "NodeLost", "Terminated")
 _CLOCK_SLACK = 3
 """Seconds by which the API server's clock may differ from a node's."""
 
 
-class Wait(NamedTuple):
-    cause: str
-    """What the job ends with if this lasts."""
-    text: str
-    limit: Literal["now", "short", "start", "queue"]
-    """How long it may last: not at all, briefly, `start_seconds` or `queue_seconds`."""
-    node: str | None = None
-
-
-def _message(found: Object) -> str:
-    return " ".join(str(found.get("message") or found.get("reason") or "").split()).rstrip(".")[:400]
-
-
 def why_waiting(status: JobStatus, nodes: int) -> Wait:
-    """Say what a job that is not suspended, and has not started, waits for."""
+    """Say what a job that has not started waits for."""
+    if status.is_suspended:
+        return _why_suspended(status)
     for pod in status.pods:
         for state in pod.states("waiting"):
             if state.get("reason") in _PULL_FAILED:
                 is_final = _PULL_CANNOT_SUCCEED.search(f"{state['reason']} {state.get('message')}")
-                text = f"the image cannot be pulled: {_message(state)}"
+                text = f"the image cannot be pulled: {message_of(state)}"
                 return Wait("image_pull", text, "now" if is_final else "short", pod.node)
             if state.get("reason") in _NOT_CREATED:
                 return Wait(
-                    "pod_failed", f"pod {pod.name} cannot start: {_message(state)}", "short", pod.node
+                    "pod_failed", f"pod {pod.name} cannot start: {message_of(state)}", "short", pod.node
                 )
     placed = len(status.placed)
     if placed >= nodes:
@@ -53,7 +47,7 @@ def why_waiting(status: JobStatus, nodes: int) -> Wait:
         slow = next((pod.node for pod in status.placed if not any(pod.states("running"))), None)
         return Wait(
             "slow_start",
-            "its pods are starting" + (f": {_message(trouble)}" if trouble else ""),
+            "its pods are starting" + (f": {message_of(trouble)}" if trouble else ""),
             "start",
             slow,
         )
@@ -65,25 +59,42 @@ def why_waiting(status: JobStatus, nodes: int) -> Wait:
     return wait
 
 
+def _why_suspended(status: JobStatus) -> Wait:
+    if not (status.queue or status.queue_wait):
+        return Wait("cluster_busy", "behind another of these jobs", "none")
+    wait = status.queue_wait or Wait("cluster_busy", "", "none")
+    where = f"in the queue {status.queue}" if status.queue else "held back, though it names no queue"
+    return wait._replace(text=f"{where}: {wait.text}" if wait.text else where)
+
+
 def _why_not_placed(status: JobStatus, nodes: int) -> Wait:
     pods = [pod for pod in status.pods if not pod.is_leaving]
     if len(pods) < nodes and (refusal := status.event("FailedCreate", "FailedCreatePod")):
-        if "exceeded quota" in (text := _message(refusal)):
+        if "exceeded quota" in (text := message_of(refusal)):
             return Wait("quota_exceeded", text[text.index("exceeded quota") :], "queue")
         return Wait("pod_failed", f"its pods are refused: {text}", "short")
     for pod in pods:
         if unscheduled := condition(pod.found, "PodScheduled", "False"):
-            text = f"no node fits: {_message(unscheduled).partition('. preemption: ')[0]}"
-            is_unschedulable = unscheduled.get("reason") == "Unschedulable"
-            is_transient = not is_unschedulable or _MAY_FREE_UP.search(unscheduled.get("message", ""))
-            if is_transient or pod.status.get("nominatedNodeName") or status.event(*_SCALING_UP):
-                return Wait("cluster_busy", text, "queue")
-            # Only the default scheduler's words are known well enough to give up early on them.
-            is_known = pod.found["spec"].get("schedulerName") == "default-scheduler"
-            return Wait("no_node_fits", text, "short" if is_known else "queue")
+            return _why_unscheduled(status, pod, unscheduled)
     return Wait(
         "slow_start", "its pods are not scheduled yet" if pods else "no controller has made its pods", "start"
     )
+
+
+def _why_unscheduled(status: JobStatus, pod: Pod, unscheduled: Object) -> Wait:
+    said = unscheduled.get("message", "")
+    text = f"no node fits: {message_of(unscheduled).partition('. preemption: ')[0]}"
+    for event in reversed(status.events):
+        if _CANNOT_SCALE_NOW.search(event.get("message") or ""):
+            return Wait("cluster_busy", f"no node can be added now: {message_of(event)}", "queue")
+    is_transient = unscheduled.get("reason") != "Unschedulable" or _MAY_FREE_UP.search(said)
+    if is_transient or pod.status.get("nominatedNodeName") or status.event(*_SCALING_UP):
+        return Wait("cluster_busy", text, "queue")
+    if _NODES_ARE_UNWELL.search(said):  # the scheduler does not say whether the pod would fit them otherwise
+        return Wait("cluster_busy", text, "start")
+    # Only the default scheduler's words are known well enough to give up early on them.
+    is_known = pod.found["spec"].get("schedulerName") == "default-scheduler"
+    return Wait("no_node_fits", text, "short" if is_known else "queue")
 
 
 def explain(status: JobStatus, fault: JobFault | None, snapshot: FolderSnapshot, own: EndReason) -> EndReason:
@@ -116,7 +127,7 @@ def _from_workload(status: JobStatus, fault: JobFault, snapshot: FolderSnapshot,
         return own
     outcome, started = status.outcome or {}, snapshot.started
     if outcome.get("reason") == "PodFailurePolicy":
-        return EndReason("preempted", f"a pod was evicted: {_message(outcome)}", "preempted", own.node)
+        return EndReason("preempted", f"a pod was evicted: {message_of(outcome)}", "preempted", own.node)
     # Kueue takes nodes back by suspending the job, and may have admitted it again by now.
     if started and (status.is_suspended or status.admitted_at > started.time + _CLOCK_SLACK):
         return EndReason("preempted", "the job was suspended while it ran", "preempted")
@@ -148,13 +159,13 @@ def _from_status(pod: Pod, started: bool) -> EndReason | None:
         return _disruption(pod.name, disruption, pod.node)
     if reason and not started and pod.status.get("phase") == "Failed":
         return EndReason(
-            "failed", f"the node refused pod {pod.name}: {_message(pod.status)}", "node_unfit", pod.node
+            "failed", f"the node refused pod {pod.name}: {message_of(pod.status)}", "node_unfit", pod.node
         )
     return None
 
 
 def _disruption(pod: str, found: Object, node: str | None) -> EndReason:
-    words = _message(found)
+    words = message_of(found)
     if found.get("reason") in _NODE_GONE:
         return EndReason("node_failure", f"pod {pod} lost its node: {words}", "node_failure", node)
     if _OVER_ITS_OWN_LIMIT.search(words):

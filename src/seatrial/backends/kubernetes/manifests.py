@@ -10,7 +10,7 @@ from typing import Any
 
 from seatrial.backends.base import Resources
 from seatrial.backends.gang.records import KEEPER, STOP_SECONDS
-from seatrial.backends.kubernetes.api import Object
+from seatrial.backends.kubernetes.api import Object, amount
 from seatrial.config.kubernetes import Kubernetes
 from seatrial.errors import InputError
 
@@ -23,6 +23,7 @@ CONTAINER = "pytorch"
 """Kubeflow's operator demands this name. A Job has it too, so that one patch fits both."""
 _GRACE_SECONDS = STOP_SECONDS + 15
 _KEPT_SECONDS = 7 * 24 * 3600
+_SHARD_GIBIBYTES_PER_CPU = {"requests": 1, "limits": 4}
 _LEAVE_ALONE = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
@@ -59,6 +60,22 @@ def keeper_command(folder: Path) -> list[str]:
 def join_seconds(settings: Kubernetes) -> float:
     """Return how long pods wait for each other. While the pipeline runs, it acts before that."""
     return 2 * settings.start_seconds
+
+
+def scaled_down(resources: Object, most: Object) -> Object:
+    """Return the requests and limits that `most` names, each no larger than it says. None sets no bound.
+
+    One that `resources` leaves out stays out, so that quotas and limit ranges treat both pods alike.
+    """
+    smaller = {
+        side: {
+            name: min(text, bounds[name] or text, key=amount)
+            for name, text in resources.get(side, {}).items()
+            if name in bounds
+        }
+        for side, bounds in most.items()
+    }
+    return _present(**smaller)
 
 
 def _present(**fields: Any) -> Object:
@@ -160,6 +177,10 @@ class JobManifests:
         container["envFrom"] = [*container.get("envFrom", []), {"secretRef": {"name": self.name}}]
         return template
 
+    def resources(self) -> Object:
+        """Return the requests and the limits of a pod's trainer, after the user's patch."""
+        return dict(self.template()["spec"]["containers"][0].get("resources", {}))
+
     def _pod_defaults(self) -> Object:
         settings, wanted = self.settings, self.wanted
         volumes = [{"name": "shm", "emptyDir": _present(medium="Memory", sizeLimit=settings.shm_size)}]
@@ -171,7 +192,7 @@ class JobManifests:
             "name": CONTAINER,
             "image": settings.image,
             "env": [{"name": name, "value": as_text(value)} for name, value in _user_variables().items()],
-            "resources": self._resources(),
+            "resources": self._training_resources() if wanted.training else self._shard_resources(),
             "volumeMounts": mounts,
             "terminationMessagePolicy": "FallbackToLogsOnError",
         }
@@ -203,10 +224,20 @@ class JobManifests:
             priorityClassName=settings.priority_class,
         )
 
-    def _resources(self) -> Object:
+    def _shard_resources(self) -> Object:
+        cpus = self.wanted.cpus_per_node
+        most = {
+            side: {"cpu": None, "memory": f"{cpus * gibibytes}Gi"}
+            for side, gibibytes in _SHARD_GIBIBYTES_PER_CPU.items()
+        }
+        resources = scaled_down(self._training_resources(), most)
+        for amounts in resources.values():
+            if "cpu" in amounts:
+                amounts["cpu"] = str(cpus)
+        return resources
+
+    def _training_resources(self) -> Object:
         settings, wanted = self.settings, self.wanted
-        if not wanted.training:
-            return {"requests": {"cpu": str(wanted.cpus_per_node)}}
         both = {settings.gpu_resource: str(wanted.gpus_per_node)} if wanted.gpus_per_node else {}
         both |= settings.resources
         requests = _present(cpu=settings.cpus or str(wanted.cpus_per_node), memory=settings.memory) | both

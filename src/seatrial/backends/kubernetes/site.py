@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from decimal import Decimal
 from pathlib import Path
 
 import yaml
@@ -11,7 +10,8 @@ import yaml
 from seatrial.backends.base import Resources
 from seatrial.backends.gang.backend import job_name
 from seatrial.backends.gang.sharing import needed_folders
-from seatrial.backends.kubernetes.api import GROUPS, Api, Object, RefusedError
+from seatrial.backends.kubernetes.api import GROUPS, Api, Object, RefusedError, amount
+from seatrial.backends.kubernetes.limits import outside_ranges, over_quota, read_rules
 from seatrial.backends.kubernetes.manifests import JobManifests
 from seatrial.backends.kubernetes.preflight_pod import SHARE, run_preflight_pod
 from seatrial.config.kubernetes import Kubernetes
@@ -21,6 +21,11 @@ from seatrial.shipped import SHIPPED
 from seatrial.text import counted
 
 ROLE = "config/kubernetes-role.yaml"
+_ONLY_FOR_CHECKS = {
+    "limitranges": "the pods are not checked against the namespace's limit ranges",
+    "workloads": "a job that Kueue will never admit waits without a reason",
+}
+"""What is lost without each right that runs can do without."""
 
 
 def inspect_cluster(api: Api, settings: Kubernetes, plan: Plan, shapes: list[Resources]) -> Iterator[Finding]:
@@ -28,12 +33,18 @@ def inspect_cluster(api: Api, settings: Kubernetes, plan: Plan, shapes: list[Res
     jobs = [JobManifests(settings, name, shape, ["true"]) for shape in shapes]
     findings = gather(lambda: unmounted(plan, jobs[0]), lambda: missing_rights(api, settings))
     refusals = gather(lambda: refused_objects(api, jobs)) if settings.image else []
-    findings += refusals
-    if settings.image and not refusals:  # an invalid manifest has no amounts to count
-        findings += gather(lambda: over_quota(api, jobs), lambda: too_few_nodes(api, jobs))
-    yield from findings
-    if settings.image and not any(finding.blocks for finding in findings):
-        yield from run_preflight_pod(api, plan, jobs[0])
+    yield from findings + refusals
+    if refusals or not settings.image:  # an invalid manifest has no amounts to count
+        return
+    rules = read_rules(api)
+    misfits = gather(
+        lambda: over_quota(api, jobs, rules),
+        lambda: (finding for job in jobs for finding in outside_ranges(job, rules or [])),
+        lambda: too_few_nodes(api, jobs),
+    )
+    yield from misfits
+    if not any(finding.blocks for finding in findings + misfits):
+        yield from run_preflight_pod(api, plan, jobs[0], rules or [])
 
 
 def unmounted(plan: Plan, job: JobManifests) -> Iterator[Finding]:
@@ -49,6 +60,8 @@ def needed_rights(settings: Kubernetes) -> list[tuple[str, str]]:
     """Return each verb and resource of the shipped Role that this kind of job uses."""
     role = next(yaml.safe_load_all((SHIPPED / ROLE).read_bytes()))
     unused = {"pytorchjobs"} if settings.kind == "job" else {"jobs", "services"}
+    if not settings.queue:
+        unused.add("workloads")
     rights = [(verb, name) for rule in role["rules"] for name in rule["resources"] for verb in rule["verbs"]]
     return [(verb, name) for verb, name in rights if name not in unused]
 
@@ -63,7 +76,12 @@ def missing_rights(api: Api, settings: Kubernetes) -> Iterator[Finding]:
             "kind": "SelfSubjectAccessReview",
             "spec": {"resourceAttributes": what | {"namespace": api.namespace}},
         }
-        if not api.create(review)["status"]["allowed"]:
+        if api.create(review)["status"]["allowed"]:
+            continue
+        if loss := _ONLY_FOR_CHECKS.get(name):
+            text = f"You may not {verb} {name}, so {loss}. Ask for the Role in {SHIPPED / ROLE}."
+            yield Finding(text, blocks=False)
+        else:
             missing.append(f"{verb} {name}")
     if missing:
         yield Finding(
@@ -83,49 +101,13 @@ def refused_objects(api: Api, jobs: list[JobManifests]) -> Iterator[Finding]:
                 yield Finding(f"There is no namespace {api.namespace}. Correct `kubernetes.namespace`.")
             elif error.status == 404:
                 yield Finding(
-                    f"The cluster has no {kind}. Install Kubeflow's training operator, or use `kind: job`."
+                    f"The cluster has no {kind}, which only version 1 of Kubeflow's training operator has. "
+                    "Use `kind: job`."
                 )
             elif "cannot create resource" not in words:  # the access review has said that
                 yield Finding(
                     f"Kubernetes would refuse the {kind}: {words}. Correct the `kubernetes` section."
                 )
-
-
-def _amount(text: object) -> Decimal:
-    from kubernetes.utils import parse_quantity
-
-    return Decimal(parse_quantity(text))
-
-
-def _per_pod(job: JobManifests) -> dict[str, Decimal]:
-    """Return what a pod's trainer takes, by the names that quotas use."""
-    resources = job.template()["spec"]["containers"][0].get("resources", {})
-    taken = {
-        f"{side}.{name}": _amount(text)
-        for side in ("requests", "limits")
-        for name, text in resources.get(side, {}).items()
-    }
-    plain = {
-        name.removeprefix("requests."): amount
-        for name, amount in taken.items()
-        if name.startswith("requests.")
-    }
-    return taken | plain | {"pods": Decimal(1), "count/pods": Decimal(1)}
-
-
-def over_quota(api: Api, jobs: list[JobManifests]) -> Iterator[Finding]:
-    """A quota that is only used up for now is waited for."""
-    with suppress(RefusedError):
-        for quota in api.items("resourcequotas"):
-            if quota["spec"].get("scopes") or quota["spec"].get("scopeSelector"):
-                continue
-            for name, hard in quota["spec"].get("hard", {}).items():
-                most = max(_per_pod(job).get(name, 0) * job.wanted.nodes for job in jobs)
-                if most > _amount(hard):
-                    yield Finding(
-                        f"A run needs {Decimal(most).normalize():f} of {name}, and the quota "
-                        f"{quota['metadata']['name']} allows {hard}. Have it raised, or ask for less."
-                    )
 
 
 def too_few_nodes(api: Api, jobs: list[JobManifests]) -> Iterator[Finding]:
@@ -135,8 +117,8 @@ def too_few_nodes(api: Api, jobs: list[JobManifests]) -> Iterator[Finding]:
         for job in jobs:
             room = sum(_room(node, job) for node in nodes)
             if room < job.wanted.nodes:
-                asked = job.template()["spec"]["containers"][0].get("resources", {}).get("requests", {})
-                each = ", ".join(f"{name}: {amount}" for name, amount in asked.items())
+                asked = job.resources().get("requests", {})
+                each = ", ".join(f"{name}: {text}" for name, text in asked.items())
                 yield Finding(
                     f"A run needs {counted(job.wanted.nodes, 'pod')} with {each}, and the nodes that it "
                     f"may use hold {room} such even when empty. "
@@ -149,9 +131,9 @@ def _room(node: Object, job: JobManifests) -> int:
     spec = job.template()["spec"]
     if not spec.get("nodeSelector", {}).items() <= node["metadata"].get("labels", {}).items():
         return 0
-    asked = spec["containers"][0].get("resources", {}).get("requests", {})
+    asked = job.resources().get("requests", {})
     has = node["status"].get("allocatable", {})
     return min(
-        (int(_amount(has.get(name, 0)) / _amount(text)) for name, text in asked.items() if _amount(text)),
+        (int(amount(has.get(name, 0)) / amount(text)) for name, text in asked.items() if amount(text)),
         default=job.wanted.nodes,
     )

@@ -4,6 +4,7 @@ Jobs of several pods are admitted one at a time, so that no two hold half of wha
 """
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,9 +12,9 @@ from dataclasses import dataclass
 from seatrial.backends.base import Resources
 from seatrial.backends.gang.records import GivenUp, JobFolder
 from seatrial.backends.kubernetes.api import Api, RefusedError
-from seatrial.backends.kubernetes.faults import Wait, why_waiting
+from seatrial.backends.kubernetes.faults import why_waiting
 from seatrial.backends.kubernetes.manifests import JobManifests
-from seatrial.backends.kubernetes.status import JobStatus
+from seatrial.backends.kubernetes.status import JobStatus, Wait
 from seatrial.config.kubernetes import Kubernetes
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ def allowed_seconds(settings: Kubernetes, wait: Wait) -> float:
         "short": min(SHORT_SECONDS, settings.start_seconds),
         "start": settings.start_seconds,
         "queue": settings.queue_seconds,
+        "none": math.inf,
     }
     return seconds[wait.limit]
 
@@ -56,11 +58,11 @@ class Starter:
         """Admit, suspend or give up the job, as is due. Return whether it admitted several pods."""
         if not (self.has_companions or self._create_companions(status)):
             return False
-        if not status.is_suspended:
+        if status.queue or not status.is_suspended:
             self._limit_the_wait(status, running)
             return False
         self.waiting, is_gang = ("", 0), self.folder.order.nodes > 1
-        if status.queue or status.pods or (self.behind and self.behind <= running):
+        if status.pods or (self.behind and self.behind <= running):
             return False
         if is_its_turn or not is_gang:
             self._suspend(False)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from typing import Literal, NamedTuple
 
 from seatrial.backends.kubernetes.api import Api, Object
 from seatrial.backends.kubernetes.manifests import (
@@ -16,6 +17,20 @@ from seatrial.backends.kubernetes.manifests import (
 )
 
 _FINISHED = ("Complete", "Succeeded", "Failed", "FailureTarget")
+
+
+class Wait(NamedTuple):
+    cause: str
+    """What the job ends with if this lasts."""
+    text: str
+    limit: Literal["now", "short", "start", "queue", "none"]
+    """How long it may last: not at all, briefly, `start_seconds`, `queue_seconds` or for ever."""
+    node: str | None = None
+
+
+def message_of(found: Object) -> str:
+    """Return what a condition, an event or a container's state says."""
+    return " ".join(str(found.get("message") or found.get("reason") or "").split()).rstrip(".")[:400]
 
 
 def condition(found: Object, kind: str, status: str = "True") -> Object | None:
@@ -70,6 +85,8 @@ class JobStatus:
     workload: Object | None
     pods: list[Pod]
     all_events: Callable[[], list[Object]]
+    queue_wait: Wait | None = None
+    """What Kueue says of the job, if it was asked."""
 
     @cached_property
     def events(self) -> list[Object]:
