@@ -42,6 +42,8 @@ def local_hub(hub, monkeypatch, tmp_path):
     for name in ("HF_TOKEN", "HF_HOME", "HF_TOKEN_PATH", "XDG_CACHE_HOME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
+    for name, file in {"HF_TOKEN_PATH": "token", "HF_STORED_TOKENS_PATH": "stored_tokens"}.items():
+        monkeypatch.setattr(constants, name, str(tmp_path / ".cache/huggingface" / file))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(client, "wait_exponential", lambda *_, **__: lambda state: 0)
 
@@ -203,6 +205,20 @@ def test_the_usual_login_reaches_the_trainer_and_a_stale_token_of_the_users_stay
         path.write_text(text)
     stage(plan)
     assert (trainers_token(plan), token_file(tmp_path / "cache").read_text()) == ("fresh-token", "stale")
+
+
+def test_a_login_through_the_browser_that_has_expired_is_renewed(hub, tmp_path):
+    hub.renewals["refresh"] = "renewed"
+    hub.put("o/gated", WEIGHTS, gated=True, accepted={"renewed"})
+    plan = plan_for({"repo": "o/gated"})
+    write_token(plan.settings.cache_dir, "expired")
+    (login := tmp_path / ".cache/huggingface").mkdir(parents=True)
+    (login / "token").write_text("expired")
+    (login / "stored_tokens").write_text(
+        "[me]\nhf_token = expired\nrefresh_token = refresh\nexpires_at = 1\n"
+    )
+    stage(plan)
+    assert (trainers_token(plan), (login / "token").read_text()) == ("renewed", "renewed")
 
 
 @pytest.mark.parametrize("access", [{"gated": True, "accepted": {"narrow", "good"}}, {"private": True}])

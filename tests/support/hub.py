@@ -51,6 +51,8 @@ class Hub(ThreadingHTTPServer):
         self.spoil_uploads = False
         self.narrow_tokens = set()
         """Fine-grained tokens that may read no gated or private repo."""
+        self.renewals = {}
+        """The token that each refresh token is exchanged for, once."""
         self.quota = None
         """(requests, seconds): how often files may be asked for in each window."""
         self.window_ends, self.asked, self.refused = 0, 0, 0
@@ -137,6 +139,10 @@ class Handler(BaseHTTPRequestHandler):
         self.token = self.headers.get("Authorization", "").removeprefix("Bearer ") or None
         if url.path.startswith("/lfs/"):
             return self.large_file(url.path[5:], parse_qs(url.query))
+        if url.path == "/oauth/token":
+            renewed = hub.renewals.pop(parse_qs(self.body.decode())["refresh_token"][0])
+            hub.tokens.add(renewed)
+            return self.reply(200, {"access_token": renewed, "expires_in": 30 * 24 * 3600})
         if self.token and self.token not in hub.tokens:
             return self.reply(401, {}, {"X-Error-Message": "Invalid credentials in Authorization header"})
         if url.path == "/api/repos/create":

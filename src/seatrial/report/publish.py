@@ -10,7 +10,7 @@ from seatrial.config.outputs import Publish
 from seatrial.errors import InputError
 from seatrial.inputs.hub.assets import has_hash
 from seatrial.inputs.hub.client import is_network_error, with_backoff
-from seatrial.inputs.hub.token import find_tokens
+from seatrial.inputs.hub.token import tokens_to_try
 from seatrial.plan.matrix import Plan
 from seatrial.report.files import LOCK_FILE, REPORT_FILES
 from seatrial.runs.checkpoints import inspect
@@ -32,7 +32,7 @@ def publish_results(plan: Plan) -> tuple[str, int]:
     files = {f"{folder}/{name}": path for name, path in files.items()}
     refusal = "no token was found"
     # The token that staged the inputs may be read-only, so each is tried.
-    for token, origin in find_tokens(plan.settings.cache_dir).items():
+    for token, origin in tokens_to_try(plan.settings.cache_dir).items():
         try:
             _upload(HfApi(token=token), wanted, files)
         except HfHubHTTPError as error:

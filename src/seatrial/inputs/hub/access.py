@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from seatrial.errors import InputError
 from seatrial.inputs.hub.assets import AssetRecord, AssetRequest, unstaged_files
 from seatrial.inputs.hub.client import BadTokenError, Hub
-from seatrial.inputs.hub.token import find_tokens
+from seatrial.inputs.hub.token import tokens_to_try
 from seatrial.inputs.inventory import Inputs
 
 
@@ -20,7 +20,7 @@ class Access:
 def check_access(inputs: Inputs) -> Access:
     """Try the user's tokens in turn, so that a stale or narrow one in the cache does not hide a good one."""
     tried = []
-    for token, origin in find_tokens(inputs.cache).items() or [(None, "")]:
+    for token, origin in tokens_to_try(inputs.cache).items() or [(None, "")]:
         tried.append(_check(Hub(token, origin), inputs))
         if not any(isinstance(error, BadTokenError) for error in tried[-1].errors):
             return tried[-1]

@@ -1,5 +1,6 @@
 """The hub token: where it is found, and where trainers read it."""
 
+import logging
 import os
 import re
 from pathlib import Path
@@ -9,6 +10,10 @@ from seatrial.config.reading import read_text
 from seatrial.errors import InputError
 from seatrial.inputs.caches import token_file
 from seatrial.secrets import HUB_TOKEN_VARIABLES
+
+log = logging.getLogger(__name__)
+
+_TOKEN = r"[!-~]+"
 
 
 def find_tokens(cache: Path) -> dict[str, str]:
@@ -26,9 +31,28 @@ def find_tokens(cache: Path) -> dict[str, str]:
     tokens: dict[str, str] = {}
     for origin, text in texts:
         if token := text.strip().removeprefix("HF_TOKEN=").strip("'\""):
-            if not re.fullmatch(r"[!-~]+", token):
+            if not re.fullmatch(_TOKEN, token):
                 raise InputError(f"{origin} holds more than a token. Leave the token alone in it.")
             tokens.setdefault(token, origin)
+    return tokens
+
+
+def tokens_to_try(cache: Path) -> dict[str, str]:
+    """Like `find_tokens`, for a caller that is about to ask the hub.
+
+    A login through the browser expires, and the hub's client renews it in its own files, as `hf` would.
+    It may also know a token that no file holds, such as that of a CI job.
+    """
+    from huggingface_hub import get_token
+
+    try:
+        current = get_token()
+    except Exception as error:  # the client lets through whatever an unreadable file or a refusal raises
+        log.warning("warning: the hub's client could not log in (%s)", type(error).__name__)
+        current = None
+    tokens = find_tokens(cache)
+    if current and re.fullmatch(_TOKEN, current) and not any(token in current for token in tokens):
+        tokens[current] = "the hub client's login"
     return tokens
 
 
