@@ -84,6 +84,23 @@ def test_a_commit_has_one_identity_from_a_folder_a_ref_or_a_url_and_the_reposito
     assert stamps(repo) == before
 
 
+@pytest.mark.parametrize(("theirs", "default"), [("sha1", "sha256"), ("sha256", "sha1")])
+def test_a_ref_is_staged_whatever_the_defaults_of_the_users_git(theirs, default, tmp_path, monkeypatch):
+    (repo := tmp_path / "served/repo").mkdir(parents=True)
+    git(repo, "init", "-q", f"--object-format={theirs}")
+    commit = save(repo, code="1")
+    (tmp_path / "gitconfig").write_text(
+        "[safe]\nbareRepository = explicit\n[init]\ndefaultRefFormat = reftable"
+    )
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    monkeypatch.setenv("GIT_DEFAULT_HASH", default)
+    assert Inputs(plan(release_dir=repo, release_ref="HEAD")).release == read_release(repo)
+    with closing(GitServer(repo.parent)) as server:
+        for ref in ("HEAD", commit):
+            url = f"{server.url_with_login}/repo"
+            assert code(release_url=url, release_ref=ref, cache_dir=f"cache-{ref}") == "1"
+
+
 def test_a_folder_inside_a_repository_keeps_its_identity_too(repo):
     (repo / "inner").mkdir()
     save(repo, **{"inner/code": "3"})

@@ -1,13 +1,14 @@
 """The state of a release tree: its commit and whatever differs from it. Nothing here writes to the tree."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from seatrial.errors import InputError
 from seatrial.files import file_digest, value_digest
 from seatrial.plan.matrix import Plan
 from seatrial.records import Frozen, Record
-from seatrial.refs.git import GitError, enclosing_repository, run_git_in
+from seatrial.refs.git import GitError, enclosing_repository, run_git_in, users_ignore_rules
 from seatrial.text import some
 
 _UNVERSIONED_NOISE = {".git", "__pycache__", ".mypy_cache", ".ruff_cache", ".pytest_cache", ".venv"}
@@ -37,23 +38,43 @@ class _StagedRelease(Record):
 
 
 class ReleaseFiles(Frozen):
-    """A release by its files' sizes and times, for nodes on which git cannot read it."""
+    """What a node needs to see a release as the login side did, though its git differs or is missing."""
 
     stamps: dict[str, tuple[int, int]]
+    """Each file's size and time of modification."""
     ignored: list[str]
+    ignore_rules: str | None = None
+    """The user's own, which git takes from the home folder."""
+    digest: str | None = None
+    """The release's, as the files then were."""
+    last_change: int = 0
+    """The latest of the files' status change times, which no program can set back."""
 
     @classmethod
     def read(cls, folder: Path, ignored: list[str]) -> "ReleaseFiles":
-        stamps, skipped = {}, {name.rstrip("/") for name in ignored}
-        for parent, folders, names in os.walk(folder):
-            inside = Path(parent).relative_to(folder)
-            folders[:] = [
-                n for n in folders if n not in _UNVERSIONED_NOISE and str(inside / n) not in skipped
-            ]
-            for name in (inside / name for name in names if str(inside / name) not in skipped):
-                status = (folder / name).lstat()
-                stamps[_printable(str(name))] = (status.st_size, status.st_mtime_ns)
-        return cls(stamps=stamps, ignored=ignored)
+        statuses = file_statuses(folder, ignored)
+        return cls(
+            stamps={name: stamp_of(status) for name, status in statuses.items()},
+            ignored=ignored,
+            ignore_rules=users_ignore_rules(folder),
+            digest=read_release(folder).digest,
+            last_change=max((status.st_ctime_ns for status in statuses.values()), default=0),
+        )
+
+
+def file_statuses(folder: Path, ignored: list[str]) -> dict[str, os.stat_result]:
+    statuses, skipped = {}, {name.rstrip("/") for name in ignored}
+    for parent, folders, names in os.walk(folder):
+        inside = Path(parent).relative_to(folder)
+        folders[:] = [n for n in folders if n not in _UNVERSIONED_NOISE and str(inside / n) not in skipped]
+        for name in (inside / name for name in names if str(inside / name) not in skipped):
+            with suppress(FileNotFoundError):  # a running trainer's temporary file
+                statuses[_printable(str(name))] = (folder / name).lstat()
+    return statuses
+
+
+def stamp_of(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
 
 
 def ignored_paths(folder: Path) -> set[str]:

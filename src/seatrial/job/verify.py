@@ -1,6 +1,8 @@
 """Whether a job still has what was submitted: after its wait in the queue, and after a failed training."""
 
 import os
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from seatrial.datasets import state
 from seatrial.errors import InputError
@@ -10,28 +12,69 @@ from seatrial.inputs.environment.request import environment_damage
 from seatrial.inputs.hub.assets import asset_damage
 from seatrial.inputs.hub.view import make_view
 from seatrial.inputs.image import image_digest, image_stamp
-from seatrial.inputs.release import ReleaseFiles, git, ignored_paths, read_release
+from seatrial.inputs.release import (
+    Release,
+    ReleaseFiles,
+    file_statuses,
+    git,
+    ignored_paths,
+    read_release,
+    stamp_of,
+)
 from seatrial.refs.checkout import releases_folder
+from seatrial.refs.git import ignoring
 from seatrial.runs.markers import Problem
 from seatrial.runs.spec import Manifests
 
 
 def release_change(manifests: Manifests) -> tuple[str | None, set[str]]:
-    """Say how the release differs from what was submitted, and return the paths in it that git ignores.
-
-    Where git cannot read it, sizes and times decide, and each new file is taken to be ignored.
-    """
-    folder, before = manifests.release_dir, manifests.release_files
+    """Say how the release differs from what was submitted, and return the paths in it that git ignores."""
+    folder, submitted, before = manifests.release_dir, manifests.release, manifests.release_files
     try:
-        if before and git(folder, "rev-parse", "HEAD") is None:
-            now = ReleaseFiles.read(folder, before.ignored).stamps
-            changed = [name for name, stamp in before.stamps.items() if now.get(name) != stamp]
-            return ", ".join(changed[:5]) or None, now.keys() - before.stamps.keys()
-        release = read_release(folder)
+        with ExitStack() as stack:
+            if before and before.ignore_rules is not None:
+                with suppress(OSError):  # a node with no room for a temporary file
+                    stack.enter_context(ignoring(before.ignore_rules))
+            if before and not _git_can_read(folder):
+                return _change_by_stamps(folder, submitted, before)
+            release, ignored = read_release(folder), ignored_paths(folder)
+        if release.digest == submitted.digest:
+            return None, ignored
+        if before and before.digest == submitted.digest:
+            release = _with_untouched_files_as_submitted(release, folder, submitted, before)
+        return release.changes_from(submitted) or None, ignored
     except (InputError, OSError) as error:
         return str(error), set()
-    same = release.digest == manifests.release.digest
-    return None if same else release.changes_from(manifests.release), ignored_paths(folder)
+
+
+def _git_can_read(folder: Path) -> bool:
+    """The node may lack git, or git-lfs, or trust in the repository's owner."""
+    return (
+        git(folder, "rev-parse", "HEAD") is not None and git(folder, "status", "--porcelain", ".") is not None
+    )
+
+
+def _change_by_stamps(folder: Path, submitted: Release, before: ReleaseFiles) -> tuple[str | None, set[str]]:
+    """Go by sizes and times, and take each new file to be ignored."""
+    if before.digest not in (None, submitted.digest):
+        return "it was edited while the pipeline ran", set()
+    now = {name: stamp_of(status) for name, status in file_statuses(folder, before.ignored).items()}
+    changed = [name for name, stamp in before.stamps.items() if now.get(name) != stamp]
+    return ", ".join(changed[:5]) or None, now.keys() - before.stamps.keys()
+
+
+def _with_untouched_files_as_submitted(
+    release: Release, folder: Path, submitted: Release, before: ReleaseFiles
+) -> Release:
+    """Without the user's settings for line endings or filters, git takes untouched files for changed."""
+    untouched = {
+        name
+        for name, status in file_statuses(folder, before.ignored).items()
+        if stamp_of(status) == before.stamps.get(name) and status.st_ctime_ns <= before.last_change
+    }
+    files = {name: digest for name, digest in release.files.items() if name not in untouched}
+    files |= {name: digest for name, digest in submitted.files.items() if name in untouched}
+    return release.model_copy(update={"files": files})
 
 
 def refusal(manifests: Manifests, change: str | None) -> Problem | None:

@@ -18,6 +18,7 @@ from seatrial.refs.own_repositories import (
     draft_of,
     mark_own_repository,
     new_repository,
+    object_format_of,
     place_for_repository,
     remove_repository,
 )
@@ -172,7 +173,7 @@ def _check_out(repository: Repository, commit: str, folder: Path) -> None:
 def _write_files(mirror: Path, commit: str, folder: Path) -> None:
     """Make a new repository that borrows the mirror's objects, and check the commit out in it."""
     owned.remove(folder)
-    new_repository(folder)
+    new_repository(folder, object_format_of(mirror))
     # A relative path survives a move of the cache.
     borrowed = os.path.relpath(mirror.resolve() / "objects", folder.resolve() / ".git/objects")
     owned.write(folder / ".git/objects/info/alternates", f"{borrowed}\n")

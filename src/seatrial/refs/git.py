@@ -2,7 +2,10 @@
 
 import os
 import subprocess
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from seatrial import owned
@@ -15,6 +18,7 @@ _HOOK_VARIABLES = {
     *("GIT_OBJECT_DIRECTORY", "GIT_QUARANTINE_PATH", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_CONFIG"),
 }
 _LONGEST_MESSAGE = 600
+_OPTIONS: ContextVar[tuple[str, ...]] = ContextVar("git_options", default=())
 
 
 class GitError(InputError):
@@ -54,6 +58,32 @@ def change_with_git(repository: Path, *arguments: str, variables: Mapping[str, s
     return run_git(repository, *arguments, variables=variables)
 
 
+def users_ignore_rules(folder: Path) -> str:
+    """Return the rules by which this user's git ignores files in every repository, as seen from a folder."""
+    config_home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111
+    try:
+        named = run_git_in(folder, "config", "--path", "core.excludesFile").removesuffix("\n")
+    except GitError:
+        named = f"{config_home}/git/ignore"
+    try:
+        return ((enclosing_repository(folder) or folder) / named).read_text("utf-8", errors="replace")
+    except OSError:
+        return ""
+
+
+@contextmanager
+def ignoring(rules: str) -> Iterator[None]:
+    """Have git take these for the user's ignore rules. A node may have another home folder, or none."""
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+        file.write(rules)
+        file.flush()
+        before = _OPTIONS.set(("-c", f"core.excludesFile={file.name}"))
+        try:
+            yield
+        finally:
+            _OPTIONS.reset(before)
+
+
 def git_folder(repository: Path) -> Path:
     return repository / ".git" if os.path.lexists(repository / ".git") else repository
 
@@ -79,7 +109,8 @@ def _naming(repository: Path) -> list[str]:
 
 def _run(folder: Path, arguments: list[str], variables: Mapping[str, str] | None) -> str:
     # Without optional locks and a file monitor, even `git status` leaves the user's repository untouched.
-    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", str(folder), *arguments]
+    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *_OPTIONS.get()]
+    command += ["-C", str(folder), *arguments]
     environment = _environment() | dict(variables or {})
     try:
         done = subprocess.run(command, capture_output=True, env=environment, stdin=subprocess.DEVNULL)

@@ -19,17 +19,24 @@ _SETTINGS = {
     "submodule.recurse": "false",
     "fetch.recursesubmodules": "false",
 }
-_DIGEST = re.compile(r"[0-9a-f]{16}|[0-9a-f]{40}")
+_DIGEST = re.compile(r"[0-9a-f]{16}|[0-9a-f]{40}|[0-9a-f]{64}")
 
 
-def new_repository(folder: Path, *, bare: bool = False) -> None:
+def new_repository(folder: Path, object_format: str, *, bare: bool = False) -> None:
     """Make an empty repository. A checkout is marked from outside, to keep the mark out of its files."""
     owned.make_folder(folder, mark_beside=not bare)
     if not bare:
         (folder / ".git").mkdir()
-    run_git(folder, "init", "--quiet", "--template=", *(["--bare"] if bare else []))
+    # git 3 changes both defaults. We read HEAD as a file, and a node's older git knows no other kind of refs.
+    formats = {"GIT_DEFAULT_HASH": object_format, "GIT_DEFAULT_REF_FORMAT": "files"}
+    run_git(folder, "init", "--quiet", "--template=", *(["--bare"] if bare else []), variables=formats)
     for name, value in _SETTINGS.items():
         change_with_git(folder, "config", name, value)
+
+
+def object_format_of(repository: Path) -> str:
+    """Return the hash by which a repository names its commits: `sha1` or `sha256`."""
+    return ask_git(repository, "config", "--local", "extensions.objectformat") or "sha1"
 
 
 def is_own_repository(folder: Path) -> bool:

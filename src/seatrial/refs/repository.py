@@ -18,12 +18,15 @@ from seatrial.refs.own_repositories import (
     draft_of,
     mark_own_repository,
     new_repository,
+    object_format_of,
     place_for_repository,
     remove_repository,
 )
 
-COMMIT_ID = re.compile(r"[0-9a-f]{40}")
+COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _PULL_REQUEST = re.compile(r"(?:refs/)?((?:pull|merge-requests)/\d+/(?:head|merge))")
+# git names the mirror's hash and then the source's, in whatever language it speaks.
+_OTHER_OBJECT_FORMAT = re.compile(r"\bsha(?:1|256)\b.{1,20}\b(sha1|sha256)\b")
 _REMOTE_HEAD = "refs/seatrial/HEAD"
 
 
@@ -148,13 +151,16 @@ class Repository:
         if prune:
             fetch.append("--prune")
         fetch += ["--", source or self.address, *refspecs]
+        likely_format = "sha256" if re.match(r"\+[0-9a-f]{64}:", refspecs[0]) else "sha1"
         try:
             try:
-                self._run_in_mirror(fetch)
-            except GitError:
-                if not self.remove_damaged_mirror():
+                self._run_in_mirror(fetch, likely_format)
+            except GitError as error:
+                if mismatch := _OTHER_OBJECT_FORMAT.search(str(error)):
+                    self._use_object_format(mismatch[1])
+                elif not self.remove_damaged_mirror():
                     raise
-                self._run_in_mirror(fetch)
+                self._run_in_mirror(fetch, likely_format)
         except GitError as error:
             remedy = (
                 f"Check the space in {self.cache}. If it is a partial clone, set `release_url` in its place."
@@ -163,15 +169,24 @@ class Repository:
             )
             raise InputError(f"Fetching from {self.address} failed; {error} {remedy}") from None
 
-    def _run_in_mirror(self, arguments: list[str]) -> None:
+    def _run_in_mirror(self, arguments: list[str], format_if_new: str) -> None:
         with self._lock():
             if not self.mirror.is_dir():
-                draft = draft_of(self.mirror)
-                owned.remove(draft)
-                new_repository(draft, bare=True)
-                owned.move(draft, self.mirror)
+                self._make_mirror(format_if_new)
             mark_own_repository(self.mirror)
             change_with_git(self.mirror, *arguments)
+
+    def _make_mirror(self, object_format: str) -> None:
+        draft = draft_of(self.mirror)
+        owned.remove(draft)
+        new_repository(draft, object_format, bare=True)
+        remove_repository(self.mirror)
+        owned.move(draft, self.mirror)
+
+    def _use_object_format(self, object_format: str) -> None:
+        with self._lock():
+            if object_format_of(self.mirror) != object_format:
+                self._make_mirror(object_format)
 
 
 def _commit(folder: Path, ref: str) -> str | None:
