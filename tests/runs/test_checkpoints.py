@@ -4,7 +4,7 @@ import pytest
 
 from seatrial import owned
 from seatrial.config.launch import Checkpoints
-from seatrial.runs.checkpoints import complete_checkpoints, discard_unfinished, prune
+from seatrial.runs.checkpoints import complete_checkpoints, discard_unfinished, newest, prune
 from tests.runs.tensor_samples import distributed, safetensors, zipped
 
 RULE = Checkpoints(glob="iter_*")
@@ -63,6 +63,14 @@ def test_before_a_resume_only_later_saves_that_were_cut_short_are_removed(tmp_pa
             os.truncate(file, 10)
     discard_unfinished(output, RULE, after_step=10)
     assert names_in(output) == ["iter_10", "iter_20", "iter_5"]
+
+
+def test_the_first_part_of_a_checkpoint_is_rank_0s_whichever_rank_saved_first(tmp_path):
+    for seconds, name in enumerate(["iter_5_rank1.bin", "iter_5_rank0.bin"]):
+        (tmp_path / name).write_bytes(b"state")
+        os.utime(tmp_path / name, (seconds, seconds))
+    parts = newest(complete_checkpoints(tmp_path, RULE))
+    assert [part.path for part in parts] == ["iter_5_rank0.bin", "iter_5_rank1.bin"]
 
 
 def test_nothing_is_pruned_from_a_folder_that_is_not_ours(tmp_path):

@@ -17,7 +17,7 @@ from seatrial.job.stopping import StopRules
 from seatrial.job.supervision import Supervision
 from seatrial.probe import schema
 from seatrial.runs.attempt import Attempt, now_utc
-from seatrial.runs.checkpoints import complete_checkpoints, discard_unfinished
+from seatrial.runs.checkpoints import complete_checkpoints, discard_unfinished, newest
 from seatrial.runs.markers import Checkpoint, End, Problem, Start
 from seatrial.runs.output_folder import make_output
 from seatrial.runs.probe import read_ranks, save_options
@@ -211,16 +211,16 @@ class RunTraining:
         restarts, spec = self.recorder.record.restarts + 1, self.spec
         lost = Problem(cause="node_failure", message=f"the scheduler restarted the step: {decision.detail}")
         self.logs.copy_to(self.attempt.before_restart(restarts), lost)
-        newest = next(reversed(complete_checkpoints(spec.output_dir, spec.checkpoints)), None)
-        if newest:
-            path = spec.output_dir / newest.path
-            resume = Resume(attempt=self.attempt.number, step=newest.step or 0, path=path)
+        saved = next(iter(newest(complete_checkpoints(spec.output_dir, spec.checkpoints))), None)
+        if saved:
+            path = spec.output_dir / saved.path
+            resume = Resume(attempt=self.attempt.number, step=saved.step or 0, path=path)
             self.spec = spec.model_copy(update={"resume": resume})
-        start = f"from its checkpoint {newest.path}" if newest else "from the start, with no checkpoint yet"
+        start = f"from its checkpoint {saved.path}" if saved else "from the start, with no checkpoint yet"
         self.recorder.note(f"The scheduler's auto-resume restarted the trainer, {start}.")
         self.recorder.save(restarts=restarts, stop_reason=None, stop_detail="")
         self._begin_evidence()
-        return newest.path if newest else None
+        return saved.path if saved else None
 
     @property
     def ended_well(self) -> bool:

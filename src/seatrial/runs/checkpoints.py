@@ -95,8 +95,8 @@ def files_in(path: Path) -> list[Path]:
 
 
 def newest(saved: list[SavedCheckpoint]) -> list[SavedCheckpoint]:
-    """Return the parts of the last of these checkpoints. Each rank may have saved a file of its own."""
-    return [each for each in saved if each.whole == saved[-1].whole]
+    """Return the parts of the last of these checkpoints. If each rank saved a file, rank 0's is first."""
+    return sorted((each for each in saved if each.whole == saved[-1].whole), key=lambda each: each.path)
 
 
 def inspect(path: Path, output_dir: Path, rule: Checkpoints) -> SavedCheckpoint | None:

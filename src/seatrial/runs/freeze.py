@@ -19,7 +19,7 @@ from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.overrides import as_file
 from seatrial.plan.templates import render, render_number
 from seatrial.runs.attempt import Attempt, attempts_in, now_utc, run_folder
-from seatrial.runs.checkpoints import complete_checkpoints
+from seatrial.runs.checkpoints import complete_checkpoints, newest
 from seatrial.runs.output_folder import find_output
 from seatrial.runs.reads_origin import origin_of
 from seatrial.runs.spec import (
@@ -129,7 +129,7 @@ def _batch_folder(due: RunState, attempt: Attempt) -> Path | None:
 def resume_point(attempt: Attempt, checkpoint_dir: Path) -> Resume | None:
     """Return the newest complete checkpoint of an attempt, if one is still on disk."""
     output_dir = find_output(attempt.spec, checkpoint_dir)
-    for saved in complete_checkpoints(output_dir, attempt.spec.checkpoints)[-1:]:
+    for saved in newest(complete_checkpoints(output_dir, attempt.spec.checkpoints))[:1]:
         return Resume(attempt=attempt.number, step=saved.step or 0, path=output_dir / saved.path)
     return None
 
