@@ -49,9 +49,10 @@ class Proxy:
             socket.create_connection(("127.0.0.1", port)) as called,
         ):
             pool.submit(self._answer, called, caller)
-            while data := caller.recv(4096):
-                self.seen += data
-                called.sendall(data[:-1] + bytes([data[-1] ^ 1]) if self.damaging else data)
+            with suppress(OSError):  # a caller that closes with data unread resets the connection
+                while data := caller.recv(4096):
+                    self.seen += data
+                    called.sendall(data[:-1] + bytes([data[-1] ^ 1]) if self.damaging else data)
             called.shutdown(socket.SHUT_RDWR)
 
     def _answer(self, called, caller):
