@@ -268,6 +268,7 @@ LOADING = "RuntimeError: Error(s) in loading state_dict for Net:\n\tMissing key(
             "exception",
             "release",
         ),
+        ("FileNotFoundError: [Errno 2] No such file or directory: 'net.pth.tar'", "exception", "setup"),
         ("PermissionError: [Errno 13] Permission denied: '/scratch'", "exception", "setup"),
         ("ImportError: Please upgrade transformers to use this model", "import_error", "release"),
         (LOADING, "checkpoint_mismatch", "setup"),

@@ -355,7 +355,7 @@
     - '\A(?![\s\S]*size mismatch)[\s\S]*(?:Missing|Unexpected) key\(s\) in state_dict'
     - 'value from checkpoint \(.{0,80} is not equal|checkpoint ?value .{0,80} do not match|mismatch after resume'
     - 'when resuming an optimizer|weights were not initialized from checkpoint|checkpoint contains only the model'
-    - "No such file or directory: .{0,400}_world_size_\\d+_rank_|Can't find a valid checkpoint at"
+    - "No such file or directory: .{0,400}_world_size_\\d+_rank_"
 - cause: checkpoint_mismatch
   pattern: 'Weights only load failed(?![\s\S]*Unsupported operand)'
   remedy: Since PyTorch 2.6, torch.load refuses pickled objects. If you trust the file, pass weights_only=False.
@@ -538,6 +538,14 @@
 - cause: config_error
   generic: true
   pattern: '(?:FileNotFoundError|No such file or directory): .{0,400}\.(?:ya?ml|toml|cfg|gin)\b'
+- cause: exception
+  generic: true
+  pattern:
+    - 'No such file or directory: .{0,400}(?:\.(?:pth|ckpt|safetensors)\b|(?:pretrained|weights|checkpoints?)/[^/]*\.(?:pt|bin)\b)'
+    - "does not appear to have a file named|Error no file named |Can't find a valid checkpoint at"
+  within: '\A(?![\s\S]*(?:in DataLoader worker process|, in __getitem__))[\s\S]'
+  blame: setup
+  remedy: The model's files are not where the trainer looks. Fetch them, or correct the path.
 # A missing file is data by its kind, its folder or the code that opens it, unless it is named as a model's.
 - cause: dataset_error
   generic: true
@@ -556,7 +564,7 @@
     - 'No such file or directory: .{0,400}(?:/datasets?/|\.(?:parquet|jsonl|mp4|arrow|csv|tar)\b)'
 - cause: dataset_error
   generic: true
-  pattern: "Column .{0,200} (?:doesn't exist|not in the dataset)"
+  pattern: "Column .{0,200} (?:doesn't exist|not in the dataset)|No such file or directory[\\s\\S]{0,200}IteratorGetNext"
 - cause: dataset_error
   generic: true
   pattern: '(?m:^(?:Value|Assertion|Index|Runtime)Error: .{0,200}(?i:dataset|episode|clips|modality|meta/))'
@@ -581,7 +589,7 @@
   within:
     - '<raised in (?:\w*_)?(?:validate|verify|check|parse)_(?:\w+_)?(?:args|arguments|config|cfg|options)\b'
     - '<raised in __init__ of \S*-packages/\S*trainer\.py: raise ValueError'
-    - '<raised in (?:__post_init__|_?validate\w*) of \S*(?:config|args|argument|hparams|parallel_dims)'
+    - '<raised in (?:__post_init__|_?validate\w*) of \S*(?:config|args|argument|hparams|parallel_dims)\w*(?:/\w+)?\.py:'
 - cause: config_error
   generic: true
   pattern:
@@ -591,7 +599,7 @@
 
 - cause: checkpoint_mismatch
   generic: true
-  pattern: '(?m:^(?:Key|Value|Assertion)Error)|CheckpointingException|ZeRORuntimeException'
+  pattern: '(?m:^(?:Key|Value|Assertion)Error)(?!.*(?i:not found|no checkpoint|exist))|CheckpointingException|ZeRORuntimeException'
   within: '<raised in _?(?:load|restore)_(?:\w+_)?(?:checkpoint|ckpt|state_dict)\b|dist_checkpointing/.*, in \w*load'
 - cause: checkpoint_mismatch
   generic: true
@@ -772,6 +780,7 @@
   pattern: '<exit code 12[67]>'
 - cause: worker_died
   role: unusual_exit
+  follows_sigterm: true
   generic: true
   pattern:
     - '(?:ActorDied|RayActor)Error(?!.{0,40}an error raised)|ActorUnavailableError|WorkerCrashedError|A worker died or was killed'
