@@ -33,6 +33,7 @@ EFFECTS = (
     + traceback(PEER_GONE, 1)
     + traceback("RuntimeError: DataLoader worker (pid 7) is killed by signal: Terminated. ", 0)
     + traceback("torch.distributed.DistNetworkError: Connection reset by peer")
+    + traceback("ray.exceptions.ActorDiedError: The actor died unexpectedly before finishing this task.")
     + torchrun_saw(-15, 1)
     + traceback(SIGNAL)
     + "srun: error: n1: tasks 0-1: Terminated\n"

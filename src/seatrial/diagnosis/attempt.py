@@ -13,7 +13,7 @@ from seatrial.plan.matrix import Plan, Run
 from seatrial.records import Frozen, Record
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.ending import Ending
-from seatrial.runs.verdict import CheckResult, Judgement
+from seatrial.runs.verdict import Judgement
 
 Columns = dict[str, list[Any]]
 """`step`, and for each step its `loss`, `grad_norm`, `seconds` and `lr`, or None where none was logged."""
@@ -44,10 +44,6 @@ class StoredSteps(Record):
     columns: Columns
 
 
-class StoredChecks(Record):
-    checks: list[CheckResult] = []
-
-
 def rules_for(plan: Plan, run: Run) -> Rules:
     return Rules(logs=plan.recipe.logs, floor=run.floor, waive=plan.settings.waive)
 
@@ -57,10 +53,6 @@ def last_rules(attempt: Attempt) -> Rules:
     if stored := StoredVerdict.cached(attempt.folder / "verdict.json"):
         return stored.rules
     return Rules(logs=attempt.spec.logs, floor=attempt.spec.run.floor, waive=attempt.spec.waive)
-
-
-def last_checks(attempt: Attempt) -> list[CheckResult]:
-    return (StoredChecks.cached(attempt.folder / "checks.json") or StoredChecks()).checks
 
 
 def step_columns(attempt: Attempt) -> Columns:
