@@ -50,11 +50,24 @@ def _info(version, **more):
     )
 
 
-def _stats(frame):
-    values = np.stack(frame["action"]).astype(float)
-    action = {name: getattr(values, name)(0).tolist() for name in ("min", "max", "mean", "std")}
-    colours = {name: [[[0.5]]] * 3 for name in action}
-    return {"action": action | {"count": [len(frame)]}, CAMERA: colours | {"count": [len(frame)]}}
+def true_stats(frame, quantiles=False):
+    """Return the statistics of these rows, and of the pictures that they show."""
+    pixels = np.stack([picture(number) for number in frame["index"]]).reshape(-1, 3) / 255
+    columns = {name: np.stack(frame[name]).astype(float) for name in ("observation.state", "action")}
+    stats = {}
+    for key, values in (columns | {CAMERA: pixels}).items():
+        found = {name: getattr(values, name)(0) for name in ("min", "max", "mean", "std")}
+        if quantiles:
+            found |= {f"q{share:02d}": np.percentile(values, share, axis=0) for share in (1, 10, 50, 90, 99)}
+        shape = (3, 1, 1) if key == CAMERA else (-1,)
+        stats[key] = {name: own.reshape(shape).tolist() for name, own in found.items()} | {
+            "count": [len(frame)]
+        }
+    return stats
+
+
+def all_rows():
+    return pd.concat(map(rows, range(3)))
 
 
 def _modality(root):
@@ -84,7 +97,8 @@ def make_v2(root):
     listed = [{"episode_index": n, "tasks": [TASKS[n % 2]], "length": LENGTHS[n]} for n in range(3)]
     write_lines(root / "meta/episodes.jsonl", listed)
     write_lines(
-        root / "meta/episodes_stats.jsonl", [{"episode_index": n, "stats": _stats(rows(n))} for n in range(3)]
+        root / "meta/episodes_stats.jsonl",
+        [{"episode_index": n, "stats": true_stats(rows(n))} for n in range(3)],
     )
     for episode in range(3):
         write(root / table(episode), rows(episode).to_parquet(index=False))
@@ -97,8 +111,8 @@ def make_v3(root):
     paths = {"data_path": f"data/{where}.parquet", "video_path": f"videos/{{video_key}}/{where}.mp4"}
     write(root / "meta/info.json", _info("v3.0", **paths))
     _modality(root)
-    every = pd.concat(map(rows, range(3)))
-    write(root / "meta/stats.json", json.dumps(_stats(every)))
+    every = all_rows()
+    write(root / "meta/stats.json", json.dumps(true_stats(every, quantiles=True)))
     write(root / V3_TABLE, every.to_parquet(index=False))
     write(root / "meta/tasks.parquet", pd.DataFrame({"task_index": [0, 1]}, index=TASKS).to_parquet())
     listed = [
@@ -111,7 +125,7 @@ def make_v3(root):
         | {f"{part}/{unit}_index": 0 for part in ("data", f"videos/{CAMERA}") for unit in ("chunk", "file")}
         | {
             f"stats/{key}/{name}": value
-            for key, found in _stats(rows(n)).items()
+            for key, found in true_stats(rows(n)).items()
             for name, value in found.items()
         }
         for n, (start, length) in enumerate(zip(STARTS, LENGTHS, strict=True))
@@ -137,6 +151,10 @@ def edit_lines(path, change):
 
 def edit_table(path, change=lambda frame: frame, **columns):
     write(path, change(pd.read_parquet(path)).assign(**columns).to_parquet(index=False))
+
+
+def stats_of(root):
+    return json.loads((root / "meta/stats.json").read_text())
 
 
 def info_of(root):

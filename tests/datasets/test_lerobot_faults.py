@@ -106,6 +106,9 @@ REPAIRED = {
     ),
     "row ranges": ("v3", listed(dataset_from_index=[0, 5, 0]), TWO, "bad_index"),
     "wrong table": ("v3", listed(**{"data/file_index": [0, 0, 1]}), TWO, "bad_index"),
+    "NaN index": ("v2", rows(index=[5, 6, np.nan, 8, 9, 10, 11]), ONE, "bad_index"),
+    "a column that is no feature": ("v3", lambda r: edit_table(r / V3_TABLE, note=1), INFO, "bad_columns"),
+    "files numbered by floats": ("v3", listed(**{"data/file_index": 0.0}), "meta/episodes", "bad_index"),
     "drift": ("v3", listed(**{FROM: [0, 5 / 30 + 0.004, 12 / 30]}), ONE, "timestamps"),
     "tasks as a column": (
         "v3",
@@ -213,12 +216,6 @@ def test_rows_out_of_order_are_not_given_the_times_of_other_frames(v2):
     rows(lambda frame: frame[::-1])(v2)
     found = {(finding["kind"], finding["repaired"]) for finding in audit_of(v2)["findings"]}
     assert {("timestamps", False), ("bad_index", False)} <= found
-
-
-def test_episodes_that_claim_the_same_frames_are_both_left_out(v3):
-    listed(**{FROM: [0, 5 / 30, 0], FROM.replace("from", "to"): [5 / 30, 12 / 30, 4 / 30]})(v3)
-    found = {(finding["clip"], finding["left_out"]) for finding in audit_of(v3)["findings"]}
-    assert found == {("episode_000000", True), (TWO, True)}
 
 
 def test_a_gap_in_the_numbering_is_closed_and_masks_follow_their_episode(tmp_path, v2):

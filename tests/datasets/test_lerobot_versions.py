@@ -18,6 +18,7 @@ from tests.datasets.robots import (
     LENGTHS,
     V3_EPISODES,
     V3_VIDEO,
+    all_rows,
     edit_info,
     edit_json,
     edit_table,
@@ -26,7 +27,10 @@ from tests.datasets.robots import (
     info_of,
     load,
     read_lines,
+    rows,
+    stats_of,
     table,
+    true_stats,
     video,
 )
 from tests.video.clips import cut_short, decoded, make_clip, make_depth
@@ -37,19 +41,14 @@ DEPTH = "observation.images.depth"
 @pytest.fixture
 def v2_0(v2):
     edit_info(v2, codebase_version="v2.0")
-    stats = v2 / "meta/episodes_stats.jsonl"
-    write(v2 / "meta/stats.json", json.dumps(read_lines(stats)[0]["stats"]))
-    stats.unlink()
+    write(v2 / "meta/stats.json", json.dumps(true_stats(all_rows())))
+    (v2 / "meta/episodes_stats.jsonl").unlink()
     return v2
 
 
 def staged(tmp_path, root, version="v2.1", **settings):
     request = request_for(tmp_path, root, "lerobot", {"version": version}, audit=False, **settings)
     return state.root(request, stage(request))
-
-
-def stats_of(root):
-    return json.loads((root / "meta/stats.json").read_text())
 
 
 @pytest.mark.parametrize("transcode", [True, False])
@@ -67,7 +66,8 @@ def test_staging_gives_the_recipes_version_with_every_row_on_its_frame(
     if version == "v2.1":
         assert [len(decoded(tree / video(episode))) for episode in range(3)] == list(LENGTHS)
         stats = read_lines(tree / "meta/episodes_stats.jsonl")[1]["stats"]
-        assert (stats["action"]["min"], stats[CAMERA]["mean"]) == ([5, 0, 3], [[[0.5]]] * 3)
+        stored = true_stats(all_rows() if source == "v2_0" else rows(1))
+        assert (stats["action"]["min"], stats[CAMERA]["mean"]) == ([5, 0, 3], stored[CAMERA]["mean"])
 
 
 def test_the_versions_of_one_source_are_different_datasets(tmp_path, v3):
@@ -139,9 +139,10 @@ def test_a_camera_that_is_declared_as_depth_is_cut_without_loss(tmp_path, v3):
 
 
 def test_a_grey_cameras_statistics_get_the_three_channels_that_the_loader_of_v2_demands(tmp_path, v3):
-    edit_table(v3 / V3_EPISODES, **{f"stats/{CAMERA}/mean": [[[[0.25]]]] * 3})
+    grey = {"min": 0.0, "max": 1.0, "mean": 0.45, "std": 0.12}
+    edit_table(v3 / V3_EPISODES, **{f"stats/{CAMERA}/{name}": [[[[own]]]] * 3 for name, own in grey.items()})
     stats = read_lines(staged(tmp_path, v3) / "meta/episodes_stats.jsonl")[0]["stats"]
-    assert stats[CAMERA]["mean"] == [[[0.25]]] * 3
+    assert stats[CAMERA]["mean"] == [[[0.45]]] * 3
 
 
 def test_a_black_episode_is_told_from_the_others_in_its_file(v3):

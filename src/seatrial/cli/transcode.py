@@ -60,7 +60,9 @@ def transcode(
     for remark in result.remarks:
         print(remark, file=sys.stderr)
     if result.corrupt:
-        print("These are corrupt, and were left out:", *result.corrupt, sep="\n  ", file=sys.stderr)
+        print(
+            "These are corrupt or unusable, and were left out:", *result.corrupt, sep="\n  ", file=sys.stderr
+        )
     if not result.loads:
         print("Like its source, the copy will not load until those warnings are dealt with.", file=sys.stderr)
     if result.corrupt or not result.loads:

@@ -25,6 +25,10 @@ class FindingKind(NamedTuple):
     remedy: str
 
 
+CORRECT_OFFSETS = (
+    "Correct its from_timestamp, to_timestamp and file_index in meta/episodes, "
+    "or merge the datasets again with a newer lerobot."
+)
 _DROP = "Drop it with `seatrial drop-episodes`"
 KINDS = {
     CORRUPT: FindingKind("undecodable", "Fetch or record the file again, or leave the clip out."),

@@ -10,8 +10,6 @@ from seatrial.records import Frozen
 from seatrial.video.encoding import Encoding
 
 NO_FILES = "The recipe reads plain files. Name their folder, or a hub dataset, in `dataset`."
-CHECKS = 1
-"""Raise this when staging learns to check or repair more. Staged trees are then checked again before use."""
 LEAST_GENERATED_FRAMES = 32
 
 
@@ -62,7 +60,7 @@ class DatasetRequest(Frozen):
     @property
     def checks(self) -> str:
         """What a staged tree must have been checked by. Unlike the digests, this retrains nothing."""
-        return f"{CHECKS} {self.layout.reader or ''}".strip()
+        return f"{layout_of(self.layout).checks_version} {self.layout.reader or ''}".strip()
 
     @property
     def settings_digest(self) -> str:

@@ -200,7 +200,7 @@ def _require_usable(request: DatasetRequest, folder: Path, selection: Selection)
     if (corrupt := selection.corrupt) and not request.settings.skip_bad_clips:
         raise InputError(
             f"{folder} has {counted(len({finding.clip for finding in corrupt}), f'corrupt {item}')}. "
-            "Replace them, or set `dataset.skip_bad_clips: true` to leave them out.",
+            "Correct or replace them, or set `dataset.skip_bad_clips: true` to leave them out.",
             *(f"  {finding.reason if finding.kind == CORRUPT else finding}" for finding in corrupt),
         )
     if not selection.clips:

@@ -8,6 +8,8 @@ TOLERANCE = 1e-4
 """In seconds: lerobot's loader accepts a frame that is this close to the time that it asks for."""
 NEAR = 0.4
 """In frame periods: a frame that is closer than this to its due time can only be meant for that time."""
+PAST_THE_END = "it has no frame from"
+"""How the fault starts if a span lies beyond the end of a file, which may itself be sound."""
 
 
 def is_video(name: str) -> bool:

@@ -14,7 +14,7 @@ from av.stream import Disposition
 
 from seatrial.files import GIT_LFS_POINTER
 from seatrial.video.batches import batch_size, in_batches
-from seatrial.video.facts import BadVideoError, Span
+from seatrial.video.facts import PAST_THE_END, BadVideoError, Span
 from seatrial.video.truncation import missing_bytes
 
 DEFAULT_RATE = Fraction(30)
@@ -92,7 +92,7 @@ class VideoReader:
             count, reached = count + 1, frame.time
             yield frame
         if not count:
-            raise BadVideoError(f"it has no frame from {span.start:.3f} s on")
+            raise BadVideoError(f"{PAST_THE_END} {span.start:.3f} s on")
         self._reached = reached if count == span.frames else None
 
     def _seek(self, earliest: float, latest: float) -> Iterator[av.VideoFrame]:

@@ -24,6 +24,8 @@ class Layout(ABC):
     """What messages count the dataset in."""
     has_clips: ClassVar[bool] = True
     """False for opaque files: they are not transcoded or generated, and their samples cannot be counted."""
+    checks_version: ClassVar[int] = 1
+    """Raise this when the layout learns a check or a repair. Its trees are then staged again before use."""
     source_may_be_a_file: ClassVar[bool] = False
     unsealed_files: ClassVar[tuple[str, ...]] = ()
     """The files of a staged tree that Seatrial or the trainer writes again after staging."""

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
-from seatrial.datasets.findings import CORRUPT, DataFinding
+from seatrial.datasets.findings import CORRECT_OFFSETS, CORRUPT, EVERY, DataFinding
 from seatrial.datasets.layouts.base import Layout
-from seatrial.datasets.source.clips import Listing, Selection, Video
+from seatrial.datasets.source.clips import Clip, Listing, Selection, Video
 from seatrial.datasets.source.plain_files import faulty_files
 from seatrial.datasets.source.text_files import tidy
-from seatrial.video.facts import Facts
+from seatrial.video.facts import PAST_THE_END, Facts
 
 
 def select(
@@ -31,14 +31,21 @@ def select(
     needed = layout.section.min_frames
     for clip in listing.clips:
         if bad := {video.source: outcomes[video] for video in clip.videos if video not in facts}:
-            reason = "; ".join(f"{tidy(path)}: {fault}" for path, fault in bad.items())
-            left_out.append(DataFinding(clip.title, reason, CORRUPT))
+            left_out.append(_unusable(clip, {path: str(fault) for path, fault in bad.items()}))
         elif (frames := min((_frames(video, facts) for video in clip.videos), default=needed)) < needed:
             reason = f"it has {frames} frames, and the recipe needs {needed}"
             left_out.append(DataFinding(clip.title, reason, "too_short"))
         elif clip.file not in faulty:
             sound.append(clip)
     return layout.review(Selection(sound, left_out, facts), listing, paths, is_rewritten, cores)
+
+
+def _unusable(clip: Clip, faults: Mapping[str, str]) -> DataFinding:
+    reason = "; ".join(f"{tidy(path)}: {fault}" for path, fault in faults.items())
+    if all(fault.startswith(PAST_THE_END) for fault in faults.values()):
+        reason = f"its from_timestamp in the metadata lies past the end of {reason}"
+        return DataFinding(clip.title, reason, "bad_metadata", EVERY, advice=CORRECT_OFFSETS)
+    return DataFinding(clip.title, reason, CORRUPT)
 
 
 def _frames(video: Video, facts: Mapping[Video, Facts]) -> int:

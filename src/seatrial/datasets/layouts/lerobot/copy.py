@@ -14,8 +14,9 @@ from seatrial.datasets.findings import UnreadableError
 from seatrial.datasets.layouts.lerobot import description
 from seatrial.datasets.layouts.lerobot import metadata as meta
 from seatrial.datasets.layouts.lerobot.cameras import described, video_pattern
-from seatrial.datasets.layouts.lerobot.inspection import Inspected
+from seatrial.datasets.layouts.lerobot.inspection import Inspected, undeclared_columns
 from seatrial.datasets.layouts.lerobot.metadata import V3, Dataset, Episode, Json
+from seatrial.datasets.layouts.lerobot.stored_statistics import StatisticsReview
 from seatrial.datasets.layouts.lerobot.tables import with_columns
 from seatrial.datasets.output.entries import Copied, Footage
 from seatrial.datasets.parquet import read_table
@@ -58,6 +59,8 @@ class Copy:
     """The source's files. A digest is empty if it is not known."""
     episodes: list[KeptEpisode]
     version: str
+    statistics: StatisticsReview
+    """What is known of the source's stored statistics."""
 
     def __post_init__(self) -> None:
         self._source_table = lru_cache(1)(lambda path: read_table(self.dataset.folder / path))
@@ -74,10 +77,15 @@ class Copy:
     def copied(self, path: str) -> Copied:
         return Copied(self.dataset.folder / path, self.digests.get(path, ""))
 
+    def dropped_columns(self, kept: KeptEpisode) -> list[str]:
+        """The loader of v3.0 refuses a table with a column that is not among the features."""
+        return undeclared_columns(self.dataset, kept.inspected.schema) if self.version == V3 else []
+
     def table(self, kept: KeptEpisode) -> pa.Table:
         """Return an episode's rows as the copy has them."""
         table, rows = self._source_table(kept.source.table), kept.source.rows
         table = table if rows is None else table.slice(rows.start, len(rows))
+        table = table.drop_columns(self.dropped_columns(kept))
         frames = np.arange(table.num_rows)
         due = {
             "timestamp": frames / self.dataset.fps,

@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from seatrial.datasets.layouts.lerobot import description, statistics, v2, v3
-from seatrial.datasets.layouts.lerobot import metadata as meta
+from seatrial.datasets.layouts.lerobot import statistics, stored_statistics
 from seatrial.datasets.layouts.lerobot.copy import Copy, KeptEpisode
-from seatrial.datasets.layouts.lerobot.metadata import V2_0, V3, Json
+from seatrial.datasets.layouts.lerobot.metadata import ACTION, V3, Json
 from seatrial.datasets.layouts.lerobot.tables import values_of
-from seatrial.datasets.source.text_files import read_json
 
 
 @dataclass
@@ -21,17 +19,11 @@ class CopyStatistics:
     @cached_property
     def _stored_statistics(self) -> dict[int, str]:
         """The source's statistics by episode number, as JSON text, which takes a fraction of the memory."""
-        reader = v3 if self.copy.dataset.version == V3 else v2
-        return {number: json.dumps(found) for number, found in reader.episode_statistics(self.copy.dataset)}
+        return {
+            number: json.dumps(found) for number, found in stored_statistics.of_episodes(self.copy.dataset)
+        }
 
     @cached_property
-    def _stored_totals(self) -> Json:
-        file = self.copy.dataset.folder / meta.STATS
-        return (
-            read_json(file) if file.is_file() and not description.stats_file_fault(self.copy.dataset) else {}
-        )
-
-    @property
     def _numeric(self) -> list[str]:
         return [
             key
@@ -49,36 +41,55 @@ class CopyStatistics:
                 yield statistics.in_three_channels(statistics.with_measures(found, statistics.MEASURES))
 
     def _of_episode(self, kept: KeptEpisode) -> Json:
-        """Return the stored statistics, measured anew for a column that changed or has bad ones."""
-        features, stored = self.copy.info["features"], self._stored_for(kept)
-        found = {key: stored[key] for key in features if key in stored}
-        sound = {key for key in found if not description.statistics_fault(key, features[key], found[key])}
-        for key in [key for key in self._numeric if key in kept.changed or key not in sound]:
-            values = values_of(self.copy.table(kept), key)
-            if values is not None and (new := statistics.measure(values, "q01" in found.get(key, ()))):
-                found[key] = new
-        if self.copy.dataset.version == V2_0:  # it has the cameras' statistics for the whole dataset only
-            for key in features.keys() - found.keys():
-                if isinstance(whole := self._stored_totals.get(key), dict):
-                    found[key] = whole | {"count": [kept.inspected.rows]}
+        """Return the stored statistics that hold, and the others measured anew."""
+        features = self.copy.info["features"]
+        found = {key: own for key, own in self._stored_for(kept).items() if self._holds(kept, key, own)}
+        if wanted := [key for key in self._numeric if key not in found]:
+            table = self.copy.table(kept)
+            for key in wanted:
+                values = values_of(table, key)
+                if values is not None and (new := statistics.measure(values, self.copy.version == V3)):
+                    found[key] = statistics.in_shape_of(features[key], new)
+        for camera, whole in self.copy.statistics.cameras.items():
+            if whole:
+                found[camera] = whole | {"count": [kept.inspected.rows]}
         return {key: found[key] for key in features if key in found}
+
+    def _holds(self, kept: KeptEpisode, key: str, stored: Json) -> bool:
+        feature, reviewed = self.copy.info["features"].get(key), self.copy.statistics
+        if feature is None or key in kept.changed or key in reviewed.stale_columns or key in reviewed.cameras:
+            return False
+        if key in self._numeric:
+            # Versions of lerobot store a feature with several axes in different shapes.
+            has_several_axes = len(feature.get("shape") or ()) > 1
+            if has_several_axes or (self.copy.version == V3 and "q01" not in stored):
+                return False
+        return not (
+            statistics.statistics_fault(key, feature, stored) or statistics.merging_fault(key, stored)
+        )
 
     def _stored_for(self, kept: KeptEpisode) -> Json:
         return dict(json.loads(self._stored_statistics.get(kept.source.number, "{}")))
 
     def totals(self) -> Json:
         """Return the whole copy's statistics: measured from its tables, and for cameras merged as stored."""
-        rows, numeric = sum(kept.inspected.rows for kept in self.copy.episodes), self._numeric
+        features, reviewed = self.copy.info["features"], self.copy.statistics
+        rows = sum(kept.inspected.rows for kept in self.copy.episodes)
         totals: dict[str, statistics.Total] = defaultdict(lambda: statistics.Total(rows))
         for kept in self.copy.episodes:
             table = self.copy.table(kept)
-            for key in numeric:
+            for key in self._numeric:
                 if (values := values_of(table, key)) is not None:
                     totals[key].add_values(values)
             for key, part in self._stored_for(kept).items():
-                if key not in numeric:
+                if key not in self._numeric:
                     totals[key].add(part)
-        found = {
-            key: totals[key].result() or self._stored_totals.get(key) for key in self.copy.info["features"]
-        }
+        found: Json = {}
+        for key, feature in features.items():
+            total = totals[key].result()
+            if total and key in self._numeric:
+                total = statistics.in_shape_of(feature, total)
+            found[key] = reviewed.cameras.get(key, total or reviewed.totals.get(key))
+        if reviewed.has_relative_actions:
+            found[ACTION] = reviewed.totals[ACTION]
         return {key: value for key, value in found.items() if isinstance(value, dict)}

@@ -11,11 +11,30 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from seatrial.datasets.findings import CORRUPT, EVERY, GROOT, LEROBOT, DataFinding, UnreadableError
+from seatrial.datasets.findings import (
+    CORRECT_OFFSETS,
+    CORRUPT,
+    EVERY,
+    GROOT,
+    LEROBOT,
+    DataFinding,
+    UnreadableError,
+)
 from seatrial.datasets.layouts.lerobot import motion, timing
-from seatrial.datasets.layouts.lerobot.metadata import ACTION, INFO, STATE, Episode, Json, stated_sizes
+from seatrial.datasets.layouts.lerobot.columns import packed_summary
+from seatrial.datasets.layouts.lerobot.feature_types import unreadable_types
+from seatrial.datasets.layouts.lerobot.metadata import (
+    ACTION,
+    INFO,
+    STATE,
+    Dataset,
+    Episode,
+    Json,
+    stated_sizes,
+)
 from seatrial.datasets.layouts.lerobot.tables import (
     COUNTERS,
+    INDICES,
     Values,
     episode_tables,
     scalar_column,
@@ -40,6 +59,9 @@ class InspectionRules(NamedTuple):
     task_columns: frozenset[str]
     listing: str
     """The name of the file that states the episodes' lengths."""
+    normalised: Mapping[str, int]
+    """The columns to summarise, with their widths."""
+    sampling_stride: int
 
 
 class EpisodeToInspect(NamedTuple):
@@ -65,6 +87,7 @@ class Inspected(NamedTuple):
     """The length that a copy states."""
     first_index: int | None = None
     """The first row's `index`, or None if the rows' indices are not consecutive."""
+    index_has_nan: bool = False
     rewrite: tuple[str, ...] = ()
     """The columns, of those in COUNTERS, that a copy writes anew because they are wrong or missing."""
     schema: TableSchema = TableSchema(())
@@ -76,6 +99,18 @@ class Inspected(NamedTuple):
     """For each camera, what a copy adds to from_timestamp so that it meets the first frame."""
     joint_figures: tuple[bytes, ...] = (b"", b"")
     """`motion.packed_figures` of the state column and of the action column."""
+    summaries: tuple[bytes, ...] = ()
+    """`columns.packed_summary` of each of the normalised columns."""
+    unreadable_types: tuple[str, ...] = ()
+    """What `datasets` 3 would raise on in the table's metadata."""
+
+
+def undeclared_columns(dataset: Dataset, schema: TableSchema) -> list[str]:
+    """Return a table's columns that are not among the features. A video's feature declares no column."""
+    declared = {key for key, feature in dataset.features.items() if feature["dtype"] != "video"}
+    return [
+        name for name, _ in schema.widths if name not in declared and name not in (*COUNTERS, "task_index")
+    ]
 
 
 class Inspector:
@@ -140,12 +175,18 @@ class Inspector:
             rows=rows,
             length=length,
             first_index=_first_index(table),
+            index_has_nan=_first_gap(table, "index") is not None,
             rewrite=self.interned(tuple(rewrite)),
             schema=self.interned(TableSchema(tuple(sorted(widths.items())))),
             tasks=self.interned(tuple(self._task_indices(values))),
             sizes=self.interned(tuple((line.width, line.height) for line in timelines)),
             shifts=self.interned(tuple(frames.shift(self.rules.fps) for frames in cameras.values())),
             joint_figures=tuple(motion.packed_figures(values.get(column)) for column in (STATE, ACTION)),
+            summaries=tuple(
+                packed_summary(values.get(column), width, episode.number, self.rules.sampling_stride)
+                for column, width in self.rules.normalised.items()
+            ),
+            unreadable_types=unreadable_types(table),
         )
 
     def _frames(self, subject: EpisodeToInspect, place: int, line: Timeline, rows: int) -> timing.Frames:
@@ -174,6 +215,8 @@ class Inspector:
             return rows, [
                 finding._replace(stops=(LEROBOT,), repaired=True, advice=f"Make its length {rows}.")
             ]
+        if episode.rows is not None:
+            finding = finding._replace(advice=f"{CORRECT_OFFSETS} If a video was cut short, fetch it again.")
         # The loader ignores to_timestamp, so in a shared file only the frames that are there count.
         available = {
             name: own.frames if own.start is None else len(own.times) for name, own in cameras.items()
@@ -188,9 +231,18 @@ class Inspector:
     def _check_counters(
         self, episode: Episode, table: pa.Table, ordered: bool, counts_from_zero: bool
     ) -> tuple[list[str], list[DataFinding]]:
-        """Check episode_index and frame_index. Return the columns that a copy must write anew."""
+        """Check the indices within the episode. Return the columns that a copy must write anew."""
         findings, columns = [], table.column_names
         rewrite = [name for name in COUNTERS if name in self.rules.features and name not in columns]
+        for name in [name for name in INDICES if name in columns]:
+            if (row := _first_gap(table, name)) is not None:
+                reason, repaired = f"its {name} is NaN in row {row}", ordered or name != "frame_index"
+                findings.append(DataFinding(episode.name, reason, "bad_index", (LEROBOT,), repaired))
+                columns.remove(name)
+                if repaired:
+                    rewrite.append(name)
+            elif self._has_become_float(table, name) and (counts_from_zero or name != "frame_index"):
+                rewrite.append(name)
         labels = scalar_column(table, "episode_index")
         if "episode_index" in columns and (labels is None or (labels != episode.number).any()):
             wrong = "no number" if labels is None else f"{labels[labels != episode.number][0]:g}"
@@ -204,6 +256,11 @@ class Inspector:
             if ordered:
                 rewrite.append("frame_index")
         return rewrite, findings
+
+    def _has_become_float(self, table: pa.Table, column: str) -> bool:
+        """pandas makes floats of a whole column, in all episodes that share it, once one row has NaN."""
+        declared = self.rules.features.get(column, {}).get("dtype", "")
+        return "int" in declared and pa.types.is_floating(table.schema.field(column).type)
 
     def _check_joint_values(
         self, episode: Episode, values: Mapping[str, Values | None]
@@ -220,7 +277,7 @@ class Inspector:
 
     def _nonfinite_notes(self, values: Mapping[str, Values | None]) -> Iterator[str]:
         for column, numbers in values.items():
-            checked = column in self.rules.joints or column in COUNTERS
+            checked = column in self.rules.joints or column in (*COUNTERS, *self.rules.task_columns)
             if not checked and numbers is not None and not np.isfinite(numbers).all():
                 yield f"{column} holds NaN or infinity"
 
@@ -256,7 +313,13 @@ class Inspector:
 
 
 def _never_falls(column: Values | None) -> bool:
-    return column is None or bool((np.diff(column) >= 0).all())
+    return column is None or bool((np.diff(column[~np.isnan(column)]) >= 0).all())
+
+
+def _first_gap(table: pa.Table, column: str) -> int | None:
+    """Return the first row in which a column of numbers has NaN, null or infinity."""
+    values = scalar_column(table, column)
+    return None if values is None or np.isfinite(values).all() else int(np.isfinite(values).argmin())
 
 
 def _first_index(table: pa.Table) -> int | None:

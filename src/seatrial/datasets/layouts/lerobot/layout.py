@@ -21,6 +21,7 @@ class LeRobot(Layout):
     """A listing's `details` are the `Dataset`, and a selection's are its `Review`."""
 
     name = "lerobot"
+    checks_version = 2
     unsealed_files = TRAINER_STATISTICS
     required_files = (STATS,)
     trainer_folders = ("meta/",)
@@ -93,7 +94,10 @@ class LeRobot(Layout):
 
     def staging_notes(self, selection: Selection) -> list[str]:
         found, wanted = _review(selection).dataset.version, self.section.version
-        return [] if found == wanted else [f"The dataset was converted from LeRobot {found} to {wanted}."]
+        if found == wanted:
+            return []
+        converted = f"The dataset was converted from LeRobot {found} to {wanted}."
+        return [converted, *_review(selection).conversion_notes(wanted)]
 
     def training_problem(self, tree: Path) -> str | None:
         if self.section.loader != GROOT or (tree / MODALITY).is_file():

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -43,6 +44,11 @@ class Segment(NamedTuple):
     path: str
     start: float | None = None
     end: float = 0
+
+    @property
+    def is_known(self) -> bool:
+        """False if the metadata has no usable number for its file or its start."""
+        return bool(self.path) and (self.start is None or self.start >= 0)
 
 
 class Episode(NamedTuple):
@@ -97,7 +103,7 @@ class Dataset:
     @cached_property
     def tops(self) -> set[str]:
         """The top folders that hold the episodes' tables and videos."""
-        first = self.episodes[:1]
+        first = list(islice((e for e in self.episodes if all(video.path for video in e.videos)), 1))
         paths = [path for episode in first for path in (episode.table, *(v.path for v in episode.videos))]
         return {path.split("/")[0] for path in paths}
 
@@ -164,6 +170,20 @@ def filled(info: Json, pattern: str, **values: object) -> str:
     if path.is_absolute() or ".." in path.parts:
         raise ValueError(f"{pattern} leads out of the dataset")
     return str(path)
+
+
+def whole_number(value: object) -> int | None:
+    """Return the value as an index or a count, or None if it is none, such as NaN or null."""
+    try:
+        number = float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return None
+    return int(number) if number.is_integer() else None
+
+
+def shown(value: object) -> str:
+    """Return a cell's value for a message. pandas stores NaN as null, and reads null as NaN."""
+    return "NaN" if value is None or value != value else repr(value)
 
 
 def episode_name(number: int) -> str:

@@ -8,7 +8,7 @@ from seatrial.datasets.findings import CORRUPT, GROOT, LEROBOT, DataFinding, rep
 from seatrial.datasets.layouts.lerobot.layout import LeRobot
 from seatrial.datasets.layouts.lerobot.metadata import V3, Dataset
 from seatrial.datasets.layouts.lerobot.reading import list_clips
-from seatrial.datasets.layouts.lerobot.review import verify
+from seatrial.datasets.layouts.lerobot.review import Review, verify
 from seatrial.datasets.layouts.lerobot.writing import entries
 from seatrial.datasets.output.entries import Entry
 from seatrial.datasets.output.store import Store, VideoJob, VideoReceipt
@@ -34,6 +34,7 @@ class MirroredDataset:
         self.jobs: dict[Video, VideoJob] = {}
         self.findings: Sequence[DataFinding] = ()
         self.left_out: list[str] = []
+        self.notes = list(self.listing.notes)
 
     def plan(self, manifest: Manifest, encoding_for: Callable[[str], Encoding]) -> list[VideoJob]:
         for video in (video for clip in self.listing.clips for video in clip.videos):
@@ -60,17 +61,22 @@ class MirroredDataset:
         }
         layout = LeRobot(DatasetLayout(layout=LeRobot.name))
         selection = select(folder, digests, self.listing, outcomes, layout, is_rewritten.__contains__, cores)
+        reviewed: Review = selection.details
         self.findings = selection.findings
+        self.notes += [
+            *reviewed.notes_for_copy,
+            *reviewed.conversion_notes(self.version or self.dataset.version),
+        ]
         self.left_out = [f"{tidy(str(folder))}: {_described(finding)}" for finding in selection.left_out]
         if not selection.clips:
             raise InputError(
                 f"{folder} has no usable episode.", *(f"  {line}" for line in self.left_out[:20])
             )
-        return entries(selection.details, digests, selection.clips, footage, self.version)
+        return entries(reviewed, digests, selection.clips, footage, self.version)
 
     @property
     def remarks(self) -> list[str]:
-        lines = [f"note: {note}" for note in self.listing.notes]
+        lines = [f"note: {note}" for note in self.notes]
         if self.left_out:
             lines.append("note: The episodes that remain are numbered anew.")
         return lines + repairs([finding for finding in self.findings if finding.kind != CORRUPT])

@@ -11,7 +11,6 @@ from seatrial.datasets.findings import DataFinding
 from seatrial.datasets.layouts.lerobot.metadata import ACTION, STATE, Dataset, episode_name
 from seatrial.datasets.layouts.lerobot.modality import gripper_joints
 from seatrial.datasets.layouts.lerobot.tables import Values
-from seatrial.text import some
 
 # Units differ between robots, so limits are shares of a joint's travel: its range within one episode.
 # A joint's reach is its travel in the dataset's livelier episodes.
@@ -84,7 +83,7 @@ def review(
         if packed:
             columns[column] = _unpacked(dataset, column, packed)
     findings: list[DataFinding] = []
-    notes = [note for column, figures in columns.items() for note in _constant_joints(column, figures)]
+    notes = []
     if arm := columns.get(STATE) or columns.get(ACTION):
         findings.extend(_arm_findings(arm))
     elif packed_by_episode:
@@ -103,16 +102,6 @@ def _unpacked(dataset: Dataset, column: str, packed: Mapping[int, bytes]) -> Joi
     values = np.frombuffer(b"".join(packed[number] for number in episodes), np.float32)
     by_figure = values.reshape(len(episodes), FIGURES, -1).swapaxes(0, 1)
     return JointFigures(episodes, joint_names(dataset, column, by_figure.shape[2]), *by_figure)
-
-
-def _constant_joints(column: str, figures: JointFigures) -> Iterator[str]:
-    still = np.flatnonzero(figures.least.min(axis=0) == figures.most.max(axis=0))
-    if names := [f"{figures.joints[joint]} at {figures.least[0, joint]:g}" for joint in still]:
-        yield (
-            f"In {column}, these joints are constant in all episodes: {some(names, JOINTS_NAMED)}. "
-            "Their std is 0 and their min equals their max, so check that the trainer does not divide by "
-            "it, or leave them out."
-        )
 
 
 def _arm_findings(figures: JointFigures) -> Iterator[DataFinding]:

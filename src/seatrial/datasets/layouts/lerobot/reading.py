@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from seatrial.datasets.findings import LEROBOT, DataFinding, UnreadableError
-from seatrial.datasets.layouts.lerobot import modality, v2, v3
+from seatrial.datasets.layouts.lerobot import modality, v2, v3, video_offsets
 from seatrial.datasets.layouts.lerobot.metadata import (
     EPISODE_TABLES,
     EPISODES,
@@ -28,6 +28,7 @@ from seatrial.text import some
 from seatrial.video.facts import Span, is_video
 
 EPISODE_IN_NAME = re.compile(r"(?<=episode_)\d+")
+_RESTORE_OR_CORRECT = "Restore the file, or correct the episode's file_index in meta/episodes."
 
 
 def read_dataset(folder: Path, paths: Collection[str], cameras_read: Collection[str] = ()) -> Dataset:
@@ -41,7 +42,11 @@ def read_dataset(folder: Path, paths: Collection[str], cameras_read: Collection[
             raise ValueError("fps and chunks_size must be above 0")
         modality.read(dataset, paths)
         _pass_over_unused_cameras(dataset, paths, cameras_read)
-        (v3 if dataset.version == V3 else v2).read(dataset, paths)
+        if dataset.version == V3:
+            v3.read(dataset, paths)
+            video_offsets.correct(dataset, paths)
+        else:
+            v2.read(dataset, paths)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         what = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         raise UnreadableError(
@@ -93,10 +98,22 @@ def _pass_over_unused_cameras(dataset: Dataset, paths: Collection[str], named: C
 def list_clips(folder: Path, paths: Collection[str], cameras_read: Collection[str] = ()) -> Listing:
     dataset = read_dataset(folder, paths, cameras_read)
     listing = Listing([], [], dataset.notes, dataset.findings, details=dataset)
+    unplaced = {
+        episode.name for episode in dataset.episodes if not all(own.is_known for own in episode.videos)
+    }
+    listing.left_out.extend(
+        each._replace(repaired=False) for each in dataset.findings if each.clip in unplaced
+    )
+    dataset.findings[:] = [finding for finding in dataset.findings if finding.clip not in unplaced]
     for episode in dataset.episodes:
         files = (episode.table, *(segment.path for segment in episode.videos))
+        if episode.name in unplaced:
+            continue
         if absent := [path for path in files if path not in paths]:
-            listing.left_out.append(DataFinding(episode.name, f"it has no {' and no '.join(absent)}"))
+            advice = _RESTORE_OR_CORRECT if dataset.version == V3 else ""
+            listing.left_out.append(
+                DataFinding(episode.name, f"it has no {' and no '.join(absent)}", advice=advice)
+            )
         else:
             caption = sys.intern("; ".join(episode.tasks))
             listing.clips.append(Clip(episode.name, "", _videos(dataset, episode), caption))

@@ -1,5 +1,6 @@
 """All checks of a LeRobot dataset: of a source for the audit, and of a copy before it counts as written."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
@@ -7,14 +8,16 @@ from itertools import chain, groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from seatrial.datasets.findings import CORRUPT, EVERY, GROOT, LEROBOT, DataFinding
-from seatrial.datasets.layouts.lerobot import description, modality, motion
+from seatrial.datasets.findings import CORRECT_OFFSETS, CORRUPT, EVERY, GROOT, LEROBOT, DataFinding
+from seatrial.datasets.layouts.lerobot import description, modality, motion, scaling, stored_statistics
+from seatrial.datasets.layouts.lerobot.columns import columns_of, normalised_columns, sampling_stride
 from seatrial.datasets.layouts.lerobot.inspection import (
     EpisodeToInspect,
     Inspected,
     InspectionRules,
     TableSchema,
     inspect,
+    undeclared_columns,
 )
 from seatrial.datasets.layouts.lerobot.metadata import (
     EPISODE_STATS,
@@ -33,6 +36,7 @@ from seatrial.datasets.layouts.lerobot.metadata import (
     stated_sizes,
 )
 from seatrial.datasets.layouts.lerobot.reading import list_clips
+from seatrial.datasets.layouts.lerobot.stored_statistics import StatisticsReview
 from seatrial.datasets.layouts.lerobot.tables import COUNTERS
 from seatrial.datasets.source.clips import Clip, Video
 from seatrial.datasets.source.manifest import scan
@@ -55,6 +59,20 @@ class Review(NamedTuple):
     """By episode number, for those whose files could be read."""
     findings: list[DataFinding]
     notes: list[str]
+    statistics: StatisticsReview
+
+    @property
+    def notes_for_copy(self) -> list[str]:
+        """The notes on what a copy puts right."""
+        return [*self.statistics.notes, *_type_notes(self.dataset, self.inspected)]
+
+    def conversion_notes(self, version: str) -> list[str]:
+        """Say what a copy in another version cannot hold."""
+        schemas = {found.schema for found in self.inspected.values()}
+        lost = sorted({name for schema in schemas for name in undeclared_columns(self.dataset, schema)})
+        if not lost or version != V3 or self.dataset.version == V3:
+            return []
+        return [f"The copy leaves out {some(lost)}: the loader of v3.0 takes only columns that are features."]
 
 
 def review(
@@ -66,6 +84,23 @@ def review(
     cores: int,
 ) -> Review:
     """Check the dataset with those of its episodes that are given as clips."""
+    inspected, findings, notes = _review_files(dataset, paths, clips, facts, is_rewritten, cores)
+    columns = columns_of(dataset, {number: found.summaries for number, found in inspected.items()})
+    rows = {number: found.rows for number, found in inspected.items()}
+    statistics = stored_statistics.review(dataset, rows, columns, cores)
+    notes += [*_type_notes(dataset, inspected), *statistics.notes, *scaling.notes(dataset, columns)]
+    return Review(dataset, inspected, findings + statistics.findings, notes, statistics)
+
+
+def _review_files(
+    dataset: Dataset,
+    paths: Collection[str],
+    clips: list[Clip],
+    facts: Mapping[Video, Facts],
+    is_rewritten: Callable[[Video], bool],
+    cores: int,
+) -> tuple[dict[int, Inspected], list[DataFinding], list[str]]:
+    """Make all checks but those of the statistics. Return the readable episodes, findings and notes."""
     subjects = [
         EpisodeToInspect(
             dataset.episodes_by_name[clip.name],
@@ -98,16 +133,15 @@ def review(
         *_overlaps(dataset, inspected),
         *moved,
     ]
-    return Review(
-        dataset, inspected, findings, [*notes, *modality.overlaps(dataset), *_notes(inspected), *motion_notes]
-    )
+    return inspected, findings, [*notes, *modality.overlaps(dataset), *_notes(inspected), *motion_notes]
 
 
 def verify(root: Path, known: Collection[DataFinding], cores: int) -> None:
     """Read a new copy as its loaders will, and raise if it has a fault that its source lacked."""
     paths = scan(root)
     listing = list_clips(root, paths)
-    found = review(listing.details, paths, listing.clips, {}, lambda video: False, cores).findings
+    _, found, _ = _review_files(listing.details, paths, listing.clips, {}, lambda video: False, cores)
+    found += stored_statistics.reading_findings(listing.details)
     inherited = {finding.kind for finding in known if not finding.repaired} - {CORRUPT}
     if new := listing.left_out + [f for f in found if f.stops and f.kind not in inherited]:
         raise InputError(
@@ -133,6 +167,8 @@ def _inspected(dataset: Dataset, subjects: list[EpisodeToInspect], cores: int) -
         frozenset(modality.joint_columns(dataset)),
         frozenset({"task_index", *modality.annotations(dataset).values()}),
         "meta/episodes" if dataset.version == V3 else "episodes.jsonl",
+        normalised_columns(dataset),
+        sampling_stride(dataset),
     )
     subjects = sorted(subjects, key=lambda each: (each.episode.table, (each.episode.rows or range(0)).start))
     by_table = [list(group) for _, group in groupby(subjects, lambda subject: subject.episode.table)]
@@ -163,7 +199,8 @@ def _indices(dataset: Dataset, inspected: Mapping[int, Inspected]) -> Iterator[D
     for episode in dataset.episodes:
         found = inspected.get(episode.number)
         rows, first = (found.rows, found.first_index) if found else (episode.length, None)
-        if found and "index" in dict(found.schema.widths) and first not in (by_length, by_rows, following):
+        is_checked = found and "index" in dict(found.schema.widths) and not found.index_has_nan
+        if is_checked and first not in (by_length, by_rows, following):
             reason = (
                 "does not count its rows" if first is None else f"starts at {first:,}, not at {by_rows:,}"
             )
@@ -184,7 +221,12 @@ def _columns(dataset: Dataset, inspected: Mapping[int, Inspected]) -> Iterator[D
         """The most common schema wins, then the one that follows the features best, then the smallest."""
         return schemas[schema], len(set(schema.widths) & widths.items()), -len(schema.widths)
 
-    usual = dict(max(schemas, key=likelihood).widths)
+    usual_schema = max(schemas, key=likelihood)
+    usual = dict(usual_schema.widths)
+    if dataset.version == V3 and (extra := undeclared_columns(dataset, usual_schema)):
+        reason = f"its features lack {some(extra)}, which the tables have, so lerobot cannot load them"
+        advice = "Add them to `features`, or remove them from the tables, as a v3.0 copy does."
+        yield DataFinding(INFO, reason, "bad_columns", (LEROBOT,), True, advice)
     for key, feature in declared.items():
         if key not in usual:
             yield _absent(INFO, f"it lists the feature {key}, which the tables lack", key, feature["dtype"])
@@ -229,7 +271,7 @@ def _tasks(dataset: Dataset, inspected: Mapping[int, Inspected]) -> Iterator[Dat
         used = set()
         for column, index in found.tasks:
             if (text := dataset.tasks.get(index)) is None:  # type: ignore[call-overload]
-                reason = f"its {column} {index:g} is not among the tasks"
+                reason = f"its {column} {'NaN' if math.isnan(index) else f'{index:g}'} is not among the tasks"
                 yield DataFinding(episode.name, reason, "bad_task", _task_readers(column, annotated))
             elif column == "task_index":
                 used.add(text)
@@ -278,7 +320,7 @@ def _sizes(
 
 def _overlaps(dataset: Dataset, inspected: Mapping[int, Inspected]) -> Iterator[DataFinding]:
     """In a file that episodes share, each frame is one episode's."""
-    fps, advice = dataset.fps, "Correct from_timestamp and to_timestamp, or export the episode again."
+    fps = dataset.fps
     for place, camera in enumerate(dataset.cameras):
         spans = sorted(
             (segment.path, segment.start, segment.end, episode.name, found.rows)
@@ -293,7 +335,18 @@ def _overlaps(dataset: Dataset, inspected: Mapping[int, Inspected]) -> Iterator[
                     blamed.append((other, name))
                 for one, another in blamed:
                     reason = f"{shared} of its frames in {camera} are also those of {another}"
-                    yield DataFinding(one, reason, "timestamps", EVERY, advice=advice)
+                    yield DataFinding(one, reason, "timestamps", EVERY, advice=CORRECT_OFFSETS)
+
+
+def _type_notes(dataset: Dataset, inspected: Mapping[int, Inspected]) -> Iterator[str]:
+    if dataset.version == V3:
+        return
+    if episodes := [episode_name(number) for number, found in inspected.items() if found.unreadable_types]:
+        what = ", ".join(sorted({name for found in inspected.values() for name in found.unreadable_types}))
+        yield (
+            f"Tables have {what}, on which `datasets` 3 raises, as in openpi and older lerobot: "
+            f"{some(episodes, 3)}. A staged or transcoded copy has tables that it can read."
+        )
 
 
 def _notes(inspected: Mapping[int, Inspected]) -> Iterator[str]:

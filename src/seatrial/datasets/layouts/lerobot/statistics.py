@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
-from seatrial.datasets.layouts.lerobot.metadata import Json
+from seatrial.datasets.layouts.lerobot.metadata import MOST_CHANNELS, Json
+from seatrial.datasets.layouts.lerobot.modality import width_of
 from seatrial.datasets.layouts.lerobot.tables import Values
 from seatrial.files import value_digest
 
@@ -27,6 +29,65 @@ def measure(values: Values, quantiles: bool = False) -> Json | None:
         "count": [len(values)]
     }
     return found | (_quantiles(values) if quantiles else {})
+
+
+def statistics_fault(key: str, feature: Json, stored: Any) -> str | None:
+    """Return why a trainer cannot normalise the feature with the measures that are stored."""
+    if not (is_picture(feature) or "float" in feature["dtype"]):
+        return None
+    try:
+        found = {
+            name: np.array(stored[name], float) for name in (*BASIC_MEASURES, *QUANTILES) if name in stored
+        }
+    except (TypeError, ValueError):
+        return f"its statistics of {key} are not numbers"
+    if not isinstance(stored, dict):
+        return f"its statistics of {key} are not named"
+    sizes = _possible_sizes(feature)
+    for name, values in found.items():
+        if sizes and values.size not in sizes:
+            return f"its {name} has {values.size} values for {key}, which has {sizes[0]}"
+        if not np.isfinite(values).all():
+            return f"its statistics of {key} hold NaN or infinity"
+    return f"its std of {key} is negative" if np.any(found.get("std", 0) < 0) else None
+
+
+def _possible_sizes(feature: Json) -> tuple[int, ...]:
+    if is_picture(feature):
+        return 3, 1, MOST_CHANNELS
+    width = width_of(feature)
+    # Of a feature with several axes, later versions of lerobot keep only the last.
+    return (width, *feature["shape"][-1:]) if width else ()
+
+
+def merging_fault(key: str, stored: Json) -> str | None:
+    """Return why lerobot would raise when it merges an episode's statistics with the others'."""
+    if absent := [name for name in MEASURES if name not in stored]:
+        return f"{key} has no {', '.join(absent)}"
+    try:
+        shapes = {np.shape(stored[name]) for name in BASIC_MEASURES}
+        if np.shape(stored["count"]) != (1,) or len(shapes) > 1 or () in shapes:
+            return f"the statistics of {key} are not lists of one length, with a list of one count"
+    except ValueError:
+        return f"the statistics of {key} are uneven"
+    if "image" in key and not shapes <= {(3, 1, 1), (1, 1, 1)}:
+        return f"the statistics of {key} have the shape {shapes.pop()}, not (3, 1, 1)"
+    return None
+
+
+def is_picture(feature: Json) -> bool:
+    return feature["dtype"] in ("video", "image")
+
+
+def in_shape_of(feature: Json, found: Json) -> Json:
+    """Give measured statistics the axes of a feature that has several, so that they fit its tensors."""
+    shape = feature.get("shape") or []
+    if width_of(feature) != len(found["mean"]) or len(shape) < 2:
+        return found
+    return {
+        name: values if name == "count" else np.reshape(values, shape).tolist()
+        for name, values in found.items()
+    }
 
 
 def _quantiles(values: Values) -> Json:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from seatrial.datasets.layouts.lerobot.metadata import Episode
 from seatrial.datasets.parquet import batches, read_table
 
-COUNTERS = ("timestamp", "frame_index", "episode_index", "index")
+INDICES = ("frame_index", "episode_index", "index")
+COUNTERS = ("timestamp", *INDICES)
 """The columns that follow from a row's place."""
 
 Values = NDArray[np.float64]
@@ -81,9 +82,11 @@ def with_columns(table: pa.Table, columns: Mapping[str, NDArray[Any]], dtypes: M
         kind = table.schema.field(name).type
         if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
             new = pa.array(values[:, None].tolist(), kind)
-        elif pa.types.is_floating(kind) or (
-            pa.types.is_integer(kind) and kind.bit_width >= 32 and name != "timestamp"
-        ):
+        elif pa.types.is_floating(kind) if name == "timestamp" else _is_wide_integer(kind):
             new = pa.array(values).cast(kind, safe=False)
         table = table.set_column(table.column_names.index(name), name, new)
     return table
+
+
+def _is_wide_integer(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) and kind.bit_width >= 32)

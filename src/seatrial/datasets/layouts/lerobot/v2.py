@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from seatrial.datasets.findings import LEROBOT, DataFinding, UnreadableError
 from seatrial.datasets.layouts.lerobot.metadata import (
@@ -14,7 +15,10 @@ from seatrial.datasets.layouts.lerobot.metadata import (
     Episode,
     Json,
     Segment,
+    episode_name,
     path_in,
+    shown,
+    whole_number,
 )
 from seatrial.datasets.source.text_files import read_json_lines
 
@@ -25,17 +29,25 @@ def read(dataset: Dataset, paths: Collection[str]) -> None:
     file = dataset.folder / EPISODES
     if not file.is_file():
         raise UnreadableError(file, "it is missing")
-    set_episodes(dataset, [_episode(dataset, row) for row in read_json_lines(file)], EPISODES)
+    rows = enumerate(read_json_lines(file))
+    set_episodes(dataset, [_episode(dataset, row, place) for place, row in rows], EPISODES)
     if TASKS in paths:
-        rows = read_json_lines(dataset.folder / TASKS)
-        set_tasks(dataset, [(int(row["task_index"]), row["task"]) for row in rows], TASKS)
+        tasks = read_json_lines(dataset.folder / TASKS)
+        set_tasks(dataset, [(row["task_index"], row["task"]) for row in tasks], TASKS)
 
 
-def _episode(dataset: Dataset, row: Json) -> Episode:
-    number, info = int(row["episode_index"]), dataset.info
+def _required(value: object, what: str, file: Path) -> int:
+    if (number := whole_number(value)) is None:
+        raise UnreadableError(file, f"{what} is {shown(value)}", "bad_index", "Make it a whole number.")
+    return number
+
+
+def _episode(dataset: Dataset, row: Json, place: int) -> Episode:
+    file, info = dataset.folder / EPISODES, dataset.info
+    number = _required(row["episode_index"], f"the episode_index in the place of {episode_name(place)}", file)
     return Episode(
         number,
-        int(row["length"]),
+        _required(row["length"], f"the length of {episode_name(number)}", file),
         tasks_of(row),
         path_in(info, "data_path", number),
         tuple(Segment(path_in(info, "video_path", number, camera)) for camera in dataset.cameras),
@@ -73,10 +85,11 @@ def set_episodes(dataset: Dataset, listed: list[Episode], file: str) -> None:
         due = episode.number + 1
 
 
-def set_tasks(dataset: Dataset, listed: list[tuple[int, object]], file: str) -> None:
+def set_tasks(dataset: Dataset, listed: list[tuple[object, object]], file: str) -> None:
     dataset.tasks = {}
-    for index, task in listed:
+    for stated, task in listed:
         text = "" if task is None else str(task)
+        index = _required(stated, f"the task_index of {text!r}", dataset.folder / file)
         if dataset.tasks.get(index, text) != text:
             reason = f"task {index} is both {dataset.tasks[index]!r} and {text!r}"
             dataset.findings.append(DataFinding(file, reason, "bad_task"))

@@ -5,6 +5,7 @@ from functools import partial
 from seatrial.datasets.layouts.lerobot.cameras import entry_for
 from seatrial.datasets.layouts.lerobot.copy import Copy, KeptEpisode
 from seatrial.datasets.layouts.lerobot.copy_statistics import CopyStatistics
+from seatrial.datasets.layouts.lerobot.feature_types import for_datasets_3
 from seatrial.datasets.layouts.lerobot.metadata import EPISODE_STATS, EPISODES, TASKS, V2_1, as_lines, path_in
 from seatrial.datasets.output.entries import Entry
 from seatrial.datasets.parquet import as_bytes
@@ -13,9 +14,8 @@ from seatrial.datasets.parquet import as_bytes
 def entries(copy: Copy) -> dict[str, Entry]:
     files: dict[str, Entry] = {}
     for kept in copy.episodes:
-        table = (
-            partial(_table, copy, kept) if copy.converts or kept.changed else copy.copied(kept.source.table)
-        )
+        differs = copy.converts or kept.changed or kept.inspected.unreadable_types
+        table = partial(_table, copy, kept) if differs else copy.copied(kept.source.table)
         files[path_in(copy.info, "data_path", kept.number)] = table
         for camera, video in zip(copy.dataset.cameras, kept.videos, strict=True):
             path = path_in(copy.info, "video_path", kept.number, camera)
@@ -37,9 +37,7 @@ def entries(copy: Copy) -> dict[str, Entry]:
 
 def _table(copy: Copy, kept: KeptEpisode) -> bytes:
     table = copy.table(kept)
-    # The loaders of v2.1 use a version of `datasets` that knows its later `List` only as `Sequence`.
-    hints = (table.schema.metadata or {}).get(b"huggingface")
-    if copy.converts:
-        hints = hints and {b"huggingface": hints.replace(b'"_type": "List"', b'"_type": "Sequence"')}
-        table = table.replace_schema_metadata(hints)
-    return as_bytes(table)
+    if copy.converts:  # pandas' metadata describes all the rows of the shared table
+        stated = table.schema.metadata or {}
+        table = table.replace_schema_metadata({key: stated[key] for key in stated if key != b"pandas"})
+    return as_bytes(for_datasets_3(table))

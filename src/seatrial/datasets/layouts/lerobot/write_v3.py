@@ -75,7 +75,7 @@ def _table_entry(copy: Copy, group: list[KeptEpisode]) -> Entry:
     """Return the source's table if it holds exactly these episodes, unchanged, and else a new one."""
     path, first = group[0].source.table, group[0].start
     in_place = all(
-        not kept.changed
+        not (kept.changed or copy.dropped_columns(kept))
         and kept.source.rows == range(kept.start - first, kept.start - first + kept.inspected.rows)
         for kept in group
     )

@@ -36,7 +36,7 @@ def entries(
         KeptEpisode(episode, review.inspected[episode.number], number, start, videos)
         for number, ((episode, videos), start) in enumerate(zip(episodes, starts, strict=False))
     ]
-    copy = Copy(review.dataset, digests, kept, version or review.dataset.version)
+    copy = Copy(review.dataset, digests, kept, version or review.dataset.version, review.statistics)
     files = _other_files(copy) | (write_v3.entries if copy.version == V3 else write_v2.entries)(copy)
     return files | {meta.INFO: meta.as_json(copy.info)} | _statistics_files(copy, for_training)
 
@@ -46,11 +46,7 @@ def _statistics_files(copy: Copy, for_training: bool) -> dict[str, Entry]:
     dataset = copy.dataset
     stored = [path for path in TRAINER_STATISTICS if (dataset.folder / path).is_file()]
     rows_differ = copy.renumbered or copy.converts or any(kept.changed for kept in copy.episodes)
-    if (
-        not (for_training or rows_differ)
-        and meta.STATS in stored
-        and not description.stats_file_fault(dataset)
-    ):
+    if copy.statistics.totals_hold and not (for_training or rows_differ):
         return {path: copy.copied(path) for path in stored}
     if copy.version == V2_1 and not (for_training or copy.converts):
         return {}
