@@ -1,4 +1,4 @@
-"""The interface of a layout: all that staging, the audit and preflight need to know of one.
+"""The interface of a layout: all that staging, the audit, `transcode` and preflight need to know of one.
 
 Every command imports the layouts, so they import PyAV, NumPy and pyarrow only in the methods that need them.
 """
@@ -6,16 +6,50 @@ Every command imports the layouts, so they import PyAV, NumPy and pyarrow only i
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from seatrial.config.dataset import DatasetLayout, GeneratorSettings, LayoutName
 from seatrial.datasets.findings import DataFinding
 from seatrial.datasets.output.entries import Entry, Footage
 from seatrial.datasets.source.clips import Clip, Listing, Selection, Video
+from seatrial.video.encoding import Encoding
 
 if TYPE_CHECKING:
     from seatrial.charts.layout import Chart
     from seatrial.datasets.generate.scenes import GeneratedSource
+    from seatrial.datasets.output.store import Store, VideoJob, VideoReceipt
+    from seatrial.datasets.source.manifest import Manifest
+
+
+class DatasetMirror(Protocol):
+    """A dataset within a folder that `seatrial transcode` mirrors. Its paths are relative to `prefix`."""
+
+    prefix: str
+    paths: list[str]
+    """The source's files that belong to it."""
+    tops: set[str]
+    """The top folders whose files it checks itself."""
+    left_out: list[str]
+    """What the copy lacks, and why. Like `remarks` and `loads`, this is known after `files`."""
+
+    def plan(self, manifest: "Manifest", encoding_for: Callable[[str], Encoding]) -> list["VideoJob"]:
+        """Return the work that its videos need."""
+
+    def files(
+        self, manifest: "Manifest", store: "Store", receipts: Mapping["VideoJob", "VideoReceipt"], cores: int
+    ) -> dict[str, Entry]:
+        """Return the copy's files."""
+
+    @property
+    def remarks(self) -> list[str]:
+        """Lines that say what was repaired, and what is still wrong."""
+
+    @property
+    def loads(self) -> bool:
+        """Whether any loader can read the copy."""
+
+    def verify(self, destination: Path, cores: int) -> None:
+        """Raise InputError if the written copy has a fault that its source lacked."""
 
 
 class Layout(ABC):
@@ -105,6 +139,19 @@ class Layout(ABC):
 
     def training_problem(self, tree: Path) -> str | None:
         """Return why the recipe's trainer cannot start on a tree that is staged, with the remedy."""
+        return None
+
+    @staticmethod
+    def datasets_to_mirror(source: Path, paths: Collection[str], version: str | None) -> list[DatasetMirror]:
+        """Return the datasets in a folder that `seatrial transcode` must write whole, not file by file."""
+        return []
+
+    @staticmethod
+    def with_new_video_names(file: Path, renamed: Mapping[str, str]) -> bytes | None:
+        """Return a file's new content, if it lists videos that `seatrial transcode` renames.
+
+        `renamed` maps a video's absolute path to its new file name.
+        """
         return None
 
     def clip_findings(self, clip: Clip, selection: Selection) -> Iterable[DataFinding]:

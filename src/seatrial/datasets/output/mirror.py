@@ -4,13 +4,12 @@ import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
 from seatrial.datasets.findings import UnreadableError
-from seatrial.datasets.layouts.lerobot.metadata import dataset_prefixes
-from seatrial.datasets.layouts.video_list.listfile import LIST_SUFFIXES, is_list, with_new_names
+from seatrial.datasets.layouts.base import DatasetMirror
+from seatrial.datasets.layouts.registry import LAYOUTS
 from seatrial.datasets.output.destination import (
     LEDGER,
     SOURCE_MANIFEST,
@@ -29,9 +28,6 @@ from seatrial.errors import InputError
 from seatrial.video.encoding import Encoding
 from seatrial.video.facts import is_video
 
-if TYPE_CHECKING:
-    from seatrial.datasets.layouts.lerobot.mirroring import MirroredDataset
-
 
 @dataclass
 class Mirrored:
@@ -40,7 +36,7 @@ class Mirrored:
     """What was left out, and why."""
     remarks: list[str] = field(default_factory=list)
     loads: bool = True
-    """False if a LeRobot dataset has a fault that no loader gets past."""
+    """False if a dataset has a fault that no loader gets past."""
 
 
 def mirror(
@@ -61,45 +57,33 @@ def mirror(
     with explaining(destination):
         stamps = scan(source)
         # Reading the metadata first refuses what cannot be read before anything is written.
-        robots = _lerobot_datasets(source, stamps, version)
-        if version and not robots:
+        datasets = [
+            dataset
+            for layout in LAYOUTS.values()
+            for dataset in layout.datasets_to_mirror(source, stamps, version)
+        ]
+        if version and not datasets:
             raise InputError(f"{source} holds no LeRobot dataset. Leave out --lerobot-version.")
-        if not (robots or any(map(is_video, stamps))):
+        if not (datasets or any(map(is_video, stamps))):
             raise InputError(f"{source} holds no video files. Give the folder that holds the videos.")
         if not (destination / LEDGER).exists():
-            refuse_occupied(_likely_outputs(destination, stamps, robots))
+            refuse_occupied(_likely_outputs(destination, stamps, datasets))
         with FileLock(claim_state_folder(destination) / "lock"):
             manifest = Manifest.load(destination / SOURCE_MANIFEST).refreshed(source, stamps, cores)
             manifest.save(destination / SOURCE_MANIFEST)
             run = _Mirroring(source, Destination(destination, cores), manifest, cores)
-            return run.update(robots, encoding_for, hard_links)
-
-
-def _lerobot_datasets(source: Path, paths: Collection[str], version: str | None) -> list["MirroredDataset"]:
-    prefixes = dataset_prefixes(source, paths)
-    datasets = []
-    for prefix in prefixes:
-        from seatrial.datasets.layouts.lerobot.mirroring import MirroredDataset  # pyarrow is slow to import
-
-        nested = tuple(other for other in prefixes if other.startswith(prefix) and other != prefix)
-        own = [
-            path.removeprefix(prefix)
-            for path in paths
-            if path.startswith(prefix) and not path.startswith(nested)
-        ]
-        datasets.append(MirroredDataset(source, prefix, dict.fromkeys(own), version))
-    return datasets
+            return run.update(datasets, encoding_for, hard_links)
 
 
 def _likely_outputs(
-    destination: Path, paths: Collection[str], robots: list["MirroredDataset"]
+    destination: Path, paths: Collection[str], datasets: list[DatasetMirror]
 ) -> Iterator[Path]:
     """Yield the places that a first run may write to, so that it can refuse before it transcodes."""
     for path in (*paths, *_mp4_names([path for path in paths if is_video(path)]).values()):
         yield destination / path
-    for robot in robots:
-        # The files of a LeRobot copy may get other names than the source's.
-        yield from (destination / robot.prefix / top for top in ("meta", "data", "videos"))
+    for dataset in datasets:
+        # The files of a dataset's copy may get other names than the source's.
+        yield from (destination / dataset.prefix / top for top in ("meta", "data", "videos"))
 
 
 def _mp4_names(videos: list[str]) -> dict[str, str]:
@@ -122,22 +106,22 @@ class _Mirroring:
         self.result = Mirrored()
 
     def update(
-        self, robots: list["MirroredDataset"], encoding_for: Callable[[str], Encoding], hard_links: bool
+        self, datasets: list[DatasetMirror], encoding_for: Callable[[str], Encoding], hard_links: bool
     ) -> Mirrored:
-        in_datasets = {robot.prefix + path for robot in robots for path in robot.paths}
+        in_datasets = {dataset.prefix + path for dataset in datasets for path in dataset.paths}
         loose = [path for path in self.manifest.digests if path not in in_datasets]
         jobs = {
             path: VideoJob.of(path, self.manifest, encoding_for(path)) for path in loose if is_video(path)
         }
-        episode_jobs = [job for robot in robots for job in robot.plan(self.manifest, encoding_for)]
+        episode_jobs = [job for dataset in datasets for job in dataset.plan(self.manifest, encoding_for)]
         self._transcode([*jobs.values(), *episode_jobs])
         files, renamed = self._videos(jobs)
         files |= self._other_files([path for path in loose if path not in jobs], renamed)
-        for robot in robots:
-            files |= self._dataset_files(robot)
+        for dataset in datasets:
+            files |= self._dataset_files(dataset)
         self._write(files, hard_links)
-        for robot in robots:
-            robot.verify(self.destination.folder, self.cores)
+        for dataset in datasets:
+            dataset.verify(self.destination.folder, self.cores)
         return self.result
 
     def _transcode(self, jobs: list[VideoJob]) -> None:
@@ -176,23 +160,24 @@ class _Mirroring:
         )
         if not renamed:
             return files
-        for path in [path for path in files if path.lower().endswith(LIST_SUFFIXES)]:
+        for path in list(files):
             try:
-                if is_list(self.source / path) and (rewritten := with_new_names(self.source / path, renamed)):
-                    files[path] = rewritten
+                for layout in LAYOUTS.values():
+                    if rewritten := layout.with_new_video_names(self.source / path, renamed):
+                        files[path] = rewritten
             except UnreadableError as error:
                 self.result.corrupt.append(tidy(str(error)))
                 del files[path]
         return files
 
-    def _dataset_files(self, robot: "MirroredDataset") -> dict[str, Entry]:
-        files = robot.files(self.manifest, self.store, self.receipts, self.cores)
-        unchecked = {path: files.pop(path) for path in list(files) if path.split("/")[0] not in robot.tops}
+    def _dataset_files(self, dataset: DatasetMirror) -> dict[str, Entry]:
+        files = dataset.files(self.manifest, self.store, self.receipts, self.cores)
+        unchecked = {path: files.pop(path) for path in list(files) if path.split("/")[0] not in dataset.tops}
         files |= self._without_faulty(unchecked)
-        self.result.corrupt += robot.left_out
-        self.result.remarks += robot.remarks
-        self.result.loads &= robot.loads
-        return {robot.prefix + path: entry for path, entry in files.items()}
+        self.result.corrupt += dataset.left_out
+        self.result.remarks += dataset.remarks
+        self.result.loads &= dataset.loads
+        return {dataset.prefix + path: entry for path, entry in files.items()}
 
     def _without_faulty(self, files: Mapping[str, Entry]) -> dict[str, Entry]:
         """Leave out, and report, the copies of git-LFS pointers and of parquet that cannot be read."""

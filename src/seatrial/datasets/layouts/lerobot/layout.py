@@ -4,10 +4,17 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from seatrial.config.dataset import GeneratorSettings
+from seatrial.config.dataset import DatasetLayout, GeneratorSettings
 from seatrial.datasets.findings import GROOT, UNNAMED_LOADER
-from seatrial.datasets.layouts.base import Layout, fingerprint_of_clips
-from seatrial.datasets.layouts.lerobot.metadata import INFO, MODALITY, STATS, TRAINER_STATISTICS, Episode
+from seatrial.datasets.layouts.base import DatasetMirror, Layout, fingerprint_of_clips
+from seatrial.datasets.layouts.lerobot.metadata import (
+    INFO,
+    MODALITY,
+    STATS,
+    TRAINER_STATISTICS,
+    Episode,
+    dataset_prefixes,
+)
 from seatrial.datasets.output.entries import Entry, Footage
 from seatrial.datasets.source.clips import Clip, Listing, Selection, Video
 
@@ -106,6 +113,23 @@ class LeRobot(Layout):
             f"The dataset has no {MODALITY}, without which GR00T cannot read it. Write one that names its "
             "joints and cameras, and put it in the dataset's folder, or in a copy of a hub dataset."
         )
+
+    @staticmethod
+    def datasets_to_mirror(source: Path, paths: Collection[str], version: str | None) -> list[DatasetMirror]:
+        prefixes = dataset_prefixes(source, paths)
+        datasets: list[DatasetMirror] = []
+        for prefix in prefixes:
+            from seatrial.datasets.layouts.lerobot.mirroring import MirroredDataset
+
+            nested = tuple(other for other in prefixes if other.startswith(prefix) and other != prefix)
+            own = [
+                path.removeprefix(prefix)
+                for path in paths
+                if path.startswith(prefix) and not path.startswith(nested)
+            ]
+            layout = LeRobot(DatasetLayout(layout=LeRobot.name))
+            datasets.append(MirroredDataset(layout, source, prefix, dict.fromkeys(own), version))
+        return datasets
 
     def usable_frames(self, clip: Clip, selection: Selection) -> int:
         episode = _episode(clip, selection)

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
-from seatrial.config.dataset import DatasetLayout
 from seatrial.datasets.findings import CORRUPT, GROOT, LEROBOT, DataFinding, repairs
-from seatrial.datasets.layouts.lerobot.layout import LeRobot
+from seatrial.datasets.layouts.base import Layout
 from seatrial.datasets.layouts.lerobot.metadata import V3, Dataset
 from seatrial.datasets.layouts.lerobot.reading import list_clips
 from seatrial.datasets.layouts.lerobot.review import Review, verify
@@ -24,7 +23,10 @@ from seatrial.video.facts import is_video
 class MirroredDataset:
     """The dataset at `prefix` in the source. Its copy is written in `version`, by default in its own."""
 
-    def __init__(self, source: Path, prefix: str, paths: Collection[str], version: str | None) -> None:
+    def __init__(
+        self, layout: Layout, source: Path, prefix: str, paths: Collection[str], version: str | None
+    ) -> None:
+        self.layout = layout
         self.source, self.prefix, self.version = source, prefix, version
         self.listing = list_clips(source / prefix, paths)
         self.dataset: Dataset = self.listing.details
@@ -59,8 +61,9 @@ class MirroredDataset:
         is_rewritten = {
             video for video, found in footage.items() if found.written and jobs[video].encoding.fps
         }
-        layout = LeRobot(DatasetLayout(layout=LeRobot.name))
-        selection = select(folder, digests, self.listing, outcomes, layout, is_rewritten.__contains__, cores)
+        selection = select(
+            folder, digests, self.listing, outcomes, self.layout, is_rewritten.__contains__, cores
+        )
         reviewed: Review = selection.details
         self.findings = selection.findings
         self.notes += [

@@ -247,8 +247,8 @@ class _Reviewer:
         measured |= pixels.measure(self.dataset, self.rows, doubted, SECOND_LOOK_FRAMES, cores)
         for camera in self.cameras:
             untrue = self._camera_contradictions(camera, measured[camera]) if camera in doubted else {}
-            for file, found in untrue.items():
-                self._report_contradiction(file, camera, found)
+            if untrue:
+                self._report_contradiction(" and ".join(untrue), camera, next(iter(untrue.values())))
             if STATS in untrue:
                 self.result.totals_hold = False
             if self.episodes_file in untrue or self.described[camera] != self.rows.keys():

@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING
 
 from seatrial.config.dataset import GeneratorSettings
 from seatrial.datasets.layouts.base import Layout
-from seatrial.datasets.layouts.video_list.listfile import LIST_SUFFIXES, choose_list, read_list
+from seatrial.datasets.layouts.video_list.listfile import (
+    LIST_SUFFIXES,
+    choose_list,
+    is_list,
+    read_list,
+    with_new_names,
+)
 from seatrial.datasets.layouts.video_list.listing import list_clips
 from seatrial.datasets.output.entries import Entry, Footage
 from seatrial.datasets.source.clips import Listing, Selection, Video
@@ -51,6 +57,12 @@ class VideoList(Layout):
         films = [Film(f"videos/clip_{clip:06d}.mp4", Scene(settings, clip)) for clip in range(settings.clips)]
         rows = "".join(f"{film.path} {film.scene.label}\n" for film in films)
         return GeneratedSource(films, {"train.csv": rows.encode()})
+
+    @staticmethod
+    def with_new_video_names(file: Path, renamed: Mapping[str, str]) -> bytes | None:
+        if file.name.lower().endswith(LIST_SUFFIXES) and is_list(file):
+            return with_new_names(file, renamed)
+        return None
 
     def cache_problem(self, cache: Path) -> str | None:
         if not any(letter.isspace() for letter in str(cache)):
