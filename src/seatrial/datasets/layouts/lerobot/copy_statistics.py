@@ -65,7 +65,8 @@ class CopyStatistics:
             if has_several_axes or (self.copy.version == V3 and "q01" not in stored):
                 return False
         return not (
-            statistics.statistics_fault(key, feature, stored) or statistics.merging_fault(key, stored)
+            statistics.statistics_fault(key, feature, stored)
+            or statistics.merging_fault(key, feature, stored)
         )
 
     def _stored_for(self, kept: KeptEpisode) -> Json:

@@ -60,7 +60,7 @@ def _possible_sizes(feature: Json) -> tuple[int, ...]:
     return (width, *feature["shape"][-1:]) if width else ()
 
 
-def merging_fault(key: str, stored: Json) -> str | None:
+def merging_fault(key: str, feature: Json, stored: Json) -> str | None:
     """Return why lerobot would raise when it merges an episode's statistics with the others'."""
     if absent := [name for name in MEASURES if name not in stored]:
         return f"{key} has no {', '.join(absent)}"
@@ -70,7 +70,7 @@ def merging_fault(key: str, stored: Json) -> str | None:
             return f"the statistics of {key} are not lists of one length, with a list of one count"
     except ValueError:
         return f"the statistics of {key} are uneven"
-    if "image" in key and not shapes <= {(3, 1, 1), (1, 1, 1)}:
+    if is_picture(feature) and "image" in key and not shapes <= {(3, 1, 1), (1, 1, 1)}:
         return f"the statistics of {key} have the shape {shapes.pop()}, not (3, 1, 1)"
     return None
 

@@ -165,7 +165,7 @@ class _Reviewer:
     def _read_episode(self, number: int, stored: Json) -> None:
         faults, stops = [], False
         for key, own in stored.items():
-            unmergeable = merging_fault(key, own)
+            unmergeable = merging_fault(key, self.features[key], own)
             if fault := statistics_fault(key, self.features[key], own) or unmergeable:
                 faults.append(fault)
                 stops |= bool(unmergeable)
@@ -265,8 +265,9 @@ class _Reviewer:
         return {file: own for file, own in found.items() if isinstance(own, Contradiction)}
 
     def _true_totals(self, camera: str, are_untrue: bool, measured: pixels.Pixels | None) -> Json | None:
-        stored = self.result.totals.get(camera)
-        if stored and not are_untrue and not merging_fault(camera, stored | {"count": [1]}):
+        """Return the camera's entry of stats.json if episodes can take it as theirs, or else the measured."""
+        stored = None if are_untrue else self.result.totals.get(camera)
+        if stored and not merging_fault(camera, self.features[camera], stored | {"count": [1]}):
             return dict(stored)
         return measured.statistics if measured else None
 
