@@ -1,43 +1,15 @@
-"""Atomic writes and content digests."""
+"""Digests of files, and what a failed file operation means. Writing is for `owned.py`."""
 
 import errno
 import hashlib
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 GIT_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 """How a file starts whose content was never pulled."""
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a hidden sibling to write; it takes the place of `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{os.urandom(6).hex()}{path.suffix}")
-    try:
-        yield partial
-        partial.replace(path)
-    except OSError as error:
-        if error.errno and error.filename in (None, str(partial), partial):
-            error.filename = str(path)
-        raise
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write_atomic(path: Path, content: str | bytes, mode: int = 0o666) -> None:
-    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-    with (
-        replacing(path) as partial,
-        os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT, mode), "wb") as file,
-    ):
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def is_disk_full(error: Exception) -> bool:
