@@ -3,13 +3,14 @@ import random
 
 import pytest
 
-from seatrial.checks.baseline import BaselineCheck, BaselineFacts, describe_comparison, load_baseline
+from seatrial.checks.baseline import BaselineCheck, BaselineFacts, describe_comparison
 from seatrial.checks.curves import LOSS, thinned
 from seatrial.checks.regression import compare
 from seatrial.config.outputs import Baseline
 from seatrial.errors import InputError
 from seatrial.runs.comparison import Repeatability
 from seatrial.runs.report import RunResult
+from seatrial.runs.report_loading import load_baseline
 from seatrial.runs.verdict import Judgement
 from tests.checks.records import concluded
 from tests.report.reports import failed, report, run

@@ -23,7 +23,7 @@ from seatrial.runs.freeze import make_spec
 from seatrial.runs.markers import Checkpoint, End, Start, marker_line
 from seatrial.runs.probe import save_options
 from seatrial.runs.state import RunState
-from seatrial.runs.trials import Trial, TrialLaunch
+from seatrial.runs.trials import FurtherLaunch, Trial
 from seatrial.validation.checking import Checking
 from tests.support.planted_project import recipe_for
 from tests.support.project import ROOT
@@ -72,7 +72,9 @@ class Bench:
             self.folder / f"output-{gpus}",
         )
         spec = make_spec(plan, run, Derived(output_dir=str(output), stop_step=run.floor))
-        launch = TrialLaunch(command=spec.command, variables={}, log_variables={}, files={}, shape=run.shape)
+        launch = FurtherLaunch(
+            command=spec.command, variables={}, log_variables={}, files={}, shape=run.shape
+        )
         changes = {"checks": Checks(), "token": str(gpus), "trials": {"unchanged": launch}}
         spec.model_copy(update=changes).save(attempt.spec_file)
         output.mkdir()

@@ -4,7 +4,7 @@ import pytest
 
 from seatrial.backends import backend_for
 from seatrial.validation import retries
-from seatrial.validation.admission import Admission, Start, key_of
+from seatrial.validation.admission import Admission, When, key_of
 from tests.validation.results import NAN
 
 LOST = {"out": "step 1 loss 3.0\n", "markers": [], "kind": "node_failure"}
@@ -64,14 +64,14 @@ def test_a_lost_job_is_tried_again_as_often_as_the_config_allows(results, allowe
 def test_a_job_that_ended_untrained_is_left_to_the_next_command(results):
     attempt = results.train(out="", kind="failed", outcome="never_started", reason="no such account")
     assert decide(results, "E1-1gpu", watched=[attempt]).startswith("no such account; the next `report`")
-    assert decide(results, "E1-1gpu") is Start.NOW
+    assert decide(results, "E1-1gpu") is When.NOW
 
 
 def test_a_node_that_fails_before_the_trainer_starts_uses_up_a_retry(results):
     results.configure(retries=1)
     unstarted = {"out": "", "kind": "node_failure", "outcome": "never_started", "reason": "a node failed"}
     watched = [results.train(**unstarted)]
-    assert decide(results, "E1-1gpu", watched=watched) is Start.NOW
+    assert decide(results, "E1-1gpu", watched=watched) is When.NOW
     watched.append(results.train(**unstarted))
     assert decide(results, "E1-1gpu", watched=watched).startswith("a node failed")
 
@@ -79,18 +79,18 @@ def test_a_node_that_fails_before_the_trainer_starts_uses_up_a_retry(results):
 def test_a_larger_shape_waits_for_the_smallest_and_is_held_back_if_that_fails(results):
     results.configure(gpus=[1, 2], experiments=["E1", "E2"])
     assert "waits until E1 on 1 GPU" in results.state("E1-2gpu").reason
-    assert decide(results, "E1-2gpu") is Start.LATER
+    assert decide(results, "E1-2gpu") is When.LATER
     assert decide(results, "E1-2gpu", withheld=["E1-1gpu"]).startswith("held back by the ladder")
     results.train("E1-1gpu", out=NAN)
     results.train("E2-1gpu")
-    assert (results.state("E1-2gpu").action, decide(results, "E2-2gpu")) == ("blocked", Start.NOW)
+    assert (results.state("E1-2gpu").action, decide(results, "E2-2gpu")) == ("blocked", When.NOW)
     results.configure(ladder=False)
-    assert decide(results, "E1-2gpu") is Start.NOW
+    assert decide(results, "E1-2gpu") is When.NOW
 
 
 @pytest.mark.parametrize(
     ("limits", "expected"),
-    [({}, Start.NOW), ({"max_gpus_at_once": 1}, Start.LATER), ({"max_gpu_hours": 1.5}, Start.LATER)],
+    [({}, When.NOW), ({"max_gpus_at_once": 1}, When.LATER), ({"max_gpu_hours": 1.5}, When.LATER)],
 )
 def test_a_run_waits_while_those_under_way_take_up_a_limit(results, limits, expected):
     results.configure(experiments=["E1", "E2"], time=60, **limits)
@@ -99,5 +99,5 @@ def test_a_run_waits_while_those_under_way_take_up_a_limit(results, limits, expe
 
 def test_a_run_that_could_overspend_the_budget_is_refused(results):
     results.configure(time=60, max_gpu_hours=1.5)
-    assert decide(results, "E1-1gpu", spent=0.5) is Start.NOW
+    assert decide(results, "E1-1gpu", spent=0.5) is When.NOW
     assert "`max_gpu_hours` (1.5)" in decide(results, "E1-1gpu", spent=0.6)

@@ -1,4 +1,4 @@
-"""Applying a check to a run: what holds for every check, so that none has to see to it.
+"""Applying a check to a run. Caching, `warn`, `off`, lost evidence and crashes are handled here for all.
 
 A failure is withdrawn only by a new measurement of intact evidence, or by the user's `warn` or `off`.
 """
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from seatrial.checks.base import Check, FinishedRun
-from seatrial.checks.evidence import Evidence, LostEvidenceError, NoEvidenceError, ProbeFailedError
+from seatrial.checks.evidence import AttemptEvidence, LostEvidenceError, NoEvidenceError, ProbeFailedError
 from seatrial.checks.outcomes import RUN_FAILED, TURNED_OFF, as_warning, not_applicable, not_measured
 from seatrial.checks.stored import Measurement
 from seatrial.config.checks import CHECK_NAMES
@@ -45,7 +45,7 @@ def apply(check: Check[Any], run: FinishedRun, shared: str) -> Applied:
         applied = Applied(not_measured(RUN_FAILED))
     else:
         applied = _measured(check, run, shared)
-    return applied._replace(shown=_as_shown(check, run, applied.shown))
+    return applied._replace(shown=_for_the_verdict(check, run, applied.shown))
 
 
 def _measured(check: Check[Any], run: FinishedRun, shared: str) -> Applied:
@@ -65,7 +65,7 @@ def _measured(check: Check[Any], run: FinishedRun, shared: str) -> Applied:
         if failure:
             note = f"The earlier `{check.name}` finding stands, since it cannot be measured again."
             return Applied(failure.result.model_copy(update={"notes": [f"{note} {result.detail}"]}))
-        # The files may be restored, and a crash may not happen again.
+        # Neither result is cached: the files may be restored, and a crash may not happen again.
         if isinstance(error, LostEvidenceError) or not isinstance(error, NoEvidenceError):
             return Applied(result)
     compared_with = [_identify(each) for each in run.further if each.from_logs]
@@ -77,7 +77,7 @@ def _require_same_evidence(run: FinishedRun, failure: Measurement) -> None:
     run.evidence.require_intact_probe()
     for other in run.further:
         if other.from_logs:
-            Evidence(other.attempts[-1]).require_intact_probe()
+            AttemptEvidence(other.attempts[-1]).require_intact_probe()
         elif _identify(other) in failure.compared_with:
             raise LostEvidenceError(f"{other.run.name}, with which it was compared, has no result any more.")
 
@@ -88,26 +88,26 @@ def _identify(state: RunState) -> str:
 
 def _without_evidence(name: str, error: Exception, was_measured: bool) -> CheckResult:
     if isinstance(error, LostEvidenceError) and not was_measured:
-        return _blamed(
+        return _not_measured_with_cause(
             EVIDENCE_LOST, f"The `{name}` check has lost both its evidence and its result. {error}"
         )
     if isinstance(error, ProbeFailedError):
-        return _blamed(_OUR_FAULT, f"{error} {_NOT_THE_RELEASE}")
+        return _not_measured_with_cause(_OUR_FAULT, f"{error} {_NOT_THE_RELEASE}")
     if isinstance(error, NoEvidenceError):
         return not_measured(str(error))
     place = traceback.extract_tb(error.__traceback__)[-1]
     where = f"{Path(place.filename).name}, line {place.lineno}"
     detail = f"The `{name}` check crashed with {error!r} in {where}. {_NOT_THE_RELEASE}"
-    return _blamed(_OUR_FAULT, detail).model_copy(update={"notes": [detail]})
+    return _not_measured_with_cause(_OUR_FAULT, detail).model_copy(update={"notes": [detail]})
 
 
-def _blamed(cause: str, detail: str) -> CheckResult:
+def _not_measured_with_cause(cause: str, detail: str) -> CheckResult:
     known = describe(cause)
     changes = {"cause": cause, "blame": known.blame, "remedy": known.remedy, "evidence": [detail]}
     return not_measured(detail).model_copy(update=changes)
 
 
-def _as_shown(check: Check[Any], run: FinishedRun, result: CheckResult) -> CheckResult:
+def _for_the_verdict(check: Check[Any], run: FinishedRun, result: CheckResult) -> CheckResult:
     unmeasured = result.status == "not_measured" and result.applies
     if unmeasured and (reason := check.why_not_applicable(run)):
         result = not_applicable(reason)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Generic, TypeVar
 
 from seatrial.checks.coverage import Coverage
-from seatrial.checks.evidence import Evidence
+from seatrial.checks.evidence import AttemptEvidence
 from seatrial.diagnosis.attempt import JudgedAttempt
 from seatrial.plan.matrix import Plan
 from seatrial.runs.state import RunState
@@ -21,7 +21,7 @@ class FinishedRun:
 
     state: RunState
     judged: JudgedAttempt
-    evidence: Evidence
+    evidence: AttemptEvidence
     further: list[RunState] = field(default_factory=list)
     """The runs that this check has asked for. They may not have been trained yet."""
 
@@ -87,9 +87,9 @@ class Check(ABC, Generic[Facts]):
         return None
 
     def repeats(self, run: FinishedRun) -> list[Plan]:
-        """Return plans of yet more runs, which are needed only for what `run.further` has shown."""
+        """Return plans of repeated trainings, if the results in `run.further` call for any."""
         return []
 
     def most_gpu_hours(self, planned: list[RunState]) -> float:
-        """Return the most that the runs may cost which this check has not asked for yet."""
+        """Return the most GPU-hours of the further runs that this check may still ask for."""
         return 0

@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from seatrial.checks.base import Check, FinishedRun
-from seatrial.checks.curves import comparable
 from seatrial.checks.outcomes import failed, not_applicable, not_measured, noted, passed
 from seatrial.checks.regression import (
     STEP_TIME,
@@ -17,8 +15,8 @@ from seatrial.checks.regression import (
     step_times,
     was_timed_twice,
 )
+from seatrial.checks.repeatability import comparable
 from seatrial.config.outputs import Baseline
-from seatrial.errors import InputError
 from seatrial.inputs.inventory import Inputs
 from seatrial.plan.identity import identity_of
 from seatrial.plan.matrix import Plan, Run
@@ -26,6 +24,7 @@ from seatrial.plan.variations import REPEAT, at_commit, only
 from seatrial.runs.attempt import attempts_in, run_folder
 from seatrial.runs.comparison import Comparison
 from seatrial.runs.report import Report, RunResult
+from seatrial.runs.report_loading import load_baseline
 from seatrial.runs.state import RunState
 from seatrial.runs.verdict import CheckResult
 
@@ -45,7 +44,7 @@ def baseline_plan(plan: Plan) -> Plan | None:
 class BaselineFacts:
     comparison: Comparison
     rule: Baseline
-    has_like_run: bool = True
+    has_counterpart: bool = True
     """False if the baseline has no run of this experiment at this shape."""
     time_confirmed: bool = False
     """Whether the step time is the best of several trainings, with none still to come."""
@@ -69,12 +68,12 @@ class BaselineCheck(Check[BaselineFacts]):
         return self.plan.settings.baseline is not None and state.logs_passed
 
     def gather(self, run: FinishedRun) -> BaselineFacts:
-        new, old = comparable(run.state, run.judged), self._like_run(run)
+        new, old = comparable(run.state, run.judged), self._counterpart(run)
         repeats = run.further[1:] if self._reference else run.further
         return BaselineFacts(
             comparison=self._compare(new, old),
             rule=self._rule,
-            has_like_run=old is not None or self._is_of_another_recipe,
+            has_counterpart=old is not None or self._is_of_another_recipe,
             time_confirmed=len(step_times(new)) > 1 and not any(each.pending for each in repeats),
             unfinished_repeat=next((each for each in repeats if not each.passed), None),
         )
@@ -97,8 +96,10 @@ class BaselineCheck(Check[BaselineFacts]):
             result = noted(" ".join(each.text for each in beyond))
         elif comparison.state != "not_compared":
             result = passed(comparison.summary)
+        elif facts.has_counterpart:
+            result = not_measured(comparison.summary)
         else:
-            result = (not_measured if facts.has_like_run else not_applicable)(comparison.summary)
+            result = not_applicable(comparison.summary)
         fields = {"baseline": comparison.model_dump(mode="json")}
         return result.model_copy(update={"notes": comparison.gaps + warnings, "report_fields": fields})
 
@@ -112,12 +113,13 @@ class BaselineCheck(Check[BaselineFacts]):
             return []
         if any(each.pending for each in run.further):
             self._undecided.add(state.run.name)
-        new, old = comparable(state, run.judged), self._like_run(run)
+        new, old = comparable(state, run.judged), self._counterpart(run)
         comparison = self._compare(new, old)
         if old is None or comparison.state == "not_compared":
             return []
         slow = any(each.beyond and each.quantity == STEP_TIME for each in comparison.differences)
-        wanted = not was_timed_twice(new) if slow else self._noise_matters(state, new, old, comparison)
+        needs_timing = slow and not was_timed_twice(new)
+        wanted = needs_timing or (not slow and self._noise_matters(state, new, old, comparison))
         again, plans = only(self.plan, state.run, variant=REPEAT), []
         if wanted or _was_trained(state.inputs, again.runs[0]):
             plans.append(again)
@@ -139,7 +141,9 @@ class BaselineCheck(Check[BaselineFacts]):
     def _most_trainings(self, state: RunState) -> int:
         """Count the baseline's own run, a repeat, and a new timing of a baseline that was trained before."""
         stored = self._reference is not None and _was_trained(self._reference, state.run)
-        trainings = 1 if state.pending and self._reference and not stored else 0
+        trainings = 0
+        if state.pending and self._reference and not stored:
+            trainings += 1
         if self._rule.gate and (state.pending or state.run.name in self._undecided):
             trainings += 2 if stored else 1
         return trainings
@@ -163,7 +167,8 @@ class BaselineCheck(Check[BaselineFacts]):
     def _is_of_another_recipe(self) -> bool:
         return self._report is not None and self._report.recipe != self.plan.recipe.name
 
-    def _like_run(self, run: FinishedRun) -> RunResult | None:
+    def _counterpart(self, run: FinishedRun) -> RunResult | None:
+        """Return the baseline's run of the same experiment and shape."""
         if self._report:
             return next((each for each in self._report.runs if each.name == run.state.run.name), None)
         return comparable(run.further[0])
@@ -186,25 +191,6 @@ def _was_trained(inputs: Inputs, run: Run) -> bool:
     identity = inputs.digests and identity_of(inputs.plan, run, inputs.digests)
     attempts = attempts_in(run_folder(inputs.results, run.name))
     return any(each.spec.identity == identity and each.record().outcome == "trained" for each in attempts)
-
-
-def load_baseline(path: Path) -> Report:
-    try:
-        return load_report(path, "Set `baseline` to a copy of an earlier run's report.json.")
-    except InputError as error:
-        raise InputError(f"baseline: {error}") from None
-
-
-def load_report(path: Path, remedy: str) -> Report:
-    """Read a report that the user has named."""
-    if not path.is_file():
-        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. {remedy}")
-    try:
-        return Report.load(path)
-    except RecursionError:
-        raise InputError(f"{path} is nested too deeply to be a report. {remedy}") from None
-    except InputError as error:
-        raise InputError(f"{error} {remedy}") from None
 
 
 def describe_comparison(runs: list[RunResult], earlier: Report, ref: str | None = None) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from seatrial.checks.base import Check, FinishedRun
-from seatrial.checks.coverage import ENOUGH
+from seatrial.checks.coverage import LEAST_COVERAGE
 from seatrial.checks.outcomes import failed, not_measured, passed
 from seatrial.probe.schema import Save, Weights
 from seatrial.runs.checkpoint_contents import Contents
@@ -12,10 +12,11 @@ from seatrial.runs.probe import Process
 from seatrial.runs.verdict import CheckResult
 from seatrial.text import counted
 
-_FEWEST_BYTES = 2
-"""For each trained parameter: no trainer saves its weights in less than 16 bits."""
+_FEWEST_BYTES_PER_PARAMETER = 2
+"""No trainer saves its weights in less than 16 bits."""
 _STALE_SHARE = 0.5
-"""Of the trained tensors. A few may equal their first values by chance, or sit in a frozen copy."""
+"""A checkpoint is stale if more than this share of the trained tensors have their initial values in it. A few
+may by chance, or because it also holds a frozen copy."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,10 @@ def _weights_are_unread(contents: Contents, ranks: list[Process]) -> bool:
         return bool(contents.unread_files) or not contents.tensor_files
     tensors = ranks[0].tensor_info.values() if ranks else []
     parameters = sum(tensor.size for tensor in tensors if tensor.root == 0 and not tensor.frozen)
-    return bool(contents.unread_files) and contents.bytes_stored < ENOUGH * _FEWEST_BYTES * parameters
+    return (
+        bool(contents.unread_files)
+        and contents.bytes_stored < LEAST_COVERAGE * _FEWEST_BYTES_PER_PARAMETER * parameters
+    )
 
 
 def _holds_initial_weights(contents: Contents, rank: Process) -> bool:

@@ -7,7 +7,7 @@ from typing import Self
 from seatrial.runs.probe import Process
 from seatrial.text import counted
 
-ENOUGH = 0.95
+LEAST_COVERAGE = 0.95
 """The share of the trained parameters, or of the ranks, from which a check counts as measured."""
 
 
@@ -17,7 +17,7 @@ class Coverage:
     total: int
     noun: str
     share: float
-    """Of tensors, the share of their parameters."""
+    """What was seen, from 0 to 1. Tensors count by their number of parameters."""
 
     @classmethod
     def of_tensors(
@@ -34,13 +34,14 @@ class Coverage:
 
     @property
     def is_enough(self) -> bool:
-        return self.share >= ENOUGH
+        return self.share >= LEAST_COVERAGE
 
     def __str__(self) -> str:
         covered = f"It covered {self.seen:,} of {counted(self.total, self.noun)}"
         if self.is_enough:
             return f"{covered}."
-        return f"{covered}, {int(self.share * 100)}% by size, and needs {ENOUGH:.0%} to count as measured."
+        needed = f"needs {LEAST_COVERAGE:.0%} to count as measured"
+        return f"{covered}, {int(self.share * 100)}% by size, and {needed}."
 
 
 def trained_tensors(ranks: list[Process]) -> dict[str, int]:

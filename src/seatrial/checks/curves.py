@@ -1,28 +1,16 @@
-"""What a run is compared by: its curves, its step time, and how well both repeat."""
+"""The curves by which two runs are compared: loss, gradient norm and learning rate."""
 
 import math
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from itertools import combinations
 from statistics import median_high
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from seatrial.checks.probed_curves import probed_curves
-from seatrial.diagnosis.attempt import JudgedAttempt, rules_for, step_columns
-from seatrial.errors import InputError
-from seatrial.plan.variations import REPEAT
-from seatrial.runs.attempt import Attempt, attempts_in
-from seatrial.runs.comparison import Repeatability
+from seatrial.diagnosis.attempt import JudgedAttempt
 from seatrial.runs.report import RunResult
-from seatrial.runs.state import RunState
 
 Curve = Mapping[int, float]
-
-_DISTINCT_LOSSES = 3
-"""Two trainings that agree in fewer different values may do so by chance."""
-_NEAREST_ATTEMPTS = 12
-"""How many attempts before and after a run's own are searched for the same losses. Each costs a file read."""
 
 
 class Quantity(NamedTuple):
@@ -44,7 +32,7 @@ class Quantity(NamedTuple):
         return curve
 
     def applies(self, new: RunResult, old: RunResult) -> bool:
-        """Tell whether to compare two runs by this, of a value that both the log and the probe may give.
+        """Tell whether to compare two runs by this curve, where both the log and the probe give its value.
 
         The probe's learning rate has all its digits. Its gradient norm covers only rank 0's tensors.
         """
@@ -62,7 +50,8 @@ class Quantity(NamedTuple):
     def deciding_step(self, sizes: Mapping[int, float]) -> int:
         """Return the step whose difference counts."""
         pairs = [(size, step) for step, size in sizes.items()]
-        return (median_high(pairs) if self.has_spikes else max(pairs))[1]
+        _, step = median_high(pairs) if self.has_spikes else max(pairs)
+        return step
 
     def distance(self, new: Curve, old: Curve) -> float | None:
         """Return the size of the change at the deciding step, or None if the curves share no step."""
@@ -71,16 +60,16 @@ class Quantity(NamedTuple):
 
 
 LOSS = Quantity("loss", "loss", tightest_tolerance=0.001, default_tolerance=0.05)
-_NORM = Quantity(
+_GRAD_NORM = Quantity(
     "grad_norm", "gradient norm", tightest_tolerance=0.01, default_tolerance=0.25, has_spikes=True
 )
-_RATE = Quantity("lr", "learning rate", tightest_tolerance=0.001, default_tolerance=0.05)
+_LEARNING_RATE = Quantity("lr", "learning rate", tightest_tolerance=0.001, default_tolerance=0.05)
 QUANTITIES = (
     LOSS,
-    _NORM,
-    _RATE,
-    _NORM._replace(column="probed_grad_norm", title="gradient norm on rank 0", is_probed=True),
-    _RATE._replace(column="probed_lr", title="optimizer's learning rate", is_probed=True),
+    _GRAD_NORM,
+    _LEARNING_RATE,
+    _GRAD_NORM._replace(column="probed_grad_norm", title="gradient norm on rank 0", is_probed=True),
+    _LEARNING_RATE._replace(column="probed_lr", title="optimizer's learning rate", is_probed=True),
 )
 
 
@@ -99,11 +88,11 @@ def thinned(curve: Curve) -> dict[int, float]:
     steps = sorted(curve)
     if not steps:
         return {}
-    kept = {steps[bisect_left(steps, mark)] for mark in _marks(steps[-1])} | {steps[-1]}
+    kept = {steps[bisect_left(steps, mark)] for mark in _two_digit_steps(steps[-1])} | {steps[-1]}
     return {step: curve[step] for step in sorted(kept)}
 
 
-def _marks(last: int) -> Iterator[int]:
+def _two_digit_steps(last: int) -> Iterator[int]:
     step = 0
     while step <= last:
         yield step
@@ -118,87 +107,3 @@ def curves_of(judged: JudgedAttempt) -> dict[str, Curve]:
         logged = zip(columns["step"], columns.get(name, []), strict=False)
         curves[name] = {step: value for step, value in logged if value is not None}
     return curves
-
-
-def _noise_between_repeats(state: RunState) -> Repeatability | None:
-    """Measure the noise between the run's trainings, retries and repeats alike, if two of them passed."""
-    latest = state.attempts[-1]
-    repeats = [
-        each
-        for folder in state.folder.parent.glob(f"{state.run.name}-{REPEAT}*")
-        for each in attempts_in(folder)
-    ]
-    alike = [each for each in state.attempts + repeats if _trained_alike(each, latest)]
-    if len(alike) < 2:
-        return None
-    rules = rules_for(state.plan, state.run)
-    alike.sort(key=lambda attempt: attempt.spec_file.stat().st_mtime_ns)
-    judged = [JudgedAttempt(attempt, rules) for attempt in alike]
-    passed = [each for each in judged if each.judgement.verdict == "PASS"]
-    if len(passed) < 2:
-        return None
-    pairs, noise = list(combinations(map(curves_of, passed), 2)), {}
-    for quantity in QUANTITIES:
-        distances = [quantity.distance(b[quantity.column], thinned(a[quantity.column])) for a, b in pairs]
-        if known := [distance for distance in distances if distance is not None]:
-            noise[quantity.column] = max(known)
-    times = [seconds for each in passed if (seconds := each.judgement.step_seconds)]
-    return Repeatability(trainings=len(passed), noise=noise, step_seconds=times)
-
-
-def _exactness_shown_by_equal_losses(state: RunState, judged: JudgedAttempt) -> Repeatability | None:
-    """Look for a training of other inputs with the very same losses, which noise would not allow.
-
-    A commit that changes only comments gives one, and so measures the noise at no cost.
-    """
-    own, losses = judged.attempt, judged.columns["loss"]
-    if len(set(losses)) < _DISTINCT_LOSSES or own.spec.resume:
-        return None
-    for other in attempts_in(state.folder):
-        if not 0 < abs(other.number - own.number) <= _NEAREST_ATTEMPTS:
-            continue
-        with suppress(InputError):  # a damaged record of another attempt is not this run's concern
-            if (
-                other.record().outcome != "trained"
-                or step_columns(other)["loss"] != losses
-                or other.spec.resume
-            ):
-                continue
-            ours, theirs = curves_of(judged), curves_of(JudgedAttempt(other, judged.rules))
-            exact = [name for name, curve in ours.items() if curve and curve == theirs[name]]
-            return Repeatability(trainings=2, noise=dict.fromkeys(exact, 0))
-    return None
-
-
-def _trained_alike(attempt: Attempt, latest: Attempt) -> bool:
-    """Tell whether two attempts differ by noise alone. A resumed one may have lost its place in the data."""
-    if attempt.spec.identity != latest.spec.identity or attempt.spec.resume:
-        return False
-    record = attempt.record()
-    same_gpus = record.gpu_model == latest.record().gpu_model
-    return record.outcome == "trained" and not record.restarts and same_gpus
-
-
-def measurements(state: RunState, judged: JudgedAttempt | None = None) -> dict[str, Any]:
-    """Return the fields of a finished run's row in the report by which another run is compared with it."""
-    judged = judged or JudgedAttempt(state.attempts[-1], rules_for(state.plan, state.run))
-    curves = {f"{name}_curve": thinned(curve) for name, curve in curves_of(judged).items()}
-    return curves | {
-        "probed_tensors": probed_curves(judged.attempt).tensors,
-        "repeatability": _noise_between_repeats(state) or _exactness_shown_by_equal_losses(state, judged),
-    }
-
-
-def comparable(state: RunState, judged: JudgedAttempt | None = None) -> RunResult:
-    """Return as much of a run's row in the report as a comparison needs, with the verdict of its logs."""
-    facts: dict[str, Any] = {"verdict": "NOT_RUN", "summary": state.reason}
-    if logs := state.from_logs:
-        facts = logs.model_dump(include={"verdict", "summary", "step_seconds"}) | measurements(state, judged)
-        facts["gpu_model"] = state.attempts[-1].record().gpu_model
-    return RunResult(
-        experiment=state.run.experiment,
-        floor=state.run.floor,
-        device="GPU" if state.plan.device == "gpu" else "CPU",
-        **state.run.shape.as_dict(),
-        **facts,
-    )

@@ -20,12 +20,14 @@ Stream = list[tuple[int, ...]]
 Epoch = list[Batch]
 
 _FEWEST_BATCHES = 2
-"""One batch in common may be for warming up."""
-_FEWEST_REPEATS = 4
-"""Steps. The same data at this many in a row is no chance."""
-_DISTINCT_BATCHES, _COMPARED_BATCHES, _LAGS = 5, 8, (1, 2)
-"""Two streams that begin with 5 different batches are compared over 8, shifted by 1 and by 2 steps.
-With fewer different batches, a small dataset would match itself."""
+"""How many batches each rank must show. Ranks may share a single batch for warming up."""
+_FEWEST_REPEATED_STEPS = 4
+"""The same data at this many steps in a row cannot be chance."""
+_DISTINCT_BATCHES = 5
+"""Shifted streams are sought only if this many first batches all differ: a tiny dataset matches itself."""
+_COMPARED_BATCHES = 8
+_LAGS = (1, 2)
+"""The steps by which one rank's stream is shifted to compare it with another's."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,8 @@ class DataFacts:
     @cached_property
     def streams(self) -> list[Stream]:
         """Each rank's batches, from its DataLoaders if all have one, or else as they enter the model."""
-        loaded = [_loaded(rank) for rank in self.ranks]
-        return loaded if all(loaded) else [_fed(rank) for rank in self.ranks]
+        loaded = [_batches_from_loaders(rank) for rank in self.ranks]
+        return loaded if all(loaded) else [_model_inputs(rank) for rank in self.ranks]
 
     @cached_property
     def length(self) -> int:
@@ -48,7 +50,7 @@ class DataFacts:
 
     @cached_property
     def readers(self) -> dict[tuple[tuple[int, ...], ...], list[Process]]:
-        """The ranks that read each stream."""
+        """Map each distinct stream of batches to the ranks that read it."""
         groups = defaultdict(list)
         for rank, stream in zip(self.ranks, self.streams, strict=True):
             groups[tuple(stream[: self.length])].append(rank)
@@ -95,18 +97,18 @@ def _steps_spanned(batches: list[Batch]) -> int:
 
 
 def _training_loaders(rank: Process) -> list[list[Epoch]]:
-    """Return the epochs of each loader that is trained on. A validation is read with no pass in between."""
+    """Return the epochs of each training loader: one with backward passes between its batches."""
     by_loader = _grouped(rank.all(Batch), lambda batch: batch.loader)
     loaders = [_grouped(batches, lambda batch: batch.epoch) for batches in by_loader]
     return [epochs for epochs in loaders if any(_steps_spanned(epoch) > 1 for epoch in epochs)]
 
 
-def _loaded(rank: Process) -> Stream:
+def _batches_from_loaders(rank: Process) -> Stream:
     digests = [[batch.digest for epoch in epochs for batch in epoch] for epochs in _training_loaders(rank)]
     return list(zip(*digests, strict=False))
 
 
-def _fed(rank: Process) -> Stream:
+def _model_inputs(rank: Process) -> Stream:
     """Return what went into the model in each recorded pass."""
     return [tuple(digest for digest, _ in each.inputs) for each in rank.all(Backward) if each.inputs]
 
@@ -189,7 +191,7 @@ def _same_first_batch(facts: DataFacts) -> CheckResult | None:
     detail = f"Ranks {one.rank} and {other.rank} begin with the same batch"
     # An evaluation on the first rank alone draws from the stream too, and puts the ranks out of step.
     evaluated = {digest for each in one.all(Backward) for digest in each.evaluated}
-    first_inputs = [inputs[0] for inputs in _fed(other)]
+    first_inputs = [inputs[0] for inputs in _model_inputs(other)]
     if evaluated & (set(first_inputs[1:]) - set(first_inputs[:1])):
         detail += f", and rank {other.rank} then trains on what rank {one.rank} has drawn to evaluate."
         return failed("duplicate_data", f"{detail} Does the seed differ by rank?", other)
@@ -222,17 +224,17 @@ def _loader_restarts(rank: Process) -> CheckResult | None:
     """Find a loader that is started again for each step, and so gives only its first batch."""
     for batches in _grouped(rank.all(Batch), lambda batch: batch.loader):
         only_the_first = {(batch.position, batch.digest) for batch in batches} == {(0, batches[0].digest)}
-        at_each_step = _steps_spanned(batches) >= _FEWEST_REPEATS
+        at_each_step = _steps_spanned(batches) >= _FEWEST_REPEATED_STEPS
         length = batches[0].length or 0
-        if only_the_first and at_each_step and length > 1 and len(set(_fed(rank))) == 1:
+        if only_the_first and at_each_step and length > 1 and len(set(_model_inputs(rank))) == 1:
             detail = f"Every step trains on the first of the loader's {length} batches."
             return failed("duplicate_data", f"{detail} Is its iterator made anew for each step?")
     return None
 
 
 def _batches_unused(rank: Process) -> CheckResult | None:
-    fed = _fed(rank)
-    if len(fed) >= _FEWEST_REPEATS and len(set(fed)) == 1:
+    fed = _model_inputs(rank)
+    if len(fed) >= _FEWEST_REPEATED_STEPS and len(set(fed)) == 1:
         return noted("The loader's batches vary, but not what was seen to enter the model. Is each one used?")
     return None
 

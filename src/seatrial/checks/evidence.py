@@ -31,7 +31,7 @@ class RecordedTrial(NamedTuple):
     ranks: list[Process]
 
 
-class Evidence:
+class AttemptEvidence:
     """Each part is read once, when a check first asks for it.
 
     `checkpoint_dir` is today's, in which to look for a checkpoint that the job has not examined.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from seatrial.checks.base import Check, FinishedRun
 from seatrial.checks.coverage import Coverage
-from seatrial.checks.evidence import Evidence, NoEvidenceError
+from seatrial.checks.evidence import AttemptEvidence, NoEvidenceError
 from seatrial.checks.outcomes import failed, not_measured, noted, passed
 from seatrial.plan.checks import SAME_BATCH
 from seatrial.plan.matrix import Plan
@@ -23,7 +23,7 @@ from seatrial.runs.verdict import CheckResult
 from seatrial.text import counted
 
 
-class Tolerances(NamedTuple):
+class GradientTolerances(NamedTuple):
     """Each is a share of the smaller shape's value, and leaves room for sums in another order."""
 
     gradient: float
@@ -33,20 +33,27 @@ class Tolerances(NamedTuple):
     loss: float
 
 
-_FLOAT32 = Tolerances(gradient=0.02, negligible=1e-4, loss=1e-4)
-_LOW_PRECISION = Tolerances(gradient=0.1, negligible=1e-2, loss=2e-3)
+_FLOAT32 = GradientTolerances(gradient=0.02, negligible=1e-4, loss=1e-4)
+_LOW_PRECISION = GradientTolerances(gradient=0.1, negligible=1e-2, loss=2e-3)
 _SAME_WEIGHTS = 2e-3
 """A share of a tensor's sum of squares, which a cast to bfloat16 stays within."""
 _CLIPPED = 2e-5
 """A total norm that is within this share of a number of two digits has been clipped to it."""
-_ONE_FACTOR = ((3, 1e-3), (10, 0.01))
-"""(Tensors, spread of their ratios.) Other samples would not scale so many tensors so evenly."""
+_EVENLY_SCALED = ((3, 1e-3), (10, 0.01))
+"""Pairs of a tensor count and a spread. If at least that many gradients differ by one factor, within that
+spread, the shapes trained on the same samples: other samples would not scale them so evenly."""
 _NEAR_A_FACTOR = 0.2
 """A ratio within this share of a known mistake's factor points to that mistake."""
-_NOISY_SPREAD, _NOISY_FACTOR, _NOISY_TENSOR = 0.01, 0.25, 0.3
-"""Noise scales tensors unevenly by more than 1%, moves all by less than 25% and any one by less than 30%."""
-_SAME_DRAWS, _SIMILAR_LOSS = 1e-6, 0.15
-"""Shares of the loss: within the first, two shapes drew the same noise; the second allows for other noise."""
+_NOISY_SPREAD = 0.01
+"""Dropout and other noise spread the tensors' ratios by more than this share."""
+_NOISY_FACTOR = 0.25
+"""Noise moves the median ratio by less than this share."""
+_NOISY_TENSOR = 0.3
+"""Noise that leaves the loss the same moves no tensor's ratio by this share."""
+_SAME_DRAWS = 1e-6
+"""Two shapes whose losses agree within this share drew the same random numbers."""
+_SIMILAR_LOSS = 0.15
+"""The share by which other random numbers may change the loss."""
 _FACTORS_OF_NOISE = (0.6, 1.6)
 """Noise can hold the total norm's ratio in this range for several updates."""
 _FIRST_UPDATES = 3
@@ -77,8 +84,11 @@ class FirstUpdates:
             for name, norm in rank.by_name(rank.initial_weights.norms).items():
                 if not rank.tensor_info[name].frozen:
                     shards[name][checksums[name]] = (norm * norm, rank.tensor_info[name].size)
-        totals = {name: [*map(sum, zip(*parts.values(), strict=True))] for name, parts in shards.items()}
-        return {name: (squares, squares / size) for name, (squares, size) in totals.items()}
+        weights = {}
+        for name, parts in shards.items():
+            total = sum(squares for squares, _ in parts.values())
+            weights[name] = (total, total / sum(size for _, size in parts.values()))
+        return weights
 
     def _at_update(self, before: int) -> list[tuple[Process, Gradients]]:
         """Return each rank's first record of the reduced gradient, which is before torch's clipping."""
@@ -87,7 +97,8 @@ class FirstUpdates:
             records = [
                 each for each in rank.all(Gradients) if each.when != "backward" and each.updates == before
             ]
-            found += [(rank, record) for record in records[:1]]
+            if records:
+                found.append((rank, records[0]))
         return found
 
     def _norms(self, records: list[tuple[Process, Gradients]]) -> dict[str, float]:
@@ -104,6 +115,7 @@ class FirstUpdates:
         return {name: math.hypot(*shards[name].values()) for name in names}
 
     def total_norm(self, before: int) -> float:
+        """Return the norm of the whole gradient of the update that follows `before` updates."""
         return math.hypot(*self._norms(self._at_update(before)).values())
 
     @cached_property
@@ -203,7 +215,7 @@ class ShapePair:
         return Coverage.of_tensors(set(self.shared), sizes)
 
     @cached_property
-    def tolerances(self) -> Tolerances:
+    def tolerances(self) -> GradientTolerances:
         # Only a forward pass that the probe has seen whole is known to be in float32.
         exact = all(
             side.has("profiled") and not side.has("low_precision") for side in (self.larger, self.base)
@@ -224,6 +236,7 @@ class ShapePair:
 
     @cached_property
     def factor(self) -> float:
+        """The median of `ratios`."""
         return statistics.median(self.ratios.values())
 
     @cached_property
@@ -235,7 +248,7 @@ class ShapePair:
 
     @cached_property
     def known_mistakes(self) -> dict[float, str]:
-        """The factors by which known mistakes would scale the gradient, each with its question."""
+        """Map the factor by which each known mistake would scale the gradient to a hint for the user."""
         larger, base = self.larger.shape, self.base.shape
         summed = "summed over the ranks, not averaged?"
         divided = "averaged over the ranks twice, or a loss that is a sum over the batch?"
@@ -271,7 +284,7 @@ class GradientsCheck(Check[ShapePair | None]):
 
     def gather(self, run: FinishedRun) -> ShapePair | None:
         if not (pair := self._pair(run)):
-            # The smallest shape is never blamed, so no earlier failure may stand for want of a larger one.
+            # NoEvidenceError would keep an earlier failure standing, and the smallest shape is never blamed.
             if run.state.run.shape.gpus == min(self.plan.settings.gpus):
                 return None
             raise NoEvidenceError(_NEEDS_TWO_SHAPES)
@@ -341,7 +354,7 @@ class GradientsCheck(Check[ShapePair | None]):
         return [by_gpus[smallest], by_gpus[max(own, second)]]
 
     def _first_updates(self, attempt: Attempt, run: FinishedRun) -> FirstUpdates:
-        evidence = run.evidence if attempt == run.judged.attempt else Evidence(attempt)
+        evidence = run.evidence if attempt == run.judged.attempt else AttemptEvidence(attempt)
         if not evidence.ranks:
             raise NoEvidenceError(f"The probe has no records of {attempt.spec.run.name}.")
         return FirstUpdates(evidence.ranks, attempt.spec.run.shape)
@@ -393,7 +406,7 @@ def _same_samples(pair: ShapePair) -> bool:
         return True
     if base.fed_samples and larger.fed_samples == base.fed_samples:
         return True
-    return any(len(pair.ratios) >= tensors and pair.spread < spread for tensors, spread in _ONE_FACTOR)
+    return any(len(pair.ratios) >= tensors and pair.spread < spread for tensors, spread in _EVENLY_SCALED)
 
 
 def _compare(pair: ShapePair) -> CheckResult:

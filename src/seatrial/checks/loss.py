@@ -24,14 +24,18 @@ _RUNAWAY = 100
 """Times the first loss. No kind of healthy loss rises this far."""
 _SMALLEST_SCALE = 0.01
 """A policy loss starts near 0, so its rise is measured from at least this value."""
-_NOISE_MARGIN, _NOISE_MARGIN_IF_FEW, _ENOUGH_FOR_NOISE = 5, 10, 8
-"""A rise must be 5 times the noise between steps, or 10 times if fewer than 8 losses show that noise."""
+_NOISE_MARGIN = 5
+"""A rise counts only if it is this many times the noise between steps."""
+_ENOUGH_FOR_NOISE, _NOISE_MARGIN_IF_FEW = 8, 10
+"""Fewer logged losses than the first number measure the noise roughly, so the second is the margin."""
 _STRAY_SHARE = 0.1
 """Of the losses. Up to this many negative ones, or a single one, do not make the loss a signed quantity."""
 _COARSE_PRINTING = 0.005
-"""A last printed digit worth this much, of the loss or in itself, can hide ten steps of learning."""
-_HIDDEN_DIGITS, _VISIBLE_DIGITS = 4, 100
-"""In units of the last printed digit: a change that rounding may hide, and a value that it cannot."""
+"""A last printed digit can hide ten steps of learning if it is worth this much, or this share of the loss."""
+_HIDDEN_DIGITS = 4
+"""In units of the last printed digit, the largest change of the loss that rounding may hide."""
+_VISIBLE_DIGITS = 100
+"""In the same units, a loss so large that the log cannot have rounded it to 0."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class LossFacts:
     """The values on which backward was called. They may be scaled."""
     samples_actions: bool = False
     optimizers: int = 0
-    """How many have stepped."""
+    """The number of optimizers that have stepped."""
 
 
 class LossCheck(Check[LossFacts]):
@@ -70,9 +74,10 @@ def check_logged_loss(judgement: Judgement, columns: Columns) -> CheckResult:
 
 
 def _facts(judgement: Judgement, columns: Columns, rank: Process | None, rise: float) -> LossFacts:
-    norms = (
-        [norm for record in rank.all(Gradients) for norm in record.norms] if rank else columns["grad_norm"]
-    )
+    if rank:
+        norms = [norm for record in rank.all(Gradients) for norm in record.norms]
+    else:
+        norms = columns["grad_norm"]
     return LossFacts(
         losses=[loss for loss in columns["loss"] if loss is not None],
         rise=rise,
@@ -166,12 +171,13 @@ def _judge_constant(facts: LossFacts, detail: str) -> CheckResult:
 
 
 def _rounding_may_hide_a_change(facts: LossFacts) -> bool:
-    logged, true = abs(facts.losses[0]), facts.backward_losses
-    if any(true):
-        change = (max(true) - min(true)) / max(map(abs, true)) * logged
+    logged, unrounded = abs(facts.losses[0]), facts.backward_losses
+    if any(unrounded):
+        # These may be scaled, so their relative change is applied to the logged value.
+        change = (max(unrounded) - min(unrounded)) / max(map(abs, unrounded)) * logged
         if facts.gradients_vary and 0 < change < _HIDDEN_DIGITS * facts.resolution:
             return True
-        if change == 0 and len(true) >= _FEWEST_LOSSES:
+        if change == 0 and len(unrounded) >= _FEWEST_LOSSES:
             return False
     if facts.gradients_vary and facts.resolution > _COARSE_PRINTING:
         return True

@@ -1,5 +1,6 @@
 """The `memory` check: no rank's memory grows with every step."""
 
+import statistics
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -17,9 +18,13 @@ _FEWEST_UPDATES = 20
 _WARM_UP_READINGS = 2
 """The optimizer's state and compiled code are allocated in the first steps."""
 _QUARTERS = 4
-_SLOWEST_QUARTER, _LAST_QUARTER, _LAST_STEPS = 0.5, 0.6, 0.25
-"""Growth is steady if every quarter keeps half the typical slope, the last quarter 60% of the first one's,
-and the last two steps a quarter of the typical slope. A cache that has just filled fails only the third."""
+# Growth counts as steady only if it meets all three of these.
+_SLOWEST_QUARTER = 0.5
+"""The least slope of any quarter of the readings, as a share of the median quarter's."""
+_LAST_QUARTER = 0.6
+"""The least slope of the last quarter, as a share of the first quarter's."""
+_LAST_STEPS = 0.25
+"""The least slope of the last two steps, as a share of the median quarter's. A full cache falls below it."""
 
 
 class Reading(NamedTuple):
@@ -28,7 +33,7 @@ class Reading(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Usage:
+class MemorySeries:
     """One kind of memory on one rank, after warming up."""
 
     rank: Process
@@ -39,9 +44,9 @@ class Usage:
     def steady_growth(self) -> float:
         """Megabytes a step, or 0 if the growth is uneven or levels off."""
         last = len(self.readings) - 1
-        marks = [self.readings[round(last * quarter / _QUARTERS)] for quarter in range(_QUARTERS + 1)]
-        slopes = [_slope(earlier, later) for earlier, later in pairwise(marks)]
-        typical = sorted(slopes)[1]
+        bounds = [self.readings[round(last * quarter / _QUARTERS)] for quarter in range(_QUARTERS + 1)]
+        slopes = [_slope(earlier, later) for earlier, later in pairwise(bounds)]
+        typical = statistics.median_low(slopes)
         is_steady = (
             min(slopes) > _SLOWEST_QUARTER * typical
             and slopes[-1] > _LAST_QUARTER * slopes[0]
@@ -67,9 +72,9 @@ class MemoryFacts:
     """`checks.memory.mb_per_step`."""
 
     @property
-    def usages(self) -> list[Usage]:
-        found = [usage for rank in self.ranks for usage in _usages(rank)]
-        return [usage for usage in found if len(usage.readings) > _QUARTERS]
+    def series(self) -> list[MemorySeries]:
+        found = [each for rank in self.ranks for each in _series_of(rank)]
+        return [each for each in found if len(each.readings) > _QUARTERS]
 
 
 class MemoryCheck(Check[MemoryFacts]):
@@ -83,12 +88,12 @@ class MemoryCheck(Check[MemoryFacts]):
         return MemoryFacts(run.evidence.require_ranks(), self.plan.settings.checks.memory.mb_per_step)
 
     def coverage(self, facts: MemoryFacts) -> Coverage:
-        return Coverage.of_ranks(len({usage.rank for usage in facts.usages}), facts.ranks)
+        return Coverage.of_ranks(len({each.rank for each in facts.series}), facts.ranks)
 
     def decide(self, facts: MemoryFacts) -> CheckResult:
         # A trainer with no optimizer of torch's has made steps that were not counted as updates.
         steps = max(rank.updates or rank.backwards for rank in facts.ranks)
-        worst = max(facts.usages, key=lambda usage: (usage.steady_growth, usage.total_growth), default=None)
+        worst = max(facts.series, key=lambda each: (each.steady_growth, each.total_growth), default=None)
         growing = None
         if worst and worst.steady_growth > facts.mb_per_step:
             growing = (
@@ -114,7 +119,7 @@ def _too_short(steps: int) -> str:
     return f"It takes {_FEWEST_UPDATES} updates to tell a leak from warming up, and the run made {steps}."
 
 
-def _usages(rank: Process) -> list[Usage]:
+def _series_of(rank: Process) -> list[MemorySeries]:
     """Return the readings from the second half of the run, or from its last 20 updates if that is more."""
     records = rank.all(Update)
     kinds = {
@@ -123,7 +128,7 @@ def _usages(rank: Process) -> list[Usage]:
     }
     since = min(rank.updates // 2, rank.updates - _FEWEST_UPDATES)
     return [
-        Usage(rank, kind, [each for each in readings[_WARM_UP_READINGS:] if each.updates >= since])
+        MemorySeries(rank, kind, [each for each in readings[_WARM_UP_READINGS:] if each.updates >= since])
         for kind, readings in kinds.items()
     ]
 

@@ -29,13 +29,13 @@ class Tolerance(NamedTuple):
 
 
 def compare(new: RunResult, old: RunResult | None, rule: Tolerances) -> Comparison:
-    """Compare a run whose logs passed with its like in a baseline."""
+    """Compare a run whose logs passed with the baseline's run of the same experiment and shape."""
     if old is None:
         return not_compared("the baseline has no run of this experiment at this shape")
     if reason := _why_not_comparable(new, old):
         return not_compared(reason)
     found = [curve_difference(each, new, old, tolerance_for(each, new, old, rule)) for each in QUANTITIES]
-    loss, time = found[0], time_difference(new, old, rule.time_tolerance)
+    loss, time = found[QUANTITIES.index(LOSS)], time_difference(new, old, rule.time_tolerance)
     differences = [each for each in (*found, time) if each]
     if not differences:
         return not_compared("the two runs share no step with a loss, and no step time")
@@ -85,7 +85,7 @@ def _shape(run: RunResult) -> str:
 
 
 def tolerance_for(quantity: Quantity, new: RunResult, old: RunResult, rule: Tolerances) -> Tolerance:
-    """Take the config's, or else the baseline's noise, or else the run's own, or else a fixed share."""
+    """Return the config's tolerance, or else one from the baseline's or the run's noise, or the default."""
     if rule.loss_tolerance is not None:
         least = quantity.default_tolerance if quantity.has_spikes else 0
         return Tolerance(max(rule.loss_tolerance, least))
@@ -143,8 +143,8 @@ def time_difference(new: RunResult, old: RunResult, tolerance: float) -> Differe
     if not (times and before):
         return None
     slower = change(min(times), before[-1])
-    # The least delay can change the last printed digit. The median of two such times may end in a half.
-    if all(round(2 * seconds / _COARSE_SECONDS, 6).is_integer() for seconds in (min(times), before[-1])):
+    # The least delay can change the last printed digit, so a difference of one in it is allowed.
+    if _is_coarse(min(times)) and _is_coarse(before[-1]):
         tolerance = max(tolerance, _COARSE_SECONDS / before[-1])
     at_best = f" in the fastest of {len(times)} trainings," if len(times) > 1 else ""
     return Difference(
@@ -158,10 +158,17 @@ def time_difference(new: RunResult, old: RunResult, tolerance: float) -> Differe
     )
 
 
+def _is_coarse(seconds: float) -> bool:
+    """Tell whether a step time was logged with two decimals. The median of two such may end in a half."""
+    return round(2 * seconds / _COARSE_SECONDS, 6).is_integer()
+
+
 def step_times(run: RunResult) -> list[float]:
     """Return the step time of each of a run's trainings, oldest first."""
     repeated = run.repeatability.step_seconds if run.repeatability else []
-    return repeated or ([run.step_seconds] if run.step_seconds else [])
+    if repeated:
+        return repeated
+    return [run.step_seconds] if run.step_seconds else []
 
 
 def was_timed_twice(run: RunResult) -> bool:
@@ -177,4 +184,4 @@ def differs_at_all(new: RunResult, old: RunResult) -> bool:
 def mostly_equal(new: RunResult, old: RunResult) -> bool:
     """Tell whether most losses agree to the last digit, so that the others cannot differ by noise."""
     changes = list(LOSS.changes(new.loss_curve, old.loss_curve).values())
-    return 2 * changes.count(0) > len(changes)
+    return changes.count(0) > len(changes) / 2

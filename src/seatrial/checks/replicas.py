@@ -20,7 +20,7 @@ from seatrial.runs.probe import Process
 from seatrial.runs.verdict import CheckResult
 from seatrial.text import counted
 
-_SAME_RATE = 1e-6
+_SAME_LEARNING_RATE = 1e-6
 """A share of the learning rate. Ranks compute it by one formula, so only float32's rounding may differ."""
 _ONE_RANK = "One rank has no replicas."
 
@@ -32,7 +32,7 @@ class RankChecksums:
         self.process, self.tensors = process, process.tensor_info
         records = process.all(Weights)
         self.weights = {each.updates: process.by_name(each.sums) for each in records if each.when == "update"}
-        """By the number of updates. A trainer with no optimizer of torch's counts its backward passes."""
+        """The checksums after each number of updates; or of backward passes, with no torch optimizer."""
         if not self.weights:
             passes = [each for each in records if each.when == "backward"]
             self.weights = {each.backwards - 1: process.by_name(each.sums) for each in passes}
@@ -50,32 +50,35 @@ class RankChecksums:
 
 
 class Replicas(NamedTuple):
-    """Ranks that seem to hold copies of one tensor."""
+    """Ranks that seem to hold copies of one tensor. Unless that is `certain`, they may hold shards."""
 
     name: str
     ranks: list[RankChecksums]
     certain: bool
 
     @property
-    def moments(self) -> list[int]:
+    def read_after(self) -> list[int]:
         """The numbers of updates after which it was read on all of these ranks."""
         read = sorted(self.ranks[0].weights)
         return [at for at in read if all(self.name in rank.weights.get(at, ()) for rank in self.ranks)]
 
 
 class Drift(NamedTuple):
+    """Copies of a tensor that first differ after `updates` updates, with a rank from either side."""
+
     name: str
     updates: int
-    odd: RankChecksums
-    usual: RankChecksums
-    outvoted: bool
-    """Whether more ranks agree with `usual` than with `odd`."""
+    outlier: RankChecksums
+    majority: RankChecksums
+    has_majority: bool
+    """Whether more ranks agree with `majority` than with `outlier`."""
     certain: bool
-    lasts: bool
+    persists: bool
+    """Whether the copies differ at every later reading too."""
 
     @property
     def unreduced(self) -> bool:
-        return self.odd.gradient.get(self.name) != self.usual.gradient.get(self.name)
+        return self.outlier.gradient.get(self.name) != self.majority.gradient.get(self.name)
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,7 @@ class ReplicaFacts:
         return {name: max(each, key=lambda drift: drift.certain) for name, each in found.items() if each}
 
     @property
-    def in_step(self) -> set[str]:
+    def in_sync(self) -> set[str]:
         return self.replicas.keys() - self.drifts.keys()
 
 
@@ -137,10 +140,12 @@ class ReplicasCheck(Check[ReplicaFacts]):
         # What cannot be read may be a copy, unless the optimizer trains partitions of it.
         if facts.ranks[0].trains_model_itself:
             sizes |= unreadable_tensors(facts.processes)
-        followed = {
-            name for name, groups in facts.replicas.items() if any(any(each.moments) for each in groups)
+        read_after_an_update = {
+            name
+            for name, groups in facts.replicas.items()
+            if any(updates != 0 for each in groups for updates in each.read_after)
         }
-        return Coverage.of_tensors(followed | facts.drifts.keys(), sizes, "replicated tensor")
+        return Coverage.of_tensors(read_after_an_update | facts.drifts.keys(), sizes, "replicated tensor")
 
     def decide(self, facts: ReplicaFacts) -> CheckResult:
         if len(facts.processes) == 1:
@@ -149,7 +154,7 @@ class ReplicasCheck(Check[ReplicaFacts]):
             return not_measured(f"The probe saw only one of {facts.shape.gpus} ranks train.")
         if facts.drifts:
             return _judge_drifts(facts)
-        if finding := _unlike_learning_rates(facts.processes):
+        if finding := _different_learning_rates(facts.processes):
             return finding
         if not facts.replicas:
             return _nothing_shared(facts)
@@ -157,7 +162,7 @@ class ReplicasCheck(Check[ReplicaFacts]):
         if not updates:
             return not_measured("The weights were not seen after an update. Raise the floor to 3 or more.")
         return passed(
-            f"{counted(len(facts.in_step), 'tensor')} stayed the same to the bit on all ranks that hold a "
+            f"{counted(len(facts.in_sync), 'tensor')} stayed the same to the bit on all ranks that hold a "
             f"copy, for {counted(updates, 'update')}."
         )
 
@@ -199,36 +204,39 @@ def _replicas(name: str, facts: ReplicaFacts) -> Iterator[Replicas]:
 
 
 def _drift(replicas: Replicas) -> Drift | None:
-    name, moments = replicas.name, replicas.moments
-    apart = [at for at in moments if len({rank.weights[at][name] for rank in replicas.ranks}) > 1]
+    name, read_after = replicas.name, replicas.read_after
+    apart = [at for at in read_after if len({rank.weights[at][name] for rank in replicas.ranks}) > 1]
     if not apart:
         return None
-    usual, *_, odd = _grouped(replicas.ranks, lambda rank: rank.weights[apart[0]][name])
-    lasts = apart == moments[moments.index(apart[0]) :]
-    return Drift(name, apart[0], odd[0], usual[0], len(usual) > len(odd), replicas.certain, lasts)
+    majority, *_, outlier = _grouped(replicas.ranks, lambda rank: rank.weights[apart[0]][name])
+    persists = apart == read_after[read_after.index(apart[0]) :]
+    return Drift(
+        name, apart[0], outlier[0], majority[0], len(majority) > len(outlier), replicas.certain, persists
+    )
 
 
 def _judge_drifts(facts: ReplicaFacts) -> CheckResult:
     drifts = list(facts.drifts.values())
-    proven = [drift for drift in drifts if drift.certain and drift.lasts]
+    proven = [drift for drift in drifts if drift.certain and drift.persists]
     # Clipping by the total norm spreads one tensor's fault to all, so one whose gradient differs comes first.
     first = min(proven or drifts, key=lambda drift: (drift.updates, not drift.unreduced))
     names = name_tensors([first.name, *(drift.name for drift in proven or drifts if drift is not first)])
     when = f"after update {first.updates}" if first.updates else "from the start"
-    detail = f"Rank {first.odd.process.rank} differs from rank {first.usual.process.rank} {when}, in {names}."
-    if "averages_weights" in facts.traits or any(drift.certain and not drift.lasts for drift in drifts):
+    outlier, majority = first.outlier.process, first.majority.process
+    detail = f"Rank {outlier.rank} differs from rank {majority.rank} {when}, in {names}."
+    if "averages_weights" in facts.traits or any(drift.certain and not drift.persists for drift in drifts):
         return noted(f"{detail} They agree again later, as when weights are averaged now and then.")
     if not proven or _may_be_a_shard(first, facts):
         return noted(f"{detail} They started the same, but may be shards of tensor or expert parallelism.")
-    return failed("replica_drift", f"{detail} {_hint(first)}", first.odd.process if first.outvoted else None)
+    return failed("replica_drift", f"{detail} {_hint(first)}", outlier if first.has_majority else None)
 
 
 def _may_be_a_shard(drift: Drift, facts: ReplicaFacts) -> bool:
-    """Tell whether a tensor with gradients of its own, in a model that is otherwise in step, may be split."""
-    if drift.odd.tensors[drift.name].copies is not None or not drift.unreduced or not facts.in_step:
+    """Tell whether a tensor with gradients of its own, in a model that is otherwise in sync, may be split."""
+    if drift.outlier.tensors[drift.name].copies is not None or not drift.unreduced or not facts.in_sync:
         return False
-    odd, usual = drift.odd.process.losses, drift.usual.process.losses
-    share_one_loss = bool(odd) and odd[:1] == usual[:1]
+    outlier, majority = drift.outlier.process.losses, drift.majority.process.losses
+    share_one_loss = bool(outlier and majority) and outlier[0] == majority[0]
     # Under torch.compile the model's own collectives are not seen.
     return share_one_loss or "profiled" not in facts.traits
 
@@ -238,12 +246,12 @@ def _hint(drift: Drift) -> str:
         return "Are the first weights broadcast, or seeded alike?"
     if drift.unreduced:
         return "Their first gradients differ: not reduced across ranks?"
-    if _first_rate_gap(drift.odd.process, drift.usual.process):
+    if _first_learning_rate_gap(drift.outlier.process, drift.majority.process):
         return "Their learning rates differ: does only one rank step the scheduler?"
     return "Their first gradients agree: does only one rank clip, step or change the weights?"
 
 
-def _first_rate_gap(one: Process, other: Process) -> tuple[int, float, float] | None:
+def _first_learning_rate_gap(one: Process, other: Process) -> tuple[int, float, float] | None:
     """Return the first update at which two ranks' learning rates differ, with both rates."""
     others = other.learning_rates
     for before, rates in one.learning_rates.items():
@@ -252,13 +260,13 @@ def _first_rate_gap(one: Process, other: Process) -> tuple[int, float, float] | 
                 if (
                     mine is not None
                     and theirs is not None
-                    and not math.isclose(mine, theirs, rel_tol=_SAME_RATE)
+                    and not math.isclose(mine, theirs, rel_tol=_SAME_LEARNING_RATE)
                 ):
                     return before + 1, mine, theirs
     return None
 
 
-def _unlike_learning_rates(ranks: list[Process]) -> CheckResult | None:
+def _different_learning_rates(ranks: list[Process]) -> CheckResult | None:
     """Shards never show a drift, but the shards of one tensor must be trained at one learning rate."""
 
     def groups(rank: Process) -> list[tuple[str, int | None]]:
@@ -266,7 +274,7 @@ def _unlike_learning_rates(ranks: list[Process]) -> CheckResult | None:
 
     first, *others = ranks
     for rank in others:
-        if (gap := _first_rate_gap(rank, first)) and groups(rank) == groups(first):
+        if (gap := _first_learning_rate_gap(rank, first)) and groups(rank) == groups(first):
             update, mine, theirs = gap
             return failed(
                 "replica_drift",

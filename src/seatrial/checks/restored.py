@@ -15,27 +15,28 @@ _FILE_TIME_SLACK, _CLOCK_SLACK = 0.02, 2
 _SAME_NORM, _ROUNDED_NORM, _TINY_NORM = 1e-3, 0.01, 1e-6
 """Shares of a norm, for sums in another order and for a cast to 16 bits; and a norm that the cast loses."""
 _NEARLY_RESTORED = 0.1
-"""A share of the way from the saved value back to the first one. An average of recent weights is as near."""
+"""How far a restored weight may be from the saved one, as a share of its change since the start, and still
+be only a note. A moving average of the weights is that close."""
 _STATISTICS_KEPT = 0.6
 """A share of the saved batch count and means. Batch norms that begin afresh have far less after one pass."""
 _VISIBLE_CHANGE, _LOST_CHANGE = 1e-4, 0.5
-"""Across shapes only norms compare: training must change one by the first share, and a lost weight then
-misses its saved norm by the second share of that change."""
+"""Across shapes, only norms can be compared. A weight is compared if training changed its norm by the first
+share, and counts as lost if its restored norm is off by the second share of that change."""
 
 
-class Value(NamedTuple):
+class TensorValue(NamedTuple):
     """What the probe records of one tensor."""
 
     checksum: int
     norm: float
     samples: list[float]
 
-    def equals(self, other: "Value | None") -> bool:
+    def equals(self, other: "TensorValue | None") -> bool:
         if other is None or self.checksum != other.checksum:
             return False
         return math.isclose(self.norm, other.norm, rel_tol=_SAME_NORM)
 
-    def is_rounding_of(self, saved: "Value") -> bool:
+    def is_rounding_of(self, saved: "TensorValue") -> bool:
         if not math.isclose(self.norm, saved.norm, rel_tol=_ROUNDED_NORM, abs_tol=_TINY_NORM):
             return False
         own = [rounded(sample, "float32") for sample in self.samples]
@@ -43,31 +44,34 @@ class Value(NamedTuple):
             own == [rounded(each, dtype) for each in saved.samples] for dtype in ("bfloat16", "float16")
         )
 
-    def distance(self, other: "Value") -> float:
+    def distance(self, other: "TensorValue") -> float:
         return math.dist([self.norm, *self.samples], [other.norm, *other.samples])
 
 
 @dataclass
 class Differences:
     weights: set[str] = field(default_factory=set)
-    """Those that training had changed, and that were compared."""
+    """The names of the weights that training had changed, and that were compared."""
     lost_weights: dict[str, Process] = field(default_factory=dict)
-    """Each with a rank on which it was not restored."""
+    """Maps each weight that was not restored to a rank on which it was not."""
     state: set[str] = field(default_factory=set)
     """The compared tensors of optimizer state, as in `exp_avg of head.weight`."""
     lost_state: dict[str, Process] = field(default_factory=dict)
     rounded: set[str] = field(default_factory=set)
+    """The tensors that came back in lower precision."""
     doubtful: set[str] = field(default_factory=set)
+    """The weights that came back with other values, in a way that may be meant."""
     seen: set[str] = field(default_factory=set)
     """The weights that were read both at the save and as restored."""
 
 
-def values_in(rank: Process, summary: Summary | None) -> dict[str, Value]:
+def values_in(rank: Process, summary: Summary | None) -> dict[str, TensorValue]:
     if summary is None:
         return {}
     checksums, norms = rank.by_name(summary.sums), rank.by_name(summary.norms)
     return {
-        name: Value(checksums[name], norms[name], few) for name, few in rank.by_name(summary.samples).items()
+        name: TensorValue(checksums[name], norms[name], samples)
+        for name, samples in rank.by_name(summary.samples).items()
     }
 
 
@@ -98,10 +102,13 @@ def which_save(unbroken: Process, resumed: Process | None, trial: Trial, resumed
 def _save_that_wrote(unbroken: Process, trial: Trial, resumed_from: int) -> int | None:
     """Find the save by the step in the checkpoint's name if the times allow it, and otherwise by time."""
     written, saves = trial.written_ns / 1e9, [save for save in unbroken.all(Save) if save.updates]
-    last_before = [save.updates for save in saves if save.time <= written + _FILE_TIME_SLACK][-1:]
+    before = [save.updates for save in saves if save.time <= written + _FILE_TIME_SLACK]
     near = [save.updates for save in saves if abs(save.time - written) < _CLOCK_SLACK]
-    named, candidates = (trial.step or 0) - resumed_from, last_before + near
-    return named if named in candidates else next(iter(candidates), None)
+    candidates = [before[-1], *near] if before else near
+    named = (trial.step or 0) - resumed_from
+    if named in candidates:
+        return named
+    return candidates[0] if candidates else None
 
 
 def compare_states(unbroken: list[Process], resumed: list[Process], updates: int) -> Differences:
@@ -186,7 +193,10 @@ def _compare_optimizer(
 
 
 def lost_statistics(unbroken: Process, resumed: Process, updates: int) -> bool:
-    """Tell whether the batch norms began afresh. They are seen after a pass, so no value is as saved."""
+    """Tell whether the batch norms' running statistics began afresh.
+
+    The probe reads them after a forward pass has changed them, so they can be compared only roughly.
+    """
     saves, restored = states_after(unbroken, updates), restored_state(resumed)
     saved, now = saves[0].statistics if saves else None, restored.statistics if restored else None
     if saved is None or now is None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from seatrial.checks.base import Check, FinishedRun
 from seatrial.checks.coverage import Coverage, trained_tensors
-from seatrial.checks.evidence import Evidence, NoEvidenceError, RecordedTrial
+from seatrial.checks.evidence import AttemptEvidence, NoEvidenceError, RecordedTrial
 from seatrial.checks.outcomes import failed, name_tensors, not_measured, noted, passed
 from seatrial.checks.precision import overflowed
 from seatrial.checks.restored import (
@@ -28,7 +28,7 @@ from seatrial.runs.trials import Trial
 from seatrial.runs.verdict import CheckResult, Judgement
 from seatrial.text import counted
 
-Rates = list[float | None]
+LearningRates = list[float | None]
 """The learning rate of each parameter group."""
 
 _CAUSE = "resume_mismatch"
@@ -47,10 +47,10 @@ _IF_IT_RESUMES = "If it can resume, give `launch.resume` in the recipe."
 _WORST_FIRST = ("fail", "not_measured", "note", "pass")
 
 
-class RatePair(NamedTuple):
+class LearningRatePair(NamedTuple):
     update: int
-    resumed: Rates
-    unbroken: Rates
+    resumed: LearningRates
+    unbroken: LearningRates
 
 
 @dataclass(frozen=True)
@@ -118,17 +118,18 @@ class ResumeTrial:
 
     @property
     def opening(self) -> str:
+        """The words with which a message about this trial begins."""
         on = f" on {counted(self.trial.gpus, 'GPU')}" if self.trial.kind == "resharded" else ""
         return f"Resumed from {self.trial.checkpoint}{on}"
 
     @cached_property
-    def next_rates(self) -> list[RatePair]:
+    def next_learning_rates(self) -> list[LearningRatePair]:
         """The learning rates of the updates that both made after the save, under the same schedule."""
         if self.trial.kind != "unchanged" or not (self.saved_after and self.ranks):
             return []
         mine, theirs, at = self.ranks[0].learning_rates, self.unbroken[0].learning_rates, self.saved_after
-        both = [n for n in range(STEPS_AFTER_RESUME) if n in mine and at + n in theirs]
-        return [RatePair(at + n + 1, mine[n], theirs[at + n]) for n in both]
+        both = [later for later in range(STEPS_AFTER_RESUME) if later in mine and at + later in theirs]
+        return [LearningRatePair(at + later + 1, mine[later], theirs[at + later]) for later in both]
 
 
 @dataclass(frozen=True)
@@ -164,7 +165,7 @@ class ResumeCheck(Check[ResumeFacts]):
             reason = attempt.record().no_trial
             raise NoEvidenceError(reason or "The job ended before the trainer could be started again.")
         return ResumeFacts(
-            trials=[_resumed(evidence, recorded) for recorded in evidence.resume_trials],
+            trials=[_beside_the_run(evidence, recorded) for recorded in evidence.resume_trials],
             should_resume=bool(resumes(self.plan)),
             should_be_exact=self.plan.recipe.training.exact_resume,
         )
@@ -186,8 +187,8 @@ class ResumeCheck(Check[ResumeFacts]):
 
 def seen_to_resume(attempt: Attempt) -> bool:
     """Tell whether a resume trial's state or log shows that the trainer took up its checkpoint."""
-    evidence, began = Evidence(attempt), attempt.record().first_step
-    for resumed in (_resumed(evidence, recorded) for recorded in evidence.resume_trials):
+    evidence, began = AttemptEvidence(attempt), attempt.record().first_step
+    for resumed in (_beside_the_run(evidence, recorded) for recorded in evidence.resume_trials):
         logged = resumed.trial.first_step
         logs_later_steps = began is not None and logged is not None and logged > began
         if resumed.reached_training and (resumed.differences.weights or logs_later_steps):
@@ -195,7 +196,7 @@ def seen_to_resume(attempt: Attempt) -> bool:
     return False
 
 
-def _resumed(evidence: Evidence, recorded: RecordedTrial) -> ResumeTrial:
+def _beside_the_run(evidence: AttemptEvidence, recorded: RecordedTrial) -> ResumeTrial:
     spec, crash = evidence.attempt.spec, None
     if recorded.trial.ending in ("crashed", "hung"):
         from seatrial.diagnosis.job import judge_chain  # a rerun with nothing to do judges nothing
@@ -214,9 +215,9 @@ def _resumed(evidence: Evidence, recorded: RecordedTrial) -> ResumeTrial:
     )
 
 
-def _kept_weights(evidence: Evidence) -> bool:
+def _kept_weights(evidence: AttemptEvidence) -> bool:
     """Tell whether an extended attempt began with weights that the attempt before it had saved."""
-    earlier = Evidence(evidence.attempt.chain()[-2]).ranks
+    earlier = AttemptEvidence(evidence.attempt.chain()[-2]).ranks
     if not (earlier and evidence.ranks):
         return False
     initial = set(evidence.ranks[0].initial_weights.sums) - {None}
@@ -228,9 +229,8 @@ def _coverage(resumed: ResumeTrial) -> Coverage:
     """A weight that training left unchanged needs no restoring."""
     moved = {name for rank in resumed.unbroken for name in rank.moved}
     read = {name for rank in resumed.unbroken for name in rank.tensor_info}
-    sizes = {
-        name: size for name, size in trained_tensors(resumed.unbroken).items() if name not in read - moved
-    }
+    unchanged = read - moved
+    sizes = {name: size for name, size in trained_tensors(resumed.unbroken).items() if name not in unchanged}
     if resumed.trial.kind == "resharded":  # only the model's own tensors have the same names at both shapes
         tensors = [
             each for rank in resumed.unbroken for each in rank.tensor_info.values() if each.root is not None
@@ -256,9 +256,9 @@ def _judge(resumed: ResumeTrial, facts: ResumeFacts) -> CheckResult:
     if lost_statistics(resumed.unbroken[0], resumed.ranks[0], resumed.saved_after):
         hint = "Are buffers saved and loaded too, or only parameters?"
         return failed(_CAUSE, f"{resumed.opening}, the batch norms' running statistics begin afresh. {hint}")
-    if wrong := _wrong_rate(resumed) or _schedule_restarts(resumed):
+    if wrong := _wrong_learning_rate(resumed) or _schedule_restarts(resumed):
         return failed(_CAUSE, f"{resumed.opening}, {wrong}. Is the scheduler, or the step count, restored?")
-    return _restored(resumed, facts.should_be_exact)
+    return _judge_restored(resumed, facts.should_be_exact)
 
 
 def _lost_tensors(resumed: ResumeTrial) -> CheckResult | None:
@@ -321,16 +321,16 @@ def _not_compared(resumed: ResumeTrial) -> CheckResult:
     )
 
 
-def _restored(resumed: ResumeTrial, should_be_exact: bool) -> CheckResult:
+def _judge_restored(resumed: ResumeTrial, should_be_exact: bool) -> CheckResult:
     found = resumed.differences
     detail = (
         f"{resumed.opening}: {counted(len(found.weights), 'weight')} and "
         f"{counted(len(found.state), 'tensor')} of optimizer state are as saved"
     )
     remarks = []
-    if resumed.next_rates:
+    if resumed.next_learning_rates:
         detail += ", and the next learning rates agree."
-        if inexact := _other_next_loss(resumed) or _other_later_weights(resumed):
+        if inexact := _why_next_loss_differs(resumed) or _why_later_weights_differ(resumed):
             if should_be_exact:
                 return failed(_CAUSE, f"{detail} But the recipe claims an exact resume, and {inexact}.")
             remarks.append(f"Not an exact resume: {inexact}.")
@@ -345,20 +345,20 @@ def _restored(resumed: ResumeTrial, should_be_exact: bool) -> CheckResult:
     return noted(" ".join([detail, *remarks])) if remarks else passed(detail)
 
 
-def _are_close(one: Rates, other: Rates, share: float) -> bool:
+def _are_close(one: LearningRates, other: LearningRates, share: float) -> bool:
     known = [(a, b) for a, b in zip(one, other, strict=False) if a is not None and b is not None]
     return all(math.isclose(a, b, rel_tol=share, abs_tol=1e-15) for a, b in known)
 
 
-def _shown(rates: Rates) -> str:
+def _shown(rates: LearningRates) -> str:
     return ", ".join(dict.fromkeys(f"{rate:.4g}" for rate in rates[:_SHOWN_GROUPS] if rate is not None))
 
 
-def _wrong_rate(resumed: ResumeTrial) -> str | None:
+def _wrong_learning_rate(resumed: ResumeTrial) -> str | None:
     # A loss scale that starts again skips other steps than the unbroken run did.
     if any(map(overflowed, resumed.ranks[0].all(Gradients))):
         return None
-    for update, mine, theirs in resumed.next_rates:
+    for update, mine, theirs in resumed.next_learning_rates:
         if not _are_close(mine, theirs, _SAME_VALUE):
             found = f"the learning rate of update {update} is {_shown(mine)}"
             return f"{found}, where the unbroken run had {_shown(theirs)}"
@@ -367,7 +367,7 @@ def _wrong_rate(resumed: ResumeTrial) -> str | None:
 
 def _schedule_restarts(resumed: ResumeTrial) -> str | None:
     """With a later stop step the schedule is another one, but it must not begin again."""
-    if resumed.next_rates or resumed.run_resumed_from is not None:
+    if resumed.next_learning_rates or resumed.run_resumed_from is not None:
         return None
     at, restored = resumed.saved_after, restored_state(resumed.ranks[0])
     mine, theirs = resumed.ranks[0].learning_rates, resumed.unbroken[0].learning_rates
@@ -382,26 +382,30 @@ def _schedule_restarts(resumed: ResumeTrial) -> str | None:
     ]
     as_at_start = [new for new, old in early if _are_close(new, old, _LIKE_THE_START)]
     went_back = [rates for rates in as_at_start if not _are_close(rates, at_save, _LIKE_THE_SAVE)]
-    # A scheduler that has lost its count is proof. Without one, the rates must also move as they first did.
-    if went_back and (scheduler_steps or (len(as_at_start) == len(early) and _move_alike(early))):
+    # A scheduler that has lost its step count is proof. Without a scheduler, the learning rate must also
+    # rise or fall as it did at the run's start.
+    repeats_the_start = len(as_at_start) == len(early) and _move_alike(early)
+    if went_back and (scheduler_steps or repeats_the_start):
         found = f"the learning rate is {_shown(went_back[0])}, as at the run's start"
         return f"{found}, although it had come to {_shown(at_save)}"
     return None
 
 
-def _move_alike(pairs: list[tuple[Rates, Rates]]) -> bool:
+def _move_alike(pairs: list[tuple[LearningRates, LearningRates]]) -> bool:
     """Tell whether both first groups' learning rates rise from one update to the next, or both fall."""
     if len(pairs) < 2:
         return False
-    mine, theirs = ((second[0] or 0) - (first[0] or 0) for first, second in zip(*pairs[:2], strict=True))
-    return mine * theirs > 0
+    (resumed_first, unbroken_first), (resumed_second, unbroken_second) = pairs[:2]
+    resumed_change = (resumed_second[0] or 0) - (resumed_first[0] or 0)
+    unbroken_change = (unbroken_second[0] or 0) - (unbroken_first[0] or 0)
+    return resumed_change * unbroken_change > 0
 
 
 def _passes(rank: Process, *updates: int) -> list[Backward]:
     return [record for record in rank.all(Backward) if record.updates in updates]
 
 
-def _other_next_loss(resumed: ResumeTrial) -> str | None:
+def _why_next_loss_differs(resumed: ResumeTrial) -> str | None:
     """Say why the first loss after the resume is not the unbroken run's, if it is not."""
     first, unbroken, at = resumed.ranks[0], resumed.unbroken[0], resumed.saved_after
     pairs = [(a.loss, b.loss) for a, b in zip(_passes(first, 0), _passes(unbroken, at), strict=False)]
@@ -423,7 +427,7 @@ def _other_next_loss(resumed: ResumeTrial) -> str | None:
     return f"its next loss is {unlike[0][0]:.5g}, not {unlike[0][1]:.5g}"
 
 
-def _other_later_weights(resumed: ResumeTrial) -> str | None:
+def _why_later_weights_differ(resumed: ResumeTrial) -> str | None:
     def sampled(rank: Process, updates: int) -> dict[str, list[float]]:
         records = [each for each in rank.all(Weights) if each.updates == updates and each.samples is not None]
         return rank.by_name(records[0].samples) if records else {}
@@ -435,10 +439,3 @@ def _other_later_weights(resumed: ResumeTrial) -> str | None:
     if math.dist(now, expected) > _WEIGHTS_APART * math.dist(expected, saved):
         return f"its weights differ after {counted(later, 'more update')}"
     return None
-
-
-class Resumed:
-    """The earlier spelling of `seen_to_resume`."""
-
-    def __init__(self, attempt: Attempt, *_: object) -> None:
-        self.seen_to_resume = seen_to_resume(attempt)

@@ -65,7 +65,7 @@ class Findings(Record):
     def migrate(cls, data: dict[str, Any]) -> dict[str, Any]:
         """Convert format 1, which held the results as they were shown."""
         shown = [CheckResult.model_validate(each) for each in data["results"]]
-        return {"measurements": _behind(shown), "shown": shown}
+        return {"measurements": _measurements_behind(shown), "shown": shown}
 
     @classmethod
     def of(cls, attempt: Attempt) -> Self:
@@ -73,7 +73,7 @@ class Findings(Record):
             if stored := cls.cached(attempt.folder / name):
                 return stored
         shown = (ShownChecks.cached(attempt.folder / "checks.json") or ShownChecks()).checks
-        return cls(measurements=_behind(shown), shown=shown)
+        return cls(measurements=_measurements_behind(shown), shown=shown)
 
     def store(self, attempt: Attempt) -> None:
         """Write the record if it has changed. The first time, add the fingerprints of the evidence."""
@@ -98,7 +98,7 @@ def _save_if_changed(record: Record, path: Path) -> None:
         record.save(path)
 
 
-def _behind(shown: list[CheckResult]) -> dict[str, Measurement]:
+def _measurements_behind(shown: list[CheckResult]) -> dict[str, Measurement]:
     """Recover the measurements from the results that a verdict showed."""
     measurements = {}
     for result in shown:

@@ -25,16 +25,18 @@ _SMALLEST_GRADIENT = 0.001
 _LONGEST_TURN = 8
 """Updates. Optimizers that take turns, as a critic's and a generator's do, have all stepped by then."""
 _FEWEST_COPIES = 3
-"""Fewer loose tensors in an optimizer may be flat partitions, which match the model's tensors in no count."""
+"""An optimizer with this many tensors of its own holds a master copy of each weight. Fewer may be flat
+partitions, whose number says nothing about the model's."""
 _BACKBONE_SHARE = 0.75
 """Of the model's tensors. If more are left out of the optimizer, a head is being trained on purpose."""
-_DEAD_SHARE, _FEWEST_DEAD_UPDATES = 0.6, 3
-"""A schedule may end at 0, but not for this share of the run's updates, and this many."""
+_SHARE_AT_ZERO, _FEWEST_UPDATES_AT_ZERO = 0.6, 3
+"""A schedule may end at a learning rate of 0, but not stay there for this share and number of the updates."""
 _FEWEST_IDLE_PASSES, _IDLE_UPDATES = 6, 4
-"""Updates have ceased after this many backward passes with none, and as many as 4 updates used to take."""
+"""Updates have ceased once the backward passes with no update are this many, and enough for this many
+updates at the earlier pace."""
 _MOST_UPDATES_ON_RECORD = 100
 """In a longer run not every update may have a record, so the last record need not be the last update."""
-_FEWEST_RATES = 3
+_LONGEST_WARM_UP_AT_ZERO = 3
 """A warm-up may begin with a learning rate of 0, but not stay there for this many updates."""
 _TIMES_UNCLEARED = 2
 """Updates. Gradients that are left once may be left on purpose, as after a warm-up pass."""
@@ -74,7 +76,7 @@ class UpdateFacts:
 
     @cached_property
     def unchanged(self) -> set[str]:
-        """Those that were read again and had not moved. ZeRO-3 frees a parameter's values between uses."""
+        """The tensors that were read again and had not changed. Under ZeRO-3 some cannot be read again."""
         read_again = {
             name
             for rank in self.ranks
@@ -123,18 +125,19 @@ class UpdatesCheck(Check[UpdateFacts]):
         findings = [
             _rank_never_steps(facts),
             _only_decay(facts) or _only_copies_move(facts) or _left_out(facts),
-            _rate_dies(facts) or _updates_cease(first),
+            _learning_rate_drops_to_zero(facts) or _updates_cease(first),
             _never_cleared(facts.ranks),
-            _groups_at_rest(facts),
+            _groups_with_zero_learning_rate(facts),
         ]
         if found := [finding for finding in findings if finding]:
-            return max(found, key=lambda finding: finding.status == "fail")
-        return _healthy(facts)
+            return next((finding for finding in found if finding.status == "fail"), found[0])
+        return _passed(facts)
 
 
-def _healthy(facts: UpdateFacts) -> CheckResult:
+def _passed(facts: UpdateFacts) -> CheckResult:
     seen = facts.trainable.keys() & (facts.moved | facts.unchanged)
-    seen = seen & facts.in_model or seen
+    if seen & facts.in_model:  # master copies would count each weight twice
+        seen &= facts.in_model
     detail = f"{len(seen & facts.moved)} of {counted(len(seen), 'trainable tensor')} changed"
     if facts.first.updates:
         detail += f" in {counted(facts.first.updates, 'update')}."
@@ -167,7 +170,7 @@ def _nothing_moved(facts: UpdateFacts) -> CheckResult:
     return failed("no_update", f"{detail}: the learning rate stays 0. Is the scheduler stepped?")
 
 
-def _steps_have_no_effect(facts: UpdateFacts, detail: str, highest_rate: float) -> CheckResult:
+def _steps_have_no_effect(facts: UpdateFacts, detail: str, highest_lr: float) -> CheckResult:
     made = facts.with_gradient()
     if not made and facts.first.samples_actions:
         return noted(f"{detail}: every gradient is zero, as when all of a policy's rewards are equal.")
@@ -178,9 +181,11 @@ def _steps_have_no_effect(facts: UpdateFacts, detail: str, highest_rate: float) 
         detail += ": the optimizer holds none of the tensors that get gradients."
         return failed("no_update", f"{detail} Was the model copied or replaced after it was made?")
     seen_at_step = any(record.when == "step" for record in facts.first.all(Gradients))
-    used = facts.with_gradient("step") or (set() if seen_at_step else made)
-    if used & facts.in_optimizer and _is_lost_in_rounding(facts, highest_rate):
-        return noted(f"{detail}: a learning rate of {highest_rate:.3g} is too small for their precision.")
+    used = facts.with_gradient("step")
+    if not (used or seen_at_step):
+        used = made
+    if used & facts.in_optimizer and _is_lost_in_rounding(facts, highest_lr):
+        return noted(f"{detail}: a learning rate of {highest_lr:.3g} is too small for their precision.")
     hint = "Are they cleared before optimizer.step()?"
     return failed("no_update", f"{detail}: gradients are made, but not applied. {hint}")
 
@@ -271,8 +276,8 @@ def _in_no_optimizer(facts: UpdateFacts, missed: set[str]) -> CheckResult | None
     # The tensors of a layer that was replaced stay in the optimizer too, but they never change.
     if copies - facts.unchanged:
         # A weight in low precision can stand still while its master copy moves, so count the copies.
-        lack_copies = len(facts.in_model - facts.in_optimizer) - len(copies)
-        is_proof = lack_copies == len(missed) and len(copies) >= _FEWEST_COPIES
+        weights_without_a_copy = len(facts.in_model - facts.in_optimizer) - len(copies)
+        is_proof = weights_without_a_copy == len(missed) and len(copies) >= _FEWEST_COPIES
         return failed("no_update", detail) if is_proof else None
     trained_models = {facts.trainable[name].root for name in facts.moved}
     tensors = [facts.trainable[name] for name in missed]
@@ -284,22 +289,24 @@ def _in_no_optimizer(facts: UpdateFacts, missed: set[str]) -> CheckResult | None
     return failed("no_update", f"{detail} {hint}")
 
 
-def _groups_at_rest(facts: UpdateFacts) -> CheckResult | None:
+def _groups_with_zero_learning_rate(facts: UpdateFacts) -> CheckResult | None:
     """Find parameter groups whose learning rate stays 0. Some trainers freeze layers that way."""
     by_group = enumerate(zip(*facts.first.learning_rates.values(), strict=False))
-    at_rest = {group for group, rates in by_group if len(rates) >= _FEWEST_RATES and set(rates) == {0}}
-    names = {name for name, tensor in facts.first.tensor_info.items() if tensor.group in at_rest}
+    zero_groups = {
+        group for group, rates in by_group if len(rates) >= _LONGEST_WARM_UP_AT_ZERO and set(rates) == {0}
+    }
+    names = {name for name, tensor in facts.first.tensor_info.items() if tensor.group in zero_groups}
     if not names & facts.unchanged:
         return None
     detail = f"The learning rate of {facts.named(names & facts.unchanged)} stays 0"
     return noted(f"{detail}, while other tensors are trained. {_FREEZE_HINT}")
 
 
-def _rate_dies(facts: UpdateFacts) -> CheckResult | None:
+def _learning_rate_drops_to_zero(facts: UpdateFacts) -> CheckResult | None:
     """Find a learning rate that is 0 for most of the run."""
     updates = facts.first.updates
     live = [before + 1 for before, rates in facts.first.learning_rates.items() if set(rates) - {0}]
-    if not live or updates - max(live) < max(_FEWEST_DEAD_UPDATES, _DEAD_SHARE * updates):
+    if not live or updates - max(live) < max(_FEWEST_UPDATES_AT_ZERO, _SHARE_AT_ZERO * updates):
         return None
     detail = f"The learning rate is 0 from update {max(live) + 1} of {updates} on."
     # A run that is extended may go past the end of its schedule.

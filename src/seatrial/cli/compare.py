@@ -11,7 +11,6 @@ from typing import Annotated
 import typer
 
 from seatrial import owned
-from seatrial.checks.baseline import load_report
 from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_from, with_intended_backend
 from seatrial.cli.tables import print_table
 from seatrial.config.load import Sources
@@ -29,6 +28,7 @@ from seatrial.report.page import comparison_page_text, write_history_page
 from seatrial.report.text import one_line
 from seatrial.runs.comparison import RunPair, SideBySide
 from seatrial.runs.report import Report
+from seatrial.runs.report_loading import load_report
 from seatrial.text import counted
 from seatrial.workflow.invocation import remember
 from seatrial.workflow.pending import most_gpu_hours

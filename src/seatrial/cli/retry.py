@@ -49,7 +49,7 @@ def retry(
             candidates = retries.failed_by_own_fault(validation.all_runs)
         else:
             even_passed = bool(experiment and gpus)
-            candidates = retries.worth_retrying(validation.planned, validation.further, even_passed)
+            candidates = retries.runs_to_retry(validation.planned, validation.further, even_passed)
         # A baseline at the release's own commit has the very same attempts.
         chosen = {state.attempts[-1]: state for state in candidates if is_named(state.run)}
         if not chosen:

@@ -47,7 +47,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     _refuse_no_break_spaces(text, path)
     try:
         node = yaml.compose(text, Loader=yaml.SafeLoader)
-        value = None if node is None else _Builder(path).build(node, 0)
+        value = None if node is None else _YamlBuilder(path).build(node, 0)
     except RecursionError:
         raise InputError(f"{path} is nested more than {MAX_DEPTH} deep. Flatten it.") from None
     except yaml.YAMLError as error:
@@ -62,7 +62,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return value or {}
 
 
-class _Builder:
+class _YamlBuilder:
     """Turns YAML nodes into dicts, lists and texts, within the limits of size and nesting."""
 
     def __init__(self, path: Path) -> None:

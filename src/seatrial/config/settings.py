@@ -54,7 +54,7 @@ def _shortfall(value: Any) -> str:
     return word
 
 
-Shortfall = Annotated[str, BeforeValidator(_shortfall), WithJsonSchema({"enum": list(_ACCEPTABLE)})]
+ShortfallId = Annotated[str, BeforeValidator(_shortfall), WithJsonSchema({"enum": list(_ACCEPTABLE)})]
 
 
 def _for_all(value: Any) -> Any:
@@ -165,7 +165,7 @@ class Settings(Strict):
     nsys: bool = False
     wandb: Wandb | None = None
     baseline: Baseline | None = None
-    accept: Annotated[list[Shortfall], Words] = []
+    accept: Annotated[list[ShortfallId], Words] = []
     """Reasons for which `gate` passes a report that is not release grade."""
     publish: Publish | None = None
     backend: Annotated[BackendName | None, AnyCase] = None

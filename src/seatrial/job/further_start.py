@@ -22,7 +22,7 @@ from seatrial.runs.markers import End, Start, StopReason
 from seatrial.runs.output_folder import aside_folder, original_of, standing_in
 from seatrial.runs.probe import save_options
 from seatrial.runs.spec import ANY_CHECKPOINT, Resume
-from seatrial.runs.trials import FurtherEnding, TrialLaunch
+from seatrial.runs.trials import FurtherEnding, FurtherLaunch
 
 _MARKED_AS: dict[FurtherEnding, StopReason] = {"crashed": "crash", "hung": "hang"}
 """In the log, any other ending is our own stop, whose effects are excused."""
@@ -32,7 +32,7 @@ _MARKED_AS: dict[FurtherEnding, StopReason] = {"crashed": "crash", "hung": "hang
 class FurtherStart:
     name: str
     """Its folder, from the attempt's, such as resume/unchanged."""
-    launch: TrialLaunch
+    launch: FurtherLaunch
     checkpoint: str | None
     """What ANY_CHECKPOINT stands for in the launch, from the output folder."""
     probe: schema.Options

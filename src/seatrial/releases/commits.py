@@ -81,8 +81,6 @@ class CommitTrainer:
             raise _unfit("not_built", error, plan) from None
         return Validation(inputs)
 
-    look = validation_of
-
     def prepare(self, plan: Plan) -> None:
         """Stage a plan's inputs and run preflight, unless it has nothing to train."""
         if not (runs := self.validation_of(plan).to_train):

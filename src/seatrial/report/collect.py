@@ -1,8 +1,8 @@
 """Building the report from the plan and the results folder alone."""
 
 from seatrial import __version__
-from seatrial.checks.baseline import baseline_plan, describe_comparison, load_baseline
-from seatrial.checks.curves import measurements
+from seatrial.checks.baseline import baseline_plan, describe_comparison
+from seatrial.checks.repeatability import measurements
 from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.lockfile import input_differences, setting_differences
 from seatrial.report import grade
@@ -10,6 +10,7 @@ from seatrial.report.comparison import side_by_side
 from seatrial.report.runs import run_result
 from seatrial.runs.attempt import now_utc
 from seatrial.runs.report import Provenance, Report, RunResult
+from seatrial.runs.report_loading import load_baseline
 from seatrial.runs.state import RunState
 from seatrial.validation.states import Validation
 

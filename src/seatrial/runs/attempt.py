@@ -18,7 +18,7 @@ from seatrial.runs.telemetry import NodeReport, read_node
 DISK_WAS_FULL = "the disk of `results_dir` was full while its job ran; free some space there"
 _CLOCK_SLACK_SECONDS = 2
 
-Outcome = Literal["trained", "never_started", "refused", "interrupted"]
+AttemptOutcome = Literal["trained", "never_started", "refused", "interrupted"]
 
 
 class Job(Record):
@@ -72,7 +72,7 @@ class RunRecord(Record):
     gpu_model: str | None = None
     sanity: Sanity | None = None
     notes: list[str] = []
-    outcome: Outcome | None = None
+    outcome: AttemptOutcome | None = None
     """None until the record is complete. Only `trained` is judged; the others are submitted again."""
     reason: str = ""
     slurm_state: str | None = None

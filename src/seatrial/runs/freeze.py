@@ -32,7 +32,7 @@ from seatrial.runs.spec import (
     Spec,
 )
 from seatrial.runs.state import RunState
-from seatrial.runs.trials import TrialKind, TrialLaunch
+from seatrial.runs.trials import FurtherLaunch, TrialKind
 from seatrial.runtimes.base import Image
 
 _OFFLINE = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_DATASETS_OFFLINE", "UV_OFFLINE")
@@ -91,7 +91,7 @@ def write_files(plan: Plan, command: Command, folder: Path) -> None:
         owned.write(folder / name, text)
 
 
-def _trials(plan: Plan, run: Run, derived: Derived, data_root: str) -> dict[TrialKind, TrialLaunch]:
+def _trials(plan: Plan, run: Run, derived: Derived, data_root: str) -> dict[TrialKind, FurtherLaunch]:
     """Return each way in which the supervisor may start the trainer for a resume trial."""
     if why_no_resume(plan, run):
         return {}
@@ -107,7 +107,7 @@ def _trials(plan: Plan, run: Run, derived: Derived, data_root: str) -> dict[Tria
     trials = {}
     for kind, (as_run, places) in ways.items():
         spec = make_spec(plan, as_run, replace(places, files_dir=f"{derived.files_dir}/resume/{kind}"))
-        trials[kind] = TrialLaunch(
+        trials[kind] = FurtherLaunch(
             command=spec.command,
             variables=spec.variables | {"WANDB_MODE": "disabled"},
             log_variables=spec.log_variables,

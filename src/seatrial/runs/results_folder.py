@@ -74,10 +74,10 @@ def reserve_results(results: Path) -> None:
     Raises NotOursError if the user has something of their own under one of those names.
     """
     if not all(owned.is_marked(results / name) for name in NAMES):
-        owned.reserve(results, NAMES, on_record=_was_made_by_an_earlier_release(results))
+        owned.reserve(results, NAMES, on_record=_was_made_by_an_earlier_version(results))
 
 
-def _was_made_by_an_earlier_release(results: Path) -> bool:
+def _was_made_by_an_earlier_version(results: Path) -> bool:
     """A folder whose mark is lost or damaged is recognised in the same way."""
     if owned.is_marked(results / _LOCK):
         return False

@@ -17,7 +17,7 @@ from seatrial.plan.identity import Identity
 from seatrial.plan.matrix import Device, Run
 from seatrial.records import Frozen, Record
 from seatrial.runs.reads import Origin
-from seatrial.runs.trials import TrialKind, TrialLaunch
+from seatrial.runs.trials import FurtherLaunch, TrialKind
 from seatrial.runtimes.base import Image
 
 ANY_CHECKPOINT = "ANY_CHECKPOINT"
@@ -104,7 +104,7 @@ class Spec(Record):
     checks: Checks | None = None
     """None if the attempt was submitted before there were any."""
     resumes: bool | None = None
-    trials: dict[TrialKind, TrialLaunch] = {}
+    trials: dict[TrialKind, FurtherLaunch] = {}
     same_batch: Path | None = None
     """The folder of the batch that every rank gets, in a run of the gradient check's."""
     may_be_repeated: bool = True

@@ -13,7 +13,7 @@ FurtherEnding = Literal["trained", "exited", "crashed", "hung", "cut_short"]
 """`trained` is our own stop, once the start had shown enough. `cut_short` is not the trainer's doing."""
 
 
-class TrialLaunch(Frozen):
+class FurtherLaunch(Frozen):
     """How a further start differs from its run. ANY_CHECKPOINT stands for the checkpoint."""
 
     command: Command

@@ -13,12 +13,14 @@ from seatrial.validation.states import Validation
 RunKey = tuple[Path, str | None]
 
 
-class Start(Enum):
+class When(Enum):
+    """When a due run may start."""
+
     NOW = "now"
     LATER = "later"
 
 
-Decision = Start | str
+StartDecision = When | str
 """When a run may start, or the reason why this command will not start it."""
 
 
@@ -63,11 +65,11 @@ class Admission:
     """The attempts whose jobs this command has seen alive."""
     spent_gpu_hours: float
 
-    def decide(self, state: RunState) -> Decision:
+    def decide(self, state: RunState) -> StartDecision:
         return (
-            retries.why_not_again(state, self.watched.get(key_of(state), []))
+            retries.why_not_resubmitted(state, self.watched.get(key_of(state), []))
             or self._after_smaller_shapes(state)
-            or self._after_peers(state)
+            or self._after_planned_runs(state)
             or self._refusal(state)
             or self._within_budget(state)
             or self._within_capacity(state)
@@ -76,27 +78,27 @@ class Admission:
     def _may_yet_finish(self, state: RunState) -> bool:
         return state.pending and key_of(state) not in self.withheld
 
-    def _after_smaller_shapes(self, state: RunState) -> Decision | None:
+    def _after_smaller_shapes(self, state: RunState) -> StartDecision | None:
         planned = self.validation.by_name
         awaited = [other for name in state.run.needs for other in awaited_by(planned[name], self.validation)]
         if any(map(self._may_yet_finish, awaited)):
-            return Start.LATER
+            return When.LATER
         unmet = ladder.unmet_needs(state, planned)
         if not unmet:
             return None
-        return Start.LATER if self._may_yet_finish(unmet[0]) else ladder.held_back(unmet[0])
+        return When.LATER if self._may_yet_finish(unmet[0]) else ladder.held_back(unmet[0])
 
-    def _after_peers(self, state: RunState) -> Decision | None:
-        """A further run waits for the planned runs at its shape, since what a check needs depends on all."""
+    def _after_planned_runs(self, state: RunState) -> StartDecision | None:
+        """Make a further run wait for the planned runs at its shape, whose results decide if it is needed."""
         if self.validation.is_planned(state):
             return None
         peers = [other for other in self.validation.planned if other.run.shape.gpus == state.run.shape.gpus]
-        return Start.LATER if any(map(self._may_yet_finish, peers)) else None
+        return When.LATER if any(map(self._may_yet_finish, peers)) else None
 
     def _refusal(self, state: RunState) -> str | None:
         return next(iter(self.backend.refusals(state.plan, [state.run])), None)
 
-    def _within_budget(self, state: RunState) -> Decision | None:
+    def _within_budget(self, state: RunState) -> StartDecision | None:
         budget, spent = self.validation.plan.settings.max_gpu_hours, self.spent_gpu_hours
         if budget is None:
             return None
@@ -106,15 +108,15 @@ class Admission:
                 f"it may cost {most:.3g} GPU-hours, and {spent:.3g} of `max_gpu_hours` ({budget:g}) are spent"
             )
         committed = sum(other.plan.most_gpu_hours(other.run) for other in self.under_way.values())
-        return Start.LATER if spent + committed + most > budget else None
+        return When.LATER if spent + committed + most > budget else None
 
-    def _within_capacity(self, state: RunState) -> Start:
+    def _within_capacity(self, state: RunState) -> When:
         # A run that is larger than the machine starts alone, and its node check says what is wrong.
         if not self.under_way:
-            return Start.NOW
+            return When.NOW
         gpus = sum(each.plan.gpus_held(each.run) for each in (state, *self.under_way.values()))
         limits = (
             self.validation.plan.settings.max_gpus_at_once,
             self.backend.capacity(state.plan, self.cores),
         )
-        return Start.LATER if any(limit is not None and gpus > limit for limit in limits) else Start.NOW
+        return When.LATER if any(limit is not None and gpus > limit for limit in limits) else When.NOW

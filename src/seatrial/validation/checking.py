@@ -8,7 +8,7 @@ from typing import Any
 
 from seatrial.checks.applying import apply, shared_key
 from seatrial.checks.base import Check, FinishedRun
-from seatrial.checks.evidence import Evidence
+from seatrial.checks.evidence import AttemptEvidence
 from seatrial.checks.registry import CHECKS
 from seatrial.checks.stored import Findings
 from seatrial.diagnosis.attempt import JudgedAttempt
@@ -19,7 +19,7 @@ from seatrial.runs.state import RunState
 
 
 class Checking:
-    """The checks of one look at the results. Only `store` writes.
+    """The checks of one snapshot of the results. Only `store` writes.
 
     `unchecked` has every planned run by name, as its logs leave it. `state_of` gives that for any other run.
     """
@@ -34,7 +34,7 @@ class Checking:
 
     def checked(self, state: RunState, judged: JudgedAttempt) -> RunState:
         """Return a finished run with the results of its checks. `judged` is its latest attempt."""
-        run = FinishedRun(state, judged, Evidence(judged.attempt, self._plan.settings.checkpoint_dir))
+        run = FinishedRun(state, judged, AttemptEvidence(judged.attempt, self._plan.settings.checkpoint_dir))
         findings = run.evidence.findings
         shown, measurements = [], dict(findings.measurements)
         for check in self._checks:
@@ -53,7 +53,7 @@ class Checking:
         return list(self._further.values())
 
     def most_gpu_hours(self, planned: list[RunState]) -> float:
-        """Return the most that the runs may cost which the checks could yet ask for."""
+        """Return the most GPU-hours of the further runs that the checks may still ask for."""
         return sum(check.most_gpu_hours(planned) for check in self._checks)
 
     def store(self) -> None:

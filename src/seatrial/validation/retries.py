@@ -14,7 +14,7 @@ from seatrial.runs.ending import Ending
 from seatrial.runs.state import RunState
 from seatrial.runs.verdict import EVIDENCE_LOST, Judgement
 
-LEFT_TO_THE_NEXT = "; the next `report` submits it again"
+LEFT_TO_THE_NEXT_COMMAND = "; the next `report` submits it again"
 
 _LOST_JOB = ("node_failure", "preempted")
 """The causes, and kinds of ending, that `retries` covers."""
@@ -69,7 +69,7 @@ def retries_left(state: RunState) -> int:
     return max(0, state.plan.settings.retries - used)
 
 
-def why_not_again(state: RunState, watched: list[Attempt]) -> str | None:
+def why_not_resubmitted(state: RunState, watched: list[Attempt]) -> str | None:
     """Say why a due run is left to the next command, or return None if this one may submit it.
 
     `watched` are the run's attempts whose jobs this command has seen alive. If the last gave no verdict, only
@@ -82,7 +82,7 @@ def why_not_again(state: RunState, watched: list[Attempt]) -> str | None:
     may_retry = _was_lost(last) and len(watched) <= state.plan.settings.retries
     if last in state.attempts and (record.outcome == "trained" or may_retry):
         return None
-    return (record.reason or f"its inputs changed while it ran ({state.reason})") + LEFT_TO_THE_NEXT
+    return (record.reason or f"its inputs changed while it ran ({state.reason})") + LEFT_TO_THE_NEXT_COMMAND
 
 
 def _was_lost(attempt: Attempt) -> bool:
@@ -106,7 +106,7 @@ def failed_by_own_fault(states: list[RunState]) -> list[RunState]:
     return [state for state in states if is_own_fault(state)]
 
 
-def worth_retrying(planned: list[RunState], further: list[RunState], even_passed: bool) -> list[RunState]:
+def runs_to_retry(planned: list[RunState], further: list[RunState], even_passed: bool) -> list[RunState]:
     """Return the runs that `seatrial retry` trains again.
 
     A run that a check asks for may well fail, as a baseline can. It is retried only if that proves nothing.
@@ -135,10 +135,12 @@ def why_given_up(state: RunState) -> str | None:
     """
     if not state.pending:
         return None
-    job_was_lost = state.reason.endswith(LEFT_TO_THE_NEXT) and not state.attempts[-1].interrupt_file.exists()
+    job_was_lost = (
+        state.reason.endswith(LEFT_TO_THE_NEXT_COMMAND) and not state.attempts[-1].interrupt_file.exists()
+    )
     return None if job_was_lost else plain_reason(state)
 
 
 def plain_reason(state: RunState) -> str:
     """Return a run's reason without the promise that the next `report` submits it."""
-    return state.reason.removesuffix(LEFT_TO_THE_NEXT)
+    return state.reason.removesuffix(LEFT_TO_THE_NEXT_COMMAND)

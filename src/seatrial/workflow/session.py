@@ -10,13 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
-from seatrial.checks.baseline import baseline_plan, load_baseline
+from seatrial.checks.baseline import baseline_plan
 from seatrial.config.load import LAST_SOURCES, Sources, with_safe_url
 from seatrial.config.settings import BackendName
 from seatrial.errors import InputError
 from seatrial.files import value_digest
 from seatrial.inputs.inventory import Inputs
 from seatrial.plan.matrix import Plan, load_plan
+from seatrial.runs.report_loading import load_baseline
 from seatrial.secrets import hide
 from seatrial.validation.states import Validation
 from seatrial.workflow import lifecycle

@@ -11,7 +11,7 @@ from seatrial.errors import InputError
 from seatrial.files import refresh
 from seatrial.job.processes import wait_for_writers
 from seatrial.runs import checkpoints
-from seatrial.runs.attempt import DISK_WAS_FULL, Attempt, Job, Outcome, RunRecord
+from seatrial.runs.attempt import DISK_WAS_FULL, Attempt, AttemptOutcome, Job, RunRecord
 from seatrial.runs.checkpoint_contents import contents_of
 from seatrial.runs.ending import Ending, Exit
 from seatrial.runs.markers import Problem
@@ -89,7 +89,7 @@ def _best_ending(ending: Ending, record: RunRecord, job: Job | None) -> Ending:
     return ending
 
 
-def _outcome(attempt: Attempt, record: RunRecord, row: Exit | None) -> tuple[Outcome, str]:
+def _outcome(attempt: Attempt, record: RunRecord, row: Exit | None) -> tuple[AttemptOutcome, str]:
     if record.refusal:
         return "refused", record.refusal
     # A run that had failed or finished by itself keeps its result, whatever came after.
@@ -111,7 +111,9 @@ def _cancelled(attempt: Attempt) -> str:
     return f"cancelled by {attempt.interrupt_file.read_text() or 'Ctrl-C'}"
 
 
-def _not_started(attempt: Attempt, record: RunRecord, row: Exit | None, refusal: str) -> tuple[Outcome, str]:
+def _not_started(
+    attempt: Attempt, record: RunRecord, row: Exit | None, refusal: str
+) -> tuple[AttemptOutcome, str]:
     if attempt.interrupt_file.exists():
         return "interrupted", f"{_cancelled(attempt)} before it started"
     if refusal:

@@ -21,9 +21,9 @@ from seatrial.runs.freeze import freeze
 from seatrial.runs.state import RunState
 from seatrial.validation.admission import (
     Admission,
-    Decision,
     RunKey,
-    Start,
+    StartDecision,
+    When,
     awaited_by,
     gpu_hours_by_attempt,
     key_of,
@@ -174,25 +174,25 @@ class Watcher:
             if key_of(state) in self._under_way or key_of(state) in self._withheld:
                 continue
             decision = admission.decide(state)
-            if decision is Start.NOW:
-                decision = self._restore_checkout(state) or self._stage(state) or Start.NOW
-            if decision is Start.NOW:
+            if decision is When.NOW:
+                decision = self._restore_checkout(state) or self._stage(state) or When.NOW
+            if decision is When.NOW:
                 self._submit(state, tracker)
             elif isinstance(decision, str):
                 log.warning("%s: NOT_RUN: %s", self._label(state), decision)
                 self._withheld[key_of(state)] = decision
                 self._snapshot_is_stale = True  # what waited for this run may start now
 
-    def _restore_checkout(self, state: RunState) -> Decision | None:
+    def _restore_checkout(self, state: RunState) -> StartDecision | None:
         """Undo what a trainer did to a ref's files, once the other jobs that use them have ended."""
         checkout = state.plan.refs.release()
         if checkout and not checkout.is_intact:
             if any(other.plan.refs.release() == checkout for other in self._under_way.values()):
-                return Start.LATER
+                return When.LATER
             checkout.restore()
         return None
 
-    def _stage(self, state: RunState) -> Decision | None:
+    def _stage(self, state: RunState) -> StartDecision | None:
         """Stage and preflight a run that a check asks for, which no rule has done. None means it is ready."""
         lacks, ref = state.inputs.lacks, state.plan.settings.release_ref
         if not lacks and ref in self._prepared_refs:
@@ -209,7 +209,7 @@ class Watcher:
             return f"its inputs are not staged ({missing}); the next `report` stages them"
         # Staging may have changed the identity of every due run.
         self._due, self._snapshot_is_stale = [], True
-        return Start.LATER
+        return When.LATER
 
     def _submit(self, state: RunState, tracker: Tracker) -> None:
         backend, title = tracker.backend, self._label(state)

@@ -48,12 +48,12 @@ def stage_environment(environment: TrainerEnvironment) -> None:
             return
         checkout = environment.plan.refs.release()
         with checkout.building() if checkout else nullcontext():
-            builder = _Builder(environment)
+            builder = _EnvironmentBuilder(environment)
             builder.stage()
             builder.install_own_packages()
 
 
-class _Builder:
+class _EnvironmentBuilder:
     def __init__(self, environment: TrainerEnvironment) -> None:
         self.environment = environment
         self.plan = environment.plan

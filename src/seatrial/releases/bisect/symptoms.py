@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from seatrial.checks.curves import QUANTITIES, Quantity, comparable
+from seatrial.checks.curves import QUANTITIES, Quantity
 from seatrial.checks.regression import (
     Tolerance,
     curve_difference,
@@ -15,6 +15,7 @@ from seatrial.checks.regression import (
     time_difference,
     tolerance_for,
 )
+from seatrial.checks.repeatability import comparable
 from seatrial.config.outputs import Tolerances
 from seatrial.releases.bisect.search import Mark
 from seatrial.runs.comparison import Difference
