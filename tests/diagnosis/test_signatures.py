@@ -53,6 +53,7 @@ WORDINGS = [
         "RuntimeError: Error 803: system has unsupported display driver / cuda driver combination",
     ),
     ("no_gpu", "RuntimeError: No CUDA GPUs are available"),
+    ("no_gpu", "AttributeError: module 'torch._C' has no attribute '_cuda_setDevice'"),
     ("gpu_binding", "RuntimeError: CUDA error: invalid device ordinal"),
     ("gpu_binding", NCCL + "invalid usage\nLast error:\nDuplicate GPU detected : rank 5 and rank 4 both on"),
     ("driver_mismatch", "CUDAMismatchException: >- Installed CUDA version 11.8 does not match the version"),

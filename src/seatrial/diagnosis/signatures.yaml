@@ -170,6 +170,10 @@
     - 'Cannot access accelerator device when none is available|FP16 .{0,120} can only be used on CUDA'
     - 'No supported gpu backend found|0 active drivers|CUDA unknown error - this may be due to an incorrectly'
     - 'no GPU resources available|Failed to infer device type|CUDA unavailable, invalid device|No visible GPU devices'
+- cause: no_gpu
+  explains: exit
+  pattern: "module 'torch\\._C' has no attribute '_cuda_"
+  remedy: This PyTorch was built without CUDA. Install a CUDA build, or tell the trainer to use the CPU.
 
 - cause: cuda_error
   explains: [exit, nccl_cuda, cuda_library, abort]
