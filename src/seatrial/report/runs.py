@@ -45,12 +45,12 @@ def run_result(state: RunState) -> RunResult:
 
 
 def _why_unstarted(attempt: Attempt) -> dict[str, Any]:
-    """Return the cause and the blame, if a node or the back end kept the trainer from starting."""
+    """Return the cause and the blame, if something other than the release kept the trainer from starting."""
     if (problem := attempt.record().start_failure) is None:
         return {}
     facts: dict[str, Any] = {
         "cause": problem.cause if problem.cause == "node_unfit" else None,
-        "blame": "cluster",
+        "blame": describe(problem.cause).blame,
         "node": problem.node,
         "evidence": problem.message.splitlines(),
     }
