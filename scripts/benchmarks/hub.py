@@ -24,7 +24,7 @@ from seatrial.config.recipe import Asset
 from seatrial.config.recipes import load_recipe
 from seatrial.config.settings import Settings
 from seatrial.plan.matrix import make_plan
-from seatrial.workflow.stage import stage_assets
+from seatrial.workflow.staging_work import stage_assets
 
 recipe = load_recipe("reference").model_copy(update={"assets": {"all": Asset(repo="some/files")}})
 stage_assets(make_plan(resolve(Settings(), recipe), recipe))

@@ -157,7 +157,7 @@ def replacing(path: Path, *, requested: bool = False) -> Iterator[Path]:
     mark, and may be written over.
     """
     if not requested:
-        _take(path)
+        _mark_for_writing(path)
     with _partial_file(path) as partial:
         yield partial
 
@@ -177,7 +177,7 @@ def copy(source: Path, target: Path) -> None:
 
 def open_in_place(path: Path, *, truncate: bool = False) -> BinaryIO:
     """Open a file of ours, such as a log, for unbuffered appending. A link is not followed."""
-    _take(path)
+    _mark_for_writing(path)
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | (os.O_TRUNC if truncate else 0)
     return os.fdopen(os.open(path, flags, 0o666), "ab", buffering=0)
 
@@ -188,7 +188,7 @@ def open_to_edit(path: Path) -> BinaryIO:
     return os.fdopen(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b", buffering=0)
 
 
-def _take(path: Path) -> None:
+def _mark_for_writing(path: Path) -> None:
     """Make sure that a mark covers a file that is about to be written."""
     if not is_ours(path):
         require(path)

@@ -38,7 +38,7 @@ class Record(Frozen):
 
     @classmethod
     def _is_stored_at(cls, path: Path) -> bool:
-        """Tell whether a file with no mark is a record of this kind, as an earlier release wrote it."""
+        """Tell whether a file with no mark is a record of this kind, as an earlier Seatrial wrote it."""
         stored = cls.cached(path)
         return stored is not None and "format" in json.loads(_read(path))
 

@@ -29,7 +29,7 @@ _SECRET_NAME = re.compile(
 _DESCRIBES_A_SECRET = re.compile(r"_(path|file|dir|folder|sock|name|type|mode|method|enabled|timeout|len)$")
 # Trainers also have keys into their batches, tokens in their vocabulary, and forward passes.
 _DOUBTFUL_NAME = re.compile(r"(^|_)(token_|api_key_|(key|token|pass|pwd|pat)(_\d+)?$)")
-_OF_THE_TRAINING = re.compile(
+_TRAINING_TERM = re.compile(
     r"(^|_)(action|audio|batch|bos|cache|cls|data|end|eos|image|input|label|mask|metric|output|pad|per|public|"
     r"sep|sort|special|start|state|stop|target|text|tokenizer|unk|video)_(key|token)"
 )
@@ -40,8 +40,8 @@ _PATH = re.compile(r"(?![A-Za-z0-9+/=]{40}$)(~|\.{0,2})/.*")  # an AWS key may b
 _FIELD_NAME = re.compile(r"([a-z]+\d{0,2}([_./-]\d{1,2})*([_./-]|$))+|[<\[].*[>\]]|[\d.]+")
 _GENERATED = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16,}|^[\da-f]{8}(-[\da-f]{4}){3}-")
 
-# Each shape has a fixed beginning, which is quick to find in a large log. Its group is the secret.
-_SHAPES = {
+# Each token format has a fixed beginning, which is quick to find in a large log. Its group is the secret.
+_TOKEN_FORMATS = {
     start.encode(): re.compile(pattern.encode())
     for start, pattern in {
         "://": r"://(?:[^\s/:@\"'\\]{0,200}:(?!\d+/|\$|\*+@|\[hidden)|(?=[\w-]{20,200}@))([^\s/\"'\\]{1,500})@",
@@ -80,7 +80,7 @@ def is_secret(name: str, value: str | None = None) -> bool:
         return False
     if _SECRET_NAME.search(words):
         return True
-    if not _DOUBTFUL_NAME.search(words) or _OF_THE_TRAINING.search(words):
+    if not _DOUBTFUL_NAME.search(words) or _TRAINING_TERM.search(words):
         return False
     if name.isupper():
         return value is None or words.endswith("token") or not _FIELD_NAME.fullmatch(value)
@@ -92,7 +92,7 @@ def _is_plainly_harmless(value: str) -> bool:
 
 
 def holds_secret(text: str) -> bool:
-    """Tell whether a text has a URL with a password in it, or a token of a well-known shape."""
+    """Tell whether a text has a URL with a password in it, or a token of a well-known format."""
     return any(secret_spans(_encoded(text)))
 
 
@@ -121,13 +121,13 @@ def is_searchable(secret: str) -> bool:
 
 
 def secret_spans(data: bytes, known: Iterable[str] = ()) -> Iterator[tuple[int, int]]:
-    """Yield where each of the `known` values, and each secret of a known shape, begins and ends."""
+    """Yield where each of the `known` values, and each secret of a known format, begins and ends."""
     for value in map(_encoded, known):
         for position in _positions(data, value):
             yield position, position + len(value)
-    for beginning, shape in _SHAPES.items():
+    for beginning, pattern in _TOKEN_FORMATS.items():
         for position in _positions(data, beginning):
-            if match := shape.match(data, position, position + _LONGEST_SECRET):
+            if match := pattern.match(data, position, position + _LONGEST_SECRET):
                 yield match.span(1)
 
 

@@ -26,7 +26,7 @@ from seatrial.inputs.hub.token import token_variable, write_token
 from seatrial.inputs.hub.view import make_view, view_folder
 from seatrial.inputs.inventory import Inputs
 from seatrial.plan.matrix import make_plan
-from seatrial.workflow.stage import early_findings, stage_assets
+from seatrial.workflow.staging_work import early_findings, stage_assets
 from tests.support.hub import sha256
 from tests.support.project import WEIGHTS, until
 
@@ -275,7 +275,7 @@ import sys
 from pathlib import Path
 from seatrial.inputs.hub import download
 from seatrial.plan.matrix import Plan
-from seatrial.workflow.stage import stage_assets
+from seatrial.workflow.staging_work import stage_assets
 download.SMALLEST_PIECE, download._WRITTEN_AT_ONCE = 100_000, 1
 stage_assets(Plan.load(Path(sys.argv[1])))
 """

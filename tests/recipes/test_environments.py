@@ -104,8 +104,8 @@ def test_the_torch_build_follows_the_driver_until_one_is_on_record(
         EnvironmentRecord(key=trainer.key, packages={"python": "3.11", "torch": recorded}).save(
             trainer.record_file
         )
-    monkeypatch.setattr(building._Builder, "run", lambda self, command: calls.extend(command))
-    building._Builder(trainer).install()
+    monkeypatch.setattr(building._EnvironmentBuilder, "run", lambda self, command: calls.extend(command))
+    building._EnvironmentBuilder(trainer).install()
     assert ("--torch-backend=cu126" in calls, "--constraint=requirements.txt" in calls) == (older, not older)
 
 

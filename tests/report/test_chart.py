@@ -3,13 +3,13 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from seatrial.charts.curve import thinned
+from seatrial.charts.curve import binned
 from seatrial.charts.layout import HEIGHT, WIDTH
 from seatrial.report.plots import by_step
 
 
 def plotted(**losses):
-    lines = {name: thinned(np.arange(1, len(y) + 1), np.array(y, dtype=float)) for name, y in losses.items()}
+    lines = {name: binned(np.arange(1, len(y) + 1), np.array(y, dtype=float)) for name, y in losses.items()}
     return by_step("Loss", "loss", lines)
 
 

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from seatrial import owned
-from seatrial.charts.curve import DEFAULT_POINTS, thinned
+from seatrial.charts.curve import DEFAULT_POINTS, binned
 from seatrial.config.outputs import Tolerances
 from seatrial.report.comparison import side_by_side
-from seatrial.report.curves import curves_of
+from seatrial.report.curves import plotted_curves
 from seatrial.report.files import HISTORY_PAGE, REPORT_FILES
 from seatrial.report.metrics import read_gpu_samples, read_steps
 from seatrial.report.write import write_report
@@ -72,7 +72,7 @@ def test_a_check_that_does_not_apply_is_shown_as_such_and_casts_no_doubt(tmp_pat
 def test_thinning_keeps_a_spike_and_leaves_out_what_is_not_finite():
     losses = np.ones(100_000)
     losses[[54_321, 70_000, 70_001]] = [50.0, float("nan"), float("inf")]
-    curve = thinned(np.arange(100_000), losses)
+    curve = binned(np.arange(100_000), losses)
     spike = curve.high.argmax()
     assert len(curve.x) == DEFAULT_POINTS
     assert (curve.high[spike], curve.low[spike], curve.x[spike]) == (50, 1, pytest.approx(54_321, abs=500))
@@ -84,7 +84,7 @@ def test_curves_leave_out_compilation_and_span_all_nodes(tmp_path):
         path = Attempt(tmp_path / made.folder).node_file(node)
         telemetry.append(path, sample=telemetry.Sample(1000, [None, None], [None, None]))
         telemetry.append(path, sample=telemetry.Sample(1060, busy, used))
-    curves = curves_of(read_steps(made, tmp_path), read_gpu_samples(made, tmp_path))
+    curves = plotted_curves(read_steps(made, tmp_path), read_gpu_samples(made, tmp_path))
     assert np.ravel(curves.seconds).tolist() == [2, 1, 1, 1]
     assert np.ravel(curves.utilisation).tolist() == [1, 50, 5, 95]
     assert np.ravel(curves.memory).tolist() == [1, 3, 3, 3]

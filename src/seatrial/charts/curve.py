@@ -1,4 +1,4 @@
-"""A series of values, thinned to what a chart can show."""
+"""A series of values, binned to what a chart can show."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, Self
@@ -25,7 +25,7 @@ class Curve(NamedTuple):
         return cls(x, y, y, y)
 
 
-def thinned(x: Values, y: Values, points: int = DEFAULT_POINTS) -> Curve:
+def binned(x: Values, y: Values, points: int = DEFAULT_POINTS) -> Curve:
     """Return a curve of at most `points` points, without the values that are not finite."""
     finite = np.isfinite(y)
     x, y = x[finite].astype(float), y[finite].astype(float)

@@ -7,7 +7,7 @@ from seatrial.config.load import resolve
 from seatrial.config.recipes import load_recipe
 from seatrial.config.settings import BACKEND_KEYS, Settings
 from seatrial.plan.matrix import Plan, make_plan
-from seatrial.plan.variations import only
+from seatrial.plan.variations import CANARY, only
 from seatrial.runs.attempt import all_attempts
 from seatrial.runs.state import RunState
 from seatrial.runs.verdict import CheckResult
@@ -73,7 +73,7 @@ class CanaryCheck(Check[RunState]):
         plan = make_plan(resolve(settings, recipe), recipe, profile=self.plan.backend)
         # The folder holds one run, which keeps the name under which it was submitted.
         submitted = (attempt.spec.run.variant for attempt in all_attempts(settings.results_dir))
-        return only(plan, *plan.runs, variant=next(submitted, self.name))
+        return only(plan, *plan.runs, variant=next(submitted, CANARY))
 
     def most_gpu_hours(self, planned: list[RunState]) -> float:
         may_fail = {state.run.shape.gpus: state.run for state in planned if state.pending}

@@ -8,7 +8,7 @@ from rich.filesize import decimal
 from seatrial.cli.options import ConfigFiles, ConfigValues, Profile, sources_from
 from seatrial.cli.tables import print_table
 from seatrial.plan.matrix import load_plan
-from seatrial.releases.cleaning import remove, survey
+from seatrial.releases.cleaning import list_items, remove
 
 
 def clean(
@@ -19,9 +19,9 @@ def clean(
 ) -> None:
     """Remove old environments, releases, datasets and checkpoints. Logs, verdicts and reports stay."""
     plan = load_plan(sources_from(configfile, config, profile))
-    sizes = {item: item.size for item in survey(plan)}
+    sizes = {item: item.size for item in list_items(plan)}
     # Sizing can take minutes, in which another command may have come to need something.
-    old = [item for item in (sizes if dry_run else survey(plan)) if item in sizes and not item.kept_for]
+    old = [item for item in (sizes if dry_run else list_items(plan)) if item in sizes and not item.kept_for]
     verb = "would remove" if dry_run else "removed"
     if not dry_run:
         remove(old, plan.settings)

@@ -64,14 +64,15 @@ def compare(
             plan = None
         both = _side_by_side(reports, (a, b), plan)
     if html:
-        owned.write(page := html, comparison_page_text(both), requested=True)
+        page = html
+        owned.write(page, comparison_page_text(both), requested=True)
     if json:
         print(both.model_dump_json(indent=1))
     else:
         _show(both)
     if page:
         print(f"Page: {page}", file=sys.stderr if json else sys.stdout)
-    raise typer.Exit(int(both.b.verdict != "PASS"))
+    raise typer.Exit(0 if both.b.verdict == "PASS" else 1)
 
 
 def _is_file(name: str) -> bool:

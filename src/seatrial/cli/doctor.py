@@ -13,7 +13,7 @@ from seatrial.plan.machine import DriverRecord
 from seatrial.plan.matrix import Plan, load_plan
 from seatrial.preflight.checks import after_staging
 from seatrial.runs.results_folder import holding_results
-from seatrial.workflow.stage import early_findings
+from seatrial.workflow.staging_work import early_findings
 
 ON_NODES_HELP = "Also run one short job, on two nodes at most, and report what they really have."
 
@@ -28,12 +28,15 @@ def doctor(
     sources = with_intended_backend(sources_from(configfile, config, profile))
     plan = load_plan(sources)
     findings = _survey(plan) if on_nodes else []
-    inputs = Inputs(plan := load_plan(sources))  # with the driver that the survey found
+    plan = load_plan(sources)  # again, with the driver that the survey found
+    inputs = Inputs(plan)
     findings += gather(
         lambda: early_findings(inputs, plan.runs, keep=False), lambda: after_staging(inputs, plan.runs)
     )
     findings += _too_few_gpus(plan)
-    for finding in (f for f in dict.fromkeys(findings) if not (on_nodes and "--on-nodes" in f.text)):
+    for finding in dict.fromkeys(findings):
+        if on_nodes and "--on-nodes" in finding.text:  # it advises what has just been done
+            continue
         print(f"{'problem' if finding.blocks else 'warning'}: {finding.text}")
     if any(finding.blocks for finding in findings):
         raise typer.Exit(1)

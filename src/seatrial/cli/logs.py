@@ -82,7 +82,10 @@ def _attempt_to_show(attempts: list[Attempt], settings: Settings) -> Attempt:
     runs = [run for run in report.runs if run.folder] if report else []
     reported = {Attempt(settings.results_dir / str(run.folder)): run.verdict for run in runs}
     failed = [each for each, verdict in reported.items() if each in attempts and verdict != "PASS"]
-    return failed[0] if failed else ([each for each in attempts if each in reported] or attempts)[-1]
+    if failed:
+        return failed[0]
+    in_the_report = [each for each in attempts if each in reported]
+    return (in_the_report or attempts)[-1]
 
 
 def _while_alive(attempt: Attempt, settings: Settings) -> Callable[[], bool]:

@@ -56,7 +56,8 @@ def spread(arguments: list[str]) -> list[str]:
     for index, word in enumerate(arguments):
         if word == "--":  # another program's arguments follow
             return words + arguments[index:]
-        if words[-2:-1] in (["--config"], ["--configfile"]) and not word.startswith("-"):
+        follows_a_value = len(words) >= 2 and words[-2] in ("--config", "--configfile")
+        if follows_a_value and not word.startswith("-"):
             words.append(words[-2])
         words.append(word)
     return words

@@ -31,9 +31,10 @@ def sources_from(files: list[Path] | None, values: list[str] | None, profile: st
     name = profile and Path(profile).name.lower()
     if name and name not in get_args(BackendName):
         raise InputError(f"--profile {profile}: choose from {', '.join(get_args(BackendName))}.")
-    return sources.model_copy(
-        update={"profile": name or (None if "backend" in sources.read() else last.profile)}
-    )
+    if name:
+        return sources.model_copy(update={"profile": name})
+    # A back end that the config names comes before the last command's.
+    return sources.model_copy(update={"profile": None if "backend" in sources.read() else last.profile})
 
 
 def with_intended_backend(sources: Sources) -> Sources:

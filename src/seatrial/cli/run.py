@@ -42,12 +42,15 @@ def run(
         raise InputError(f"There is no target named {target!r}. Choose from: {', '.join(TARGETS)}.")
     # Unlike the commands that look at a validation, this one never takes the last command's config.
     files = configfile or []
-    unparsed = dict(text.partition("=")[::2] for text in config or [])  # enough to find the results folder
+    # Even values that cannot be parsed are enough to find the results folder.
+    unparsed = {key: value for key, _, value in (text.partition("=") for text in config or [])}
     with refusing_bad_input(Sources(files=files, values=unparsed), archive=True):
         sources = Sources(files=files, values=parse_assignments(config or []))
         backend = load(sources)[0].intended_backend
     options = []
-    if profile := profile or (None if backend == "local" else backend):
+    if not profile and backend != "local":
+        profile = backend
+    if profile:
         options.append(f"--profile={_profile_folder(profile)}")
     if cores or not profile:
         options.append(f"--cores={cores or 'all'}")

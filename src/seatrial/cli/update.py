@@ -35,7 +35,7 @@ def _pin_files(plan: Plan) -> list[Path]:
     files = [plan.refs.pin_file(ref) for ref in plan.refs.named]
     files += [request.record_file(inputs.results) for request in inputs.requests.values()]
     try:
-        inputs.store()  # which gives an earlier release's pin today's name
+        inputs.store()  # which gives an earlier Seatrial's pin today's name
         files.append(inputs.trainer.record_file)
     except InputError:
         # A pinned commit that is gone from its repository must not keep its pin from being forgotten.

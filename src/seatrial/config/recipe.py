@@ -163,7 +163,7 @@ class Recipe(Strict):
     @model_validator(mode="after")
     def _check_names(self) -> Self:
         names = [name.lower() for name in self.experiments]
-        if len({*names, "all"}) <= len(names):
+        if len(set(names)) < len(names) or "all" in names:
             raise ValueError("experiments' names must differ by more than letter case, and none may be `all`")
         for name, asset in self.assets.items():
             if unknown := [wanted for wanted in asset.experiments if wanted.lower() not in names]:

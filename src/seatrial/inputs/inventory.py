@@ -112,7 +112,7 @@ class Inputs:
 
     @cached_property
     def assets(self) -> dict[str, AssetRecord]:
-        """Those already resolved to a commit."""
+        """The hub assets that have been resolved to a commit, by name."""
         found = {
             name: AssetRecord.find(request.record_file(self.results))
             for name, request in self.requests.items()
@@ -128,11 +128,9 @@ class Inputs:
         """None if there is no dataset, or its hub source is not resolved yet."""
         if source := self.assets.get(DATASET_SOURCE):
             return self._dataset_request(source.snapshot(self.cache), source.digest)
-        return (
-            self._dataset_request(self.origin.path, None)
-            if self.has_dataset and not self.origin.repo
-            else None
-        )
+        if self.has_dataset and not self.origin.repo:
+            return self._dataset_request(self.origin.path, None)
+        return None
 
     def _dataset_request(self, source: Path | None, source_id: str | None) -> DatasetRequest:
         return DatasetRequest(
@@ -179,8 +177,11 @@ class Inputs:
     def unknown(self) -> list[str]:
         """The inputs that must be staged before anyone can say what they are."""
         names = [name for name in self.requests if name not in self.assets]
-        names += ["environment"] if self.environment is None else []
-        return names + (["dataset"] if self.has_dataset and self.dataset is None else [])
+        if self.environment is None:
+            names.append("environment")
+        if self.has_dataset and self.dataset is None:
+            names.append("dataset")
+        return names
 
     @cached_property
     def digests(self) -> InputDigests | None:

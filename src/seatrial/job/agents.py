@@ -1,4 +1,4 @@
-"""The supervisor's side of the node agents: starting them, and what they say before and between trainings."""
+"""The supervisor's side of the node agents: starting them, and reading their reports."""
 
 import json
 import socket
@@ -25,16 +25,16 @@ _TERMINATE_SECONDS = 3
 
 
 class Agents:
-    """Orders go to their standard input, whose end also tells them to stop. They answer in job.err."""
+    """The node agents of one start. They take orders on stdin, stop when it closes, and answer in job.err."""
 
     def __init__(self, attempt: Attempt, allocation: Allocation, out: BinaryIO, err: BinaryIO) -> None:
         self.attempt, self.allocation, self._streams = attempt, allocation, {"stdout": out, "stderr": err}
         self.processes: list[subprocess.Popen[bytes]] = []
         self.statuses: dict[int, TaskStatus] = {}
-        """By task, since the agents were started or last told to go."""
+        """Each task's latest status, since the agents were started or last told to start the trainer."""
         self.problems: list[Problem] = []
         self.signal: str | None = None
-        """Which agent got a signal from outside."""
+        """Which signal from outside has reached which agent, in words, if any has."""
         self._launcher_exited = False
 
     def start(self, given_up: Callable[[], bool]) -> Problem | None:
@@ -44,45 +44,45 @@ class Agents:
         """
         for pause in (*START_PAUSES, None):
             try:
-                said = self._start_once(given_up)
+                output = self._start_once(given_up)
             except OSError as error:
                 return Problem(cause="launcher_failed", message=str(error))
-            if said is None:
+            if output is None:
                 return None
             if pause is None or not self._launcher_exited or given_up():
                 break
             time.sleep(pause)
         if self._launcher_exited:
-            silence = f"their launcher exited with code {self.exit_code()}"
+            fallback = f"their launcher exited with code {self.exit_code()}"
         else:
-            silence = "the nodes did not get ready"
-        return Problem(cause="launcher_failed", message=last_words(said or []) or silence)
+            fallback = "the nodes did not get ready"
+        return Problem(cause="launcher_failed", message=last_words(output or []) or fallback)
 
     def _start_once(self, given_up: Callable[[], bool]) -> list[str] | None:
-        """Return None if the agents got ready. Otherwise stop them, and return what their launcher said."""
+        """Return None if the agents got ready. Otherwise stop them, and return their launcher's output."""
         self.statuses, self.problems = {}, []
-        said: list[str] = []
+        output: list[str] = []
         argv = [sys.executable, "-m", "seatrial.job.node.agent", str(self.attempt.folder)]
         options = {"stdin": subprocess.PIPE, "bufsize": 0, "start_new_session": True, **self._streams}
         with closing(Follower(self.attempt.err, from_end=True)) as follower:
 
-            def listen() -> None:
-                said.extend(line for line in follower.lines() if not self.hear(line))
+            def read_output() -> None:
+                output.extend(line for line in follower.lines() if not self.read_line(line))
 
             self.processes = self.allocation.spawn_agents([*argv, self.allocation.job_id()], **options)
-            if self.wait_until_ready(listen, given_up):
+            if self.wait_until_ready(read_output, given_up):
                 return None
             self._launcher_exited = self.exit_code() is not None
             self.stop(_TERMINATE_SECONDS)
-            listen()
-        return said
+            read_output()
+        return output
 
-    def wait_until_ready(self, listen: Callable[[], object], given_up: Callable[[], bool]) -> bool:
+    def wait_until_ready(self, read_output: Callable[[], object], given_up: Callable[[], bool]) -> bool:
         """Tell whether every agent got ready. Each must report soon, but may then copy a dataset for long."""
         spec, since = self.allocation.spec, time.monotonic()
         while True:
             gone = self.exit_code() is not None
-            listen()
+            read_output()
             if sum(each.status == "ready" for each in self.statuses.values()) == spec.tasks and not gone:
                 return True
             silent = (
@@ -93,8 +93,8 @@ class Agents:
                 return False
             time.sleep(_TICK_SECONDS)
 
-    def hear(self, line: str) -> bool:
-        """Take in a line of job.err, and tell whether it was an agent's."""
+    def read_line(self, line: str) -> bool:
+        """Read a line of job.err, and tell whether an agent wrote it."""
         if "[seatrial" not in line:
             return False
         if status := parse_status(line):
@@ -111,7 +111,7 @@ class Agents:
         first, nodes = self.statuses[0], [self.statuses[task].node for task in sorted(self.statuses)]
         address = self.allocation.address_of(first.node)
         address = address or read_node(self.attempt.node_file(0)).facts.get("host") or first.node
-        order = GoOrder(_numeric(address), first.port, checkpoint, service_token)
+        order = GoOrder(_ip_address(address), first.port, checkpoint, service_token)
         self.tell(f"go {json.dumps(order)}")
         self.statuses, self.problems, self.signal = {}, [], None
         return list(dict.fromkeys(nodes))
@@ -144,8 +144,8 @@ class Agents:
             processes.terminate(sweeps, _TERMINATE_SECONDS)
 
 
-def _numeric(host: str) -> str:
-    """Return a host's IP address, which Ray needs. If that is a loopback one here, others need the name."""
+def _ip_address(host: str) -> str:
+    """Return a host's IP address, which Ray needs; or its name, if it resolves to a loopback address here."""
     with suppress(OSError):
         return host if (address := socket.gethostbyname(host)).startswith("127.") else address
     return host

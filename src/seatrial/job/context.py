@@ -15,7 +15,7 @@ from seatrial.runs.spec import Spec
 
 _MARGIN_SHARE = 0.25
 _LONGEST_MARGIN_SECONDS = 120
-"""By default a run is stopped this share of its time limit before the end, but no earlier than this."""
+"""By default a run is stopped `_MARGIN_SHARE` of its time limit before the end, and at most this long."""
 
 
 class JobContext:

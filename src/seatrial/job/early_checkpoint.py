@@ -32,7 +32,7 @@ class EarlyCheckpoint:
         self._pool = ThreadPoolExecutor(1)
         self._copying: Future[KeptCheckpoint | None] | None = None
 
-    def ask_the_probe(self, options: schema.Options) -> schema.Options:
+    def with_probe_copy(self, options: schema.Options) -> schema.Options:
         """Add to the probe's options what it is to copy, if all checkpoints have one name."""
         name = self._spec.checkpoints.glob
         if not self._is_wanted or any(wildcard in name for wildcard in "*?["):

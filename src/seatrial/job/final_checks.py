@@ -22,14 +22,14 @@ _LATE_READING_SECONDS = 5
 def excuse_for_failure(
     manifests: Manifests, disk_full_at: float | None, progress: TrainerProgress
 ) -> Problem | None:
-    """Find what went wrong under a failed trainer, so that its failure says nothing about the release."""
+    """Find a full disk or a lost input, which would mean that a failure says nothing about the release."""
     # A trainer that cannot write its log dies, and cannot say why.
     if disk_full_at is not None and disk_full_at > progress.progressed_at - _LATE_READING_SECONDS:
         return Problem(cause="disk_full", message=DISK_WAS_FULL)
     return verify.lost_inputs(manifests)
 
 
-def of_no_checkpoint(saves: Saves, rules: StopRules, damaged: str | None, complete: bool) -> Remarks:
+def why_no_checkpoint(saves: Saves, rules: StopRules, damaged: str | None, complete: bool) -> Remarks:
     """Say why no checkpoint is on disk. `complete` tells whether the run came to its floor unharmed."""
     if damaged:
         return [Problem(cause="checkpoint_corrupt", message=damaged.rstrip("."))]
@@ -43,13 +43,13 @@ def of_no_checkpoint(saves: Saves, rules: StopRules, damaged: str | None, comple
     return []
 
 
-def of_ranks(attempt: Attempt, progress: TrainerProgress) -> Remarks:
+def rank_remarks(attempt: Attempt, progress: TrainerProgress) -> Remarks:
     processes = read_processes(attempt.probe)
     problem = ranks.rank_problem(processes, progress) or ranks.steps_problem(processes, progress)
     return [remark for remark in (problem, describe_straggler(training_ranks(processes))) if remark]
 
 
-def of_nodes(nodes: list[NodeReport], progress: TrainerProgress) -> Remarks:
+def node_remarks(nodes: list[NodeReport], progress: TrainerProgress) -> Remarks:
     remarks: Remarks = []
     if progress.step > progress.spec.resumed_from and (node := unused_node(nodes)):
         remarks.append(
@@ -60,7 +60,7 @@ def of_nodes(nodes: list[NodeReport], progress: TrainerProgress) -> Remarks:
     return remarks
 
 
-def of_release(manifests: Manifests, ignored_before: set[str]) -> Remarks:
+def release_remarks(manifests: Manifests, ignored_before: set[str]) -> Remarks:
     change, ignored = verify.release_change(manifests)
     remarks: Remarks = []
     if change:

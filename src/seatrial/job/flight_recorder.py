@@ -12,7 +12,7 @@ _UNEVEN = ("all_to_all", "gather", "scatter", "reduce_scatter")
 _DEFAULT_GROUP = "0"
 
 CallsByRank = dict[int, dict[int, Collective]]
-"""Each rank's collectives in one process group, by their numbers."""
+"""Each rank's collectives in one process group, by their sequence numbers."""
 
 
 def _in_words(call: Collective) -> str:
@@ -28,20 +28,20 @@ def _signature(call: Collective) -> str:
 def _mismatch(calls: CallsByRank, of_group: str) -> Suspect | None:
     for number in sorted({number for each in calls.values() for number in each}):
         made = {rank: each[number] for rank, each in sorted(calls.items()) if number in each}
-        (usual, votes), *others = Counter(map(_signature, made.values())).most_common()
+        (commonest, votes), *others = Counter(map(_signature, made.values())).most_common()
         if others:
-            odd = next(rank for rank in made if _signature(made[rank]) != usual)
-            peer = next(rank for rank in made if _signature(made[rank]) == usual)
+            outlier = next(rank for rank in made if _signature(made[rank]) != commonest)
+            peer = next(rank for rank in made if _signature(made[rank]) == commonest)
             tie = ", so one of the two is wrong" if others[0][1] == votes else ""
             why = (
-                f"rank {odd} called {_in_words(made[odd])} as collective {number}{of_group}, "
+                f"rank {outlier} called {_in_words(made[outlier])} as collective {number}{of_group}, "
                 f"where rank {peer} called {_in_words(made[peer])}{tie}"
             )
-            return Suspect(rank=odd, why=why)
+            return Suspect(rank=outlier, why=why)
     return None
 
 
-def _absentees(calls: CallsByRank, of_group: str) -> dict[int, Suspect]:
+def _ranks_behind(calls: CallsByRank, of_group: str) -> dict[int, Suspect]:
     """Return the ranks that have not come as far as another."""
     reached = {rank: max(each, default=0) for rank, each in calls.items()}
     ahead = max(reached, key=reached.__getitem__)
@@ -72,7 +72,7 @@ def find_suspect(folder: Path) -> Suspect | None:
         }
         if mismatch := _mismatch(calls, of_group):
             return mismatch
-        if calls and (absent := _absentees(calls, of_group)):
+        if calls and (absent := _ranks_behind(calls, of_group)):
             waiting |= calls.keys() - absent.keys()
             suspects = absent | suspects
     # A rank that waits in one group misses the collectives of its others.

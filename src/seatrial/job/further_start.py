@@ -50,9 +50,9 @@ class FurtherResult(NamedTuple):
     ending: FurtherEnding
     detail: str = ""
     first_step: int | None = None
-    """The first that it logged."""
+    """The first step number in its log."""
     exit_code: int = 0
-    """Of a task that failed before it was stopped."""
+    """The exit code of a task that failed before the start was stopped, or 0."""
 
 
 def make_start(job: JobContext, start: FurtherStart) -> FurtherResult:
@@ -146,4 +146,6 @@ def _ending(decision: Decision | None) -> tuple[FurtherEnding, str]:
         return "cut_short", "the job was signalled, or its time ran out"
     if decision.reason == "evidence":
         return "trained", ""
-    return "hung" if decision.reason == "hang" else "crashed", decision.detail
+    if decision.reason == "hang":
+        return "hung", decision.detail
+    return "crashed", decision.detail

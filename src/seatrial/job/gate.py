@@ -1,4 +1,4 @@
-"""The sanity gate's window on the readings of the nodes' GPUs."""
+"""The sanity gate during a training: after the warm-up, it assesses one window of GPU samples."""
 
 import time
 
@@ -29,8 +29,8 @@ class GateWindow:
         if now - start < self.rules.window:
             return None
         seconds = progress.progressed_at - start
-        rate = (progress.step - step) / seconds if seconds > 0 else None
-        self.result = sanity.assess(self.attempt.node_reports(), time_of_day, time.time(), rate)
+        steps_per_second = (progress.step - step) / seconds if seconds > 0 else None
+        self.result = sanity.assess(self.attempt.node_reports(), time_of_day, time.time(), steps_per_second)
         return self.result
 
     def final(self, nodes: list[NodeReport]) -> Sanity | None:

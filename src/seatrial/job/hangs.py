@@ -27,7 +27,7 @@ def _main_frames(stack: Stack) -> tuple[tuple[str, str, str], ...]:
 
 
 def stuck_rank(stacks: list[Stack]) -> Stack | None:
-    """Return the first of the ranks that stand apart, or None if all look alike."""
+    """Return the first stack of the smallest group of equal stacks, or None if no group stands out."""
     groups = defaultdict(list)
     for stack in sorted(stacks):
         groups[_main_frames(stack)].append(stack)
@@ -35,7 +35,8 @@ def stuck_rank(stacks: list[Stack]) -> Stack | None:
     suspects = sorted(busy or groups.values(), key=len)
     if not suspects or (len(groups) == 1 and len(stacks) > 1):
         return None
-    return None if len(suspects) > 1 and len(suspects[0]) == len(suspects[1]) else suspects[0][0]
+    is_tie = len(suspects) > 1 and len(suspects[0]) == len(suspects[1])
+    return None if is_tie else suspects[0][0]
 
 
 def describe(stack: Stack) -> str:

@@ -68,7 +68,7 @@ class TrainerProgress:
         self.step_at_floor: int | None = None
         """The first step that was logged at or beyond the stop step."""
         self.longest_pause = 0.0
-        """Between two logged steps."""
+        """The most seconds that have passed between two logged steps."""
         self._exits: dict[int, TaskExit] = {}
         self._earliest: list[LoggedStep] = []
         self._recent: deque[LoggedStep] = deque(maxlen=_RECENT_STEPS)
@@ -165,7 +165,9 @@ class TrainerProgress:
     @property
     def finished(self) -> bool:
         """Whether every trainer process has exited."""
-        return 0 in self._exits if self.spec.kind == "driver" else len(self._exits) == self.spec.tasks
+        if self.spec.kind == "driver":  # the other tasks only run its services
+            return 0 in self._exits
+        return len(self._exits) == self.spec.tasks
 
     @property
     def crashing(self) -> bool:
@@ -180,7 +182,7 @@ class TrainerProgress:
         return None
 
     def decide(self, now: float, goal: Goal) -> Decision | None:
-        """Return why to stop the trainer now. The goal is not asked during a crash, lest it hide that."""
+        """Return why to stop the trainer now. The goal is not asked during a crash, which it could hide."""
         return self._failure(now) or (None if self.crashing else goal(now))
 
     def _failure(self, now: float) -> Decision | None:

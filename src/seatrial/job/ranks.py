@@ -17,8 +17,8 @@ _LEAST_STEPS_BEHIND = 2
 _EXACTLY_COUNTED_STEPS = 200
 _COUNT_LAG_SHARE = 0.1
 
-# Ranks that do not communicate end at slightly different times. A rank exited early only if it missed this
-# share of the steps, and lived for less than this share of the longest life, and this much less.
+# Ranks that do not communicate end at slightly different times. So a rank exited early only if it missed this
+# share of the steps, and its lifetime was both under this share of the longest and this much shorter.
 _MISSED_STEPS_SHARE = 0.25
 _SHORT_LIFE_SHARE = 0.7
 _SHORTER_LIFE_SECONDS = 0.4
@@ -50,17 +50,17 @@ def _wrong_world(world: int, trained: list[Process], started: ProcessesByRank) -
         return None
     if trained and (found := trained[0].world) != world:
         first_absent = found if found < world else None
-        return _absent(f"the trainer ran with a world of {found}, not {world}", first_absent)
+        return _wrong_world_size(f"the trainer ran with a world of {found}, not {world}", first_absent)
     absent = set(range(world)) - {*started, *(rank.rank for rank in trained)}
     if started and absent:
         message = (
             f"only {world - len(absent)} of {world} ranks started; the first absent is rank {min(absent)}"
         )
-        return _absent(message, min(absent))
+        return _wrong_world_size(message, min(absent))
     return None
 
 
-def _absent(message: str, rank: int | None) -> Problem:
+def _wrong_world_size(message: str, rank: int | None) -> Problem:
     return Problem(cause="wrong_world_size", message=message, rank=rank)
 
 
@@ -119,7 +119,7 @@ def _exited_early(
             is_short_lived or any(each.all(schema.OptimizerMade) for each in processes)
         )
         if never_trained or (is_early and reached <= first_step):
-            return _absent(f"rank {rank} exited before it made a step", rank)
+            return _wrong_world_size(f"rank {rank} exited before it made a step", rank)
         if is_early:
             message = (
                 f"rank {rank} exited at about step {reached}, while the run went on to step {progress.step}"

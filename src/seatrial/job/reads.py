@@ -28,7 +28,7 @@ def trainer_variables(spec: Spec, log: Path) -> dict[str, str]:
         return {}
     folders = spec.origin.folders
     watched = [Path(folder) for folder, kind in folders.items() if kind != "left_out"]
-    # The probe knows no nesting. What it lets through in a folder around a watched one, the ledger drops.
+    # The probe cannot leave out a folder and watch one inside it. It reports both, and the ledger filters.
     left_out = [
         folder
         for folder, kind in folders.items()
@@ -106,8 +106,10 @@ class _Tail:
                 whole = file.read().rpartition(b"\n")[0]
         except FileNotFoundError:
             return []
-        self._offset += len(whole) + 1 if whole else 0
-        return whole.split(b"\n") if whole else []
+        if not whole:
+            return []
+        self._offset += len(whole) + 1
+        return whole.split(b"\n")
 
 
 @contextmanager

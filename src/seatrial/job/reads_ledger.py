@@ -16,6 +16,8 @@ from seatrial.secrets import is_secret
 _LARGEST_CONFIG = 1 << 20
 """Bytes. A larger file is data, unless it is code or the command names it."""
 _MOST_CONFIG_FILES = 5000
+_SIZE, _MTIME, _CTIME = 0, 1, 2
+"""The places in a file's stamp."""
 # An environment's list of packages, and the digests of its path files, cover these.
 _METADATA = (".dist-info/", "/__editable__", "/.git/")
 _LOGIN_FILES = (".netrc", ".pgpass", "stored_tokens")
@@ -137,7 +139,7 @@ class Ledger:
                 self._opened.add(path)
         elif path not in self._named:
             self._config_files += 1
-            if self._config_files > _MOST_CONFIG_FILES or (stamp and stamp[0] > _LARGEST_CONFIG):
+            if self._config_files > _MOST_CONFIG_FILES or (stamp and stamp[_SIZE] > _LARGEST_CONFIG):
                 return
         if path in self._written or not self._is_input(path):
             return
@@ -148,7 +150,7 @@ class Ledger:
         self._read[path] = state if earlier.digest in (ABSENT.digest, state.digest) else UNKNOWN
 
     def _add_tested(self, path: str, stamp: list[int]) -> None:
-        is_generated = bool(stamp) and stamp[1] > self._started_ns
+        is_generated = bool(stamp) and stamp[_MTIME] > self._started_ns
         if len(self._tested) < _MOST_CONFIG_FILES and not is_generated and self._is_input(path):
             self._tested.setdefault(path, PRESENT if stamp else ABSENT)
 
@@ -157,7 +159,7 @@ class Ledger:
         if not stamp:
             return None if os.path.lexists(path) else ABSENT
         # A build or a launch script has made it in this job. Source code is more likely the user's edit.
-        if stamp[1] > self._started_ns and not _is_source(path) and path not in self._named:
+        if stamp[_MTIME] > self._started_ns and not _is_source(path) and path not in self._named:
             return None
         state = file_state(path)
         if state == ABSENT:
@@ -171,7 +173,7 @@ class Ledger:
 
     def _is_recent(self, state: FileState) -> bool:
         """Tell whether the file has changed since the job started."""
-        return bool(state.stamp) and state.stamp[2] > self._started_ns
+        return bool(state.stamp) and state.stamp[_CTIME] > self._started_ns
 
     def _is_input(self, path: str) -> bool:
         origin = self._origin

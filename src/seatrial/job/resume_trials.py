@@ -38,7 +38,7 @@ class ResumeTrials:
         self.saved = self.recorder.record.checkpoints
         self.newest = checkpoints.newest(self.saved)
         self.first_rank = _first_rank(self.job.attempt)
-        """As it trained in the run, if the probe saw that."""
+        """The probe's records of the run's own first rank, if it has any."""
         self.patience = self._patience()
         self.kept = training.early.result(self.newest[-1])
         self._made = 0
@@ -53,7 +53,7 @@ class ResumeTrials:
             seconds += (STEPS_AFTER_RESUME + 1) * self.training.rules.patience()
         return seconds
 
-    def why_not(self) -> str | None:
+    def why_not_start(self) -> str | None:
         """Say why no trial is worth starting."""
         progress, size = self.progress, sum(part.size for part in self.newest)
         if not self.training.ended_well or progress.step < self.spec.run.floor:
@@ -90,7 +90,7 @@ class ResumeTrials:
         result = self._trial("unchanged", early)
         if result.ending == "cut_short" or self._took_up_checkpoint("unchanged", result):
             return
-        # Otherwise the trainer was not told to resume, and would find nothing that it did not find just now.
+        # A second trial helps only if the trainer is told to resume, or the first copy lacked a file.
         if self.spec.resumes or self._left_out_a_file:
             self._trial("extended", self.newest)
 

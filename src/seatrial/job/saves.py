@@ -18,7 +18,7 @@ ABANDONED_SECONDS = 60
 _STREAMING_SECONDS = 0.5
 """Steps that were read over a shorter time may have come from a buffer, all at once."""
 _CLOCK_SLACK_SECONDS = 1
-_REMEMBERED = 255
+_REMEMBERED_CHECKPOINTS = 255
 _EPOCH = re.compile(r"(?i)epoch|(?<![a-z])ep?[-_=]?\d")
 
 
@@ -35,7 +35,7 @@ class Saves:
         self._untrained: list[SavedCheckpoint] = []
         self.trained: list[SavedCheckpoint] = []
         self._incomplete: dict[Path, tuple[object, float]] = {}
-        """Each with its files' sizes and times, and since when those have been the same."""
+        """Maps each incomplete checkpoint to its files' sizes and times, and to when those last changed."""
 
     @property
     def in_progress(self) -> bool:
@@ -51,8 +51,10 @@ class Saves:
                 continue
             saved = checkpoints.inspect(path, self.output_dir, self.rule)
             if saved is None and (stamp := _stamp(path)) != self._leftovers.get(path):
-                was = earlier.get(path)
-                self._incomplete[path] = was if was and was[0] == stamp else (stamp, time.monotonic())
+                old_stamp, since = earlier.get(path, (None, None))
+                if since is None or stamp != old_stamp:
+                    since = time.monotonic()
+                self._incomplete[path] = (stamp, since)
             elif saved and saved != known:
                 self._seen[name], self._undecided[name] = saved, progress.first_step is None
         decided = {
@@ -62,7 +64,7 @@ class Saves:
         self._undecided = {name: early for name, early in self._undecided.items() if decided[name] is None}
         self._untrained += [self._seen[name] for name, trained in decided.items() if trained is False]
         new = [self._seen[name] for name, trained in decided.items() if trained]
-        self.trained = [*self.trained[-_REMEMBERED:], *new]
+        self.trained = [*self.trained[-_REMEMBERED_CHECKPOINTS:], *new]
         return new
 
     def first_rank(self) -> Process | None:
@@ -90,7 +92,10 @@ class Saves:
         # A log that comes all at once, or that begins late, does not show what came first.
         if progress.first_step in (0, 1) and progress.seconds_of_steps > _STREAMING_SECONDS:
             return False
-        return True if last or progress.at_floor or (progress.first_step or 0) > 1 else None
+        log_began_late = (progress.first_step or 0) > 1
+        if last or progress.at_floor or log_began_late:
+            return True
+        return None
 
     def has_final(self, progress: TrainerProgress) -> bool:
         """Tell whether the save at the trainer's last step is done, as far as that can be known."""
@@ -111,7 +116,7 @@ class Saves:
         return bool(rank and saves and rank.updates < saves[0] + STEPS_AFTER_RESUME)
 
     def _unfinished_parts(self) -> dict[Path, float]:
-        """Return the seconds without change of each incomplete one that is no newer than a complete one."""
+        """Return for how many seconds each incomplete checkpoint has not changed, up to the newest step."""
         newest = max((saved.step or 0 for saved in self.trained), default=-1)
         parts = {
             path: since

@@ -39,7 +39,7 @@ class StopRules:
 
     def decide(self, now: float) -> Decision | None:
         step, silence = self.progress.step, now - self.progress.progressed_at
-        if self.has_evidence and self._has_nothing_left_to_show(now):
+        if self.has_evidence and self._may_stop_with_evidence(now):
             return Decision("evidence", f"{step} iterations and a complete checkpoint")
         if now >= self.deadline:
             return Decision("wall_clock", "the time limit is near")
@@ -52,16 +52,16 @@ class StopRules:
         rules, progress = self.spec.supervisor.watchdog, self.progress
         if progress.step_seconds is None:
             return rules.first_step
-        # Logs thin out without warning, so allow for the recipe's longest silence too.
-        thinned = 2 * self.spec.silent_steps * progress.step_seconds
-        seconds = max(rules.at_least, rules.factor * progress.longest_pause, thinned)
+        # A trainer may begin to log less often, so allow for the recipe's longest silence too.
+        longest_silence = 2 * self.spec.silent_steps * progress.step_seconds
+        seconds = max(rules.at_least, rules.factor * progress.longest_pause, longest_silence)
         # A run that saves only at its stop step has shown no pause for a checkpoint yet.
         if self.saves.in_progress or (progress.at_floor and not self.saves.complete):
             seconds += rules.checkpoint
         return seconds
 
-    def _has_nothing_left_to_show(self, now: float) -> bool:
-        """The trainer's last save is evidence too, and so is whether it recovers from an overflow."""
+    def _may_stop_with_evidence(self, now: float) -> bool:
+        """Tell whether to stop now, or wait for a last save, a recovery from an overflow or a clean exit."""
         progress, saves = self.progress, self.saves
         goes_past_the_floor = progress.step > (progress.step_at_floor or progress.step)
         if saves.parts_to_come or not (saves.last_is_done or goes_past_the_floor):

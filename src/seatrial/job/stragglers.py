@@ -7,8 +7,8 @@ from statistics import median
 from seatrial.probe.schema import Update
 from seatrial.runs.probe import Process
 
-# A rank straggles if it is behind its peers by this share of a step, and by more than the scheduler's jitter,
-# in this share of the updates.
+# A rank straggles if, in `_SHARE_OF_UPDATES` of the updates, it is behind its peers by more than both
+# `_SHARE_OF_A_STEP` of the step time and `_JITTER_SECONDS`.
 _SHARE_OF_A_STEP = 0.25
 _JITTER_SECONDS = 0.02
 _SHARE_OF_UPDATES = 0.8

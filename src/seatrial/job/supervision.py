@@ -26,7 +26,7 @@ class Supervision:
         for index in range(self.attempt.spec.run.shape.nodes):
             owned.write(self.attempt.node_file(index), "")
         failure = self.agents.start(self.job.must_give_up)
-        # The agents' reports have been heard. Heard again later, they would look like a restart.
+        # The agents' reports have been read. Read again later, they would look like a restart.
         self.logs.skip_to_end()
         return failure
 
@@ -58,6 +58,7 @@ class Supervision:
             time.sleep(0 if behind else TICK_SECONDS)
 
     def _interference(self) -> Decision | None:
+        """Return a reason to stop that comes from outside: a signal, or a restart by the scheduler."""
         if signal := self.job.signal or self.agents.signal:
             return Decision("interrupted" if self.job.attempt.interrupt_file.exists() else "signal", signal)
         if self.agents.statuses:
@@ -70,7 +71,7 @@ class Supervision:
         for stream, line in self.logs.lines():
             self.progress.read(line, stream, now)
             if stream == "err":
-                self.agents.hear(line)
+                self.agents.read_line(line)
         return self.logs.behind
 
     def stop(self) -> None:

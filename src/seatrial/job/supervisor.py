@@ -52,7 +52,7 @@ def run_job(job: JobContext, logs: Logs, recorder: Recorder, stack: ExitStack) -
 
 
 def _examine_checkpoint(job: JobContext, recorder: Recorder) -> None:
-    """Store what the newest checkpoint holds, before anything can remove it. If not, `settle` tries."""
+    """Store what the newest checkpoint holds, before anything can remove it. `settle` is the fallback."""
     try:
         if not job.signal and contents_of(job.attempt):
             recorder.save(checkpoint_examined=True)
@@ -69,7 +69,7 @@ def _try_resuming(training: RunTraining) -> None:
         return
     try:
         trials = ResumeTrials(training)
-        if reason := trials.why_not():
+        if reason := trials.why_not_start():
             recorder.save(no_trial=reason)
         else:
             recorder.save(trained_at=now_utc())

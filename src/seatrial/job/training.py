@@ -24,7 +24,7 @@ from seatrial.runs.probe import read_ranks, save_options
 from seatrial.runs.spec import Manifests, Resume, Spec
 from seatrial.runs.telemetry import NodeReport
 
-UNFIT = 125
+UNFIT_NODE_EXIT_CODE = 125
 """The exit code on record for a trainer that a node's check kept from starting."""
 
 # The output folder is scanned often while the first checkpoint or the last may be about to appear.
@@ -88,17 +88,17 @@ class RunTraining:
                 saves=bool(spec.trials),
                 same_batch=str(spec.same_batch) if spec.same_batch else None,
             )
-            self.recorder.write(lambda: save_options(self.attempt.probe, self.early.ask_the_probe(options)))
+            self.recorder.write(lambda: save_options(self.attempt.probe, self.early.with_probe_copy(options)))
 
     def _record_no_start(self, failure: Problem | None) -> None:
         agents, recorder = self.agents, self.recorder
         recorder.save(nodes=sorted({status.node for status in agents.statuses.values()}))
         # A node that lacks what the config asks for fails the run. A faulty one leaves it NOT_RUN.
-        of_the_setup = [problem for problem in agents.problems if problem.cause != "node_unfit"]
+        setup_problems = [problem for problem in agents.problems if problem.cause != "node_unfit"]
         if self.job.signal or agents.signal:
             recorder.save(ended_at=now_utc(), preempted=self.job.allocation.was_preempted())
-        elif of_the_setup:
-            recorder.end_early(of_the_setup[0], UNFIT, trainer_started=True)
+        elif setup_problems:
+            recorder.end_early(setup_problems[0], UNFIT_NODE_EXIT_CODE, trainer_started=True)
         elif problem := next(iter(agents.problems), failure):
             recorder.end_early(problem, start_failure=problem)
 
@@ -126,7 +126,9 @@ class RunTraining:
     def _exit_code(self) -> int | None:
         if failed := self.progress.failed_task:
             return failed.code
-        return 0 if self.progress.finished else self.agents.exit_code() or None
+        if self.progress.finished:
+            return 0
+        return self.agents.exit_code() or None
 
     def _decide(self, now: float) -> Decision | None:
         if now - self._scanned_at > self._scan_interval(now):
@@ -226,10 +228,15 @@ class RunTraining:
     def ended_well(self) -> bool:
         """Whether the trainer exited with 0, or was stopped with its evidence complete."""
         reason = self.recorder.record.stop_reason
-        return reason == "evidence" if reason else not self.progress.failed_task
+        if reason:
+            return reason == "evidence"
+        return not self.progress.failed_task
 
     def conclude(self, manifests: Manifests, ignored_before: set[str]) -> None:
-        """Record what the trainer has left, and end its log. `ignored_before` is for `of_release`."""
+        """Record what the trainer has left, and end its log.
+
+        `ignored_before` has the paths in the release that git ignored before the training.
+        """
         self._scan(last=True)
         progress, recorder, nodes = self.progress, self.recorder, self.attempt.node_reports()
         unharmed = self.ended_well or recorder.record.stop_reason == "wall_clock"
@@ -240,11 +247,11 @@ class RunTraining:
         if recorder.disk_full_at is not None:
             remarks.append("For a while the disk of `results_dir` was full, so the logs may lack lines.")
         if not on_disk:
-            remarks += final_checks.of_no_checkpoint(self.saves, self.rules, damaged, complete)
+            remarks += final_checks.why_no_checkpoint(self.saves, self.rules, damaged, complete)
         if complete and not self.spec.same_batch:
-            remarks += final_checks.of_ranks(self.attempt, progress)
-        remarks += final_checks.of_nodes(nodes, progress)
-        remarks += self._excuse(manifests) or final_checks.of_release(manifests, ignored_before)
+            remarks += final_checks.rank_remarks(self.attempt, progress)
+        remarks += final_checks.node_remarks(nodes, progress)
+        remarks += self._excuse(manifests) or final_checks.release_remarks(manifests, ignored_before)
         for problem in (remark for remark in remarks if isinstance(remark, Problem)):
             recorder.mark(problem)
         recorder.mark(End(exit_code=recorder.record.trainer_exit_code))

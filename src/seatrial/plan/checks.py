@@ -6,14 +6,16 @@ from seatrial.plan.shapes import Shape, shape_for
 SAME_BATCH = "same-batch"
 """The variant of a run of one step in which every rank has one batch."""
 CONFIRMATION = "confirm"
-"""How the variants begin with which a bisect trains a commit again: confirm-1, confirm-2 and so on."""
+"""The prefix of the variants with which a bisect trains a commit again: confirm-1, confirm-2 and so on."""
 STEPS_AFTER_RESUME = 3
 
 
 def resumes(plan: Plan) -> bool | None:
     """Tell whether the trainer goes on from a checkpoint, or None if the recipe does not say."""
     said = plan.recipe.training.resumes
-    return True if said is None and plan.recipe.launch.resume else said
+    if said is None and plan.recipe.launch.resume:
+        return True
+    return said
 
 
 def why_no_resume(plan: Plan, run: Run) -> str | None:

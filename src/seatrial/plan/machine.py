@@ -9,7 +9,7 @@ from seatrial.records import Record
 
 _LOCAL_DRIVER = Path("/proc/driver/nvidia/version")
 _FIRST_DRIVERS = {13: 580, 12: 525, 11: 450}
-"""By CUDA's major version."""
+"""The oldest NVIDIA driver that runs each major version of CUDA."""
 
 
 class DriverRecord(Record):

@@ -116,8 +116,9 @@ def make_plan(settings: Settings, recipe: Recipe, *, profile: BackendName | None
             try:
                 shape = shape_for(recipe, settings, experiment, gpus)
                 floor = _floor(settings, recipe, experiment)
-                smallest = [run.name for run in runs if run.experiment == experiment and settings.ladder][:1]
-                runs.append(Run(experiment=experiment, shape=shape, floor=floor, needs=tuple(smallest)))
+                smallest = next((run for run in runs if run.experiment == experiment), None)
+                needs = (smallest.name,) if smallest and settings.ladder else ()
+                runs.append(Run(experiment=experiment, shape=shape, floor=floor, needs=needs))
             except InputError as error:
                 problems += error.problems
     if settings.max_gpus_at_once and settings.gpus[-1] > settings.max_gpus_at_once:

@@ -66,8 +66,10 @@ def hydra_problems(overrides: list[str]) -> list[str]:
 
 def as_arguments(style: Style, overrides: list[str]) -> list[str]:
     """Return the words that follow the command. Of flags the last wins, and one with no value is a switch."""
-    if style in ("hydra", "pairs", "file"):
-        return [] if style == "file" else overrides
+    if style == "file":
+        return []
+    if style in ("hydra", "pairs"):
+        return overrides
     flags = {key_of(override): override.partition("=")[1:] for override in overrides}
     if style == "joined_flags":
         return [f"--{key}{equals}{value}" for key, (equals, value) in flags.items()]

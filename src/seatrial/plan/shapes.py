@@ -1,4 +1,4 @@
-"""How an experiment's ranks are laid out on a number of GPUs, and which numbers will do."""
+"""How an experiment's ranks are laid out on a number of GPUs, and which numbers are possible."""
 
 import math
 from typing import Any
@@ -17,7 +17,7 @@ _TITLES = {
     "tp": "tensor_parallel_size",
     "pp": "pipeline_parallel_size",
 }
-_SEARCH = 256
+_SEARCHED_TOTALS = 256
 
 
 class Shape(Frozen):
@@ -72,8 +72,10 @@ def shape_for(recipe: Recipe, settings: Settings, experiment: str, gpus: int) ->
     try:
         return _shape(recipe, settings, experiment, gpus)
     except _ImpossibleError as reason:
-        below = _first_valid(recipe, settings, experiment, range(gpus - 1, max(0, gpus - _SEARCH), -1))
-        above = _first_valid(recipe, settings, experiment, range(gpus + 1, gpus + _SEARCH))
+        below = _first_valid(
+            recipe, settings, experiment, range(gpus - 1, max(0, gpus - _SEARCHED_TOTALS), -1)
+        )
+        above = _first_valid(recipe, settings, experiment, range(gpus + 1, gpus + _SEARCHED_TOTALS))
         valid = " or ".join(str(total) for total in (below, above) if total)
         remedy = (
             f"Use {valid} GPUs." if valid else "No total near it fits; change `fsdp`, `cp` or `overrides`."
@@ -136,7 +138,9 @@ def _recipe_sizes(recipe: Recipe, experiment: str, gpus: int, per_node: int) -> 
         raise InputError(
             f"The recipe's shape for {experiment} on {gpus} GPUs has a size below 1. Correct it."
         )
-    return sizes if gpus >= row else {name: math.gcd(size, gpus) for name, size in sizes.items()}
+    if gpus < row:  # below the recipe's smallest shape, each size shrinks to one that divides the total
+        return {name: math.gcd(size, gpus) for name, size in sizes.items()}
+    return sizes
 
 
 def _user_sizes(recipe: Recipe, settings: Settings, experiment: str) -> dict[str, int]:

@@ -2,6 +2,8 @@
 
 from seatrial.plan.matrix import Plan, Run
 
+CANARY = "canary"
+"""The variant of a run of the reference trainer, at a shape where the release has failed."""
 REPEAT = "repeat"
 """The variant of a run that is trained again as it was, to see how well it repeats."""
 

@@ -87,12 +87,12 @@ def tools(plan: Plan) -> Iterator[Finding]:
     path = inherited()["PATH"]
     if site.environment:
         path = f"{site.environment}/bin{os.pathsep}{path}"
-    if site.modules and (failed := _run(plan, ["true"])):
+    if site.modules and (failed := _why_it_fails(plan, ["true"])):
         yield Finding(f"The modules {', '.join(site.modules)} do not load: {failed}. Check `module avail`.")
         return
     profiler = ["nsys"] if plan.settings.nsys else []
     for tool in plan.recipe.requires.tools + profiler:
-        if not shutil.which(tool, path=path) and (not site.modules or _run(plan, ["which", tool])):
+        if not shutil.which(tool, path=path) and (not site.modules or _why_it_fails(plan, ["which", tool])):
             yield Finding(
                 f"`{tool}` is not on PATH, and the trainer needs it. Install it, or add to `site.modules`."
             )
@@ -104,7 +104,7 @@ def _container_program(plan: Plan) -> Iterator[Finding]:
     if (
         container
         and container.chosen_runtime == "apptainer"
-        and _run(plan, ["sh", "-c", "command -v apptainer"])
+        and _why_it_fails(plan, ["sh", "-c", "command -v apptainer"])
     ):
         text = "`apptainer` is not on PATH here. Install it, or add its module to `site.modules`."
         yield Finding(text, blocks=plan.backend == "local")
@@ -116,7 +116,7 @@ def python_headers(inputs: Inputs) -> Iterator[Finding]:
     if not plan.recipe.requires.python_headers or plan.device == "cpu" or trainer.image_python:
         return
     python = trainer.folder(inputs.environment) / "bin/python"
-    if python.exists() and _run(plan, [str(python), "-c", _FIND_HEADER]):
+    if python.exists() and _why_it_fails(plan, [str(python), "-c", _FIND_HEADER]):
         yield Finding(
             f"Python.h is missing for {python.resolve()}, so Triton cannot compile. "
             "Install that Python's headers (python3.X-dev), or set UV_MANAGED_PYTHON=1 and stage again."
@@ -146,10 +146,10 @@ def _text(path: Path) -> str:
     return path.read_text(errors="replace")
 
 
-def _run(plan: Plan, command: list[str]) -> str | None:
+def _why_it_fails(plan: Plan, command: list[str]) -> str | None:
     """Run a command with the site's modules, and return why it failed, if it did."""
     words = runtime_for(plan.settings.site.modules).wrap(command, {}, [])
     done = subprocess.run(words, capture_output=True, text=True, env=inherited(), stdin=subprocess.DEVNULL)
-    return (
-        (" ".join(done.stderr.split())[-300:] or f"exit code {done.returncode}") if done.returncode else None
-    )
+    if done.returncode == 0:
+        return None
+    return " ".join(done.stderr.split())[-300:] or f"exit code {done.returncode}"

@@ -166,7 +166,9 @@ def _ask_trainer(
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             return 1, f"    {error}"
-    return (done.returncode, _error_message(done.stderr or done.stdout)) if done.returncode else None
+    if done.returncode == 0:
+        return None
+    return done.returncode, _error_message(done.stderr or done.stdout)
 
 
 def _error_message(output: str) -> str:

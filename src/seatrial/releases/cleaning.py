@@ -56,7 +56,7 @@ class Item:
         return sum({status.st_ino: status.st_size for status in _statuses(self.path)}.values())
 
 
-def survey(plan: Plan) -> list[Item]:
+def list_items(plan: Plan) -> list[Item]:
     """Return all that `clean` looks after, each with the reason for which it stays, if any."""
     cache = plan.settings.cache_dir
     known, kept = _use_of_the_cache(plan)
@@ -64,8 +64,10 @@ def survey(plan: Plan) -> list[Item]:
     def why_kept(folder: Path) -> str | None:
         inside = folder.relative_to(cache)
         reasons = [reason for needed, reason in kept.items() if needed.is_relative_to(inside)]
+        if reasons:
+            return reasons[0]
         # A pipeline of an earlier Seatrial leaves no claims, and may still need it.
-        return next(iter(reasons), None if inside in known else "no pipeline on record has used it")
+        return None if inside in known else "no pipeline on record has used it"
 
     items = [Item("environment", path, why_kept(path)) for path in our_environments(cache)]
     items += [Item("release", path, why_kept(path)) for path in own_repositories(releases_folder(cache))]
@@ -124,7 +126,7 @@ def _checkpoints(plan: Plan) -> Iterator[Item]:
     """Yield the checkpoints. What else a trainer wrote beside them, such as its own logs, is evidence."""
     settings = plan.settings
     attempts = every_attempt(settings.results_dir)
-    kept = {each.spec.output_dir.name: "its run counts in this pipeline" for each in _counting(plan)}
+    kept = {each.spec.output_dir.name: "its run counts in this pipeline" for each in _attempts_in_use(plan)}
     kept |= {
         each.spec.output_dir.name: f"the job of {name_of(each)} may need it" for each in unsettled(attempts)
     }
@@ -138,7 +140,7 @@ def _checkpoints(plan: Plan) -> Iterator[Item]:
                     yield Item("checkpoint", folder / saved.path, kept.get(name))
 
 
-def _counting(plan: Plan) -> list[Attempt]:
+def _attempts_in_use(plan: Plan) -> list[Attempt]:
     """Return the attempts of the config's plan and of the report, which `retry` or `publish` may ask for."""
     results = plan.settings.results_dir
     report = Report.cached(results / "report.json")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seatrial.charts.curve import Curve, thinned
+from seatrial.charts.curve import Curve, binned
 from seatrial.report.metrics import Columns
 from seatrial.report.tables import GIB
 
@@ -16,12 +16,12 @@ class RunCurves(NamedTuple):
     memory: Curve
 
 
-def curves_of(steps: Columns, samples: Columns) -> RunCurves:
+def plotted_curves(steps: Columns, samples: Columns) -> RunCurves:
     minutes = (samples["time"] - samples["time"].min(initial=np.inf)) / 60
-    memory = thinned(minutes, samples["memory"] / GIB)
+    memory = binned(minutes, samples["memory"] / GIB)
     return RunCurves(
-        loss=thinned(steps["step"], steps["loss"]),
-        seconds=thinned(steps["step"][1:], steps["seconds"][1:]),  # the first step includes compilation
-        utilisation=thinned(minutes, samples["utilisation"]),
+        loss=binned(steps["step"], steps["loss"]),
+        seconds=binned(steps["step"][1:], steps["seconds"][1:]),  # the first step includes compilation
+        utilisation=binned(minutes, samples["utilisation"]),
         memory=Curve.through(memory.x, memory.high),
     )

@@ -85,9 +85,8 @@ def _checks(report: Report, room: int) -> list[str]:
         )
         for found in checks.findings(report)
     ]
-    findings = (
-        [_fenced(shortened("\n".join(details), min(_FOR_FINDINGS, max(room, 0) // 2)))] if details else []
-    )
+    room_for_findings = min(_FOR_FINDINGS, max(room, 0) // 2)
+    findings = [_fenced(shortened("\n".join(details), room_for_findings))] if details else []
     lines = list(_within(_table(rows, "---"), room - sum(map(_size, ["## Checks", *findings]))))
     table = "\n".join(lines).replace(_MORE, f"\n{_MORE}")
     has_a_row = _MORE not in lines[:3]  # the first two lines are the table's header
@@ -134,7 +133,8 @@ def _listed(title: str, lines: list[str]) -> list[str]:
 
 def _fenced(text: str) -> str:
     """Return free text as a code block, in which nothing is markup, a link or a mention."""
-    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`+", text)), 0)
+    longest_inside = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest_inside + 1)
     return f"{fence}\n{printable(text)}\n{fence}"
 
 

@@ -49,9 +49,9 @@ def across_shapes(report: Report) -> Report:
 
 
 def _throughput(run: RunResult) -> float | None:
-    return (
-        run.samples_per_step * run.steps_per_second if run.samples_per_step and run.steps_per_second else None
-    )
+    if run.samples_per_step and run.steps_per_second:
+        return run.samples_per_step * run.steps_per_second
+    return None
 
 
 def _with_figures(run: RunResult, shapes: list[RunResult]) -> RunResult:

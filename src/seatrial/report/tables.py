@@ -48,8 +48,10 @@ def diagnosis(run: RunResult) -> dict[str, str]:
 def figures(runs: list[RunResult]) -> list[list[str]]:
     """Return a header and a row for each run that took a step, without the columns that no run has."""
     rows = [_figures(run) for run in runs if run.iters]
-    header = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
-    return [header, *([row[name] or "-" for name in header] for row in rows)] if rows else []
+    if not rows:
+        return []
+    header = [name for name in rows[0] if any(row[name] for row in rows)]
+    return [header, *([row[name] or "-" for name in header] for row in rows)]
 
 
 def measurements(run: RunResult) -> dict[str, str]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from seatrial import owned
 from seatrial.checks.curves import thinned
-from seatrial.report.curves import curves_of
+from seatrial.report.curves import plotted_curves
 from seatrial.report.history import read_history
 from seatrial.report.junit import junit_text
 from seatrial.report.markdown import markdown_text
@@ -24,7 +24,7 @@ def write_report(report: Report, results: Path) -> Report:
         for run in report.runs:
             steps = read_steps(run, results)
             add(run, steps)
-            curves[run.name] = curves_of(steps, read_gpu_samples(run, results))
+            curves[run.name] = plotted_curves(steps, read_gpu_samples(run, results))
             logged = np.isfinite(steps["loss"])
             losses = dict(zip(steps["step"][logged].tolist(), steps["loss"][logged].tolist(), strict=True))
             runs.append(run.model_copy(update={"loss_curve": thinned(losses)}))

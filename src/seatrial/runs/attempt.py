@@ -41,7 +41,7 @@ class RunRecord(Record):
     started_at: str | None = None
     ended_at: str | None = None
     trained_at: str | None = None
-    """When the training ended, if further starts followed it. What befalls the job later is no part of it."""
+    """When the training ended, if further starts followed it. Later faults of the job do not count."""
     no_trial: str = ""
     """Why a resume trial that was planned was not made."""
     further_starts: list[str] = []
@@ -49,7 +49,7 @@ class RunRecord(Record):
     checkpoint_examined: bool = False
     """Whether the job has stored checkpoint.json."""
     first_step: int | None = None
-    """The first that was logged."""
+    """The first step number in the log."""
     iters: int = 0
     loss: float | None = None
     step_seconds: float | None = None

@@ -19,7 +19,9 @@ _SMALLEST_WINDOW = 1 << 10
 _LEAST_WEIGHT_FILE_BYTES = 1 << 16
 """A smaller file of an unknown format is taken for settings."""
 _MOST_CHECKSUMS = 4096
-# For each kind of float: its width in bytes, and the bits of its exponent.
+_NOT_WEIGHTS = ("U8", "Long", "I64")
+"""The dtypes of random states and of counters."""
+# For each kind of float: its width in bytes, and the bits of infinity.
 _FLOATS = {"F64": (8, 0x7FF << 52), "F32": (4, 0xFF << 23), "F16": (2, 0x1F << 10), "BF16": (2, 0xFF << 7)}
 # A record of scores may hold NaN for one that is not known yet.
 _SCORES = re.compile(r"(?i)callback|metric|histor|loss|score|best|(?:^|[._])(?:logs?|stats?)(?:$|[._])")
@@ -29,16 +31,16 @@ _TRAINED = re.compile(r"weight$|exp_avg|momentum")
 class Contents(Record):
     paths: list[str]
     damage: str | None = None
-    """A sentence, if there is any."""
+    """What is wrong with the checkpoint, in a sentence; None if nothing is."""
     tensors: int = 0
-    """Apart from counters, and the bytes in which a random state is kept."""
+    """The number of tensors, without counters and the byte arrays that hold a random state."""
     bytes_stored: int = 0
     bytes_read: int = 0
     tensor_files: int = 0
     unread_files: int = 0
-    """Those of another format that are large enough to hold weights."""
+    """The number of files in an unknown format that are large enough to hold weights."""
     checksums: list[int] = []
-    """Of tensors that were read whole, as the probe makes them."""
+    """The checksum of each tensor that was read whole, computed as the probe does."""
 
 
 def _blocks(tensor: StoredTensor, share: float) -> Iterator[bytes]:
@@ -58,20 +60,25 @@ def _read(tensor: StoredTensor, share: float) -> tuple[int, int | None]:
     """Return the bytes read, and the checksum if they were all. Raises DamagedError."""
     import numpy as np
 
-    (width, exponent), count, total, crc = _FLOATS[tensor.kind], 0, 0, 0
+    width, infinity = _FLOATS[tensor.kind]
+    without_sign = (1 << (8 * width - 1)) - 1
+    is_trained = bool(_TRAINED.search(tensor.name))
+    count = total = crc = 0
     for block in _blocks(tensor, share):
         bits = np.frombuffer(block, f"<u{width}")
-        magnitudes = bits & bits.dtype.type((1 << 8 * width - 1) - 1)
-        if magnitudes.max() > exponent and (_TRAINED.search(tensor.name) or not _SCORES.search(tensor.name)):
+        # As integers, the bits of a NaN are above those of infinity, and those of any number below.
+        largest = (bits & bits.dtype.type(without_sign)).max()
+        if largest > infinity and (is_trained or not _SCORES.search(tensor.name)):
             raise DamagedError(f"holds NaN in {tensor.name or 'its tensor'}")
         # Masks hold infinities.
-        if _TRAINED.search(tensor.name) and magnitudes.max() == exponent:
+        if is_trained and largest == infinity:
             raise DamagedError(f"holds an infinite value in {tensor.name}")
         total += int(np.frombuffer(block + bytes(-len(block) % 4), "<i4").sum(dtype=np.int64))
         count, crc = count + len(block), zlib.crc32(block, crc)
     if count == tensor.size and tensor.crc not in (0, crc):
         raise DamagedError(f"holds other values for {tensor.name} than were written")
-    return count, _as_int32(total) if count == tensor.size else None
+    checksum = _as_int32(total) if count == tensor.size else None
+    return count, checksum
 
 
 def _as_int32(number: int) -> int:
@@ -115,7 +122,7 @@ def examine(paths: list[Path], folder: Path) -> Contents:
         return Contents(paths=names, damage=f"every weight in {names[-1]} is zero.")
     return Contents(
         paths=names,
-        tensors=len(floats) + sum(each.kind not in (*_FLOATS, "U8", "Long", "I64") for each in tensors),
+        tensors=len(floats) + sum(each.kind not in (*_FLOATS, *_NOT_WEIGHTS) for each in tensors),
         bytes_stored=stored,
         bytes_read=sum(count for count, _ in read),
         tensor_files=known,

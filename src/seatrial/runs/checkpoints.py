@@ -1,9 +1,7 @@
 """Finding a run's checkpoints, and telling a complete one from one that is being written or was cut short."""
 
-import json
 import os
 import re
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +9,7 @@ from seatrial import owned
 from seatrial.config.launch import Checkpoints
 from seatrial.files import refresh
 from seatrial.records import Frozen
-from seatrial.runs.tensor_files import DamagedError, distributed_parts, holds_tensors, stored_tensors
+from seatrial.runs.file_flaws import flaw
 
 _NAMED_STEP = re.compile(r"(?i)(?:step|iter|iteration)s?[-_=]?(\d+)")
 _NAMED_EPOCH = re.compile(r"(?i)(?:epoch|(?<![a-z0-9])ep)s?[-_=]?(\d+)")
@@ -24,7 +22,7 @@ _PART = re.compile(r"(?i)(?:rank|shard|part)[-_=]?\d+(?:[-_]of[-_]\d+)?|\d+-of-\
 
 class SavedCheckpoint(Frozen):
     path: str
-    """From the attempt's output folder."""
+    """Relative to the attempt's output folder."""
     step: int | None
     files: dict[str, int]
     """Sizes by name."""
@@ -36,7 +34,7 @@ class SavedCheckpoint(Frozen):
 
     @property
     def whole(self) -> str:
-        """The same for the parts that the ranks saved at one step."""
+        """The path without its rank or shard number, which all parts of one checkpoint share."""
         return _PART.sub("", self.path)
 
 
@@ -70,24 +68,26 @@ def _real(path: Path) -> Path:
 def complete_checkpoints(output_dir: Path, rule: Checkpoints) -> list[SavedCheckpoint]:
     """Return the complete checkpoints, oldest first."""
     found = [saved for path in candidates(output_dir, rule) if (saved := inspect(path, output_dir, rule))]
-    return sorted(found, key=_age)
+    return sorted(found, key=_save_order)
 
 
-def _position(saved: SavedCheckpoint) -> tuple[int, int]:
+def _epoch_and_step(saved: SavedCheckpoint) -> tuple[int, int]:
     """Return the epoch and the step that a checkpoint's name surely gives, each -1 if it gives none."""
     epochs = _NAMED_EPOCH.findall(saved.path)
     steps = _NAMED_STEP.findall(saved.path)
     if not steps and (counter := _COUNTER.fullmatch(Path(saved.whole).name)):
         steps = [counter[1]]
-    return int(epochs[-1]) if epochs else -1, int(steps[-1]) if steps else -1
+    epoch = int(epochs[-1]) if epochs else -1
+    step = int(steps[-1]) if steps else -1
+    return epoch, step
 
 
-def _age(saved: SavedCheckpoint) -> tuple[object, ...]:
+def _save_order(saved: SavedCheckpoint) -> tuple[object, ...]:
     """Order by a named epoch and step, and then by time: any other number may be a score or a hash.
 
     A name without any number, such as best.pt, comes first, since it may hold any step's weights.
     """
-    return _position(saved), saved.step is not None, saved.written_ns, saved.step or 0, saved.path
+    return _epoch_and_step(saved), saved.step is not None, saved.written_ns, saved.step or 0, saved.path
 
 
 def files_in(path: Path) -> list[Path]:
@@ -108,7 +108,11 @@ def inspect(path: Path, output_dir: Path, rule: Checkpoints) -> SavedCheckpoint 
         unlisted = any(
             file.suffix == ".distcp" and not file.with_name(".metadata").exists() for file in files
         )
-        if unlisted or not (_announced(path, rule) and _has_required(path, rule)) or any(map(flaw, files)):
+        if (
+            unlisted
+            or not (_is_named_by_pointer(path, rule) and _has_required(path, rule))
+            or any(map(flaw, files))
+        ):
             return None
         statuses = {str(file.relative_to(path.parent)): file.stat() for file in files}
     except (OSError, ValueError):
@@ -161,7 +165,7 @@ def _to_keep(complete: list[SavedCheckpoint], keep: int) -> list[SavedCheckpoint
 
 def _naming(saved: SavedCheckpoint) -> tuple[bool, ...]:
     """Tell whether a checkpoint's name gives an epoch, a step, and any number at all."""
-    epoch, step = _position(saved)
+    epoch, step = _epoch_and_step(saved)
     return epoch >= 0, step >= 0, saved.step is not None
 
 
@@ -186,7 +190,7 @@ def names_its_step(name: str) -> bool:
     return bool(_NAMED_STEP.search(name))
 
 
-def _announced(path: Path, rule: Checkpoints) -> bool:
+def _is_named_by_pointer(path: Path, rule: Checkpoints) -> bool:
     if rule.pointer is None:
         return True
     newest = step_in((path.parent / rule.pointer).read_text())
@@ -195,41 +199,6 @@ def _announced(path: Path, rule: Checkpoints) -> bool:
 
 def _has_required(path: Path, rule: Checkpoints) -> bool:
     return all(any(found.stat().st_size for found in path.glob(pattern)) for pattern in rule.require)
-
-
-def flaw(file: Path) -> str | None:
-    """Say what shows that a file is not whole, as in "is empty". It may still be being written."""
-    try:
-        if file.name == ".metadata":
-            return _missing_shard(file)
-        if file.suffix == ".json":
-            json.loads(file.read_bytes())
-        elif file.suffix == ".safetensors":
-            stored_tensors(file)
-        elif holds_tensors(file):
-            return _torch_file_flaw(file)
-    except DamagedError as error:
-        return str(error)
-    # A file that is half written can make a parser raise nearly anything.
-    except Exception:
-        return "is cut short"
-    return None
-
-
-def _missing_shard(metadata: Path) -> str | None:
-    parts = sorted(distributed_parts(metadata), key=lambda part: part[2])
-    ends = {path: start + size for _, path, start, size in parts}
-    short = (path for path, end in ends.items() if not path.exists() or path.stat().st_size < end)
-    return next((f"lists more than {path.name} holds" for path in short), None)
-
-
-def _torch_file_flaw(file: Path) -> str | None:
-    with file.open("rb") as stream:
-        start = stream.read(2)
-    if not start:
-        return "is empty"
-    # torch.save writes a zip file, whose directory comes last.
-    return "is cut short" if start == b"PK" and not zipfile.is_zipfile(file) else None
 
 
 def damage(path: Path, output_dir: Path) -> str | None:

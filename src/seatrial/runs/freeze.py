@@ -129,9 +129,10 @@ def _batch_folder(due: RunState, attempt: Attempt) -> Path | None:
 def resume_point(attempt: Attempt, checkpoint_dir: Path) -> Resume | None:
     """Return the newest complete checkpoint of an attempt, if one is still on disk."""
     output_dir = find_output(attempt.spec, checkpoint_dir)
-    for saved in newest(complete_checkpoints(output_dir, attempt.spec.checkpoints))[:1]:
-        return Resume(attempt=attempt.number, step=saved.step or 0, path=output_dir / saved.path)
-    return None
+    parts = newest(complete_checkpoints(output_dir, attempt.spec.checkpoints))
+    if not parts:
+        return None
+    return Resume(attempt=attempt.number, step=parts[0].step or 0, path=output_dir / parts[0].path)
 
 
 def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Attempt:

@@ -39,7 +39,7 @@ def find_output(spec: Spec, checkpoint_dir: Path | None = None) -> Path:
 def adopt_output(spec: Spec, checkpoint_dir: Path | None = None) -> Path | None:
     """Return the trainer's folder, marked as ours, or None if it is gone or is not ours.
 
-    Earlier releases left no mark. Their folders are known by the token in the name, which for a resumed
+    Earlier versions left no mark. Their folders are known by the token in the name, which for a resumed
     attempt is that of the attempt that it continues.
     """
     folder = find_output(spec, checkpoint_dir)

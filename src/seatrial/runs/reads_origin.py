@@ -1,4 +1,4 @@
-"""The pipeline's share of the record of reads: before a job is submitted, and after it has ended."""
+"""What the pipeline adds to the record of a trainer's reads, before its job and after it."""
 
 import os
 from pathlib import Path

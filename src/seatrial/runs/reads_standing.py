@@ -36,24 +36,26 @@ class Standing:
 
 
 def standing(inputs: Inputs, attempts: list[Attempt]) -> Standing:
-    """Sort out attempts that have the identity which `inputs` gives their run. They come oldest first."""
+    """Find which attempts still count. They come oldest first, and all have the run's present identity."""
     counting: list[Attempt] = []
     difference = ""
     for attempt in attempts:
-        found = [name for link in attempt.chain() for name in _Comparison(inputs, link).differences()]
+        found = [
+            name for link in attempt.chain() for name in _AttemptAgainstToday(inputs, link).differences()
+        ]
         if not found:
             counting.append(attempt)
             continue
         difference = some(dict.fromkeys(found), 3)
         # An earlier attempt comes back in place of this one only if the records show that it should.
-        own = _Comparison(inputs, attempt)
+        own = _AttemptAgainstToday(inputs, attempt)
         if own.has_same_source:
             counting = [each for each in counting if each.spec.origin and not own.has_lost_its_record]
     return Standing(counting, difference)
 
 
 @dataclass(frozen=True)
-class _Comparison:
+class _AttemptAgainstToday:
     """One attempt against today's files and variables."""
 
     inputs: Inputs
@@ -137,9 +139,8 @@ class _Comparison:
 
     def _data(self, data: dict[str, DataState]) -> Iterator[str]:
         for place, state in data.items():
-            if (path := self._path(place)) and self.inputs.unstaged.data(
-                Path(path), state
-            ).digest != state.digest:
+            path = self._path(place)
+            if path and self.inputs.unstaged.data(Path(path), state).digest != state.digest:
                 yield f"the data in {path}"
 
     def _files(self, files: dict[str, FileState]) -> Iterator[str]:

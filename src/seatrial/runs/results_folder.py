@@ -18,7 +18,7 @@ NAMES = (
     *("report.md", "report.html", "report.json", "report.csv", "junit.xml", "metrics.parquet"),
 )
 
-# Files that every earlier release wrote, each with a field that a stranger's file of that name would lack.
+# Files that every earlier Seatrial wrote, each with a field that a stranger's file of that name would lack.
 _EARLIER_RECORDS = {
     "plan.json": "recipe",
     "report.json": "provenance",

@@ -61,24 +61,22 @@ def too_short(window: float) -> Sanity:
 
 def assess(nodes: list[NodeReport], start: float, end: float, steps_per_second: float | None) -> Sanity:
     """Judge the samples taken between two times of day."""
-    busy = {}
+    utilisations = {}
     for node in nodes:
         window = [sample for sample in node.samples if start <= sample.time <= end]
         for index in range(len(node.gpus)):
             if readings := [value for sample in window if (value := sample.utilisation[index]) is not None]:
-                busy[f"GPU {index} on {node.name}"] = fmean(readings)
-    if not busy:
+                utilisations[f"GPU {index} on {node.name}"] = fmean(readings)
+    if not utilisations:
         return Sanity(state="not_measured", summary="NVML gave no utilisation for these GPUs")
-    mean = fmean(busy.values())
+    mean = fmean(utilisations.values())
     memory = with_memory(Sanity(state="not_measured", summary=""), nodes)
     share = (memory.peak_memory or 0) / (memory.capacity or 1)
     waiting = _share_waiting(nodes, start, end)
     state: State
     if mean > BUSY_ABOVE and share < LITTLE_MEMORY:
-        state, remedy = (
-            "under_fed",
-            "The GPUs are busy with little of their memory in use. Raise the batch size.",
-        )
+        state = "under_fed"
+        remedy = "The GPUs are busy with little of their memory in use. Raise the batch size."
     elif mean > BUSY_ABOVE:
         state, remedy = "healthy", None
     elif waiting is not None and waiting > WAITS_ABOVE:
@@ -90,8 +88,8 @@ def assess(nodes: list[NodeReport], start: float, end: float, steps_per_second: 
     summary = f"{state.replace('_', '-')}: {mean:.0f}% utilisation, {share:.0%} of GPU memory"
     if steps_per_second is not None:
         summary += f", {steps_per_second:.3g} steps/s"
-    if straggler := _straggler(busy):
-        summary += f"; {straggler} straggles at {busy[straggler]:.0f}%"
+    if straggler := _straggler(utilisations):
+        summary += f"; {straggler} straggles at {utilisations[straggler]:.0f}%"
         remedy = f"Check that GPU's clocks, or exclude the node. {remedy or ''}".strip()
     found = {"utilisation": mean, "steps_per_second": steps_per_second, "straggler": straggler}
     return memory.model_copy(update={"state": state, "summary": summary, "remedy": remedy} | found)
@@ -109,14 +107,14 @@ def _share_waiting(nodes: list[NodeReport], start: float, end: float) -> float |
     return max(shares, default=None)
 
 
-def _straggler(busy: dict[str, float]) -> str | None:
+def _straggler(utilisations: dict[str, float]) -> str | None:
     """Name a GPU that is far from the rest: a starved one idles, and a slow one works while they sleep."""
-    if len(busy) < 2:
+    if len(utilisations) < 2:
         return None
-    middle = median(busy.values())
-    name = max(busy, key=lambda name: (round(abs(busy[name] - middle)), -busy[name]))
-    others = median(value for other, value in busy.items() if other != name)
-    return name if abs(busy[name] - others) > STRAGGLER_GAP else None
+    middle = median(utilisations.values())
+    name = max(utilisations, key=lambda name: (round(abs(utilisations[name] - middle)), -utilisations[name]))
+    others = median(value for other, value in utilisations.items() if other != name)
+    return name if abs(utilisations[name] - others) > STRAGGLER_GAP else None
 
 
 def unused_node(nodes: list[NodeReport]) -> str | None:

@@ -70,7 +70,7 @@ class Spec(Record):
     stop_step: int | None
     resume: Resume | None = None
     automatic: bool = False
-    """Made by `retries`, not by the user."""
+    """Whether `retries`, and not the user, asked for this attempt."""
     kind: Literal["per_node", "per_gpu", "driver"]
     command: Command
     resuming: Command | None = None
@@ -106,7 +106,7 @@ class Spec(Record):
     resumes: bool | None = None
     trials: dict[TrialKind, FurtherLaunch] = {}
     same_batch: Path | None = None
-    """The folder of the batch that every rank gets, in a run of the gradient check's."""
+    """In a `same-batch` run, the folder that holds the batch that every rank gets."""
     may_be_repeated: bool = True
     """Whether a check may train the run again unasked."""
 
@@ -150,7 +150,9 @@ class Spec(Record):
     @property
     def gpus_per_node(self) -> int:
         """The GPUs that the run needs on each node."""
-        return 0 if self.device == "cpu" else 1 if self.share_gpu else self.run.shape.gpus_per_node
+        if self.device == "cpu":
+            return 0
+        return 1 if self.share_gpu else self.run.shape.gpus_per_node
 
     @property
     def tasks(self) -> int:

@@ -108,7 +108,7 @@ def _storages(root: Any) -> Iterator[tuple[str, _Storage]]:
                 waiting += [(name, item) for item in reversed(value)]
 
 
-class _Part(RawIOBase):
+class _FileRange(RawIOBase):
     """A range of a file, as a file."""
 
     def __init__(self, file: IO[bytes], start: int, size: int) -> None:
@@ -129,7 +129,7 @@ class _Part(RawIOBase):
         return len(data)
 
 
-def _in_zip(path: Path, part: _Part, label: str = "") -> list[StoredTensor] | None:
+def _in_zip(path: Path, part: _FileRange, label: str = "") -> list[StoredTensor] | None:
     archive, found = zipfile.ZipFile(part), dict[str, StoredTensor]()
     entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
     if "data.pkl" not in entries or entries["data.pkl"].file_size > LARGEST_INDEX:
@@ -203,7 +203,7 @@ def _in_distributed(metadata: Path) -> list[StoredTensor]:
             file.seek(start)
             head = file.read(64)
             if head.startswith(b"PK"):
-                found += _in_zip(path, _Part(file, start, size), name) or []
+                found += _in_zip(path, _FileRange(file, start, size), name) or []
             elif head.strip(b"\0"):  # compressed, or written as safetensors
                 found.append(StoredTensor(name, "array", path, 0, 0))
             else:
@@ -217,7 +217,7 @@ def _in_torch_file(path: Path, file: IO[bytes], size: int) -> list[StoredTensor]
     if head.startswith(b"PK"):
         if not zipfile.is_zipfile(path):
             raise DamagedError("is cut short")
-        return _in_zip(path, _Part(file, 0, size))
+        return _in_zip(path, _FileRange(file, 0, size))
     if head[0] == 0x80 and head[1:2] in b"\x02\x03\x04\x05":  # a pickle's protocol
         return _in_pickle(path, file, size)
     if head[8:10] == b'{"':
@@ -248,7 +248,9 @@ def stored_tensors(path: Path) -> list[StoredTensor] | None:
         if path.name.endswith(".metadata"):
             return _in_distributed(path) if path.name == ".metadata" else None
         with path.open("rb") as file:
-            return (_in_safetensors if path.suffix == ".safetensors" else _in_torch_file)(path, file, size)
+            if path.suffix == ".safetensors":
+                return _in_safetensors(path, file, size)
+            return _in_torch_file(path, file, size)
     except (DamagedError, PermissionError):
         raise
     except (pickle.UnpicklingError, EOFError, zipfile.BadZipFile, ValueError, struct.error, OSError) as error:

@@ -34,7 +34,7 @@ class Trial(Record):
     ending: FurtherEnding
     detail: str = ""
     first_step: int | None = None
-    """The first that it logged."""
+    """The first step number in its log."""
     gpus: int
     seconds: float
 

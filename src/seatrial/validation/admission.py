@@ -5,6 +5,7 @@ from enum import Enum
 from pathlib import Path
 
 from seatrial.backends.base import Backend
+from seatrial.plan.variations import CANARY
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.state import RunState
 from seatrial.validation import ladder, retries
@@ -47,7 +48,7 @@ def awaited_by(state: RunState, validation: Validation) -> list[RunState]:
         if other.pending
         and other.run.experiment == state.run.experiment
         and other.run.shape.gpus == state.run.shape.gpus
-        and other.run.variant != "canary"
+        and other.run.variant != CANARY
     ]
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from seatrial.config.settings import Settings
 from seatrial.errors import InputError
+from seatrial.plan.variations import CANARY
 from seatrial.runs.attempt import Attempt, RetryRequest
 from seatrial.runs.ending import Ending
 from seatrial.runs.state import RunState
@@ -112,7 +113,7 @@ def runs_to_retry(planned: list[RunState], further: list[RunState], even_passed:
     A run that a check asks for may well fail, as a baseline can. It is retried only if that proves nothing.
     """
     finished = [state for state in planned if state.judgement and (even_passed or not state.passed)]
-    return finished + [state for state in further if is_inconclusive(state) and state.run.variant != "canary"]
+    return finished + [state for state in further if is_inconclusive(state) and state.run.variant != CANARY]
 
 
 def is_inconclusive(state: RunState) -> bool:

@@ -95,7 +95,7 @@ class Invocation:
                 return False
         raise SystemExit(1)
 
-    def say_last(self, name: str, text: str) -> None:
+    def leave_message(self, name: str, text: str) -> None:
         """Leave a message for the command to print below all else. On a full disk, print it here."""
         try:
             owned.write(self._folder / "messages" / name, text)

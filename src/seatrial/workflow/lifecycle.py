@@ -49,7 +49,10 @@ def _follow_executor(session: "Session", executor: str) -> None:
 
 
 def _targets(session: "Session") -> set[str]:
-    return session.engine.targets or (set() if session.engine.is_module else {"report"})
+    """Return the command's targets. A host workflow's default target is not one of ours."""
+    if session.engine.targets or session.engine.is_module:
+        return session.engine.targets
+    return {"report"}
 
 
 def _what_is_due(session: "Session") -> str:

@@ -51,7 +51,7 @@ def settle(attempt: Attempt, job: Job | None, ending: Ending, settings: Settings
     record.model_copy(update={"job_id": job.id if job else record.job_id}).save(attempt.record_file)
     if is_judged and row and (folder := adopt_output(attempt.spec, settings.checkpoint_dir)):
         # A run that may yet be continued keeps a checkpoint to continue from.
-        keep = settings.keep_checkpoints or int(row.kind != "completed")
+        keep = settings.keep_checkpoints if row.kind == "completed" else max(settings.keep_checkpoints, 1)
         checkpoints.prune(folder, attempt.spec.checkpoints, keep)
 
 
@@ -74,7 +74,7 @@ def _completed(attempt: Attempt, started: bool, row: Exit | None, refusal: str) 
 
 def _best_ending(ending: Ending, record: RunRecord, job: Job | None) -> Ending:
     """Correct the scheduler's record by what only the supervisor knows."""
-    # A submission that timed out can leave a twin, which exits at once.
+    # A submission that timed out can leave a duplicate job, which exits at once.
     if ending.job is None or (job and record.job_id not in (None, job.id)):
         ending = record.own_ending()
     # What ended the job during a further start, and that start's own steps, are no part of the training.
@@ -100,10 +100,7 @@ def _outcome(attempt: Attempt, record: RunRecord, row: Exit | None) -> tuple[Att
         failed = record.stop_reason in ("nonfinite", "crash", "hang", "gate")
         return ("trained", "") if failed else ("interrupted", _cancelled(attempt))
     if not record.ended_at and attempt.disk_full_file.exists():
-        return (
-            "interrupted",
-            DISK_WAS_FULL,
-        )
+        return "interrupted", DISK_WAS_FULL
     return ("trained", "") if row else ("interrupted", "its supervisor was killed, or the machine went down")
 
 

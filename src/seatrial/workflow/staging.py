@@ -18,7 +18,7 @@ from seatrial.preflight.trainer import clips
 from seatrial.validation.states import Validation
 from seatrial.workflow.claims import claim, needs_of
 from seatrial.workflow.outputs import STAGING_STEPS, Receipt
-from seatrial.workflow.stage import early_findings, require, stage_assets, stage_dataset
+from seatrial.workflow.staging_work import early_findings, require, stage_assets, stage_dataset
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ class Staging:
     def _provision(self, inputs: Inputs) -> Receipt:
         runs = self._to_train(inputs)
         findings = early_findings(inputs, runs, keep=True)
-        if runs and _block(findings):
+        if runs and _any_blocks(findings):
             findings += after_staging(inputs, runs)  # so that the user sees all problems at once
         warnings = require(list(dict.fromkeys(findings)))
         log.info("provision: the caches are under %s", inputs.cache)
@@ -102,9 +102,9 @@ class Staging:
         try:
             return Receipt(warnings=require(after_staging(inputs, runs)))
         except InputError as error:
-            setup_is_wrong = _block(after_staging(inputs, []) + gather(lambda: clips(inputs, runs)))
+            setup_is_wrong = _any_blocks(after_staging(inputs, []) + gather(lambda: clips(inputs, runs)))
             raise StagingError("preflight" if setup_is_wrong else "trainer", *error.problems) from error
 
 
-def _block(findings: list[Finding]) -> bool:
+def _any_blocks(findings: list[Finding]) -> bool:
     return any(finding.blocks for finding in findings)

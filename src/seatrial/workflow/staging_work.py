@@ -1,4 +1,4 @@
-"""The work of those staging steps that join several packages. `staging` has their order."""
+"""What staging does: ask the hub, fetch the assets, stage the dataset. `staging` has the order."""
 
 import logging
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from seatrial.text import counted
 
 log = logging.getLogger(__name__)
 
-_LOGIN_CORES = 8
+_MOST_LOGIN_CORES = 8
 """The most that a step takes of a login node, which it shares with other people."""
 _SHA256_DIGITS = 64
 
@@ -100,7 +100,9 @@ def stage_dataset(plan: Plan, cores: int, interrupted: Callable[[], bool]) -> Pa
         return None
     backend = backend_for(plan.backend, plan.settings)
     as_job = backend.transcoding_resources()
-    cores = min(cores, available_cores(), _LOGIN_CORES if as_job else cores)
+    cores = min(cores, available_cores())
+    if as_job:
+        cores = min(cores, _MOST_LOGIN_CORES)
     hashed = _hashed_on_arrival(fetched, request, inputs.cache) if fetched else None
     shards = staging.prepare(request, cores, hashed)
     if shards > 1 and as_job:

@@ -152,7 +152,7 @@ class Steps:
         from seatrial.report.publish import publish_results
 
         address, files = publish_results(self.plan)
-        self.invocation.say_last(
+        self.invocation.leave_message(
             "publish",
             f"Published {files} files to {address} and verified each by hash. "
             "The machine is safe to terminate.",
@@ -179,12 +179,12 @@ def main(plan_file: str, log_file: str, step: str, *arguments: str) -> int:
         text = f"{step}: {explain(error)}" if isinstance(error, OSError) else str(error)
         log.removeHandler(terminal)  # the command prints it, once
         log.error("%s", text)
-        invocation.say_last(message_name, text)
+        invocation.leave_message(message_name, text)
         return 2
     except Exception as error:
         log.removeHandler(terminal)
         log.exception("Seatrial itself failed.")
-        invocation.say_last(
+        invocation.leave_message(
             f"own-fault-{message_name}",
             f"Seatrial itself failed in the step `{step}`, with {type(error).__name__}: {error}\n"
             f"The release is not at fault, and finished runs are kept. Report it, with {log_file}.",

@@ -32,7 +32,7 @@ from seatrial.runtimes import runtime_for
 
 log = logging.getLogger(__name__)
 
-_LINES_IN_AN_ERROR = 20
+_LINES_IN_AN_ERROR, _LONGEST_LINE = 20, 300
 _BUILD_OPTIONS = ("--no-build-isolation", "--config-setting")
 
 
@@ -116,7 +116,8 @@ class _EnvironmentBuilder:
             # The recipe's constraints would pin the libraries of the default CUDA build.
             constraints = [f"--constraint={name}" for name in request["constraints"]]
             options = [f"--torch-backend={build}"] if (build := self.older_cuda()) else constraints
-            options += [] if request["sync"] else extras + request["uv_options"]
+            if not request["sync"]:
+                options += extras + request["uv_options"]
             if self.record:
                 owned.write(self.folder / "pins.txt", packages.pins(self.record.packages))
                 # uv splits this option's value at spaces.
@@ -209,7 +210,8 @@ class _EnvironmentBuilder:
         ) as process:
             for line in process.stderr or []:
                 print(line, end="", file=sys.stderr, flush=True)
-                last_words.extend([line.strip()[:300]] if line.strip() else [])
+                if line.strip():
+                    last_words.append(line.strip()[:_LONGEST_LINE])
         if process.returncode:
             step = " ".join([Path(command[0]).name, *command[1:3]])
             remedy = f"Check the network (or UV_FIND_LINKS) and the space in {settings.cache_dir}."

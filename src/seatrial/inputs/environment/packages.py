@@ -109,7 +109,7 @@ def break_seal(environment: Path) -> None:
 
 
 def has_seal(environment: Path) -> bool:
-    """Tell whether Seatrial has built an environment here, which shows it for releases that left no mark."""
+    """Tell whether Seatrial has built an environment here. Earlier versions left no other mark."""
     return not environment.is_symlink() and (environment / _SEAL).is_file()
 
 

@@ -81,14 +81,16 @@ class TrainerEnvironment:
 
     @cached_property
     def _keys(self) -> tuple[str, str]:
-        """The key as an earlier release made it, without following includes; and today's key."""
+        """The key as an earlier Seatrial made it, without following includes; and today's key."""
         request, workdir = self.request, self.plan.workdir
         needed = request["requirements"] + request["constraints"] + (["uv.lock"] if request["sync"] else [])
         if missing := [str(workdir / name) for name in needed if not (workdir / name).is_file()]:
             raise InputError(
                 f"The recipe builds from {', '.join(missing)}, which is missing. Check `release_dir`."
             )
-        projects = [folder.partition("[")[0] for folder in request["editable"]] + ["."] * request["sync"]
+        projects = [folder.partition("[")[0] for folder in request["editable"]]
+        if request["sync"]:
+            projects.append(".")
         names = needed + [f"{folder}/{name}" for folder in projects for name in _PROJECT_FILES]
 
         def digest(names: list[str]) -> str:
@@ -131,7 +133,7 @@ class TrainerEnvironment:
         return None
 
     def migrate_record(self) -> None:
-        """Store under today's key what an earlier release pinned under its own."""
+        """Store under today's key what an earlier Seatrial pinned under its own."""
         if not self.is_ours:
             return
         earlier = self._record_file(self._keys[0])
@@ -209,4 +211,6 @@ def environment_damage(folder: Path, packages: dict[str, str]) -> list[str]:
     if seal is None or seal.packages != packages:
         return ["the environment is not built"]
     problems = [f"package {name} has missing or truncated files" for name in damaged_packages(folder, seal)]
-    return problems or ([] if installed(folder) == packages else ["packages were added to the environment"])
+    if not problems and installed(folder) != packages:
+        return ["packages were added to the environment"]
+    return problems

@@ -55,7 +55,9 @@ def _pause(state: RetryCallState) -> float:
 
 
 def with_backoff(
-    call: Callable[[], Result], progress: Callable[[], int] = int, sleep: Callable[[float], None] = time.sleep
+    call: Callable[[], Result],
+    progress: Callable[[], int] = lambda: 0,
+    sleep: Callable[[float], None] = time.sleep,
 ) -> Result:
     """Repeat a call after 429, 5xx or a broken connection. Tries that made progress start the count anew."""
     retrying = Retrying(
@@ -154,7 +156,7 @@ class Hub:
         self.ask(record.request, head)
 
     def ask(
-        self, request: AssetRequest, call: Callable[[], Result], progress: Callable[[], int] = int
+        self, request: AssetRequest, call: Callable[[], Result], progress: Callable[[], int] = lambda: 0
     ) -> Result:
         try:
             return with_backoff(call, progress, self.pause)

@@ -33,7 +33,7 @@ class Quota:
     def __init__(self, sleep: Callable[[float], None]) -> None:
         self._sleep, self._lock = sleep, threading.Lock()
         self._sent = self._answered = 0
-        self._certain: int | None = None
+        self._surely_allowed: int | None = None
         """How many more requests are certainly allowed; None while the hub names no limit."""
         self._closed_until = 0.0
 
@@ -54,22 +54,24 @@ class Quota:
         """Return how many requests have been answered so far, or None if the caller must wait."""
         with self._lock:
             # When nothing is certain, one request at a time finds out more.
-            doubtful = self._certain is not None and self._certain <= 0 and self._sent > self._answered
+            doubtful = (
+                self._surely_allowed is not None and self._surely_allowed <= 0 and self._sent > self._answered
+            )
             if doubtful or time.monotonic() < self._closed_until:
                 return None
             self._sent += 1
-            self._certain = None if self._certain is None else self._certain - 1
+            self._surely_allowed = None if self._surely_allowed is None else self._surely_allowed - 1
             return self._answered
 
     def _learn(self, headers: Mapping[str, str], answered_before: int) -> None:
         quota, now = parse_ratelimit_headers(headers), time.monotonic()
         with self._lock:
             if quota is None:
-                self._certain = None
+                self._surely_allowed = None
                 return
             # Requests that overlapped with this one may have reached the hub after it.
             at_least = quota.remaining - (self._sent - answered_before - 1)
-            self._certain = min(quota.remaining, max(at_least, self._certain or 0))
+            self._surely_allowed = min(quota.remaining, max(at_least, self._surely_allowed or 0))
             if not quota.remaining and now >= self._closed_until:
                 pause = pause_asked_for(headers) or 0
                 self._closed_until = now + pause

@@ -39,7 +39,7 @@ class Storage:
     def put_link(self, name: str) -> None:
         """Make the snapshot's file of this name lead to its blob."""
         link = self._record.snapshot(self._cache) / name
-        target = Path(*[".."] * (name.count("/") + 2), "blobs", self._record.files[name][1])
+        target = Path(os.path.relpath(self._record.blob(self._cache, name), link.parent))
         if link.is_symlink() and link.readlink() == target:
             return
         self._remove_damaged(link, [name])

@@ -27,7 +27,7 @@ from seatrial.job.node import stacks
 from seatrial.job.node.checks import (
     RuntimeFailedError,
     await_stand_in,
-    look_inside,
+    inspect_runtime,
     node_facts,
     node_problems,
 )
@@ -72,19 +72,21 @@ class Agent:
         self._orders = b""
         """The start of an order whose line is not finished."""
 
-    def say(self, what: Marker | TaskStatus | TaskExit) -> None:
+    def report_line(self, what: Marker | TaskStatus | TaskExit) -> None:
         with suppress(OSError):
             os.write(2, what.line() if isinstance(what, tuple) else marker_line(what))
 
     def on_signal(self, number: int, frame: object) -> None:
-        """Say so at once: the trainer has had the signal too, and its dying words are effects of it."""
+        """Report the signal at once, so that the errors which it sets off in the trainer are excused."""
         if not self.stopping:
             detail = f"{signal.Signals(number).name} reached task {self.task.number} on {self.task.node}"
-            self.say(Stop(reason="signal", stamp=datetime.now().isoformat(timespec="seconds"), detail=detail))
+            self.report_line(
+                Stop(reason="signal", stamp=datetime.now().isoformat(timespec="seconds"), detail=detail)
+            )
         self.stopping = True
 
-    def pause(self, seconds: float = 0.05) -> bool:
-        """Take orders and samples for a moment, and tell whether to go on."""
+    def serve(self, seconds: float = 0.05) -> bool:
+        """Wait up to `seconds` for orders, obey them, and sample the GPUs. Return False once told to stop."""
         if not self.stopping and select.select([0], [], [], seconds)[0]:
             received = os.read(0, 4096)
             if not received:
@@ -120,12 +122,12 @@ class Agent:
     def run(self) -> None:
         with ExitStack() as stack:
             self.get_ready(stack)
-            while self.pause() and not self.go:
+            while self.serve() and not self.go:
                 pass
-            code = self.train_or_say_why(self.go) if self.go and not self.stopping else None
+            code = self.train_and_report_problems(self.go) if self.go and not self.stopping else None
             if code is not None:
-                self.say(TaskExit(self.task.number, self.task.node, code))
-            while self.pause():
+                self.report_line(TaskExit(self.task.number, self.task.node, code))
+            while self.serve():
                 pass
             self.stop(report=code is None)
         if self.orphaned and self.task.number == 0:  # the supervisor is gone, and cannot scrub the last lines
@@ -135,40 +137,40 @@ class Agent:
     def get_ready(self, stack: ExitStack) -> None:
         """Report the node's problems, if it has any, and then a free port."""
         task, port = self.task, 0
-        self.say(TaskStatus(task.number, task.node, "preparing"))
+        self.report_line(TaskStatus(task.number, task.node, "preparing"))
         try:
             problems = self.prepare(stack)
             port = stack.enter_context(reserved_port())
         except (OSError, RuntimeFailedError) as error:
             problems = [Problem(cause="node_unfit", message=str(error), node=task.node)]
         for problem in problems:
-            self.say(problem)
-        self.say(TaskStatus(task.number, task.node, "ready", port))
+            self.report_line(problem)
+        self.report_line(TaskStatus(task.number, task.node, "ready", port))
 
     def prepare(self, stack: ExitStack) -> list[Problem]:
         """Make the task's folders. A node's first task also copies the dataset and checks the node."""
         task, copy, source = self.task, self.spec.node_local, self.spec.data_root
         stack.enter_context(scratch(task.tmp, patience=_SWEEP_WAIT_SECONDS))
         task.stacks.mkdir()
-        await_stand_in(self.spec, self.pause)
+        await_stand_in(self.spec, self.serve)
         if task.local_rank:
             return []
         task.waits.mkdir()
         stack.enter_context(reads.forwarding(task.reads_log, self.attempt.folder, task.node_rank))
-        is_ours = False
+        makes_the_copy = False
         if copy and source:
             with suppress(FileExistsError):  # nodes that share the folder share the copy
                 stack.enter_context(scratch(copy.parent))
-                is_ours = True
+                makes_the_copy = True
         if removal := task.runtime.removal():
             stack.callback(_run_quietly, removal)
-        facts = node_facts(task, self.gpus, look_inside(task, self.start, self.pause))
+        facts = node_facts(task, self.gpus, inspect_runtime(task, self.start, self.serve))
         telemetry.append(self.node_file, format=telemetry.FORMAT, **facts.model_dump())
         if problems := node_problems(facts, self.spec.needs, self.spec.gpus_per_node):
             return problems
         try:
-            if copy and source and is_ours:
-                copy_dataset(source, copy, lambda: not self.pause(0))
+            if copy and source and makes_the_copy:
+                copy_dataset(source, copy, lambda: not self.serve(0))
         except InputError as error:
             return [Problem(cause="disk_full", message=str(error), node=task.node)]
         return []
@@ -180,11 +182,11 @@ class Agent:
     def wait(self, *children: Child) -> int | None:
         """Return the exit code of the first of them to end, or None if told to stop before that."""
         while not (codes := [code for child in children if (code := child.poll()) is not None]):
-            if not self.pause():
+            if not self.serve():
                 return None
         return codes[0]
 
-    def train_or_say_why(self, go: GoOrder) -> int | None:
+    def train_and_report_problems(self, go: GoOrder) -> int | None:
         """Return the trainer's exit code, or None if told to stop before it has ended."""
         self.task = replace(
             self.task, master_addr=go.address, port=str(go.port), service_token=go.service_token
@@ -192,16 +194,17 @@ class Agent:
         try:
             code = self.train(go.checkpoint)
         except OSError as error:
-            self.say(Problem(cause="launch_failed", message=str(error), node=self.task.node))
+            self.report_line(Problem(cause="launch_failed", message=str(error), node=self.task.node))
             return NOT_LAUNCHED
         if self.children and self.children[-1].never_began:
             message = "the container runtime could not start the trainer"
-            self.say(Problem(cause="launcher_failed", message=message, node=self.task.node))
+            self.report_line(Problem(cause="launcher_failed", message=message, node=self.task.node))
         return code
 
     def train(self, checkpoint: str | None) -> int | None:
         task, command, services = self.task, self.spec.command, []
-        if (service := command.worker if task.node_rank else command.head) and not task.local_rank:
+        service = command.head if task.node_rank == 0 else command.worker
+        if service and task.local_rank == 0:
             files = self.spec.service_home
             home = {"HOME": str(home_with(files, task.tmp / "home"))} if files else {}
             services.append(self.start([*map(task.fill, service)], home))
@@ -214,15 +217,15 @@ class Agent:
                 return ready
             if ready == 0:
                 break
-            if not self.pause(1):
+            if not self.serve(1):
                 return None
         self.trainer = self.start(task.trainer(self.attempt.folder / "profile", checkpoint))
         if task.number == 0:
             with suppress(OSError):  # the trainer is running, and these files only describe it
-                self.describe(self.trainer.words)
+                self.record_command(self.trainer.words)
         return self.wait(self.trainer, *services)
 
-    def describe(self, words: list[str]) -> None:
+    def record_command(self, words: list[str]) -> None:
         ours = self.task.own_variables()
         shown = {name: value for name, value in os.environ.items() if name.startswith(_RECORDED)} | ours
         lines = [f"{name}={shlex.quote(value)}\n" for name, value in sorted(redacted(shown).items())]
@@ -233,14 +236,16 @@ class Agent:
         )
 
     def stop(self, report: bool) -> None:
-        """End all that this agent started. With `report`, say the trainer's exit code."""
+        """End all that this agent started. With `report`, write the trainer's exit code."""
         # The trainer goes first, so that it does not see its services or its container die.
         end([self.trainer] if self.trainer else [], STOP_GRACE_SECONDS + self.spec.profiler_seconds)
         code = self.trainer.poll() if self.trainer else None
         end([child for child in self.children if child is not self.trainer], STOP_GRACE_SECONDS)
         processes.kill_descendants()
         if report and self.trainer:
-            self.say(TaskExit(self.task.number, self.task.node, -signal.SIGKILL if code is None else code))
+            self.report_line(
+                TaskExit(self.task.number, self.task.node, -signal.SIGKILL if code is None else code)
+            )
 
 
 def _run_quietly(argv: list[str]) -> None:
@@ -263,7 +268,7 @@ def main(folder: str, job_id: str) -> int:
         agent.run()
     except Exception as error:  # a traceback in job.err would be taken for the release's
         cause = "disk_full" if is_disk_full(error) else "seatrial_failed"
-        agent.say(Problem(cause=cause, message=f"the agent failed: {error!r}", node=node))
+        agent.report_line(Problem(cause=cause, message=f"the agent failed: {error!r}", node=node))
         return 1
     finally:
         processes.kill_descendants()

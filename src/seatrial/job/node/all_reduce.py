@@ -7,6 +7,7 @@ import time
 
 MARK = "[seatrial all-reduce] "
 _ROUNDS = 5
+_FLOATS_ON_GPUS, _FLOATS_ON_CPUS = 1 << 26, 1 << 22
 
 
 def measure(on_gpus: bool) -> dict[str, object]:
@@ -18,7 +19,8 @@ def measure(on_gpus: bool) -> dict[str, object]:
     if on_gpus:
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if on_gpus else "gloo")
-    ranks, values = dist.get_world_size(), torch.ones(1 << (26 if on_gpus else 22), device=device)
+    ranks = dist.get_world_size()
+    values = torch.ones(_FLOATS_ON_GPUS if on_gpus else _FLOATS_ON_CPUS, device=device)
     dist.all_reduce(values)
     correct, start = bool((values == ranks).all()), time.perf_counter()
     for _ in range(_ROUNDS):
@@ -27,7 +29,7 @@ def measure(on_gpus: bool) -> dict[str, object]:
     seconds = (time.perf_counter() - start) / _ROUNDS
     dist.destroy_process_group()
     # The bus bandwidth, as nccl-tests reports it.
-    bandwidth = values.numel() * 4 / seconds * 2 * (ranks - 1) / ranks
+    bandwidth = values.numel() * values.element_size() / seconds * 2 * (ranks - 1) / ranks
     return {"ranks": ranks, "correct": correct, "bytes_per_second": bandwidth, "torch": torch.__version__}
 
 

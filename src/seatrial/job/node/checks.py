@@ -39,12 +39,12 @@ class NodeFacts(Frozen):
     driver: str | None = None
     gpu_error: str | None = None
     gpus_without_cores: list[int] = []
-    """The GPUs beside which the job may use no core."""
+    """The GPUs for which the job may use none of the CPU cores of their NUMA node."""
     python: str = ""
     glibc: str = ""
     shm_free: int = 0
     cores: list[int] = []
-    """These four are as the trainer sees them."""
+    """With `python`, `glibc` and `shm_free`, as the trainer sees them inside its modules or container."""
     folders: dict[str, str] = {}
     """For `doctor --on-nodes`, what is wrong with each folder, or `ok`."""
 
@@ -62,14 +62,14 @@ def await_stand_in(spec: Spec, pause: Callable[[], bool]) -> None:
             raise OSError(f"{spec.output_dir} is not the same folder there as on the first node")
 
 
-def look_inside(task: Task, start: Callable[..., Child], pause: Callable[[], bool]) -> dict[str, Any]:
+def inspect_runtime(task: Task, start: Callable[..., Child], pause: Callable[[], bool]) -> dict[str, Any]:
     """Start the trainer's Python in its runtime and return what it sees, trying again if that fails."""
-    answer, said = task.tmp / ".inside.json", task.tmp / ".inside.log"
+    answer, log_file = task.tmp / ".inside.json", task.tmp / ".inside.log"
     argv = [task.spec.python or sys.executable, "-IB", str(_INSIDE), str(answer)]
     if task.runtime.detached:
         argv.append("stay")
     for seconds in (*_START_PAUSES, 0):
-        with owned.open_in_place(said, truncate=True) as log:
+        with owned.open_in_place(log_file, truncate=True) as log:
             child = start(argv, None, stdout=log, stderr=log)
         while not answer.exists() and child.poll() is None:
             if not pause():
@@ -77,7 +77,7 @@ def look_inside(task: Task, start: Callable[..., Child], pause: Callable[[], boo
         if answer.exists():
             return dict(json.loads(answer.read_bytes()))
         time.sleep(seconds)
-    words = last_words(said.read_text(errors="replace").strip().splitlines())
+    words = last_words(log_file.read_text(errors="replace").strip().splitlines())
     if task.spec.container and child.poll() == _NOT_FOUND and argv[0] in words:
         words += (
             f". The image lacks {Path(argv[0]).resolve()}, or a library that it needs. "
@@ -102,8 +102,11 @@ def node_facts(task: Task, gpus: Gpus | None, inside: dict[str, Any]) -> NodeFac
     )
 
 
-def _older(found: str | None, floor: str | None) -> bool:
-    return bool(found and floor and [*map(int, found.split("."))] < [*map(int, floor.split("."))])
+def _is_older(found: str | None, least: str | None) -> bool:
+    """Compare two versions such as 570.124. An unknown one is never older."""
+    if not (found and least):
+        return False
+    return [int(part) for part in found.split(".")] < [int(part) for part in least.split(".")]
 
 
 def node_problems(node: NodeFacts, needs: NodeNeeds, gpus_wanted: int) -> list[Problem]:
@@ -113,14 +116,14 @@ def node_problems(node: NodeFacts, needs: NodeNeeds, gpus_wanted: int) -> list[P
         why = f" (NVML: {node.gpu_error})" if node.gpu_error else ""
         message = f"the run asked for {gpus_wanted} GPUs here and has {len(node.gpus)}{why}"
         found.append(("driver_mismatch" if mismatch else "no_gpu", message))
-    if gpus_wanted and _older(node.driver, needs.driver):
+    if gpus_wanted and _is_older(node.driver, needs.driver):
         found.append(
             ("driver_mismatch", f"the NVIDIA driver is {node.driver}; {needs.driver} or newer is needed")
         )
     for gpu in dict.fromkeys(node.gpus):
         if needs.gpu_model and needs.gpu_model.lower() not in gpu.name.lower():
             found.append(("node_unfit", f"the GPU is {gpu.name}, and `gpu_model` is {needs.gpu_model}"))
-        if _older(gpu.capability, needs.compute_capability):
+        if _is_older(gpu.capability, needs.compute_capability):
             message = (
                 f"{gpu.name} has compute capability {gpu.capability}; {needs.compute_capability} is needed"
             )
@@ -131,7 +134,7 @@ def node_problems(node: NodeFacts, needs: NodeNeeds, gpus_wanted: int) -> list[P
             f"{node.gpus_without_cores[0]}'s; take whole nodes with `slurm.exclusive: true`"
         )
         found.append(("node_unfit", message))
-    if _older(node.glibc, needs.glibc):
+    if _is_older(node.glibc, needs.glibc):
         found.append(("node_unfit", f"glibc is {node.glibc}; {needs.glibc} or newer is needed"))
     if node.shm_free < needs.shm_gb * 1e9:
         found.append(

@@ -41,7 +41,8 @@ class Child:
     def poll(self) -> int | None:
         """Return the command's exit code, once it has ended."""
         code = self._process.poll()
-        return code if code != 0 or (noted := self._noted("exit")) is None else noted
+        noted = self._noted("exit") if code == 0 else None
+        return code if noted is None else noted
 
     @property
     def never_began(self) -> bool:

@@ -42,7 +42,7 @@ class Gpus:
         ]
 
     def cores(self) -> list[set[int]]:
-        """Return the cores beside each GPU, or none where NVML does not say."""
+        """Return the CPU cores to which each GPU has affinity, or none where NVML does not say."""
         return [_cores_beside(handle) for handle in self.handles]
 
     def sample(self) -> Sample:
@@ -65,13 +65,13 @@ def _load_nvml(library_path: str) -> None:
 def _visible() -> list[Any]:
     count, named = pynvml.nvmlDeviceGetCount(), os.environ.get("CUDA_VISIBLE_DEVICES")
     names = [str(index) for index in range(count)] if named is None else named.replace(",", " ").split()
-    return [
-        pynvml.nvmlDeviceGetHandleByIndex(int(name))
-        if name.isdecimal()
-        else pynvml.nvmlDeviceGetHandleByUUID(name)
-        for name in names
-        if name.startswith(("GPU-", "MIG-")) or (name.isdecimal() and int(name) < count)
-    ]
+    handles = []
+    for name in names:
+        if name.startswith(("GPU-", "MIG-")):
+            handles.append(pynvml.nvmlDeviceGetHandleByUUID(name))
+        elif name.isdecimal() and int(name) < count:
+            handles.append(pynvml.nvmlDeviceGetHandleByIndex(int(name)))
+    return handles
 
 
 def _cores_beside(handle: Any) -> set[int]:

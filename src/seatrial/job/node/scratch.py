@@ -48,7 +48,7 @@ def _sweep(parent: Path) -> None:
                 and (folder / _IN_USE).exists()
             )
             if ours and (free := try_lock(folder / _IN_USE)):
-                if not owned.is_marked(folder):  # an earlier release's, as its lock file shows
+                if not owned.is_marked(folder):  # an earlier Seatrial's, as its lock file shows
                     owned.adopt(folder)
                 owned.discard(folder)
                 free.release()

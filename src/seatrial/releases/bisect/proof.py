@@ -7,11 +7,11 @@ from seatrial.releases.bisect.search import Mark
 from seatrial.text import counted
 
 LEAST_TRAININGS = 2
-"""Of the culprit and of each parent. One training may fail, or pass, by chance."""
+"""The culprit and each parent are trained this often. One training may fail, or pass, by chance."""
 MOST_TRAININGS = 5
-"""Of one commit. Five failures against one in five is the first proof that allows the parent a flake."""
-MOST_CHANCE = 0.05
-"""How likely the tallies may be, for a flaky failure, if the commit had changed nothing."""
+"""For one commit. It takes five trainings of each to prove a culprit whose parent has failed once."""
+SIGNIFICANCE = 0.05
+"""The largest p-value that proves that a commit brought a flaky failure."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Tally:
         return self.marks.count("good")
 
     @property
-    def telling(self) -> int:
+    def conclusive(self) -> int:
         """The number of trainings that say whether the commit has the failure."""
         return self.bad + self.good
 
@@ -57,22 +57,22 @@ def is_proof(culprit: Tally, parent: Tally, *, flaky: bool) -> bool:
 
     Two trainings of each are enough until the failure has been seen to be `flaky`, at any commit.
     """
-    if min(culprit.telling, parent.telling) < LEAST_TRAININGS:
+    if min(culprit.conclusive, parent.conclusive) < LEAST_TRAININGS:
         return False
-    return not flaky or _chance(culprit, parent) <= MOST_CHANCE
+    return not flaky or _p_value(culprit, parent) <= SIGNIFICANCE
 
 
-def _chance(culprit: Tally, parent: Tally) -> float:
+def _p_value(culprit: Tally, parent: Tally) -> float:
     """Return the one-sided p-value of Fisher's exact test that the culprit fails more often."""
     failures = culprit.bad + parent.bad
     as_uneven = sum(
-        comb(culprit.telling, in_culprit) * comb(parent.telling, failures - in_culprit)
+        comb(culprit.conclusive, in_culprit) * comb(parent.conclusive, failures - in_culprit)
         for in_culprit in range(culprit.bad, failures + 1)
     )
-    return as_uneven / comb(culprit.telling + parent.telling, failures)
+    return as_uneven / comb(culprit.conclusive + parent.conclusive, failures)
 
 
 def next_to_train(tallies: dict[str, Tally]) -> str | None:
     """Choose the commit whose next training tells most: one in a tie, or else the one trained least."""
     allowed = [commit for commit, tally in tallies.items() if len(tally.marks) < MOST_TRAININGS]
-    return min(allowed, key=lambda each: (not tallies[each].is_tied, tallies[each].telling), default=None)
+    return min(allowed, key=lambda each: (not tallies[each].is_tied, tallies[each].conclusive), default=None)

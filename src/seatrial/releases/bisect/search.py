@@ -48,10 +48,11 @@ class Search:
         def worst(suspects: int) -> int:
             members = _members(suspects)
             chosen = self._choose(suspects, members[:-1], ways, [])
-            outcomes = set()
-            for marks in {
+            possible_marks = {
                 tuple(self._ancestry[index] >> culprit & 1 for index in chosen) for culprit in members
-            }:
+            }
+            outcomes = set()
+            for marks in possible_marks:
                 left = suspects
                 for index, is_bad in zip(chosen, marks, strict=True):
                     left = self._narrowed(left, index, bool(is_bad))

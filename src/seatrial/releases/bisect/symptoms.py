@@ -169,6 +169,7 @@ def regressions(good: Outcome, bad: Outcome, rule: Tolerances) -> list[Regressio
     curves, slowdown = [CurveChange(good, bad, rule, each) for each in QUANTITIES], Slowdown(good, bad, rule)
     large = [each for each in curves if each.gap > each.quantity.default_tolerance]
     small = [each for each in curves if each not in large]
-    much_slower = (time := slowdown.difference(bad)) and time.value > _PLAINLY_SLOWER * time.baseline_value
+    time = slowdown.difference(bad)
+    much_slower = time is not None and time.value > _PLAINLY_SLOWER * time.baseline_value
     ordered = [*large, slowdown, *small] if much_slower else [*large, *small, slowdown]
     return [each for each in ordered if each.is_shown]

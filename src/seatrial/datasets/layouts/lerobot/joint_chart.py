@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seatrial.charts.curve import thinned
+from seatrial.charts.curve import binned
 from seatrial.charts.layout import Chart, line_chart
 from seatrial.datasets.layouts.lerobot.metadata import ACTION, STATE, Dataset, Episode
 from seatrial.datasets.layouts.lerobot.motion import joint_names
@@ -22,5 +22,5 @@ def joint_chart(dataset: Dataset, episode: Episode) -> Chart | None:
     if len(set(names)) < len(names):
         names = [f"{joint}: {name}" for joint, name in enumerate(names)]
     frames = np.arange(len(values), dtype=np.float64)
-    curves = {name: thinned(frames, values[:, joint]) for joint, name in enumerate(names)}
+    curves = {name: binned(frames, values[:, joint]) for joint, name in enumerate(names)}
     return line_chart(f"The joints of {episode.name}", curves, x_title="frame", y_title=column)
