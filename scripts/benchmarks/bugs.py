@@ -68,10 +68,8 @@ def main() -> None:
     with ThreadPoolExecutor(max((os.cpu_count() or 1) * 5 // 8, 1)) as pool:
         found = dict(zip(cases, pool.map(lambda case: cause_found(case, root, python), cases), strict=True))
     bugs, healthy = [case for case in cases if case.cause], [case for case in cases if not case.cause]
-    right, alarms = (
-        sum(found[case] == case.cause for case in bugs),
-        sum(bool(found[case]) for case in healthy),
-    )
+    right = sum(found[case] == case.cause for case in bugs)
+    alarms = sum(bool(found[case]) for case in healthy)
     print(f"planted bugs that FAIL with the right cause: {right} of {len(bugs)} (target: 95%)")
     print(f"false alarms: {alarms} of {len(healthy)} healthy variants (target: none)")
     print(f"The working folders are in {root}.")

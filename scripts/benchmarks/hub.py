@@ -47,7 +47,7 @@ def seconds(name: str, hub: Hub, size: int) -> float:
     return took
 
 
-def race(title: str, files: dict[str, bytes], rounds: int, target: float) -> None:
+def time_against_hf(title: str, files: dict[str, bytes], rounds: int, target: float) -> None:
     with closing(Hub()) as hub:
         hub.put("some/files", files)
         hub.bytes_per_second, hub.latency = BYTES_PER_SECOND, LATENCY
@@ -62,14 +62,14 @@ def race(title: str, files: dict[str, bytes], rounds: int, target: float) -> Non
 
 
 def large() -> None:
-    race("one file of 4 GB", {"weights.bin": random.Random(0).randbytes(1_000_003) * 4000}, 1, 3)
+    time_against_hf("one file of 4 GB", {"weights.bin": random.Random(0).randbytes(1_000_003) * 4000}, 1, 3)
 
 
 def small() -> None:
     """Keep half of the files in git and half behind a redirect, like a dataset's captions and clips."""
     draw = random.Random(0)
     files = {f"{index}.bin": draw.randbytes(50_000 if index % 2 else 500) for index in range(2000)}
-    race("2,000 small files", files, 3, 1)
+    time_against_hf("2,000 small files", files, 3, 1)
 
 
 PARTS = {part.__name__: part for part in (large, small)}

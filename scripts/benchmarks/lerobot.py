@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from scripts.benchmarks.video import CORES, make_clips, peak_megabytes, race, x264_arguments
+from scripts.benchmarks.video import CORES, make_clips, peak_megabytes, time_against_ffmpeg, x264_arguments
 from seatrial.config.dataset import GeneratorSettings
 from seatrial.datasets.layouts.lerobot import generating, metadata
 from seatrial.datasets.layouts.lerobot.metadata import V3_PATHS, as_json, as_lines, path_in
@@ -95,7 +95,7 @@ def convert(work: Path, episodes: int = 12 * CORES) -> None:
         return [*each_line, "ffmpeg", "-nostdin", "-v", "error"]
 
     title = f"v3.0 to v2.1, {settings.clips} episodes of {settings.frames} frames from two cameras at 640x480"
-    race(title, work / "in", 1.0, loop, ["--lerobot-version", "v2.1"], rounds=3)
+    time_against_ffmpeg(title, work / "in", 1.0, loop, ["--lerobot-version", "v2.1"], rounds=3)
 
 
 def few(work: Path) -> None:

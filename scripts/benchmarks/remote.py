@@ -30,8 +30,8 @@ def timed_job(project: Project, hosts: Hosts, from_line: str = "") -> tuple[floa
     Over ssh it is from before the first ssh until no host has a process of it.
     """
     earlier = sorted(project.results.glob(f"runs/{RUN}/0*"))
-    for last in earlier[-1:]:
-        RetryRequest().save(Attempt(last).retry_file)
+    if earlier:
+        RetryRequest().save(Attempt(earlier[-1]).retry_file)
     attempt, pipeline = project.attempt(RUN, len(earlier) + 1), project.begin()
     folder = JobFolder(attempt / project.job_id(RUN, len(earlier) + 1))
     began = (attempt / "spec.json").stat().st_mtime

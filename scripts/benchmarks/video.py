@@ -81,7 +81,7 @@ def ffmpeg_loop(source: Path, output: Path, processes: int, threads: int) -> lis
     return ["xargs", "-a", names, "-P", str(processes), "-I", "{}", *reading, *writing]
 
 
-def race(
+def time_against_ffmpeg(
     title: str,
     source: Path,
     target: float,
@@ -89,10 +89,14 @@ def race(
     options: Sequence[str] = (),
     rounds: int = ROUNDS,
 ) -> None:
-    """A heat picks the best two of four loops. Seatrial then races those; the better one's total counts."""
+    """Time `seatrial transcode` against the fastest way to run ffmpeg through xargs.
+
+    A first round tries four choices of processes and threads. The best two are timed against Seatrial in
+    each further round, and the one with the lower total is the reference.
+    """
     loop = loop or partial(ffmpeg_loop, source)
     loops = {f"-P {p} -threads {t}": (p, t) for p, t in [(CORES, 1), (CORES, 0), (2 * CORES, 1), (1, 0)]}
-    # With bytecode cached from the heat on, as in an ordinary installation.
+    # With bytecode cached after the first round, as in an ordinary installation.
     env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(source.parent / "bytecode")}
 
     def one_round(names: list[str]) -> dict[str, float]:
@@ -115,22 +119,24 @@ def race(
 
 def long(work: Path) -> None:
     """Equal clips that divide evenly among the cores: the loop's best case."""
-    race(f"{2 * CORES} clips of 840 frames at 720p", make_clips(work / "in", HD, 280, [3] * 2 * CORES), 1.0)
+    time_against_ffmpeg(
+        f"{2 * CORES} clips of 840 frames at 720p", make_clips(work / "in", HD, 280, [3] * 2 * CORES), 1.0
+    )
 
 
 def uneven(work: Path) -> None:
     plays = [random.Random(index).randint(1, 5) for index in range(2 * CORES + 1)]
     title = f"{len(plays)} clips of {280 * min(plays):,} to {280 * max(plays):,} frames at 720p"
-    race(title, make_clips(work / "in", HD, 280, plays), 1.0)
+    time_against_ffmpeg(title, make_clips(work / "in", HD, 280, plays), 1.0)
 
 
 def single(work: Path) -> None:
-    race("1 clip of 3,360 frames at 720p", make_clips(work / "in", HD, 280, [12]), 1.0)
+    time_against_ffmpeg("1 clip of 3,360 frames at 720p", make_clips(work / "in", HD, 280, [12]), 1.0)
 
 
 def short(work: Path) -> None:
     clips = make_clips(work / "in", (256, 256), 32, [1] * 40 * CORES)
-    race(f"{40 * CORES} clips of 32 frames at 256x256", clips, 1.5)
+    time_against_ffmpeg(f"{40 * CORES} clips of 32 frames at 256x256", clips, 1.5)
 
 
 def read_frames(path: Path, indices: list[int]) -> list[np.ndarray]:

@@ -27,7 +27,7 @@ def never_stepping(passes, **facts):
 
 CASES = {
     "healthy": ({}, "pass", "4 of 4 trainable tensors changed in 10 updates. It covered 4 of 4"),
-    "one update": ({"updates": 1, "without": Update}, "not_measured", "not seen twice"),
+    "one update": ({"updates": 1, "without": Update}, "not_measured", "before and after"),
     "an unused head": (
         {"weight": only("d", initial), "gradient": only("d", zero)},
         "pass",

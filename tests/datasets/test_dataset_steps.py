@@ -18,7 +18,7 @@ from seatrial.inputs.inventory import Inputs
 from seatrial.job.node.scratch import copy_dataset
 from seatrial.plan.matrix import load_plan
 from seatrial.preflight import trainer
-from seatrial.runs.freeze import staged_places
+from seatrial.runs.launching import staged_places
 from seatrial.workflow.staging_work import early_findings, stage_assets, stage_dataset
 from tests.datasets.builders import POINTER, contents, write
 from tests.datasets.robots import edit_table, make_v2, table

@@ -19,7 +19,7 @@ from seatrial.probe import HOOK
 from seatrial.probe.schema import Options
 from seatrial.runs.attempt import Attempt, RunRecord, now_utc
 from seatrial.runs.checkpoints import complete_checkpoints, newest
-from seatrial.runs.freeze import make_spec
+from seatrial.runs.launching import make_spec
 from seatrial.runs.markers import Checkpoint, End, Start, marker_line
 from seatrial.runs.probe import save_options
 from seatrial.runs.state import RunState

@@ -14,7 +14,7 @@ from seatrial.plan.command import Derived, command_for
 from seatrial.plan.matrix import load_plan
 from seatrial.plan.overrides import hydra_problems
 from seatrial.preflight.disk import socket_path
-from seatrial.runs.freeze import _image
+from seatrial.runs.launching import _image
 from seatrial.runs.spec import Spec
 from tests.support.project import ROOT
 

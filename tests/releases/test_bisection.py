@@ -128,7 +128,7 @@ def test_a_bad_commit_that_passes_once_does_not_decide(culprit):
 def test_a_bad_ref_that_failed_only_once_is_called_flaky():
     answer, _ = bisect(with_one_flake(LAST, lambda n: {}, crash()))
     assert (answer.first_bad, len(answer.candidates), list(answer.flaky)) == (None, LAST, [str(LAST)])
-    assert answer.stopped == "The failure is flaky: the bad ref failed so in 1 of 3 trainings."
+    assert answer.stopped == "The failure is flaky: the bad ref failed this way in 1 of 3 trainings."
 
 
 def test_a_failure_that_any_commit_may_have_is_seldom_blamed_on_one():
@@ -215,4 +215,4 @@ def test_ends_that_are_not_as_named_are_refused_after_two_trainings(behaviour, w
 def test_a_cluster_that_spoils_every_commit_stops_the_search_and_blames_none():
     answer, _ = bisect(lambda n, run: crash() if n == LAST else {"cause": CLUSTER_FAULT} if n else {})
     assert (answer.first_bad, len(answer.candidates), answer.trainings) == (None, LAST, 4)
-    assert "The cluster spoilt" in answer.stopped
+    assert "The cluster failed every try" in answer.stopped

@@ -3,7 +3,8 @@
 import pytest
 
 from seatrial import owned
-from seatrial.report.files import LOCK_FILE, REPORT_FILES, archive, current_summary, mark_current
+from seatrial.report.files import LOCK_FILE, REPORT_FILES, archive
+from seatrial.report.staleness import current_summary, mark_current
 from seatrial.runs.results_folder import reserve_results
 
 

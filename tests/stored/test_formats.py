@@ -15,7 +15,7 @@ from seatrial.plan.identity import InputDigests, identity_of
 from seatrial.plan.matrix import load_plan
 from seatrial.runs.attempt import Attempt, Job, RunRecord
 from seatrial.runs.report import Report
-from seatrial.runs.spec import RANK_WRAPPER, Manifests, Spec
+from seatrial.runs.spec import Manifests, Spec
 from seatrial.runtimes.base import Image
 from tests.support.project import Project
 
@@ -39,7 +39,6 @@ def test_a_stored_record_loses_nothing(name):
     if name == "spec":
         assert (stored.pop("on_slurm"), stored.pop("srun"), stored.pop("container")) == (False, [], [])
         stored |= {"format": 2, "backend": "local", "launch_options": [], "container": None}
-        stored["command"]["launcher"][1] = str(RANK_WRAPPER)
     assert holds(RECORDS[name].load(path).model_dump(mode="json"), stored)
 
 

@@ -119,7 +119,9 @@ class UpdatesCheck(Check[UpdateFacts]):
         first = facts.first
         moments = {record.updates if first.updates else record.backwards for record in first.all(Weights)}
         if not facts.trainable or len(moments) < 2:
-            return not_measured("The weights were not seen twice. Raise the floor to 3 or more.")
+            return not_measured(
+                "The weights were not seen both before and after a step. Raise the floor to 3 or more."
+            )
         if not facts.moved:
             return _nothing_moved(facts)
         findings = [

@@ -50,7 +50,7 @@ def _shortfall(value: Any) -> str:
         value = f"{key}:{name}"
     word = str(value).strip().lower()
     if word not in _ACCEPTABLE:
-        raise ValueError(f"{word!r} is nothing that can be accepted. {nearest(word, list(_ACCEPTABLE))}")
+        raise ValueError(f"{word!r} is no reason that `accept` knows. {nearest(word, list(_ACCEPTABLE))}")
     return word
 
 

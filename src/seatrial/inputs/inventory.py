@@ -78,7 +78,7 @@ class Inputs:
     def layout(self) -> DatasetLayout:
         """The recipe's layout; or plain files, if it states none yet hands the config's dataset on."""
         stated, named = self.plan.recipe.dataset, self.plan.settings.dataset
-        if stated.layout == "none" and (named.path or named.repo) and self.passes_data_root:
+        if not stated.reads_dataset and (named.path or named.repo) and self.passes_data_root:
             return stated.model_copy(update={"layout": "files"})
         return stated
 
@@ -89,7 +89,7 @@ class Inputs:
 
     @property
     def has_dataset(self) -> bool:
-        return self.layout.layout != "none"
+        return self.layout.reads_dataset
 
     @property
     def _records(self) -> Path:

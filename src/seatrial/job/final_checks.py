@@ -56,7 +56,7 @@ def node_remarks(nodes: list[NodeReport], progress: TrainerProgress) -> Remarks:
             Problem(cause="no_gpu", message="the trainer made steps without using a GPU", node=node)
         )
     if far := [node.name for node in nodes if node.facts.get("gpus_without_cores")]:
-        remarks.append(f"On {', '.join(far)} the job had none of the cores beside some of its GPUs.")
+        remarks.append(f"On {', '.join(far)} the job had none of the CPU cores local to some of its GPUs.")
     return remarks
 
 

@@ -5,8 +5,9 @@ from collections import defaultdict
 
 from seatrial.job.progress import TrainerProgress
 from seatrial.probe import schema
+from seatrial.runs.attempt import Attempt
 from seatrial.runs.markers import Problem
-from seatrial.runs.probe import Process, training_ranks
+from seatrial.runs.probe import Process, read_ranks, training_ranks
 
 _SILENT_SECONDS = 3
 """A rank that has written no record for this long has stopped. A busy one writes at least once a second."""
@@ -26,6 +27,11 @@ _LOG_DELAY_SECONDS = 0.15
 """How long after a step its line may be read."""
 
 ProcessesByRank = dict[int, list[Process]]
+
+
+def first_rank_of(attempt: Attempt) -> Process | None:
+    """Return the probe's records of the first rank that trains, if there are any yet."""
+    return next(iter(read_ranks(attempt.probe, first_only=True)), None)
 
 
 def rank_problem(processes: list[Process], progress: TrainerProgress) -> Problem | None:

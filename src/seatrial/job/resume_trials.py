@@ -13,13 +13,13 @@ from seatrial import owned
 from seatrial.job.further_start import FurtherResult, FurtherStart, make_start
 from seatrial.job.output_copy import copy_checkpoint, copy_the_rest
 from seatrial.job.progress import TrainerProgress
+from seatrial.job.ranks import first_rank_of
 from seatrial.job.training import RunTraining
 from seatrial.plan.checks import STEPS_AFTER_RESUME
 from seatrial.probe import schema
 from seatrial.runs import checkpoints
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.checkpoints import SavedCheckpoint
-from seatrial.runs.probe import Process, read_ranks
 from seatrial.runs.trials import Trial, TrialKind
 
 # What a trial is expected to need. It also loads the checkpoint, and may save one beside the copy.
@@ -37,7 +37,7 @@ class ResumeTrials:
         self.progress, self.recorder = training.progress, training.recorder
         self.saved = self.recorder.record.checkpoints
         self.newest = checkpoints.newest(self.saved)
-        self.first_rank = _first_rank(self.job.attempt)
+        self.first_rank = first_rank_of(self.job.attempt)
         """The probe's records of the run's own first rank, if it has any."""
         self.patience = self._patience()
         self.kept = training.early.result(self.newest[-1])
@@ -118,7 +118,7 @@ class ResumeTrials:
         began = self.progress.first_step
         if began is not None and result.first_step is not None and result.first_step > began:
             return True
-        rank = _first_rank(Attempt(self.job.attempt.folder / _folder_name(kind)))
+        rank = first_rank_of(Attempt(self.job.attempt.folder / _folder_name(kind)))
         return bool(rank and "loaded" in rank.traits and (rank.backwards or rank.updates))
 
     def _trial(self, kind: TrialKind, parts: list[SavedCheckpoint]) -> FurtherResult:
@@ -166,7 +166,7 @@ class ResumeTrials:
         self._left_out_a_file = copy_the_rest(parts[0], later, self.spec.checkpoints, source, target)
 
     def _has_made_enough_steps(self, trial: Attempt, progress: TrainerProgress) -> bool:
-        if self.first_rank and (rank := _first_rank(trial)):
+        if self.first_rank and (rank := first_rank_of(trial)):
             return rank.updates >= STEPS_AFTER_RESUME
         return (
             progress.first_step is not None and progress.step - progress.first_step + 1 >= STEPS_AFTER_RESUME
@@ -175,7 +175,3 @@ class ResumeTrials:
 
 def _folder_name(kind: TrialKind) -> str:
     return f"resume/{kind}"
-
-
-def _first_rank(attempt: Attempt) -> Process | None:
-    return next(iter(read_ranks(attempt.probe, first_only=True)), None)

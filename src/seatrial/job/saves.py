@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from seatrial.job.progress import TrainerProgress
+from seatrial.job.ranks import first_rank_of
 from seatrial.plan.checks import STEPS_AFTER_RESUME
 from seatrial.probe import schema
 from seatrial.runs import checkpoints
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.checkpoints import SavedCheckpoint, names_its_step, step_in
-from seatrial.runs.probe import Process, read_ranks
 
 ABANDONED_SECONDS = 60
 """A part of a checkpoint that has not changed for this long, beside parts that are complete, is damaged."""
@@ -67,9 +67,6 @@ class Saves:
         self.trained = [*self.trained[-_REMEMBERED_CHECKPOINTS:], *new]
         return new
 
-    def first_rank(self) -> Process | None:
-        return next(iter(read_ranks(self.attempt.probe, first_only=True)), None)
-
     def _is_trained(
         self, saved: SavedCheckpoint, early: bool, progress: TrainerProgress, last: bool
     ) -> bool | None:
@@ -81,7 +78,7 @@ class Saves:
             return True
         if names_its_step(saved.path):
             return False
-        rank = self.first_rank()
+        rank = first_rank_of(self.attempt)
         if rank and (saves := rank.all(schema.Save)):
             save = saves[0] if saved.step == 0 else saves[-1]
             return bool(save.backwards or save.updates)
@@ -104,14 +101,14 @@ class Saves:
         saved = self.trained[-1]
         if saved.step and not _names_an_epoch(saved):
             return saved.step >= (self.attempt.spec.stop_step or 0) - 1  # some trainers count from 0
-        if (rank := self.first_rank()) and (save := rank.last(schema.Save)):
+        if (rank := first_rank_of(self.attempt)) and (save := rank.last(schema.Save)):
             return save.updates >= rank.updates
         last_step_at = time.time() - (time.monotonic() - progress.progressed_at)
         return saved.written_ns / 1e9 > last_step_at - _CLOCK_SLACK_SECONDS
 
     def lacks_later_steps(self) -> bool:
         """Tell whether a resume trial would have too few of this run's steps to compare its own with."""
-        rank = self.first_rank()
+        rank = first_rank_of(self.attempt)
         saves = [save.updates for save in rank.all(schema.Save) if save.updates] if rank else []
         return bool(rank and saves and rank.updates < saves[0] + STEPS_AFTER_RESUME)
 

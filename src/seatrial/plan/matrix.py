@@ -135,8 +135,7 @@ def make_plan(settings: Settings, recipe: Recipe, *, profile: BackendName | None
             "`share_gpu` needs a GPU, shapes of one node, and a trainer whose ranks have RANK set. "
             "Raise `gpus_per_node`, or remove it."
         )
-    here = backend == settings.intended_backend == "local"
-    driver = known_driver(settings, here) if device == "gpu" else None
+    driver = known_driver(settings, _runs_here(settings, backend)) if device == "gpu" else None
     return Plan(settings=settings, recipe=recipe, device=device, backend=backend, driver=driver, runs=runs)
 
 
@@ -150,5 +149,10 @@ def _floor(settings: Settings, recipe: Recipe, experiment: str) -> int:
 def _device(settings: Settings, recipe: Recipe, backend: BackendName) -> Device:
     if settings.device != "auto":
         return settings.device
-    here = backend == settings.intended_backend == "local"
-    return "cpu" if recipe.cpu and here and not (settings.gpu_model or local_gpus()) else "gpu"
+    has_no_gpu = _runs_here(settings, backend) and not (settings.gpu_model or local_gpus())
+    return "cpu" if recipe.cpu and has_no_gpu else "gpu"
+
+
+def _runs_here(settings: Settings, backend: BackendName) -> bool:
+    """Tell whether jobs run on this machine, and the config is not written for a cluster either."""
+    return backend == settings.intended_backend == "local"

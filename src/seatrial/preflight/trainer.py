@@ -17,7 +17,7 @@ from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.overrides import hydra_problems
 from seatrial.plan.shapes import given_values
 from seatrial.plan.templates import render_words
-from seatrial.runs.freeze import staged_places, trainer_variables, write_files
+from seatrial.runs.launching import staged_places, trainer_variables, write_files
 from seatrial.runtimes import runtime_for
 from seatrial.text import counted
 

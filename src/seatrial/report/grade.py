@@ -37,7 +37,8 @@ def gate_problems(report: Report, settings: Settings) -> list[str]:
     compared = any(run.baseline and run.baseline.state != "not_compared" for run in report.runs)
     if settings.baseline and settings.baseline.gate and not compared:
         problems.append(
-            "No run could be compared with the baseline. Name one with like runs, or unset its `gate`."
+            "No run could be compared with the baseline. "
+            "Name a baseline with the same experiments, shapes and GPUs, or unset its `gate`."
         )
     problems += [
         f"Not release grade: {shortfall.text}. Add `{shortfall.id}` to `accept` in the config to allow it."

@@ -112,26 +112,18 @@ class Spec(Record):
 
     @classmethod
     def migrate(cls, data: dict[str, Any]) -> dict[str, Any]:
-        """Convert format 1, which had fields for Slurm and Pyxis and the rank wrapper in another folder."""
+        """Convert format 1, which had fields for Slurm and Pyxis."""
         options = dict(word.removeprefix("--container-").split("=", 1) for word in data["container"])
         image = None
         if options:
             mounts = options["mounts"].split(",")
             mounts = [mount for mount in mounts if not mount.endswith(("<tmp>", "/seatrial/launch/node"))]
             image = {"path": options["image"], "mounts": mounts, "workdir": options["workdir"]}
-        moved = {
-            part: [
-                str(RANK_WRAPPER) if word.endswith("/seatrial/launch/node/rank.sh") else word
-                for word in data["command"][part]
-            ]
-            for part in ("launcher", "program")
-        }
         return data | {
             "backend": "slurm" if data["on_slurm"] else "local",
             "launch_options": data["srun"],
             "container": image,
             "may_be_repeated": False,
-            "command": data["command"] | moved,
         }
 
     @property

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from seatrial.errors import InputError
 from seatrial.plan.matrix import Plan
-from seatrial.report.files import current_summary
+from seatrial.report.staleness import current_summary
 from seatrial.secrets import WEBHOOK_VARIABLE
 from seatrial.workflow.engine import LogHandler, say
 from seatrial.workflow.invocation import Invocation

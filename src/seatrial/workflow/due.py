@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from seatrial.report.files import current_summary, report_key
+from seatrial.report.staleness import current_summary, report_key
 from seatrial.validation.states import Validation
 from seatrial.workflow.outputs import RECEIPT_STEPS, Outputs
 

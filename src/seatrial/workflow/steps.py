@@ -16,7 +16,8 @@ from seatrial.files import explain
 from seatrial.inputs.caches import point_tools_at
 from seatrial.inputs.inventory import Inputs
 from seatrial.plan.matrix import Plan, Run
-from seatrial.report.files import LOCK_FILE, mark_current, report_key
+from seatrial.report.files import LOCK_FILE
+from seatrial.report.staleness import mark_current, report_key
 from seatrial.runs.attempt import Attempt, run_folder
 from seatrial.runs.report import Report
 from seatrial.validation.states import Validation

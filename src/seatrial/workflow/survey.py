@@ -19,7 +19,7 @@ from seatrial.job.node.folders import witness
 from seatrial.plan.command import Command, Derived
 from seatrial.plan.matrix import Plan, Run
 from seatrial.runs.attempt import Attempt
-from seatrial.runs.freeze import make_spec
+from seatrial.runs.launching import make_spec
 from seatrial.runs.spec import RANK_WRAPPER, Spec, SurveyedFolder
 
 MINUTES = 10

@@ -67,7 +67,7 @@ class Survey:
             else "none",
             "driver": facts["driver"] or facts["gpu_error"] or "not asked, since the device is the CPU",
             "GPUs": gpus or "none",
-            "CPU affinity": f"{len(facts['cores'])} cores" + (f", none beside GPU {far}" if far else ""),
+            "CPU affinity": f"{len(facts['cores'])} cores" + (f", none local to GPU {far}" if far else ""),
             "/dev/shm": f"{facts['shm_free'] / 1e9:.1f} GB free",
         }
         return [

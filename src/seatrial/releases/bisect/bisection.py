@@ -173,7 +173,7 @@ class Bisection:
     def _try_end(self, commit: str) -> Outcome:
         (outcome,) = self._try([commit])
         if outcome.cause == CLUSTER_FAULT:
-            raise StoppedError(f"The cluster spoilt every try at {commit[:12]}: {outcome.summary}")
+            raise StoppedError(f"The cluster failed every try at {commit[:12]}: {outcome.summary}")
         if outcome.cause == NOT_AVAILABLE:
             raise StoppedError(f"{commit[:12]} cannot be checked out: {outcome.summary}")
         return outcome
@@ -275,9 +275,9 @@ class Bisection:
                 why = f"flaky: {tally}" if tally.is_flaky else self.symptom.find_in(outcome).why
                 self._say(tally.mark, outcome, why)
         # One such commit may have a fault that only looks like the cluster's.
-        spoilt = [outcome for outcome in self.tried.values() if outcome.cause == CLUSTER_FAULT]
-        if len(spoilt) > 1:
-            raise StoppedError(f"The cluster spoilt every try at {len(spoilt)} commits: {spoilt[-1].summary}")
+        lost = [outcome for outcome in self.tried.values() if outcome.cause == CLUSTER_FAULT]
+        if len(lost) > 1:
+            raise StoppedError(f"The cluster failed every try at {len(lost)} commits: {lost[-1].summary}")
 
     def _confirm(self, commit: str) -> None:
         if commit not in self.tried:
@@ -289,7 +289,7 @@ class Bisection:
         is_timed = isinstance(self.symptom, Slowdown) and number == 1
         (outcome,) = self._test([commit], REPEAT if is_timed else f"{CONFIRMATION}-{number}")
         if outcome.cause == CLUSTER_FAULT:
-            raise StoppedError(f"The cluster spoilt every try at {commit[:12]}: {outcome.summary}")
+            raise StoppedError(f"The cluster failed every try at {commit[:12]}: {outcome.summary}")
         self.tried_again.setdefault(commit, []).append(outcome)
 
     def _say(self, mark: str, outcome: Outcome, why: str) -> None:

@@ -21,7 +21,7 @@ class Tally:
     marks: tuple[Mark, ...]
 
     def __str__(self) -> str:
-        return f"failed so in {self.bad} of {counted(len(self.marks), 'training')}"
+        return f"failed this way in {self.bad} of {counted(len(self.marks), 'training')}"
 
     @property
     def bad(self) -> int:

@@ -24,20 +24,20 @@ class StoppedError(Exception):
 
 
 class CommitTester:
-    """Trains commits, again if the cluster spoils a training.
+    """Trains commits, and trains them again after a fault of the cluster.
 
     Each method takes the runs to train at a commit. The last of them is the one that counts.
     """
 
     def __init__(self, plan: Plan, trainer: CommitTrainer) -> None:
         self.plan, self.trainer = plan, trainer
-        self._spoilt: set[Attempt] = set()
+        self._lost: set[Attempt] = set()
 
     @property
     def trainings(self) -> int:
-        """Those of this command, but for any that the cluster spoilt."""
+        """The number of this command's trainings, without those that were lost to a fault of the cluster."""
         trained = (each for each in self.trainer.submitted if each.record().outcome == "trained")
-        return sum(each not in self._spoilt for each in trained)
+        return sum(each not in self._lost for each in trained)
 
     def _plan(self, commit: str, runs: list[Run], variant: str | None = None) -> Plan:
         return only(at_commit(self.plan, commit), *runs, variant=variant)
@@ -98,9 +98,9 @@ class CommitTester:
         return self.build(commit, runs, variant)
 
     def _outcome(self, commit: str, states: list[RunState]) -> Outcome:
-        if spoilt := [state for state in states if state.pending or is_inconclusive(state)]:
-            self._spoilt |= {state.attempts[-1] for state in spoilt}
-            return Outcome(commit, CLUSTER_FAULT, plain_reason(spoilt[0]))
+        if lost := [state for state in states if state.pending or is_inconclusive(state)]:
+            self._lost |= {state.attempts[-1] for state in lost}
+            return Outcome(commit, CLUSTER_FAULT, plain_reason(lost[0]))
         return outcome_of(commit, states[-1])
 
 
