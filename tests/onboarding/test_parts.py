@@ -114,6 +114,12 @@ def test_the_source_shows_what_a_setting_is_used_for(tmp_path):
     assert uses == [{"bound"}, {"saving"}, set(), {"loading", "is resume"}]
 
 
+def test_a_name_that_much_is_passed_through_links_no_settings(tmp_path):
+    others = "".join(f"other_{number} = x\n" for number in range(20))
+    (tmp_path / "train.py").write_text(f"x = args.channels\nepochs = x\n{others}")
+    assert Usage([tmp_path / "train.py"]).aliases("channels") == {"channels", "x"}
+
+
 def test_hub_files_that_were_read_become_assets(tmp_path):
     repo = tmp_path / "models--org--small-model"
     for name, text in {

@@ -67,11 +67,18 @@ class Hints:
     usage: Usage
 
     def _names(self, setting: Setting) -> set[str]:
-        names = {setting.name, setting.key.lstrip("-"), *self.usage.aliases(setting.name)}
-        return set(map(_spelling, names))
+        aliases = self.usage.aliases(setting.name) if self._source_tells(setting) else set()
+        return set(map(_spelling, {setting.name, setting.key.lstrip("-"), *aliases}))
+
+    def _uses(self, setting: Setting) -> set[str]:
+        return self.usage.uses(setting.name) if self._source_tells(setting) else set()
+
+    def _source_tells(self, setting: Setting) -> bool:
+        """In a large codebase, some of its many unused options would seem to have any role."""
+        return not (self.usage.is_large and (setting.is_unset or setting.is_off))
 
     def _ranked(self, score: Callable[[Setting, set[str], set[str]], int]) -> list[Setting]:
-        scores = {each: score(each, self._names(each), self.usage.uses(each.name)) for each in self.settings}
+        scores = {each: score(each, self._names(each), self._uses(each)) for each in self.settings}
         found = [each for each in self.settings if scores[each] > 0]
         return sorted(found, key=lambda each: (-scores[each] - each.given, not each.declared))
 
@@ -90,7 +97,8 @@ class Hints:
             named = [name for name in named if not (_PERIOD.search(name) or _SAVING.search(name))]
             plain = any(not unit.sub("", _FILLERS.sub("", name)).strip("_") for name in named)
             bound = "bound" in uses and bool(by_use or named)
-            return _points((3, plain), (2, bound), (1, named and (setting.given or plain)))
+            by_own_name = plain and unit.search(own)
+            return _points((3, by_own_name), (3, plain), (2, bound), (1, named and (setting.given or plain)))
 
         return self._ranked(score)
 
@@ -118,9 +126,9 @@ class Hints:
             named = any(map(subject.search, periods))
             elsewhere = any(_LOGGING.search(name) or _SAVING.search(name) for name in periods)
             periodic = any(map(_PERIOD.search, names)) or "period" in uses
-            return _points(
-                (3, named), (3, use in uses), (1, periodic and not (elsewhere or setting.is_unset))
-            )
+            may_be_any_period = periodic and not (elsewhere or setting.is_unset)
+            is_used_so = use in uses and (named or not elsewhere)
+            return _points((3, named), (3, is_used_so), (1, may_be_any_period))
 
         return self._ranked(score)
 

@@ -115,11 +115,10 @@ class Learner:
             return
         hints, reached = self.hints, min(filter(None, self.baseline.start.totals), default=0)
         passed = [each for each in hints.settings if 0 < (each.number or 0) < reached - 1]
-        yield from (("steps", each) for each in hints.step_limits[:_MOST_OF_A_KIND] if each not in passed)
+        step_limits = hints.step_limits[:_MOST_OF_A_KIND]
+        yield from (("steps", each) for each in step_limits if each not in passed)
         yield from (("epochs", each) for each in hints.epoch_limits[:_MOST_OF_A_KIND])
-        yield from (
-            ("epochs", each) for each in hints.step_limits[:_MOST_OF_A_KIND] if (each.number or 0) > 0
-        )
+        yield from (("epochs", each) for each in step_limits if (each.number or 0) > 0)
         others = [each for each in hints.other_counts if each not in passed]
         others.sort(key=lambda each: not self.baseline.ends_at(each.number or 0))
         yield from (("steps", each) for each in others[:_MOST_OF_A_KIND])
@@ -144,13 +143,17 @@ class Learner:
         ]
         for setting in likely + others[:_MOST_OF_A_KIND]:
             number = baseline.number(setting)
-            refuted = (
-                baseline.saves and 0 < 2 * number < baseline.start.steps and not baseline.saves_every(number)
-            )
-            if not (refuted or self.hints.counts_epochs(setting)):
+            if not (self._is_refuted_interval(number) or self.hints.counts_epochs(setting)):
                 yield "save_steps", setting
             if number != 1 and setting in likely and "epochs" in self.roles:
                 yield "save_epochs", setting
+
+    def _is_refuted_interval(self, steps: int) -> bool:
+        """Tell whether the user's own command has shown that it does not save every so many steps."""
+        baseline = self.baseline
+        if self.fixed or not baseline.saves:  # it may have saved only when its validation loss fell
+            return False
+        return 0 < 2 * steps < baseline.timed_steps and not baseline.saves_every(steps)
 
     def _value(self, role: Role, setting: Setting) -> int:
         """Return a small value whose effect differs from all that the user's own command showed."""
@@ -181,7 +184,9 @@ class Learner:
     def _holds(self, role: Role, setting: Setting, result: Variation) -> bool:
         before, start = self.baseline.start, result.start
         if role == "epochs":
-            return start.finished and (not before.finished or start.steps != before.steps)
+            if not before.finished:  # then any short training ends, given more time
+                return start.finished and (not setting.is_unset or self.hints.counts_epochs(setting))
+            return start.finished and start.steps != before.steps
         if role == "save_epochs":
             return len(result.saves) >= result.number(self.roles["epochs"])
         if role == "log_steps":

@@ -108,6 +108,7 @@ def _floor(learner: Learner, longest: Variation, spacing: int) -> int:
     saves_at_end = any(each.changes and each.saves and each.ends_at(max(each.saves[-1])) for each in results)
     if limit and not (saves_at_end or "save_steps" in learner.roles):
         # The run must come as far as the first save, which may be a little after the line before it.
-        first = min((save[0] for each in results for save in each.saves if any(save)), default=0)
-        return max(floor, first if learner.baseline.ends_at(first) else first + spacing)
+        saves = [(save[0], each.start.lines.spacing) for each in results for save in each.saves if any(save)]
+        logged, unlogged = min(saves, default=(0, spacing))
+        return max(floor, logged if learner.baseline.ends_at(logged) else logged + unlogged)
     return floor

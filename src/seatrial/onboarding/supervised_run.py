@@ -19,7 +19,7 @@ from seatrial.inputs.inventory import Inputs
 from seatrial.job.processes import kill_descendants
 from seatrial.onboarding.first_start import FirstStart
 from seatrial.onboarding.harmless import withheld_values, without_secrets
-from seatrial.onboarding.scratch_caches import CACHE_VARIABLES
+from seatrial.onboarding.scratch_caches import CACHE_VARIABLES, COMPILER_CACHES
 from seatrial.onboarding.variations import Variations
 from seatrial.plan.matrix import Plan, make_plan
 from seatrial.probe.schema import TrainingBegan
@@ -135,14 +135,15 @@ def _outcome(state: RunState, attempt: Attempt, variations: Variations) -> Super
 
 
 def _own_variables(first: FirstStart) -> dict[str, str]:
-    """Return what leads the job to the user's own programs, hub files and bytecode."""
+    """Return what leads the job to the user's own programs and hub files, and to what was compiled."""
     given = first.inherited | first.trainer.variables
     hub = {
         "HF_HOME": given["HF_HOME"],
         "HF_HUB_CACHE": given.get("HF_HUB_CACHE") or f"{given['HF_HOME']}/hub",
     }
     bytecode = {"PYTHONPYCACHEPREFIX": first.inherited.get("PYTHONPYCACHEPREFIX", "")}
-    return hub | bytecode | {"PATH": given.get("PATH", "")}
+    compiled = {name: first.inherited[name] for name in COMPILER_CACHES}
+    return hub | bytecode | compiled | {"PATH": given.get("PATH", "")}
 
 
 def _environment(first: FirstStart, folder: Path) -> Path:

@@ -14,6 +14,10 @@ _SAVING = re.compile(r"(?i)save|dump|checkpoint|ckpt|snapshot")
 _LOGGING = re.compile(r"(?i)print|log|info|write|report")
 _LOADING = re.compile(r"(?i)^_?load$|^loads$|load_(?:state|checkpoint|ckpt|snapshot)|restore|resume")
 _RESUME_WORD = re.compile(r"resume|auto|latest|last")
+_MOST_PASSINGS, _MOST_ALIASES = 3, 12
+"""In a large codebase a value soon reaches a name such as `x`, and through that all others."""
+_MOST_NODES = 100_000
+"""Of the syntax trees: about 15,000 lines."""
 
 
 class Usage:
@@ -28,6 +32,8 @@ class Usage:
             with suppress(OSError, SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 nodes += ast.walk(ast.parse(file.read_bytes()))
+        self.is_large = len(nodes) > _MOST_NODES
+        """Then most names have some use somewhere."""
         self.called = {_name(node.func) for node in nodes if isinstance(node, ast.Call)}
         self._parameters = {
             node.name: [each.arg for each in node.args.args if each.arg != "self"]
@@ -41,8 +47,11 @@ class Usage:
     def aliases(self, name: str) -> set[str]:
         """Return a name with those of the variables, parameters and keys that its value is passed to."""
         found = {name.rpartition(".")[2]}
-        for _ in range(3):
-            found |= {alias for each in found for alias in self._passed_to[each]}
+        for _ in range(_MOST_PASSINGS):
+            further = found | {alias for each in found for alias in self._passed_to[each]}
+            if len(further) > _MOST_ALIASES:
+                break
+            found = further
         return found
 
     def uses(self, name: str) -> set[str]:

@@ -37,6 +37,12 @@ class Variation:
     def saves(self) -> list[tuple[int, int]]:
         return self.outputs.checkpoints.saved_at if self.outputs.checkpoints else []
 
+    @property
+    def timed_steps(self) -> int:
+        """How far the step of each save is known exactly."""
+        start = self.start
+        return min(start.steps, _TIMED_STEPS) if start.lines.spacing > 1 and start.rank else start.steps
+
     def ends_at(self, steps: int) -> bool:
         """Tell whether it ended by itself at this step, give or take one, by any of its counts."""
         start = self.start
