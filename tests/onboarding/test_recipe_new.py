@@ -67,6 +67,25 @@ for epoch in range(args.passes):
 if args.save_model:
     pickle.dump(1, open(f"{args.out_dir}/model.pkl", "wb"))
 """
+TWO_SERIES = """import argparse, os, pickle
+parser = argparse.ArgumentParser()
+parser.add_argument("--epochs", type=int)
+parser.add_argument("--snapshot-interval", type=int, default=0)
+args = parser.parse_args()
+os.makedirs("out", exist_ok=True)
+for epoch in range(args.epochs):
+    for batch in range(1, 14):
+        print(f"Epoch {epoch} batch {batch}/13 loss: {3 / (13 * epoch + batch):.4f}")
+        if args.snapshot_interval and batch % args.snapshot_interval == 0:
+            pickle.dump(1, open(f"out/recovery-{epoch}-{batch}.pkl", "wb"))
+    pickle.dump(1, open(f"out/model-{epoch}.pkl", "wb"))
+"""
+
+
+def test_checkpoints_that_only_a_wrong_guess_brought_about_are_passed_over(onboarding):
+    onboarding.write("train.py", TWO_SERIES)
+    recipe = onboarding.run(sys.executable, "train.py", "--epochs", "3")
+    assert (len(recipe.launch.overrides), recipe.checkpoints.glob) == (1, "out/model-*.pkl")
 
 
 def test_settings_that_are_globals_take_the_users_overrides_as_key_equals_value(onboarding, tmp_path):

@@ -69,13 +69,22 @@ class Learner:
             self._tried.update(guesses)
             self.roles |= {role: each for role, each in guesses if result and self._holds(role, each, result)}
         is_unshortened = len(self.variations.results) == 1 and self.baseline.start.steps > 2 * _STEPS
-        if is_unshortened and "steps" in self.roles and "save_steps" not in self.roles:
+        needs_a_short_run = is_unshortened and "steps" in self.roles and "save_steps" not in self.roles
+        if needs_a_short_run or self._checkpoints_are_in_doubt():
             self._try([])
         if not (self.variations.outputs.checkpoints or self.baseline.start.finished):
             print("Waiting for a checkpoint.", flush=True)
             seconds = min(self.seconds, _SECONDS_FOR_A_CHECKPOINT)
             self.variations.run(self.fixed, Patience(_STEPS, seconds, self.seconds, until_saved=True))
         self.variations.confirm_outputs()
+
+    def _checkpoints_are_in_doubt(self) -> bool:
+        """Tell whether the last checkpoints may be of a kind that only a wrong guess brought about."""
+        results = [each for each in self.variations.results if each.outputs.checkpoints]
+        if len({each.outputs.checkpoints.glob for each in results if each.outputs.checkpoints}) < 2:
+            return False
+        refuted = {setting for _, setting in self._tried} - {*self.roles.values()}
+        return not refuted.isdisjoint(results[-1].changes)
 
     def _learn_from_baseline(self) -> None:
         """Take what the user's own values already show, where only one likely setting can be the cause."""
@@ -188,7 +197,8 @@ class Learner:
                 return start.finished and (not setting.is_unset or self.hints.counts_epochs(setting))
             return start.finished and start.steps != before.steps
         if role == "save_epochs":
-            return len(result.saves) >= result.number(self.roles["epochs"])
+            epochs = result.number(self.roles["epochs"])
+            return epochs <= len(result.saves) <= 2 * epochs + 1  # with many more, it counts steps
         if role == "log_steps":
             return result.logs_each_step
         return (result.ends_at if role == "steps" else result.saves_every)(result.number(setting))
