@@ -21,7 +21,9 @@ def one(toy):
 
 
 def fields(cluster, job):
-    return dict(re.findall(r"(\w+)=(\S*)", cluster("scontrol", "--oneliner", "show", "job", job)))
+    """Return a job's record. Slurm's versions spell a GPU as gres:gpu or as gres/gpu."""
+    record = cluster("scontrol", "--oneliner", "show", "job", job).replace("gres/gpu", "gres:gpu")
+    return dict(re.findall(r"(\w+)=(\S*)", record))
 
 
 def test_a_site_without_accounting_passes_and_whole_nodes_give_every_rank_every_core(one, cluster_with):
@@ -42,6 +44,7 @@ def test_a_run_with_all_of_a_nodes_gpus_takes_the_whole_node(one, cluster_with, 
     command = one.configure(device=None).begin()
     asked = fields(cluster, job := one.job_id("E1-8gpu"))
     assert (asked["OverSubscribe"], asked.get("TresPerNode")) == ("NO", gres)
+    assert asked.get("Exclusive") in (None, "NODE")  # newer versions of Slurm say it here
     cluster("scancel", job)
     one.finish(command)
     assert "CANCELLED" in one.runs()["E1-8gpu"]["summary"]
