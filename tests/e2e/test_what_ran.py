@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 import venv
 from contextlib import contextmanager
 
@@ -85,7 +86,7 @@ class Bench(Project):
 
 
 READS_EVERYTHING = """
-import dep, editable, linked, data.loader, json, subprocess
+import dep, editable, linked, data.loader, glob, json, subprocess
 Path("local.yaml").read_text(), Path(".env").read_text(), Path("../work/cache/theirs.yaml").read_text()
 try:
     import optional
@@ -101,6 +102,12 @@ Path("made.json").write_text(str(time.time()))
 subprocess.run("date +%N > by_the_shell.yaml", shell=True)
 Path("made.json").read_text(), Path("by_the_shell.yaml").read_text()
 Path("../corpus/tokenized.bin").write_text("made")
+Path("../corpus/statistics.json").write_text(str(time.time()))
+for name in ("../exp.hparams", "../future.yaml", "../url.env", *glob.glob("../conf.d/*.yaml")):
+    Path(name).read_text()
+open("../appendable.json", "a+").read()
+Path(os.path.realpath("../current"), "version.yaml").read_text()
+subprocess.run(["../scripts/helper"], check=True)
 """
 
 
@@ -130,6 +137,8 @@ def passed(tmp_path_factory):
                 "scripts/setup",
                 "corpus/a.bin",
             ),
+            *("exp.hparams", "future.yaml", "appendable.json", "conf.d/a.yaml", "flags.txt"),
+            *("corpus/statistics.json", "v1/version.yaml"),
         ],
         "X=1\n",
     ) | {
@@ -138,10 +147,16 @@ def passed(tmp_path_factory):
         "repo/.gitignore": "\n".join(ignored),
         "repo/.env": "RATE=1\nWANDB_API_KEY=first-of-two\n",
         "PACKAGES/editable.pth": str(top / "clone"),
-        "scripts/launch.sh": '. "$(dirname "$0")/setup"\nexec "$@"\n',
+        "scripts/launch.sh": '. "$(dirname "$0")/setup"\nFLAGS=$(cat ../flags.txt)\nexec "$@"\n',
+        "scripts/helper": "#!/bin/true\n",
+        "url.env": "DATA=https://me:made-up-one@example.org/v1\n",
+        "v2/version.yaml": "X=2\n",
     }
     launch = RECIPE["launch"] | {"launcher": ["sh", "../scripts/launch.sh"]}
     bench = Bench(top, READS_EVERYTHING, files, launch=launch, fingerprint=["../corpus"])
+    (top / "scripts/helper").chmod(0o755)
+    (top / "current").symlink_to("v1")
+    os.utime(top / "future.yaml", (time.time() + 3600,) * 2)
     variables = {"MODE": "<inherited>", "WANDB_API_KEY": "<inherited>"}
     bench.configure(site={"environment": "../env", "variables": variables}, overrides=["extra=../named.conf"])
     bench.variables |= {"MODE": "fast", "WANDB_API_KEY": "a-made-up-key"}
@@ -170,6 +185,7 @@ def edited(bench, name, text="X=2\n"):
         *("shared/linked.py", "named.conf", "scripts/launch.sh", "scripts/setup"),
         *("repo/data/loader.py", "repo/local.yaml", "repo/.env", "repo/in_a_child.py"),
         *("repo/optional.py", "repo/absent.yaml", "repo/dep.py", "repo/switch", "work/cache/theirs.yaml"),
+        *("exp.hparams", "future.yaml", "appendable.json", "conf.d/new.yaml", "flags.txt", "scripts/helper"),
     ],
 )
 def test_a_run_stops_counting_while_a_file_differs_and_status_names_it(passed, name):
@@ -187,11 +203,29 @@ def test_fingerprinted_data_must_stay_the_same(passed, name):
 
 @pytest.mark.parametrize(
     "name",
-    ["PACKAGES/unused.py", "repo/made.json", "repo/by_the_shell.yaml", "corpus/a.index", "repo/marker"],
+    [
+        *("PACKAGES/unused.py", "repo/made.json", "repo/by_the_shell.yaml", "corpus/a.index", "repo/marker"),
+        *("corpus/statistics.json", "conf.d/notes.txt", "v2/version.yaml"),
+    ],
 )
 def test_unread_and_generated_files_are_left_out(passed, name):
     with edited(passed, name):
         assert passed.status() == "PASS"
+
+
+def test_a_link_that_is_switched_to_another_version_is_a_change(passed):
+    link = passed.top / "current"
+    for target, status in (("v2", f"changed: {link}/version.yaml"), ("v1", "PASS")):
+        link.unlink()
+        link.symlink_to(target)
+        assert passed.status() == status
+
+
+def test_of_an_address_only_the_password_may_change(passed):
+    with edited(passed, "url.env", "DATA=https://me:made-up-two@example.org/v1\n"):
+        assert passed.status() == "PASS"
+    with edited(passed, "url.env", "DATA=https://me:made-up-one@example.org/v2\n"):
+        assert "url.env" in passed.status()
 
 
 def test_inherited_values_count_but_of_a_secret_only_that_it_is_set(passed, monkeypatch):
@@ -210,6 +244,8 @@ def test_a_move_of_everything_and_a_wiped_cache_train_nothing(passed, tmp_path):
     subprocess.run(["cp", "-a", passed.top, tmp_path / "moved"], check=True)
     shutil.rmtree(moved.cache)
     assert "Nothing to train" in moved.seatrial("status").output
+    (tmp_path / "moved/exp.hparams").write_text("the copy's own")
+    assert "changed: " in moved.seatrial("status").output
 
 
 def test_a_folders_pass_is_not_lent_to_a_ref_that_lacks_its_ignored_files(passed):
@@ -275,6 +311,85 @@ def test_a_ref_that_cannot_run_its_own_code_is_refused(tmp_path):
         findings = before_staging(inputs, {}, []) + after_staging(inputs, inputs.plan.runs)
     first, second = (finding.text for finding in findings if finding.blocks)
     assert "Write `train.py`" in first and "another version of the release's package own-1" in second
+
+
+def refusals(bench):
+    with bench.inputs() as inputs:
+        return [finding.text for finding in before_staging(inputs, {}, []) if finding.blocks]
+
+
+def test_a_ref_that_would_take_its_config_from_the_working_copy_is_refused(tmp_path):
+    bench = with_two_versions(tmp_path)
+    assert refusals(bench.configure(overrides=[f"same={bench.repo}/pyproject.toml"])) == []
+    bench.write({"repo/pyproject.toml": "# edited"})
+    assert ["Write `pyproject.toml`" in text for text in refusals(bench)] == [True]
+
+    bench.write({"go.sh": f'cd {bench.repo}\nexec "$@"'})
+    bench.configure(overrides=None).change_recipe(
+        launch=RECIPE["launch"] | {"launcher": ["sh", f"{tmp_path}/go.sh"]}
+    )
+    assert ["Remove that `cd`" in text for text in refusals(bench)] == [True]
+
+
+def test_a_ref_is_refused_if_its_data_lies_only_in_the_working_copy(tmp_path):
+    files = {"repo/.gitignore": "corpus", "repo/corpus/a.bin": ""}
+    bench = Bench(tmp_path, "", files, fingerprint=["{{ workdir }}/corpus"])
+    assert refusals(bench) == []
+    (text,) = refusals(bench.configure(release_ref=bench.commit))
+    assert f"lacks the data in {bench.repo}/corpus" in text
+
+
+SHARES_FILES = """
+import _version
+index, last = Path("../scratch/index.json"), Path("../last.json")
+if not index.exists():
+    index.parent.mkdir()
+    index.write_text(str(time.time()))
+index.read_text(), last.read_text()
+if "second=1" in sys.argv:
+    last.write_text(str(time.time()))
+"""
+
+
+@pytest.mark.slow
+def test_what_one_run_generates_is_no_input_of_another(tmp_path):
+    files = {"repo/.gitignore": "_version.py", "last.json": "0"}
+    files["go.sh"] = 'echo "BUILT = $(date +%s%N)" > _version.py\nexec "$@"'
+    experiments = RECIPE["experiments"] | {"E2": {"floor": 3}}
+    launch = RECIPE["launch"] | {"launcher": ["sh", "../go.sh"]}
+    bench = Bench(tmp_path, SHARES_FILES, files, launch=launch, experiments=experiments)
+    bench.configure(max_gpus_at_once=1, overrides={"E2": ["second=1"]}).validate()
+    assert set(bench.verdicts().values()) == {"PASS"}
+    shutil.rmtree(tmp_path / "scratch")
+    assert "Nothing to train" in bench.seatrial("status").output
+    with edited(bench, "last.json", "the user's own"):
+        assert f"E1-1gpu: changed: {tmp_path}/last.json" in bench.seatrial("status").output
+
+
+@pytest.mark.slow
+def test_a_failure_ends_once_the_missing_data_is_there(tmp_path):
+    bench = Bench(tmp_path, "open('../weights.pt')")
+    assert bench.verdict() != "PASS"
+    bench.write({"weights.pt": ""})
+    assert bench.status() == f"changed: {tmp_path}/weights.pt (new)"
+
+
+@pytest.mark.slow
+def test_code_on_an_import_path_that_hides_the_probe_is_recorded(tmp_path):
+    files = {"go.sh": f'export PYTHONPATH=$PWD:{tmp_path}/library\nexec "$@"', "library/dep.py": "X=1\n"}
+    bench = Bench(tmp_path, "import dep", files, launch=RECIPE["launch"] | {"launcher": ["sh", "../go.sh"]})
+    assert bench.verdict() == "PASS"
+    with edited(bench, "library/dep.py"):
+        assert "dep.py" in bench.status()
+
+
+@pytest.mark.slow
+def test_a_run_that_a_report_lists_as_not_run_is_trained_by_the_next_command(tmp_path):
+    bench = Bench(tmp_path, "Path('litter.txt').touch()")
+    bench.run()
+    assert "changed: release (litter.txt)" in bench.runs()[RUN]["summary"]
+    bench.run()
+    assert bench.verdicts() == {RUN: "PASS"}
 
 
 @pytest.mark.slow

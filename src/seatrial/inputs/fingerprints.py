@@ -4,14 +4,15 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from seatrial.files import stamp_of, value_digest
+from seatrial.probe.reads import suffix_of
 from seatrial.records import Frozen
-from seatrial.secrets import is_secret
+from seatrial.secrets import hide, is_secret
 
 _HASHED_WHOLE = 64 << 20
 """Bytes. A larger file is known by its size and by blocks from all over it, so that `status` stays quick."""
@@ -72,7 +73,10 @@ def _without_secrets(script: bytes) -> bytes:
     """Drop the value of each secret that a script or a `.env` file sets: a new token is no new code."""
 
     def masked(match: re.Match[str]) -> str:
-        return match[1] if is_secret(match[2], match[3].strip("'\"")) else match[0]
+        name, value = match[2], match[3].strip("'\"")
+        if not is_secret(name) and (hidden := hide(value)) != value:  # as with a password in a URL
+            return match[1] + hidden
+        return match[1] if is_secret(name, value) else match[0]
 
     return _ASSIGNMENT.sub(masked, script.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
@@ -85,6 +89,8 @@ class DataState(Frozen):
     """
 
     suffixes: list[str]
+    left_out: list[str] = []
+    """The files in it that the trainer itself wrote, such as statistics."""
     stamps: str
     digest: str
 
@@ -94,14 +100,24 @@ def data_state(path: Path) -> DataState:
     return _state_of(path, dict(_data_files(path)), None)
 
 
-def was_only_added_to(path: Path, known: DataState, since: float) -> bool:
-    """Tell whether some data has gained files since a time, and has not changed in any other way."""
-    stamps = dict(_data_files(path))
+def data_after_the_run(path: Path, before: DataState, since: float, written: set[str]) -> DataState | None:
+    """Return the state of data that a run has added to or written in, or None if that is not what happened.
+
+    `since` is when `before` was taken, and `written` are the names that the trainer was seen to write.
+    """
+    stamps = {name: stamp for name, stamp in _data_files(path) if name not in written}
     older = {name: stamp for name, stamp in stamps.items() if stamp[2] / 1e9 <= since}
-    return older != stamps and _state_of(path, older, known).digest == known.digest
+    only_written = bool(written) and older == stamps
+    only_added = older != stamps and _state_of(path, older, before).digest == before.digest
+    if only_written or only_added:
+        return _state_of(path, stamps, None).model_copy(update={"left_out": sorted(written)})
+    return None
 
 
 def _state_of(path: Path, stamps: dict[str, list[int]], known: DataState | None) -> DataState:
+    if known and known.left_out:
+        left_out = set(known.left_out)
+        stamps = {name: stamp for name, stamp in stamps.items() if name not in left_out}
     if known and known.suffixes:
         stamps = {name: stamp for name, stamp in stamps.items() if _suffix(name) in known.suffixes}
     if known and known.stamps == value_digest(stamps):
@@ -163,6 +179,17 @@ class UnstagedFiles:
         if key not in self._data:
             self._data[key] = _state_of(path, self._listings[path], known)
         return self._data[key]
+
+
+def names_in(folder: str, suffixes: Collection[str]) -> list[str]:
+    """Return the names in a folder that have one of these extensions, without hidden ones."""
+    try:
+        names = os.listdir(folder)  # noqa: PTH208
+    except (OSError, ValueError):
+        return []
+    return sorted(
+        name for name in names if suffix_of(name) in suffixes and not name.startswith((".", "__py"))
+    )
 
 
 def modules_in(folder: str, names: set[str]) -> dict[str, str]:

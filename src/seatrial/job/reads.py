@@ -80,9 +80,7 @@ def recording(attempt: Attempt) -> Iterator[None]:
             ledger.reads().save(path)
 
     def finish() -> None:
-        ledger.drop_generated()
-        if not ledger.reads().watched:
-            ledger.add_ignored_code()
+        ledger.finish()
         ledger.reads().save(path)
         for log in tails:
             owned.discard(log)

@@ -12,7 +12,7 @@ from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.lockfile import input_differences, setting_differences
 from seatrial.plan.identity import assets_for
 from seatrial.plan.matrix import Run
-from seatrial.preflight import disk, release, site, trainer
+from seatrial.preflight import disk, release, site, trainer, working_copy
 
 
 def before_staging(inputs: Inputs, assets: dict[str, AssetRecord], to_train: list[Run]) -> list[Finding]:
@@ -24,7 +24,8 @@ def before_staging(inputs: Inputs, assets: dict[str, AssetRecord], to_train: lis
         lambda: disk.socket_path(plan),
         lambda: site.mounts(plan),
         lambda: release.checkout(plan),
-        lambda: release.foreign_programs(plan),
+        lambda: working_copy.in_place_of_the_ref(plan),
+        lambda: working_copy.data_that_the_ref_lacks(plan),
         lambda: release.tools(plan),
         lambda: release.mentions(plan),
         lambda: trainer.overrides(plan),

@@ -11,16 +11,15 @@ from seatrial.files import GIT_LFS_POINTER
 from seatrial.findings import Finding
 from seatrial.inputs.caches import inherited
 from seatrial.inputs.inventory import Inputs
-from seatrial.inputs.own_code import in_the_release, own_code
+from seatrial.inputs.own_code import own_code
 from seatrial.inputs.release import missing_submodules, tree_files
-from seatrial.plan.command import Derived, command_for, derived_context
+from seatrial.plan.command import Derived, derived_context
 from seatrial.plan.matrix import Plan
 from seatrial.plan.templates import render
 from seatrial.runtimes import runtime_for
 from seatrial.text import counted, some
 
 _LONGEST_POINTER = 1024
-_PROGRAM_SUFFIXES = (".py", ".sh")
 _FIND_HEADER = (
     "import os, sys, sysconfig; sys.exit(not os.path.exists(sysconfig.get_path('include') + '/Python.h'))"
 )
@@ -44,23 +43,6 @@ def checkout(plan: Plan) -> Iterator[Finding]:
     if absent := [os.path.relpath(path, release.resolve()) for path in missing_submodules(release)]:
         remedy = "If the trainer needs them, run `git submodule update --init --recursive`."
         yield Finding(f"Submodules are not checked out: {some(absent)}. {remedy}", blocks=False)
-
-
-def foreign_programs(plan: Plan) -> Iterator[Finding]:
-    """Refuse a command that starts the user's working copy in place of the ref."""
-    if not plan.refs.release_ref:
-        return
-    commands = [command_for(plan, run, Derived.for_display(plan, run)) for run in plan.runs]
-    words = [word for command in commands for word in command.launcher + command.program]
-    for word in dict.fromkeys(words):
-        is_program = word.startswith("/") and word.endswith(_PROGRAM_SUFFIXES) and Path(word).is_file()
-        own = in_the_release(plan, Path(word)) if is_program else None
-        if own and own.exists():
-            relative = os.path.relpath(own, plan.workdir.resolve())
-            yield Finding(
-                f"The recipe starts {word}, which is your working copy and not ref {plan.refs.release_ref}. "
-                f"Write `{relative}` in `launch.command`."
-            )
 
 
 def installed_copies(inputs: Inputs) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any, TypedDict
@@ -21,27 +21,39 @@ from . import signals
 from .wrapping import keep_uncompiled, replace
 
 VARIABLE = "SEATRIAL_READS"
-READ, WRITTEN, TESTED, LOOKED_UP, EXECUTED = "read", "written", "tested", "looked up", "executed"
-"""The kinds of line. Its fields, separated by tabs, are the kind, a path, and a stamp or a module's name."""
+# The kinds of line. Its fields, separated by tabs, are the kind, a path, and a stamp or a module's name.
+READ, WRITTEN, EXECUTED = "read", "written", "executed"
+TESTED = "tested"
+"""Whether a file of the release exists."""
+MISSED = "missed"
+"""Any other file that was asked for and is not there."""
+LOOKED_UP = "looked up"
+"""A folder, for a module."""
+LISTED = "listed"
+RESOLVED = "resolved"
+"""A path that leads through a link."""
 
 SHELL_SUFFIXES = frozenset((".sh", ".bash", ".zsh", ".sbatch", ".slurm"))
 CODE_SUFFIXES = SHELL_SUFFIXES | {
     *(".py", ".pyc", ".pyx", ".so", ".zip", ".egg", ".whl", ".pyz"),
     *(".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".ptx", ".cubin"),
 }
-CONFIG_SUFFIXES = frozenset(
+DATA_SUFFIXES = frozenset(
     (
-        *("", ".yaml", ".yml", ".json", ".json5", ".jsonc", ".jsonnet", ".libsonnet", ".toml", ".ini"),
-        *(".cfg", ".conf", ".config", ".gin", ".env", ".txt", ".xml", ".csv", ".tsv", ".args", ".flags"),
-        *(".j2", ".jinja", ".jinja2", ".pbtxt", ".prototxt", ".properties", ".hocon", ".urdf", ".local"),
+        *(".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".exr", ".dcm", ".ply"),
+        *(".mp4", ".avi", ".mkv", ".mov", ".webm", ".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a"),
+        *(".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".distcp", ".npy", ".npz", ".h5", ".hdf5", ".idx"),
+        *(".parquet", ".arrow", ".tfrecord", ".mds", ".tar", ".gz", ".zst", ".log", ".out", ".err", ".lock"),
     )
 )
-_MOST_CONFIG_FILES = 5000
-"""In one process. More than this are a dataset, such as a caption for each clip."""
+"""Media, tensors and logs. Any other small file may be a config."""
+_MOST_LINES = 5000
+"""Of each kind in one process, code aside. More than this are a dataset, such as a caption for each clip."""
 _LARGEST_LOG = 16 << 20
 """Bytes. Beyond it only code is noted, since each epoch's loader workers would note that dataset again."""
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-_EVENTS = frozenset(("open", "import", "ctypes.dlopen", "os.rename", "subprocess.Popen"))
+_LISTING = ("os.listdir", "os.scandir")
+_EVENTS = frozenset(("open", "import", "ctypes.dlopen", "os.rename", "subprocess.Popen", *_LISTING))
 
 
 class Options(TypedDict):
@@ -74,7 +86,9 @@ class _Recorder:
         self._release = _prefixes(options["release"])
         self._standard_library = os.path.dirname(os.__file__) + "/"
         self._noted = {(WRITTEN, self._log, "")}
-        self._config_files = 0
+        self._lines_left = dict.fromkeys(
+            (READ, WRITTEN, EXECUTED, TESTED, MISSED, LISTED, RESOLVED), _MOST_LINES
+        )
 
     def is_watched(self, path: str) -> bool:
         if path.startswith(self._standard_library) and "-packages/" not in path:
@@ -83,46 +97,63 @@ class _Recorder:
 
     def on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
-            self.note_file(WRITTEN if arguments[2] & _WRITING else READ, arguments[0])
+            self.note_open(arguments[0], flags=arguments[2])
         elif event == "import":  # it names a file only for an extension module
-            self.note_file(READ, arguments[1])
+            self.note(READ, arguments[1])
         elif event == "os.rename":
-            self.note_file(WRITTEN, arguments[1])
+            self.note(WRITTEN, arguments[1])
         elif event == "subprocess.Popen":
-            for word in arguments[1]:
-                self.note_command(str(word))
+            self.note_command(arguments[1])
+        elif event in _LISTING:
+            # Python's own search for modules and packages lists folders too. `find_spec` covers that.
+            caller = sys._getframe(2).f_code.co_filename
+            if "importlib" not in caller and "pkg_resources" not in caller:
+                self.note(LISTED, arguments[0] or ".")
         elif "/" in str(arguments[0]):
-            self.note_file(READ, str(arguments[0]))
+            self.note(READ, str(arguments[0]))
 
-    def note_command(self, text: str) -> None:
-        for word in text.split():
+    def note_open(self, name: Any, flags: int) -> None:
+        if flags & _WRITING:
+            self.note(WRITTEN, name)
+        if not flags & (os.O_WRONLY | os.O_TRUNC):
+            self.note(READ, name)
+
+    def note_command(self, words: list[Any]) -> None:
+        if "/" in str(words[0]):
+            self.note(EXECUTED, words[0])
+        for word in " ".join(map(str, words)).split():
             if suffix_of(word) in SHELL_SUFFIXES:
-                self.note_file(EXECUTED, word)
+                self.note(EXECUTED, word)
 
-    def note_test(self, name: Any) -> None:
+    def note_test(self, name: Any, exists: bool) -> None:
         """Note that the trainer has asked whether a file exists."""
-        try:
-            path = _absolute(os.fspath(name))
-            if path.startswith(self._release):
-                self.note_file(TESTED, path)
-        except Exception as error:
-            signals.pass_on(error)
+        if _absolute(os.fspath(name)).startswith(self._release):
+            self.note(TESTED, name)
+        elif not exists:
+            self.note(MISSED, name)
 
-    def note_file(self, kind: str, name: object) -> None:
-        if isinstance(name, bytes):
-            name = name.decode(errors="surrogateescape")
-        if not isinstance(name, str):
+    def note_resolved(self, name: Any, real_path: str) -> None:
+        if _absolute(os.fspath(name)) != real_path:
+            self.note(RESOLVED, name)
+
+    def note(self, kind: str, name: Any) -> None:
+        if name is None or isinstance(name, int):
             return
-        path = _absolute(name)
+        name = os.fspath(name)
+        path = _absolute(name.decode(errors="surrogateescape") if isinstance(name, bytes) else name)
+        suffix = suffix_of(path)
+        if kind == READ and suffix in DATA_SUFFIXES:
+            kind = MISSED  # the stamp will tell whether it was
         if (kind, path, "") in self._noted or "/__pycache__/" in path or not self.is_watched(path):
             return
-        suffix = suffix_of(path)
         if suffix not in CODE_SUFFIXES:
-            if suffix not in CONFIG_SUFFIXES or self._config_files >= _MOST_CONFIG_FILES:
+            if self._lines_left[kind] <= 0:
                 return
-            self._config_files += 1
+            self._lines_left[kind] -= 1
         self._noted.add((kind, path, ""))
-        self.write(kind, path, "" if kind == WRITTEN else _stamp(path))
+        stamp = _stamp(path) if kind in (READ, TESTED, MISSED) else ""
+        if not (kind == MISSED and stamp):
+            self.write(kind, path, stamp)
 
     def find_spec(self, name: str, path: Iterable[str] | None = None, target: object = None) -> None:
         """Note where a module is looked for, and leave the finding to Python's own finders."""
@@ -142,7 +173,7 @@ class _Recorder:
         try:
             os.write(file, line)
             if os.fstat(file).st_size > _LARGEST_LOG:
-                self._config_files = _MOST_CONFIG_FILES
+                self._lines_left = dict.fromkeys(self._lines_left, 0)
         finally:
             os.close(file)
 
@@ -176,14 +207,17 @@ def _stamp(path: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def _watch_test(owner: object, name: str, recorder: _Recorder) -> None:
-    """Wrap a function that tells whether a file exists. Python has no audit event for that."""
+def _watch(owner: object, name: str, note: Callable[[Any, Any], None]) -> None:
+    """Have a function's path and result noted, where Python has no audit event for it."""
     original = getattr(owner, name)
 
     def seatrial_hook(*arguments: Any, **keywords: Any) -> Any:
-        if arguments:
-            recorder.note_test(arguments[0])
-        return original(*arguments, **keywords)
+        result = original(*arguments, **keywords)
+        try:  # noqa: SIM105 (`suppress` would be a frame for torch.compile to trace)
+            note(arguments[0], result)
+        except Exception:
+            pass
+        return result
 
     replace(owner, name, seatrial_hook)
 
@@ -209,6 +243,7 @@ def start(settings: str) -> None:
     keep_uncompiled(on_audit_event, path_stats, suffix_of, _absolute, _stamp, signals.pass_on, *methods)
     SourceFileLoader.path_stats = path_stats  # type: ignore[assignment]
     for owner, name in ((os.path, "exists"), (os.path, "isfile"), (Path, "exists"), (Path, "is_file")):
-        _watch_test(owner, name, recorder)
+        _watch(owner, name, recorder.note_test)
+    _watch(os.path, "realpath", recorder.note_resolved)
     sys.meta_path.insert(0, recorder)
     sys.addaudithook(on_audit_event)

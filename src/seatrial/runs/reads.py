@@ -76,4 +76,10 @@ class Reads(Record):
     lookups: dict[str, dict[str, str]] = {}
     """By a folder's place, the modules looked for there and not read from there, with what it had of each."""
     data: dict[str, DataState] = {}
-    """By place, the data of `Origin.data` that gained files during the run, as it was afterwards."""
+    """By place, the data of `Origin.data` to which the run wrote, as it was afterwards."""
+    listings: dict[str, list[str]] = {}
+    """By the place of a folder that the trainer listed, its names of the kinds that were read there."""
+    missed: list[str] = []
+    """The places of data, and of files outside the release, that the trainer asked for in vain."""
+    made: dict[str, str] = {}
+    """By place, the digest of each file that the job made outside its output folder; empty until it ends."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from seatrial import probe
 from seatrial.inputs.caches import cache_variables
 from seatrial.inputs.environment.import_paths import editable_folders, import_path_digests
-from seatrial.inputs.fingerprints import data_state, file_state, was_only_added_to
+from seatrial.inputs.fingerprints import data_after_the_run, data_state, file_state
 from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.own_code import own_code
 from seatrial.inputs.release import missing_submodules
@@ -92,7 +92,7 @@ def complete_reads(attempt: Attempt) -> None:
     """Correct an ended attempt's record for two things that would keep its run from ever counting.
 
     A node's own file, such as one of its modules, differs on this machine though nothing has changed here
-    since the job was submitted. And a trainer may add to its data, as when it downloads or tokenizes it.
+    since the job was submitted. And a trainer may write to its data, as when it downloads or tokenizes it.
     """
     path, origin = attempt.folder / READS_FILE, attempt.spec.origin
     if origin is None or (reads := Reads.cached(path)) is None:
@@ -109,8 +109,10 @@ def complete_reads(attempt: Attempt) -> None:
     data = {}
     for place, before in origin.data.items():
         folder = Path(origin.path_of(place))
-        if was_only_added_to(folder, before, since=submitted):
-            data[place] = data_state(folder)
+        made = (Path(origin.path_of(each)) for each in reads.made)
+        written = {str(each.relative_to(folder)) for each in made if folder in each.parents}
+        if after := data_after_the_run(folder, before, submitted, written):
+            data[place] = after
     if files != reads.files or data:
         reads.model_copy(update={"files": files, "data": data}).save(path)
 

@@ -1,6 +1,7 @@
 """Which stored attempts still count: those whose trainer would read the same today. This writes nothing."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,14 +16,17 @@ from seatrial.inputs.fingerprints import (
     FileState,
     file_state,
     modules_in,
+    names_in,
 )
 from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.variables import inherited_values
+from seatrial.probe.reads import CODE_SUFFIXES, suffix_of
 from seatrial.refs.repository import COMMIT_ID
-from seatrial.runs.attempt import Attempt
+from seatrial.runs.attempt import Attempt, all_attempts
 from seatrial.runs.reads import IN_CACHE, IN_ENVIRONMENT, IN_RELEASE, READS_FILE, Origin, Reads
 from seatrial.text import some
 
+_BEING_MADE = ""
 _LOADED: dict[str, Reads | None] = {}
 """Records by their digest. One can name thousands of files, and a command looks at the results many times."""
 
@@ -52,6 +56,16 @@ def standing(inputs: Inputs, attempts: list[Attempt]) -> Standing:
         if own.has_same_source:
             counting = [each for each in counting if each.spec.origin and not own.has_lost_its_record]
     return Standing(counting, difference)
+
+
+def _reads_of(attempt: Attempt) -> Reads | None:
+    path = attempt.folder / READS_FILE
+    if not path.exists():
+        return None
+    digest = file_digest(path)
+    if digest not in _LOADED:
+        _LOADED[digest] = Reads.cached(path)
+    return _LOADED[digest]
 
 
 @dataclass(frozen=True)
@@ -95,13 +109,26 @@ class _AttemptAgainstToday:
 
     @cached_property
     def reads(self) -> Reads | None:
-        path = self.attempt.folder / READS_FILE
-        if not path.exists():
-            return None
-        digest = file_digest(path)
-        if digest not in _LOADED:
-            _LOADED[digest] = Reads.cached(path)
-        return _LOADED[digest]
+        return _reads_of(self.attempt)
+
+    @cached_property
+    def made_by_others(self) -> dict[str, set[str]]:
+        """By place, the digests with which the other attempts have left a file that they made."""
+        made = defaultdict(set)
+        for other in all_attempts(self.inputs.results):
+            if other != self.attempt and (reads := _reads_of(other)):
+                for place, digest in reads.made.items():
+                    if digest or not other.ending_file.exists():
+                        made[place].add(digest)
+        return made
+
+    def _is_generated(self, place: str, then: FileState, now: FileState) -> bool:
+        """Tell whether the trainer read a file that another run had made, or another has made it since."""
+        # Code that changed in another job may be the user's edit, unless it changed in this one too.
+        is_code = suffix_of(place) in CODE_SUFFIXES
+        if is_code and not (self.reads and place in self.reads.made):
+            return False
+        return not self.made_by_others[place].isdisjoint((then.digest, now.digest, _BEING_MADE))
 
     @property
     def has_lost_its_record(self) -> bool:
@@ -123,8 +150,9 @@ class _AttemptAgainstToday:
             yield from self._data(self.origin.data | reads.data)
             yield from self._files(reads.files)
             yield from self._lookups(reads.lookups)
-            yield from self._code_from_another_copy(reads.files)
-            yield from self._new_submodules()
+            yield from self._listings(reads.listings)
+            yield from self._from_the_working_copy(dict.fromkeys(reads.missed, ABSENT) | reads.files)
+            yield from self._supplied_since(reads.missed)
         elif self.has_lost_its_record:
             yield f"{READS_FILE} of attempt {self.attempt.number} (missing or damaged)"
 
@@ -139,71 +167,88 @@ class _AttemptAgainstToday:
 
     def _data(self, data: dict[str, DataState]) -> Iterator[str]:
         for place, state in data.items():
-            path = self._path(place)
-            if path and self.inputs.unstaged.data(Path(path), state).digest != state.digest:
-                yield f"the data in {path}"
+            for path in self._paths(place):
+                if self.inputs.unstaged.data(Path(path), state).digest != state.digest:
+                    yield f"the data in {path}"
 
     def _files(self, files: dict[str, FileState]) -> Iterator[str]:
         for place, state in files.items():
-            if (path := self._path(place)) is None:
-                continue
-            if (now := self.inputs.unstaged.file(path, state)).digest == state.digest:
-                continue
-            if state == UNKNOWN:
-                yield f"{_shown(place, path)} (edited while the job ran)"
-            elif ABSENT in (state, now):
-                yield f"{_shown(place, path)} ({'new' if state == ABSENT else 'missing'})"
-            else:
-                yield _shown(place, path)
+            for path in self._paths(place):
+                now = self.inputs.unstaged.file(path, state)
+                if now.digest == state.digest or self._is_generated(place, state, now):
+                    continue
+                if state == UNKNOWN:
+                    yield f"{_shown(place, path)} (edited while the job ran)"
+                elif ABSENT in (state, now):
+                    yield f"{_shown(place, path)} ({'new' if state == ABSENT else 'missing'})"
+                else:
+                    yield _shown(place, path)
+
+    def _listings(self, listings: dict[str, list[str]]) -> Iterator[str]:
+        for place, then in listings.items():
+            for folder in self._paths(place):
+                for name in names_in(folder, set(map(suffix_of, then))):
+                    if name not in then and not self.made_by_others[_inside(place, name)]:
+                        yield f"{os.path.normpath(Path(_shown(place, folder), name))} (new)"
 
     def _lookups(self, lookups: dict[str, dict[str, str]]) -> Iterator[str]:
         for place, then in lookups.items():
-            if folder := self._path(place):
+            for folder in self._paths(place):
                 for module, provider in modules_in(folder, set(then)).items():
                     if provider != then[module]:
                         yield f"{os.path.normpath(Path(_shown(place, folder), provider))} (new)"
 
-    def _code_from_another_copy(self, files: dict[str, FileState]) -> Iterator[str]:
-        """Name the modules that the trainer took from the user's checkout, unless the ref has the same."""
+    def _from_the_working_copy(self, files: dict[str, FileState]) -> Iterator[str]:
+        """Name the files that the trainer took from the user's checkout, unless the ref has the same."""
         checkout = self.inputs.plan.refs.release()
         users = checkout.repository.folder if checkout else None
         if checkout is None or users is None:
             return
         prefix = f"{users.resolve()}/"
         for place, state in files.items():
-            if place.startswith(prefix) and place.endswith(".py") and state.stamp:
+            if place.startswith(prefix) and state != UNKNOWN:
                 own = file_state(str(checkout.top / place.removeprefix(prefix)))
-                is_a_dependency = own == ABSENT and self.origin.folder_around(place)[1] != "other_copy"
-                if own.digest != state.digest and not is_a_dependency:
-                    yield f"{place} (the trainer read it in place of the ref's own)"
+                is_a_copy = place.endswith(".py") and self.origin.folder_around(place)[1] == "other_copy"
+                # What the ref lacks is the user's own, such as data or a dependency.
+                if own.digest != state.digest and (own != ABSENT or is_a_copy):
+                    yield f"{place} (the trainer looked there in place of the ref's own)"
 
-    def _new_submodules(self) -> Iterator[str]:
-        """A run that fell short may have needed a missing submodule, in ways that leave no record."""
+    def _supplied_since(self, missed: list[str]) -> Iterator[str]:
+        """A run that fell short may have needed any file that it missed, and any missing submodule."""
         record = self.attempt.record()
         if record.iters >= self.attempt.spec.run.floor and record.checkpoints:
             return
+        for place in missed:
+            for path in self._paths(place):
+                if Path(path).is_file() and not self.made_by_others[place]:
+                    yield f"{_shown(place, path)} (new)"
         for place in self.origin.missing_submodules:
-            if (path := self._path(place)) and Path(path, ".git").exists():
-                yield f"submodule {_shown(place, path)} (now checked out)"
+            for path in self._paths(place):
+                if Path(path, ".git").exists():
+                    yield f"submodule {_shown(place, path)} (now checked out)"
 
-    def _path(self, place: str) -> str | None:
-        """Return where a place is today, or None if something else already vouches for it."""
+    def _paths(self, place: str) -> list[str]:
+        """Return where the trainer may find a place today: nowhere, if something else vouches for it."""
         environment = self.inputs.plan.settings.site.environment
         if place.startswith(IN_RELEASE):
             # A ref is its commit, whatever has since happened to its checkout in the cache.
             is_pinned = self.is_ref and self.has_same_source
-            return None if is_pinned else os.path.normpath(f"{self.release}/{place.removeprefix(IN_RELEASE)}")
+            return [] if is_pinned else [os.path.normpath(f"{self.release}/{place.removeprefix(IN_RELEASE)}")]
         if place.startswith(IN_ENVIRONMENT):
-            return f"{environment}/{place.removeprefix(IN_ENVIRONMENT)}" if environment else None
+            return [f"{environment}/{place.removeprefix(IN_ENVIRONMENT)}"] if environment else []
         if place.startswith(IN_CACHE):
             # `cache_dir` may hold files of the user's, but a wipe must train nothing.
             path = f"{self.inputs.cache}/{place.removeprefix(IN_CACHE)}"
-            return path if os.path.lexists(path) else None
-        if self.release == self.origin.release or os.path.lexists(place):
-            return place
-        # It may have moved together with the release.
+            return [path] if os.path.lexists(path) else []
+        if self.release == self.origin.release:
+            return [place]
+        # It may have been moved or copied together with the release.
         moved = os.path.normpath(self.release / os.path.relpath(place, self.origin.release))
-        return moved if os.path.lexists(moved) else place
+        return [path for path in dict.fromkeys((place, moved)) if os.path.lexists(path)] or [place]
+
+
+def _inside(place: str, name: str) -> str:
+    return f"{place}/{name}".replace(":./", ":", 1)
 
 
 def _shown(place: str, path: str) -> str:

@@ -7,10 +7,11 @@ from types import MappingProxyType
 from seatrial.diagnosis.attempt import JudgedAttempt, rules_for
 from seatrial.errors import InputError
 from seatrial.inputs.inventory import Inputs
-from seatrial.plan.identity import identity_of
+from seatrial.plan.identity import Identity, identity_of
 from seatrial.plan.matrix import Run
 from seatrial.runs.attempt import Attempt, all_attempts, attempts_in, run_folder
 from seatrial.runs.reads_standing import standing
+from seatrial.runs.spec import Manifests
 from seatrial.runs.state import RunState
 from seatrial.runs.verdict import Judgement
 from seatrial.validation import ladder, retries
@@ -88,8 +89,7 @@ class Validation:
         found = standing(inputs, [attempt for attempt in every if attempt.spec.identity == identity])
         if found.attempts:
             return retries.after_latest_attempt(replace(due, attempts=found.attempts), self._judge)
-        changes = found.difference or ", ".join(identity.changes_from(every[-1].spec.identity))
-        return replace(due, reason=f"changed: {changes}")
+        return replace(due, reason=f"changed: {found.difference or _changes(inputs, identity, every[-1])}")
 
     def _judge(self, state: RunState) -> Judgement:
         """Judge a run's latest attempt by its logs."""
@@ -102,6 +102,15 @@ class Validation:
         placed = ladder.after_smaller_shapes(state, self.by_name)
         # The command's own reason for leaving a run untrained says more than that it waits.
         return state if placed.pending and state.run.name in self._withheld else placed
+
+
+def _changes(inputs: Inputs, identity: Identity, attempt: Attempt) -> str:
+    """Name the parts of a run's identity that differ from an attempt's, and a release's changed files."""
+    parts = identity.changes_from(attempt.spec.identity)
+    given = Manifests.cached(attempt.manifests_file) if "release" in parts else None
+    if given and given.release.commit == inputs.release.commit:
+        parts[parts.index("release")] = f"release ({inputs.release.changes_from(given.release)})"
+    return ", ".join(parts)
 
 
 def is_settled(attempt: Attempt) -> bool:

@@ -20,6 +20,11 @@ class Due:
     def report_is_current(self) -> bool:
         return current_summary(self.outputs.results, report_key(self.validation)) is not None
 
+    @property
+    def report_may_stay(self) -> bool:
+        """A report can be true and still list runs that are due, such as cancelled ones."""
+        return self.report_is_current and not self.validation.pending
+
     @cached_property
     def runs(self) -> list[str]:
         """The planned runs to submit or to pick up."""
@@ -35,10 +40,10 @@ class Due:
                 paths.add(outputs.judgement(state.run.name))
         if validation.pending:
             paths.add(outputs.training)
-        if validation.pending or not self.report_is_current:
+        if not self.report_may_stay:
             paths.add(outputs.verdicts)
         return paths
 
     def will_be_replaced(self, output: Path) -> bool:
-        is_outdated_report = output in self.outputs.report and not self.report_is_current
+        is_outdated_report = output in self.outputs.report and not self.report_may_stay
         return (output in self.outdated or is_outdated_report) and output.exists()

@@ -85,7 +85,7 @@ def _begin(session: "Session", stack: ExitStack) -> None:
 def _prepare_results(session: "Session") -> None:
     """Clear the results folder of what is out of date, and freeze the plan in it."""
     session.validation.store()
-    if not session.due.report_is_current:
+    if not session.due.report_may_stay:
         report_files.archive(session.plan.settings.results_dir)
     for path in session.due.outdated:
         if path.exists():
