@@ -9,6 +9,7 @@ from seatrial import confinement
 from seatrial.cli.main import build
 from seatrial.errors import InputError
 from seatrial.onboarding.harmless import is_harmless_assignment, is_harmless_setting, is_harmless_variable
+from seatrial.onboarding.settings import _parse
 from tests.onboarding.conftest import snapshot
 from tests.support.project import Project
 
@@ -118,6 +119,16 @@ def test_a_quoted_command_may_be_longer_than_a_files_name(onboarding):
         ("--store", "postgres://me:hunter2@db", False),
         ("--logger", '{"api_key": "hunter2"}', False),
         ("--id", "0123456789abcdef0123456789abcdef", False),
+        ("--key", "hunter", False),
+        ("--acme-key", "Made-Up", False),
+        ("--db_pw", "hunter", False),
+        ("--wandb.login", "hunter", False),
+        ("--s3", "id:hunter", False),
+        ("--sas", "sv=1&sig=abc", False),
+        ("--s3-data", "s3://bucket/data", True),
+        ("--db", "localhost:5432", True),
+        ("--prompt_key", "question", True),
+        ("--comm-hook", "PowerSGD", True),
         ("--revision", "0123456789abcdef0123456789abcdef", True),
         ("--class", "Wav2Vec2ForPreTraining", True),
         ("--pad_token", "<pad>", True),
@@ -126,6 +137,20 @@ def test_a_quoted_command_may_be_longer_than_a_files_name(onboarding):
 )
 def test_an_argument_is_judged_by_its_name_and_its_look(name, value, is_copied):
     assert is_harmless_setting(name, [value]) == is_copied
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [("--dsn", "host=db password=x")],
+        [("--query", "a=1&b=2"), ("lr=1",)],
+        [("--tag", "team=vision"), ("--steps", "3")],
+        [("--debug",), ("lr=1",), ("steps=3",)],
+    ],
+)
+def test_a_flag_keeps_a_value_that_has_an_equals_sign_and_a_switch_takes_no_setting(arguments):
+    words = [word for argument in arguments for word in argument]
+    assert [argument.words for argument in _parse(words, [])] == arguments
 
 
 def test_a_variable_is_copied_only_if_it_is_plain_or_the_command_writes_it_out(tmp_path):

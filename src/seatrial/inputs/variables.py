@@ -10,12 +10,10 @@ from seatrial.inputs.hub.assets import AssetRequest, asset_requests
 from seatrial.inputs.hub.token import token_variable
 from seatrial.inputs.hub.view import view_folder
 from seatrial.inputs.own_code import own_code
+from seatrial.inputs.storable import storable
 from seatrial.plan.command import Command, Derived
 from seatrial.plan.identity import assets_for
 from seatrial.plan.matrix import Plan, Run
-from seatrial.secrets import is_secret
-
-_SECRET_IS_SET = "(a secret)"
 
 
 def with_input_variables(variables: dict[str, str], plan: Plan, run: Run, derived: Derived) -> dict[str, str]:
@@ -54,7 +52,4 @@ def inherited_names(command: Command) -> list[str]:
 def inherited_values(names: Iterable[str]) -> dict[str, str | None]:
     """Return these variables' present values, in a form that may be stored."""
     present = users_variables()
-    values = {name: present.get(name) or None for name in names}
-    return {
-        name: _SECRET_IS_SET if value and is_secret(name, value) else value for name, value in values.items()
-    }
+    return {name: storable(name, present[name]) if present.get(name) else None for name in names}

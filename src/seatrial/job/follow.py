@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from seatrial.runs.scrubbing import scrub_block
+from seatrial.runs.scrubbing import Scrubber
 
 _BLOCK = 1 << 20
 _LONGEST_LINE = 1 << 16
@@ -44,14 +44,16 @@ class ScrubbingFollower(Follower):
 
     def __init__(self, path: Path, secrets: Collection[str]) -> None:
         super().__init__(path)
-        self._path, self._secrets = path, secrets
+        self._path, self._scrubber = path, Scrubber(secrets)
 
     def _read_block(self) -> bytes:
         start = self._file.tell()
         block = super()._read_block()
-        finished = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
         # An unfinished line may end in the middle of a secret, so it is read again with its rest.
-        if finished or not self.behind:
-            block = block[:finished]
-            self._file.seek(start + finished)
-        return scrub_block(self._path, start, block, self._secrets)
+        taken = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
+        if taken or not self.behind:
+            block, until = block[:taken], taken
+        else:  # one line fills the block, so only its end is read again
+            taken, until = _BLOCK - 2 * _LONGEST_LINE, _BLOCK - _LONGEST_LINE
+        self._file.seek(start + taken)
+        return self._scrubber.scrub_block(self._path, start, block, until)[:taken]

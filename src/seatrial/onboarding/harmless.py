@@ -4,14 +4,13 @@ import os
 import re
 from collections.abc import Sequence
 
-from seatrial.secrets import hide, is_secret, secret_values
+from seatrial.secrets import hide, is_class_name, is_number_or_switch, is_secret, may_be_secret, secret_values
 
-_NUMBER_OR_SWITCH = re.compile(r"(?i)|true|false|yes|no|on|off|none|-?\d{1,7}(\.\d+)?(e[-+]?\d+)?|\d(,\d)+")
 _RANDOM_LOOKING = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-")
-_CLASS_NAME = re.compile(r"([A-Z]{1,4}[a-z]{2,}\d{0,3})+")
-"""Such as Wav2Vec2ForPreTraining, which only looks random."""
 _NAMES_A_LOGIN = re.compile(r"(?i)user|login|account|proxy")
-_NAMES_A_PASSWORD = re.compile(r"(?i)-*(pass|pwd?)")
+_NAMES_A_STORE = re.compile(r"(?i)(?<![a-z])(s3|aws|minio|oss|s?ftp|db|creds?)(?![a-z])")
+_ID_AND_PASSWORD = re.compile(r"[\w.@-]+:(?!//|\d+$)(?P<password>\S+)")
+_MIXED = re.compile(r"(?=.*\d)(?=.*[a-z])(?=.*[A-Z])[A-Za-z\d+/]{8,}")
 _TUNES_A_LIBRARY = re.compile(
     r"(ACCELERATE|CUBLAS|CUDA|CUDNN|DS|FI|FSDP|GLOO|JAX|MKL|NCCL|NVTE|PARALLELISM_CONFIG|(PY)?TORCH|UCX|XLA)_"
 )
@@ -25,9 +24,7 @@ _INNER_SETTING = re.compile(r"""([\w.-]+)["']?\s*[:=]\s*["']?([^\s"',}]+)""")
 
 def is_harmless_variable(name: str, value: str) -> bool:
     """Tell whether any variable can be copied: it must hold a number, a switch or an existing path."""
-    return not is_secret(name, value) and (
-        bool(_NUMBER_OR_SWITCH.fullmatch(value)) or _is_existing_path(value)
-    )
+    return not is_secret(name, value) and (is_number_or_switch(value) or _is_existing_path(value))
 
 
 def is_harmless_assignment(name: str, value: str, written: str) -> bool:
@@ -51,18 +48,21 @@ def _is_harmless(name: str, value: str) -> bool:
         return False
     if _is_existing_path(value):
         return True
-    if _WEB_ADDRESS.search(value) or any(is_secret(*pair) for pair in _INNER_SETTING.findall(value)):
+    if _WEB_ADDRESS.search(value) or any(may_be_secret(*pair) for pair in _INNER_SETTING.findall(value)):
         return False
-    if _is_login(name, value):
+    if may_be_secret(name, value) or _is_login(name, value):
         return False
-    is_a_name = _CLASS_NAME.fullmatch(value) or _NAMES_A_VERSION.search(name)
+    is_a_name = is_class_name(value) or _NAMES_A_VERSION.search(name)
     return bool(is_a_name) or not _RANDOM_LOOKING.search(value)
 
 
 def _is_login(name: str, value: str) -> bool:
-    if _NAMES_A_PASSWORD.fullmatch(name):
-        return not _NUMBER_OR_SWITCH.fullmatch(value)
-    return ":" in value and _NAMES_A_LOGIN.search(name) is not None
+    if ":" in value and _NAMES_A_LOGIN.search(name):
+        return True
+    if not (pair := _ID_AND_PASSWORD.fullmatch(value)):
+        return False
+    password = pair["password"]
+    return bool(_NAMES_A_STORE.search(name) or (_MIXED.fullmatch(password) and not is_class_name(password)))
 
 
 def _is_existing_path(value: str) -> bool:
@@ -77,10 +77,10 @@ def without_secrets(text: str, withheld: Sequence[str] = ()) -> str:
 def withheld_values(words: Sequence[str]) -> list[str]:
     """Return the values on a command line that are not harmless, and are long enough to search for."""
     flags = [word if word.startswith("-") else "" for word in ["", *words]]
-    pairs = [
-        word.split("=", 1) if re.match(r"[\w.+-]+=", word) else (flag, word)
-        for flag, word in zip(flags, words, strict=False)
-    ]
+    pairs = []
+    for flag, word in zip(flags, words, strict=False):
+        is_pair = re.match(r"[\w.+-]+=", word) and (word.startswith("-") or not may_be_secret(flag, word))
+        pairs.append(word.split("=", 1) if is_pair else [flag, word])
     return [
         value for name, value in pairs if len(value) >= _SHORTEST_HIDDEN and not _is_harmless(name, value)
     ]

@@ -12,10 +12,13 @@ from seatrial.onboarding.observations import Observed
 from seatrial.onboarding.workspace import Workspace
 from seatrial.plan.overrides import read_config
 from seatrial.probe.schema import ArgparseOption, HydraSettings, Scope, VariableRead
+from seatrial.secrets import may_be_secret
 
 Place = Literal["flag", "pair", "word", "variable", "file"]
 
 _PAIR = re.compile(r"(\+{0,2}[A-Za-z_][\w.@/-]*)=(.*)", re.DOTALL)
+_SEVERAL_PAIRS = re.compile(r"\w+=[^\s&;]*[\s&;]+\w+=")
+"""As in a URL's query or a connection string."""
 _FLAG = re.compile(r"--?[A-Za-z_]")
 _NO_CONFIG = re.compile(r"deepspeed|^ds_|fsdp|data|(?:train|valid\w*|test)_file")
 _DEEPEST_NESTING = 8
@@ -157,7 +160,8 @@ def _parse(words: list[str], options: list[ArgparseOption]) -> Iterator[Argument
         setting: Setting | None
         if _FLAG.match(word):
             option = by_flag.get(key)
-            values = [] if has_value else words[index + 1 :][: _values_taken(option, words[index + 1 :])]
+            rest = words[index + 1 :]
+            values = [] if has_value else rest[: _values_taken(key, option, rest)]
             setting = _flag(key, [value] if has_value else values, option) if times_given[key] == 1 else None
         elif _PAIR.fullmatch(word):
             setting = _setting(key, "pair", value)
@@ -177,12 +181,19 @@ def _flag(key: str, values: list[str], option: ArgparseOption | None) -> Setting
     return replace(setting, switch=not values)
 
 
-def _values_taken(option: ArgparseOption | None, rest: list[str]) -> int:
+def _values_taken(flag: str, option: ArgparseOption | None, rest: list[str]) -> int:
     free = next((index for index, word in enumerate(rest) if _FLAG.match(word)), len(rest))
     if option is None:
-        return min(free, next((index for index, word in enumerate(rest) if _PAIR.fullmatch(word)), free))
+        before_pairs = next((index for index, word in enumerate(rest[:free]) if _PAIR.fullmatch(word)), free)
+        return 1 if free and not before_pairs and _takes_a_pair(flag, rest) else before_pairs
     count = 1 if option.nargs in (None, "?") else option.nargs
     return min(free, count) if isinstance(count, int) else free
+
+
+def _takes_a_pair(flag: str, rest: list[str]) -> bool:
+    """Tell whether the `key=value` after an undeclared flag is its value, and no setting after a switch."""
+    is_between_flags = len(rest) > 1 and _FLAG.match(rest[1])
+    return bool(is_between_flags or _SEVERAL_PAIRS.match(rest[0])) or may_be_secret(flag, rest[0])
 
 
 def _config_file(given: list[Setting], workspace: Workspace) -> tuple[Setting | None, dict[str, Any]]:

@@ -5,12 +5,14 @@ import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
 from uv import find_uv_bin
 
 from seatrial import owned
+from seatrial.checks.baseline import baseline_plan
 from seatrial.config.settings import Settings
 from seatrial.datasets import state
 from seatrial.datasets.cleaning import remove_tree, staged_trees
@@ -23,8 +25,8 @@ from seatrial.plan.matrix import Plan
 from seatrial.refs.checkout import releases_folder
 from seatrial.refs.own_repositories import own_repositories, remove_repository
 from seatrial.refs.repository import mirrors_folder
-from seatrial.runs.attempt import Attempt, attempts_in, run_folder
-from seatrial.runs.checkpoints import complete_checkpoints
+from seatrial.runs.attempt import Attempt, RunRecord, attempts_in, run_folder
+from seatrial.runs.checkpoints import SavedCheckpoint, complete_checkpoints
 from seatrial.runs.output_folder import adopt_output
 from seatrial.runs.report import Report
 from seatrial.runs.spec import Manifests, Spec
@@ -130,26 +132,86 @@ def _checkpoints(plan: Plan) -> Iterator[Item]:
     kept |= {
         each.spec.output_dir.name: f"the job of {name_of(each)} may need it" for each in unsettled(attempts)
     }
-    specs: dict[str, Spec] = {each.spec.output_dir.name: each.spec for each in attempts}
-    for name, spec in specs.items():
+    writers: dict[str, list[Attempt]] = {}  # a resumed attempt shares the folder of the one that it continues
+    for attempt in attempts:
+        writers.setdefault(attempt.spec.output_dir.name, []).append(attempt)
+    for name, chain in writers.items():
         # A copy of the results must not clean the original's checkpoints, so no other place is searched.
-        folder = settings.checkpoint_dir / name
-        if folder.is_dir() and adopt_output(spec, settings.checkpoint_dir) == folder:
-            for saved in complete_checkpoints(folder, spec.checkpoints):
-                if owned.is_ours(folder / saved.path):
-                    yield Item("checkpoint", folder / saved.path, kept.get(name))
+        folder, spec = settings.checkpoint_dir / name, chain[-1].spec
+        if not folder.is_dir() or adopt_output(spec, settings.checkpoint_dir) != folder:
+            continue
+        original = _original_results(chain[0], folder, settings)
+        reason = f"its run belongs to {original}" if original else kept.get(name)
+        for saved in complete_checkpoints(folder, spec.checkpoints):
+            if owned.is_ours(folder / saved.path):
+                added = None if _was_written_by(chain, folder, saved) else "it has files from after its run"
+                yield Item("checkpoint", folder / saved.path, reason or added)
+
+
+def _original_results(attempt: Attempt, output: Path, settings: Settings) -> Path | None:
+    """Return the results folder from which an attempt was copied, if that still has it and this `output`."""
+    spec = attempt.spec
+    if not (spec.output_dir.is_dir() and spec.output_dir.samefile(output)):
+        return None
+    if spec.origin:
+        places = [Path(folder).parent for folder in spec.origin.folders if Path(folder).name == "runs"]
+    else:  # an older spec does not name its results folder, so any pipeline on record may be the one
+        stored = claims_folder(settings.cache_dir).glob("*.json")
+        places = [Claims.load(file).results_dir for file in stored]
+    for results in places:
+        twin = run_folder(results, attempt.folder.parent.name) / attempt.folder.name
+        if os.path.isdir(twin) and not twin.samefile(attempt.folder):  # noqa: PTH112 (it may be unreadable)
+            other = Spec.cached(Attempt(twin).spec_file)
+            if other is None or other.token == spec.token:
+                return results
+    return None
+
+
+def _was_written_by(attempts: list[Attempt], folder: Path, saved: SavedCheckpoint) -> bool:
+    """Tell whether each file of a checkpoint is on the attempts' record, or was there when the last ended."""
+    records = [record for attempt in attempts if (record := RunRecord.cached(attempt.record_file))]
+    listed = {
+        name
+        for record in records
+        for each in record.checkpoints
+        if each.path == saved.path
+        for name in each.files
+    }
+    end = max(map(_end_of, records), default=0)
+    parent = (folder / saved.path).parent
+    # Unlike its time of modification, a file's ctime is not carried over by `cp -a`.
+    statuses = [status for name in saved.files.keys() - listed for status in _statuses(parent / name)]
+    return all(status.st_ctime < end for status in statuses)
+
+
+def _end_of(record: RunRecord) -> float:
+    """Return the time by which a job had ended. The record has it in whole seconds, rounded down."""
+    if record.ended_at:
+        return datetime.fromisoformat(record.ended_at).timestamp() + 1
+    if record.started_at:
+        return datetime.fromisoformat(record.started_at).timestamp() + record.elapsed_seconds + 1
+    return 0
 
 
 def _attempts_in_use(plan: Plan) -> list[Attempt]:
     """Return the attempts of the config's plan and of the report, which `retry` or `publish` may ask for."""
-    results = plan.settings.results_dir
+    results, baseline = plan.settings.results_dir, plan.settings.baseline
     report = Report.cached(results / "report.json")
     attempts = [Attempt(results / run.folder) for run in report.runs if run.folder] if report else []
-    if _is_staged(plan) and (inputs := Inputs(plan)).digests:
+    plans = [each for each in (plan, baseline_plan(plan)) if each] if _is_staged(plan) else []
+    known = [inputs for inputs in map(Inputs, plans) if inputs.digests]
+    for inputs in known:
         for found in Validation(inputs).all_runs:
-            attempts += [*found.attempts[-1:], *filter(None, [found.continues])]
+            # Its reads may differ only in this shell, which lacks a variable, so the identity is enough.
+            alike = [each for each in attempts_in(found.folder) if each.spec.identity == found.identity]
+            attempts += [*found.attempts[-1:], *alike[-1:], *filter(None, [found.continues])]
+    if plans and len(known) == len(plans):
         return attempts
-    return attempts + [each for run in plan.runs for each in attempts_in(run_folder(results, run.name))[-1:]]
+    # Without the identities, a run's latest attempt stays; and if that may be the baseline's, they all do.
+    for run in plan.runs:
+        every = attempts_in(run_folder(results, run.name))
+        attempts += every if baseline and baseline.ref else every[-1:]
+    return attempts
 
 
 def remove(items: list[Item], settings: Settings) -> None:

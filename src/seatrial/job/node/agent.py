@@ -22,6 +22,7 @@ from seatrial import owned
 from seatrial.backends import allocation_type
 from seatrial.errors import InputError
 from seatrial.files import is_disk_full
+from seatrial.inputs.storable import storable
 from seatrial.job import processes, reads
 from seatrial.job.node import stacks
 from seatrial.job.node.checks import (
@@ -226,7 +227,11 @@ class Agent:
         return self.wait(self.trainer, *services)
 
     def record_command(self, words: list[str]) -> None:
-        ours = self.task.own_variables()
+        declared = self.spec.origin.variables if self.spec.origin else {}
+        ours = {
+            name: storable(name, value) if name in declared and not name.startswith(_RECORDED) else value
+            for name, value in self.task.own_variables().items()
+        }
         shown = {name: value for name, value in os.environ.items() if name.startswith(_RECORDED)} | ours
         lines = [f"{name}={shlex.quote(value)}\n" for name, value in sorted(redacted(shown).items())]
         owned.write(self.attempt.folder / "environment.txt", "".join(lines))
