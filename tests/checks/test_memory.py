@@ -22,6 +22,7 @@ CASES = {
     "one jump": ({"megabytes": lambda updates: 5000 * (updates > 12)}, "pass", "At most"),
     "a short run": ({"updates": 19}, "n/a", "the run made 19."),
     "growth in a short run": ({"updates": 10, "megabytes": leaking}, "n/a", "grows by 10 MB"),
+    "steps in a CUDA graph": ({"updates": 3, "traits": ["cuda_graphs"]}, "not_measured", "CUDA graph"),
     "no readings": ({"without": Update, "updates": 30}, "not_measured", "too few"),
 }
 

@@ -100,6 +100,10 @@ class MemoryCheck(Check[MemoryFacts]):
                 f"The {worst.kind} of rank {worst.rank.rank} grows by {worst.steady_growth:,.0f} MB a step, "
                 f"{worst.span}."
             )
+        if steps < _FEWEST_UPDATES and any("cuda_graphs" in rank.traits for rank in facts.ranks):
+            return not_measured(
+                "The trainer replays its steps from a CUDA graph, where the probe cannot see."
+            )
         if steps < _FEWEST_UPDATES:
             return not_applicable(f"{_too_short(steps)} {growing}" if growing else _too_short(steps))
         if worst is None:
