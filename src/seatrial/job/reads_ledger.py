@@ -93,7 +93,7 @@ class Ledger:
                 self._add_named(path)
             case probe.RESOLVED:
                 self._add_links(path)
-            case probe.LISTED:
+            case probe.LISTED if self._origin.folder_around(path)[1] != "environment":
                 self._listed.add(path)
             case probe.MISSED if len(self._missed) < _MOST_CONFIG_FILES and self._is_input(path):
                 self._missed.add(path)
