@@ -5,6 +5,7 @@ import sys
 
 NAMES = (
     "rerun",
+    "reads",
     "matrix",
     "report",
     "judge",
