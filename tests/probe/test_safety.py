@@ -49,9 +49,12 @@ import os, signal
 def stop(number, frame):
     raise TimeoutError
 class Interrupted:
+    calls = 0
     def __fspath__(self):
-        Interrupted.__fspath__ = lambda self: "file"
-        signal.raise_signal(signal.SIGUSR1)
+        self.calls += 1
+        if self.calls == 2:  # the first is Python's own
+            signal.raise_signal(signal.SIGUSR1)
+        return "file"
 signal.signal(signal.SIGUSR1, stop)
 os.path.exists(Interrupted())
 """

@@ -213,10 +213,10 @@ def _watch(owner: object, name: str, note: Callable[[Any, Any], None]) -> None:
 
     def seatrial_hook(*arguments: Any, **keywords: Any) -> Any:
         result = original(*arguments, **keywords)
-        try:  # noqa: SIM105 (`suppress` would be a frame for torch.compile to trace)
+        try:
             note(arguments[0], result)
-        except Exception:
-            pass
+        except Exception as error:
+            signals.pass_on(error)
         return result
 
     replace(owner, name, seatrial_hook)
