@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -42,6 +43,16 @@ def test_an_extended_run_that_starts_again_fails(toy):
     toy.configure(floors=6).seatrial("retry", "--extend", "--later")
     toy.validate()
     assert toy.verdicts() == {"E1-1gpu": "resume_mismatch"}
+
+
+def test_an_extended_run_prunes_its_own_checkpoints_and_not_the_users_copy(toy):
+    toy.configure(experiments="E1").validate()
+    (saved,) = toy.folder.glob("checkpoints/*/iter_*")
+    shutil.copytree(saved, saved.with_name("iter_0_mine"))
+    toy.configure(floors=6).seatrial("retry", "--extend", "--later")
+    toy.validate()
+    assert toy.verdicts() == {"E1-1gpu": "PASS"}
+    assert (saved.exists(), saved.with_name("iter_0_mine").exists()) == (False, True)
 
 
 def test_a_job_that_is_ended_during_its_resume_trial_keeps_its_result(toy):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from seatrial import owned
@@ -126,9 +126,9 @@ def inspect(path: Path, output_dir: Path, rule: Checkpoints) -> SavedCheckpoint 
     return saved if saved.size else None
 
 
-def prune(output_dir: Path, rule: Checkpoints, keep: int) -> None:
+def prune(output_dir: Path, rule: Checkpoints, keep: int, spared: Collection[str] = ()) -> None:
     """Remove all but the newest `keep` complete checkpoints from a folder of ours, and the links to them."""
-    complete = complete_checkpoints(output_dir, rule)
+    complete = [saved for saved in complete_checkpoints(output_dir, rule) if saved.path not in spared]
     kept = [output_dir / saved.path for saved in _to_keep(complete, keep)]
     needed = [_real(link) for path in kept for link in _links_in(path)]
     older = [

@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from pathlib import Path
 
 from seatrial import owned
 from seatrial.backends.base import Backend, Request
@@ -52,7 +53,17 @@ def settle(attempt: Attempt, job: Job | None, ending: Ending, settings: Settings
     if is_judged and row and (folder := adopt_output(attempt.spec, settings.checkpoint_dir)):
         # A run that may yet be continued keeps a checkpoint to continue from.
         keep = settings.keep_checkpoints if row.kind == "completed" else max(settings.keep_checkpoints, 1)
-        checkpoints.prune(folder, attempt.spec.checkpoints, keep)
+        checkpoints.prune(folder, attempt.spec.checkpoints, keep, spared=_users_copies(attempt, folder))
+
+
+def _users_copies(attempt: Attempt, folder: Path) -> list[str]:
+    """Name the checkpoints that a resumed attempt found in its folder, and that no earlier one had saved."""
+    if attempt.spec.resume is None:
+        return []
+    on_record = {saved.path for earlier in attempt.chain()[:-1] for saved in earlier.record().checkpoints}
+    submitted_ns = attempt.spec_file.stat().st_mtime_ns
+    found = checkpoints.complete_checkpoints(folder, attempt.spec.checkpoints)
+    return [saved.path for saved in found if saved.written_ns < submitted_ns and saved.path not in on_record]
 
 
 def _completed(attempt: Attempt, started: bool, row: Exit | None, refusal: str) -> RunRecord:
