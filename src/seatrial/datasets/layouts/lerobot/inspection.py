@@ -1,8 +1,6 @@
 """The checks of a single episode, run in workers: its table against its metadata and its videos."""
 
-import io
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +30,7 @@ from seatrial.datasets.layouts.lerobot.metadata import (
     Json,
     stated_sizes,
 )
+from seatrial.datasets.layouts.lerobot.table_pictures import picture_in, read_picture
 from seatrial.datasets.layouts.lerobot.tables import (
     COUNTERS,
     INDICES,
@@ -291,16 +290,9 @@ class Inspector:
         for column, feature in self.rules.features.items():
             if feature["dtype"] != "image" or column not in table.column_names:
                 continue
-            cell, size = table[column][0].as_py(), None
-            content = cell.get("bytes") if isinstance(cell, dict) else cell
-            if not isinstance(content, bytes):
+            if (content := picture_in(table[column][0].as_py())) is None:
                 continue
-            with (
-                suppress(OSError, ValueError, Image.DecompressionBombError),
-                Image.open(io.BytesIO(content)) as image,
-            ):
-                image.load()
-                size = image.size
+            size = read_picture(content, _decoded_size)
             if size is None:
                 yield DataFinding(
                     episode.name, f"the first picture of {column} does not decode", "bad_columns", (LEROBOT,)
@@ -310,6 +302,11 @@ class Inspector:
                 yield DataFinding(
                     episode.name, reason, "size_mismatch", advice="Correct the feature's shape."
                 )
+
+
+def _decoded_size(image: Image.Image) -> tuple[int, int]:
+    image.load()
+    return image.size
 
 
 def _never_falls(column: Values | None) -> bool:

@@ -1,6 +1,5 @@
 """A camera's statistics, measured on frames from all over the dataset."""
 
-import io
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -16,6 +15,7 @@ from PIL import Image
 
 from seatrial.datasets.layouts.lerobot.metadata import Dataset, Episode, Json
 from seatrial.datasets.layouts.lerobot.statistics import QUANTILES
+from seatrial.datasets.layouts.lerobot.table_pictures import picture_in, read_picture
 from seatrial.datasets.layouts.lerobot.tables import Values, episode_tables
 from seatrial.datasets.workers import each_in_groups
 from seatrial.video.facts import BadVideoError, Span
@@ -134,12 +134,10 @@ def _from_table(wanted: _FramesOfFile) -> Iterator[NDArray[np.uint8]]:
         if wanted.camera not in table.column_names:
             continue
         for cell in (table[wanted.camera][row].as_py() for own, row in frames if own is episode):
-            content = cell.get("bytes") if isinstance(cell, dict) else cell
-            if not isinstance(content, bytes):
-                continue
-            with (
-                suppress(OSError, ValueError, Image.DecompressionBombError),
-                Image.open(io.BytesIO(content)) as image,
-            ):
-                if not image.mode.startswith(_DEEP_MODES):
-                    yield np.asarray(image.convert("RGB"))
+            content = picture_in(cell)
+            if content is not None and (pixels := read_picture(content, _rgb_unless_deep)) is not None:
+                yield pixels
+
+
+def _rgb_unless_deep(image: Image.Image) -> NDArray[np.uint8] | None:
+    return None if image.mode.startswith(_DEEP_MODES) else np.asarray(image.convert("RGB"))
