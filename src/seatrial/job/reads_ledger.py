@@ -10,7 +10,7 @@ from seatrial.inputs.fingerprints import ABSENT, PRESENT, UNKNOWN, FileState, fi
 from seatrial.inputs.named_files import import_path_of, paths_in_command, paths_in_script
 from seatrial.inputs.release import ignored_paths
 from seatrial.probe import reads as probe
-from seatrial.runs.reads import Origin, Reads
+from seatrial.runs.reads import BEING_MADE, Origin, Reads
 from seatrial.runs.spec import SCRATCH_PREFIX, Spec
 from seatrial.secrets import is_secret
 
@@ -86,6 +86,7 @@ class Ledger:
             case probe.READ:
                 self._add_read(path, stamp)
             case probe.WRITTEN:
+                self._written.add(path)
                 self._add_made(path)
             case probe.TESTED:
                 self._add_tested(path, stamp)
@@ -112,7 +113,7 @@ class Ledger:
                 self._read[path] = now
         self._missed = {path for path in self._missed if not os.path.lexists(path)}
         self._listings = self._list_folders()
-        if not self.reads().watched:
+        if not self._saw_the_release_run():
             self._add_unwatched_code()
 
     def _drop_generated(self) -> None:
@@ -140,6 +141,11 @@ class Ledger:
         listings = {folder: names_in(folder, suffixes[folder]) for folder in self._listed & suffixes.keys()}
         return {folder: names for folder, names in listings.items() if len(names) <= _LONGEST_LISTING}
 
+    def _saw_the_release_run(self) -> bool:
+        folders = self._origin.folders
+        release = tuple(folder for folder, kind in folders.items() if kind in ("release", "repository"))
+        return any(path.endswith(".py") and path.startswith(release) for path in self._opened)
+
     def _add_unwatched_code(self) -> None:
         """Add what may have run if no process reported: ignored code, and a launch script's import path."""
         release = self._origin.release
@@ -148,11 +154,8 @@ class Ledger:
         for place in places:
             is_an_environment = any(place.glob("lib/python3*"))
             if not is_an_environment and self._is_input(str(place)):
-                for path in islice(
-                    chain([place], place.rglob("*.py"), place.rglob("*.so")), _MOST_CONFIG_FILES
-                ):
-                    if path.suffix in (".py", ".so"):
-                        self._add_named(str(path))
+                for path in _modules_under(place):
+                    self._add_named(str(path))
 
     def reads(self) -> Reads:
         origin = self._origin
@@ -171,11 +174,8 @@ class Ledger:
             for folder, modules in self._lookups.items()
             if (unused := {name: found for name, found in modules.items() if f"{folder}/{name}" not in used})
         }
-        release = tuple(
-            folder for folder, kind in origin.folders.items() if kind in ("release", "repository")
-        )
         return Reads(
-            watched=any(path.endswith(".py") and path.startswith(release) for path in self._opened),
+            watched=self._saw_the_release_run(),
             files={origin.place_of(path): files[path] for path in sorted(files)},
             lookups=lookups,
             listings={origin.place_of(folder): names for folder, names in sorted(self._listings.items())},
@@ -212,11 +212,9 @@ class Ledger:
         known_folder, _ = self._origin.folder_around(path)
         return f"{path}/".startswith(f"{target}/") and not known_folder.startswith(f"{target}/")
 
-    def _add_made(self, path: str, by_python: bool = True) -> None:
-        if by_python:
-            self._written.add(path)
+    def _add_made(self, path: str) -> None:
         if len(self._made) < _MOST_CONFIG_FILES and self._is_input(path):
-            self._made[path] = ""
+            self._made[path] = BEING_MADE
 
     def _add_read(self, path: str, stamp: list[int]) -> None:
         """Add a file that had this stamp when it was opened. An empty stamp means that it was not there."""
@@ -230,7 +228,7 @@ class Ledger:
         if not self._is_input(path):
             return
         if self._was_made_in_the_job(stamp):
-            self._add_made(path, by_python=False)
+            self._add_made(path)
         state = self._state_when_read(path, stamp)
         if state is None:
             return
@@ -298,6 +296,12 @@ def _stamp(text: str) -> list[int]:
 
 def _is_source(path: str) -> bool:
     return probe.suffix_of(path) in probe.SHELL_SUFFIXES | {".py"}
+
+
+def _modules_under(place: Path) -> list[Path]:
+    """Return the modules and extensions in a folder, or a file itself if it is one."""
+    found = islice(chain([place], place.rglob("*.py"), place.rglob("*.so")), _MOST_CONFIG_FILES)
+    return [path for path in found if path.suffix in (".py", ".so")]
 
 
 def _modules_of(files: set[str]) -> set[str]:

@@ -12,6 +12,8 @@ from seatrial.inputs.fingerprints import DataState, FileState
 from seatrial.records import Frozen, Record
 
 READS_FILE = "reads.json"
+BEING_MADE = ""
+"""In place of the digest of a file that a job has made, until the job ends."""
 IN_RELEASE, IN_ENVIRONMENT, IN_CACHE = "release:", "environment:", "cache:"
 
 FolderKind = Literal["release", "repository", "environment", "package", "other_copy", "cache", "left_out"]
@@ -82,4 +84,4 @@ class Reads(Record):
     missed: list[str] = []
     """The places of data, and of files outside the release, that the trainer asked for in vain."""
     made: dict[str, str] = {}
-    """By place, the digest of each file that the job made outside its output folder; empty until it ends."""
+    """By place, the digest of each file that the job made outside its output folder."""

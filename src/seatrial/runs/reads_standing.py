@@ -23,10 +23,9 @@ from seatrial.inputs.variables import inherited_values
 from seatrial.probe.reads import CODE_SUFFIXES, suffix_of
 from seatrial.refs.repository import COMMIT_ID
 from seatrial.runs.attempt import Attempt, all_attempts
-from seatrial.runs.reads import IN_CACHE, IN_ENVIRONMENT, IN_RELEASE, READS_FILE, Origin, Reads
+from seatrial.runs.reads import BEING_MADE, IN_CACHE, IN_ENVIRONMENT, IN_RELEASE, READS_FILE, Origin, Reads
 from seatrial.text import some
 
-_BEING_MADE = ""
 _LOADED: dict[str, Reads | None] = {}
 """Records by their digest. One can name thousands of files, and a command looks at the results many times."""
 
@@ -118,7 +117,7 @@ class _AttemptAgainstToday:
         for other in all_attempts(self.inputs.results):
             if other != self.attempt and (reads := _reads_of(other)):
                 for place, digest in reads.made.items():
-                    if digest or not other.ending_file.exists():
+                    if digest != BEING_MADE or not other.ending_file.exists():
                         made[place].add(digest)
         return made
 
@@ -128,7 +127,7 @@ class _AttemptAgainstToday:
         is_code = suffix_of(place) in CODE_SUFFIXES
         if is_code and not (self.reads and place in self.reads.made):
             return False
-        return not self.made_by_others[place].isdisjoint((then.digest, now.digest, _BEING_MADE))
+        return not self.made_by_others[place].isdisjoint((then.digest, now.digest, BEING_MADE))
 
     @property
     def has_lost_its_record(self) -> bool:
