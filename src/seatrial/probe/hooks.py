@@ -16,6 +16,8 @@ from torch.utils.data import dataloader
 
 from . import background, collectives, schema, signals, wrapping
 from .imports import after_import
+from .listener import Listener
+from .listeners import LISTENERS
 from .pace import keep_forever
 from .records import Records
 from .training import Tracker
@@ -43,11 +45,15 @@ class Gate:
         self._compiles = self._busy = self._parent_uses_cuda = False
         self._captures = 0
         self._forward_hook: Any = None
-        wrapping.keep_uncompiled(Gate.tell, Gate._on_forward)
+        wrapping.keep_uncompiled(Gate.tell, Gate.tell_listener, Gate._on_forward)
 
     def tell(self, handler: Handler, *arguments: Any) -> None:
         if not is_compiling() and self.tracker is not None:
             self._deliver(handler, *arguments)
+
+    def tell_listener(self, kind: type[Listener], method: Handler, *arguments: Any) -> None:
+        """Call a method of one listener, from a hook that it has attached."""
+        self.tell(Tracker.tell_listener, kind, method, *arguments)
 
     def _deliver_in_turn(self, handler: Handler, *arguments: Any) -> None:
         """A thread that fetches batches ahead waits its turn, so that no event is lost."""
@@ -102,7 +108,8 @@ class Gate:
         if self._compiles or self.tracker is None:
             return
         try:
-            self._compiles, self.tracker.may_profile = True, False
+            self._compiles = True
+            self.tracker.on_compile()
             self._stop_following_forward()
             self._deliver = torch.compiler.disable(self._deliver_in_turn)
             _watch_compiled_modules(self)
@@ -269,6 +276,8 @@ def install(records: Records, options: schema.Options) -> None:
     _watch_saves_and_loads(gate)
     _tell_after(gate, dataloader.DataLoader, "__iter__", Tracker.on_epoch)
     _tell_after(gate, dataloader._BaseDataLoaderIter, "__next__", Tracker.on_batch)
+    for listener in LISTENERS:
+        listener.attach(gate)
     atexit.register(gate.tell, Tracker.on_exit)
     with suppress(AttributeError):  # a torch without torch.distributed
         collectives.watch(records, gate.active_at)

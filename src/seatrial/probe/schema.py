@@ -115,6 +115,15 @@ class Fault(Event):
 
 
 @dataclass(frozen=True)
+class ListenerFailed(Event):
+    """One listener's own code failed. Its later records are missing, and all others are whole."""
+
+    kind = "listener_failed"
+    name: str
+    message: str
+
+
+@dataclass(frozen=True)
 class TraitSeen(Event):
     kind = "trait"
     name: Trait

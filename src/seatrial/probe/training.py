@@ -13,14 +13,17 @@ import threading
 import time
 import traceback
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
 
-from . import early_checkpoint, pace, schema
+from . import early_checkpoint, pace, schema, signals
 from .batches import digest_of, sample_digests
 from .forward import Forward, random_state
+from .listener import Listener
+from .listeners import LISTENERS
 from .loaders import Loaders
 from .model import Model
 from .records import Records
@@ -94,6 +97,27 @@ class Tracker:
         self._saves, self._spent_on_saves = 0, 0.0
         self._restored: list[Any] = []
         """A resumed trainer's optimizers and modules, kept in case it exits with nothing left to train."""
+        self.listeners = {kind: kind(self) for kind in LISTENERS}
+
+    def tell_listener(self, kind: type[Listener], method: Callable[..., None], *arguments: Any) -> None:
+        if kind not in self.listeners:
+            return
+        try:
+            method(self.listeners[kind], *arguments)
+        except Exception as error:
+            signals.pass_on(error)
+            del self.listeners[kind]
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            self.records.write(schema.ListenerFailed(kind.name, f"{error!r:.300} in {place.name}"))
+
+    def _announce(self, event: str, *arguments: Any) -> None:
+        """Call the method of this name on every listener."""
+        for kind in list(self.listeners):
+            self.tell_listener(kind, getattr(kind, event), *arguments)
+
+    def on_compile(self) -> None:
+        self.may_profile = False
+        self._announce("on_compile")
 
     def note(self, trait: schema.Trait) -> None:
         if trait not in self._traits:
@@ -115,6 +139,7 @@ class Tracker:
             self.records.write(schema.OptimizerMade())
         if self.options.resumed and not self.updates:
             self._restored = [*(self._restored or self.model.modules()), optimizer]
+        self._announce("on_optimizer", optimizer)
 
     def on_epoch(self, loader: Any, iterator: Any) -> None:
         self._loaders.begin_epoch(loader, iterator)
@@ -141,6 +166,7 @@ class Tracker:
             self.records.write(record)
         if at:
             at.batch += 1
+        self._announce("on_batch", iterator, batch)
 
     def on_forward(self, module: Any, arguments: Any) -> None:
         if self.forward and not self._passes_under_way:
@@ -164,6 +190,7 @@ class Tracker:
             used.drop_cleared()
         if forward:
             self.records.write(forward.record(self.backwards, self.updates, _scalar(losses)))
+        self._announce("before_backward", losses)
 
     def after_backward(self) -> None:
         self._passes_under_way -= 1
@@ -177,6 +204,7 @@ class Tracker:
         if self._passes_since_update > 1 and is_due:
             self._recorded_at = self.active_at
             self.records.write(schema.Count(self.updates, self.backwards))
+        self._announce("after_backward")
         self._watch_next_pass()
 
     def _watch_next_pass(self) -> None:
@@ -190,6 +218,7 @@ class Tracker:
         update = self.updates if self._in_closure else self.updates + 1
         if self._passes_since_update and self._gradients_written_for < update <= _FIRST_UPDATES:
             self._write_gradients(update, "clip")
+        self._announce("before_clipping")
 
     def _write_gradients(self, update: int, when: Literal["clip", "step"]) -> None:
         is_very_first = update == 1 and not self._gradients_written_for
@@ -217,6 +246,8 @@ class Tracker:
         was_in_closure, self._in_closure = self._in_closure, False
         if was_in_closure and self._passes_since_update:
             self._use_gradients(optimizer)
+        if self.updates and not self._passes_under_way:
+            self._announce("after_step", optimizer)
         if self._is_timing:
             self._own_time.start()
 
@@ -239,6 +270,7 @@ class Tracker:
         if update == 1:
             self._describe_model()
         self._write_weights_before(update)
+        self._announce("before_update", update)
         if self._saves == 1 and self._saved_after == self.updates:
             self._keep_early_checkpoint()
         is_read = self._is_read(update) or self._follows_a_save()
@@ -282,6 +314,7 @@ class Tracker:
         self.records.write(record)
 
     def _use_gradients(self, optimizer: Any) -> None:
+        self._announce("before_step", optimizer)
         are_new = self._passes_since_update or self._gradients_written_for < self.updates
         self._passes_since_update = 0
         if are_new and self._is_read(self.updates):
@@ -313,6 +346,7 @@ class Tracker:
         in_training_thread = self._training_thread in (None, threading.get_ident())
         if self._passes_under_way or not in_training_thread or not self.model.optimizers:
             return
+        self._announce("on_save")
         if self._saved_after == self.updates:
             return
         self.records.write(schema.Save(self.updates, self.backwards))
@@ -339,6 +373,7 @@ class Tracker:
             self.note("loaded")
 
     def on_exit(self) -> None:
+        self._announce("on_exit")
         if self.backwards or self.updates:
             self.records.write(schema.Count(self.updates, self.backwards))
         # After an error the GPU may wait for a collective for good, and reading from it would hang the exit.
