@@ -250,7 +250,8 @@ class Ledger:
         state = file_state(path)
         if state == ABSENT:
             return None
-        return state if state.stamp == stamp or not self._is_recent(state) else UNKNOWN
+        is_unchanged = state.stamp == stamp or not self._is_recent(state) or _was_relinked(path, stamp)
+        return state if is_unchanged else UNKNOWN
 
     def _add_lookups(self, folder: str, modules: set[str]) -> None:
         if self._is_input(folder):
@@ -292,6 +293,18 @@ class Ledger:
 
 def _stamp(text: str) -> list[int]:
     return [int(word) for word in text.split() if word.lstrip("-").isdecimal()]
+
+
+def _was_relinked(path: str, stamp: list[int]) -> bool:
+    """Tell whether a file has only gained or lost a hard link since it had this stamp.
+
+    uv links a package's files into each environment that it builds, and that sets their change time in all.
+    """
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return False
+    return status.st_nlink > 1 and [status.st_size, status.st_mtime_ns] == stamp[:_CTIME]
 
 
 def _is_source(path: str) -> bool:

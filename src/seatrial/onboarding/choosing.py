@@ -1,6 +1,6 @@
 """Settling by supervised runs how the ranks are started at another shape, and how the trainer resumes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from seatrial.onboarding.command_line import ResumeSetting
@@ -12,8 +12,27 @@ from seatrial.plan.machine import local_gpus
 from seatrial.text import counted
 
 _MOST_RESUMES = 3
+_MOST_TRIES = 4
+"""How often one draft is run, if its runs do not end alike."""
 _HOW_TO_RESUME = 'give its setting under `launch`, as in `resume: ["resume_from={{ resume_path }}"]`.'
 _OTHER_SHAPES = "If the trainer can run at other shapes, give that launcher or those flags under `launch`"
+
+
+def repeated_if_failed(make_run: Callable[[], SupervisedRun]) -> SupervisedRun:
+    """Return a run that went well, or a failure that has happened twice.
+
+    A race or a busy machine can fail any run once, and that must not decide what the recipe says.
+    """
+    seen: set[tuple[object, ...]] = set()
+    for _ in range(_MOST_TRIES):
+        if seen:
+            print("It failed. Making that run again, in case that was chance.", flush=True)
+        run = make_run()
+        went_well = run.trained and not run.resume_failure
+        if went_well or (run.has_verdict and run.outcome in seen):
+            return run
+        seen.add(run.outcome)
+    return replace(run, has_verdict=False)
 
 
 @dataclass(frozen=True)
@@ -31,21 +50,25 @@ class Chooser:
         for starter, gpus in starters:
             trains_alone = any(each.ranks_trained_alone for each in failures)
             choices = replace(choices, starter="alone" if trains_alone else starter)
-            run = self._run(choices, gpus)
-            if not (run.trained or run.made_steps or choices.subfolder) and self._made_its_output_folder:
-                in_subfolder = self._run(replace(choices, subfolder=True), gpus)
-                if in_subfolder.trained or in_subfolder.made_steps:
-                    choices, run = replace(choices, subfolder=True), in_subfolder
+            choices, run = self._with_output_folder(choices, gpus)
             if run.trained and not run.ranks_trained_alone:
                 return self._with_resume(self._with_shapes(choices, gpus, failures), run, resumes[1:])
             failures.append(run)
+            if not run.has_verdict:
+                break
         doubt = f"{self._failed(failures[-1])} Correct the trainer or the keys below."
         return replace(untried, doubts={"verdict": doubt})
 
-    @property
-    def _made_its_output_folder(self) -> bool:
-        """Such a trainer may refuse a folder that is there already, as a run's output folder is."""
-        return self.draft.variations.outputs.made_by_the_trainer
+    def _with_output_folder(self, choices: Choices, gpus: int) -> tuple[Choices, SupervisedRun]:
+        """Run a draft. A trainer that makes its output folder may refuse one that is there already."""
+        run = self._run(choices, gpus)
+        failed_at_the_start = run.has_verdict and not (run.trained or run.made_steps)
+        makes_its_folder = self.draft.variations.outputs.made_by_the_trainer
+        if failed_at_the_start and makes_its_folder and not choices.subfolder:
+            in_subfolder = self._run(replace(choices, subfolder=True), gpus)
+            if in_subfolder.trained or in_subfolder.made_steps:
+                return replace(choices, subfolder=True), in_subfolder
+        return choices, run
 
     def _on(self, gpus: int) -> str:
         return "on " + counted(gpus, "CPU rank" if self.draft.on_cpu else "GPU")
@@ -60,12 +83,9 @@ class Chooser:
         resuming = f", with {choices.resume.setting.title} to resume" if choices.resume else ""
         print(f"Making a supervised run {self._on(gpus)}{resuming}.", flush=True)
         text = as_yaml(draft.sections(choices))
-        run = run_supervised(text, gpus, draft.on_cpu, draft.variations, draft.learner.seconds)
-        if run.made_steps and run.cause == "native_crash":
-            # Such a crash can be a race, as at the exit of a Gloo rank. It must not decide the launcher.
-            print("It trained and then crashed. Making that run again.", flush=True)
-            run = run_supervised(text, gpus, draft.on_cpu, draft.variations, draft.learner.seconds)
-        return run
+        return repeated_if_failed(
+            lambda: run_supervised(text, gpus, draft.on_cpu, draft.variations, draft.learner.seconds)
+        )
 
     def _starters(self) -> Iterator[tuple[Starter, int]]:
         """Yield the ways to start the trainer, best first. The last has the first test start's shape."""

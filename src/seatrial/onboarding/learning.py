@@ -17,7 +17,7 @@ _GUESSES_AT_ONCE = 3
 _STEPS = 12
 _MOST_STEPS = 200
 _SECONDS_OF_STEPS, _SECONDS_OF_EPOCHS = 3, 12
-"""How long a start may train. The end of two epochs is worth a longer wait."""
+"""How long a start may train on, once it has made its steps. The end of two epochs is worth a longer wait."""
 _SECONDS_FOR_A_CHECKPOINT = 120
 _MEANINGS: dict[Role, str] = {
     "steps": "the steps",
@@ -136,9 +136,8 @@ class Learner:
         if "log_steps" in self.roles or self.baseline.logs_each_step:
             return
         lines = self.baseline.start.lines
-        matching = [
-            each for each in self.hints.other_counts if lines.with_loss and each.number == lines.spacing
-        ]
+        has_spacing = lines.with_loss and not lines.are_drawn_by_time
+        matching = [each for each in self.hints.other_counts if has_spacing and each.number == lines.spacing]
         likely = self.hints.log_intervals[:_MOST_OF_A_KIND]
         yield from (("log_steps", each) for each in likely + matching if each.number != 1)
 
@@ -187,8 +186,9 @@ class Learner:
         asked = ", ".join(f"{setting.title} as {_MEANINGS[role]}" for role, setting in guesses)
         print(f"Trying {asked or 'whether a short run saves'}.", flush=True)
         changes = self.fixed | {setting: str(number) for setting, number in numbers.items()}
-        seconds = _SECONDS_OF_EPOCHS if "epochs" in roles else _SECONDS_OF_STEPS
-        return self.variations.run(changes, Patience(3 * steps, seconds, self.seconds))
+        if "epochs" in roles:
+            return self.variations.run(changes, Patience(_MOST_STEPS, _SECONDS_OF_EPOCHS, self.seconds))
+        return self.variations.run(changes, Patience(3 * steps, _SECONDS_OF_STEPS, self.seconds))
 
     def _holds(self, role: Role, setting: Setting, result: Variation) -> bool:
         before, start = self.baseline.start, result.start

@@ -29,10 +29,8 @@ def find_pacing(learner: Learner) -> Pacing:
     alike = [each for each in learner.variations.results if not logging or each.number(logging) == 1]
     longest = max(alike, key=lambda each: len(each.start.lines.with_loss))
     lines = longest.start.lines
-    # A bar is drawn when time has passed, and always at the last step.
-    by_bar = lines.keys.get("format") in ("tqdm", "lightning")
     counts = {iters for _, iters in lines.counted}
-    spacing = 1 if by_bar or len(counts) > max(2, lines.iters / 2) else lines.spacing
+    spacing = 1 if lines.are_drawn_by_time or len(counts) > max(2, lines.iters / 2) else lines.spacing
     if limit := roles.get("steps"):
         ended = [each for each in alike if each.ends_at(each.number(limit))]
         templates[limit] = _or_else(_steps_for_floor(limit, longest, ended, spacing), limit)

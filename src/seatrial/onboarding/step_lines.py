@@ -36,6 +36,11 @@ class StepLines:
         return self.counted[-1][1] if self.counted else 0
 
     @property
+    def are_drawn_by_time(self) -> bool:
+        """A bar is drawn when time has passed, and always at the last step, so its gaps say nothing."""
+        return self.keys.get("format") in ("tqdm", "lightning")
+
+    @property
     def spacing(self) -> int:
         """The usual number of steps from one loss to the next."""
         # Its losses have no number, and a quick trainer's bar lags behind them.

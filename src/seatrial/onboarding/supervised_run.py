@@ -50,6 +50,13 @@ class SupervisedRun:
     resume_failure: str | None = None
     ranks_trained_alone: bool = False
     """Whether several ranks joined no process group."""
+    has_verdict: bool = True
+    """False if the job was lost, or if the run does not count. That says nothing about the recipe."""
+
+    @property
+    def outcome(self) -> tuple[object, ...]:
+        """What two runs have in common if they ended in the same way."""
+        return self.has_verdict, self.trained, self.made_steps, self.cause, self.resumed
 
 
 def run_supervised(
@@ -119,7 +126,7 @@ def _outcome(state: RunState, attempt: Attempt, variations: Variations) -> Super
 
     gpus, ranks = state.run.shape.gpus, read_ranks(attempt.probe)
     if state.from_logs is None:
-        return SupervisedRun(gpus, False, shareable(state.reason))
+        return SupervisedRun(gpus, False, shareable(state.reason), has_verdict=False)
     failures = {each.name: shareable(each.detail) for each in state.checks if each.status == "fail"}
     return SupervisedRun(
         gpus,

@@ -29,9 +29,6 @@ _POLL_SECONDS = 0.2
 _MOST_REPEATS = 8
 """How often a command is started again because a write was refused."""
 _TAIL_BYTES, _TAIL_LINES = 20_000, 6
-_FEWEST_STEPS = 3
-_SLOW_TRAINER_FACTOR = 10
-"""A trainer that is short of the wanted steps gets this many times the seconds."""
 _LIKE_A_STEP_LINE = re.compile(r"\d\D+\d\.\d")
 _SUCH_LINES_IN_A_STEP = 4
 """Without torch and a known format, lines with two numbers are the only sign of steps. Not all are steps."""
@@ -39,19 +36,18 @@ _SUCH_LINES_IN_A_STEP = 4
 
 @dataclass(frozen=True)
 class Patience:
-    """A test start that does not end by itself is stopped when it has had both its steps and its seconds."""
+    """When to stop a test start that does not end by itself.
+
+    What it must show is counted in steps, so that a slow machine sees the same as a quick one.
+    """
 
     steps: int
     seconds: float
-    """From the first step on."""
+    """From the first step on. A quick trainer goes on for this long, and so shows more."""
     limit: float
     """The most seconds in all."""
     until_saved: bool = False
     """Whether to stop sooner, once it has gone on from a save."""
-
-    def is_spent(self, steps: int, seconds_of_steps: float) -> bool:
-        factor = 1 if steps >= self.steps else _SLOW_TRAINER_FACTOR
-        return steps >= _FEWEST_STEPS and seconds_of_steps > factor * self.seconds
 
 
 @dataclass
@@ -237,7 +233,7 @@ def _follow(process: subprocess.Popen[bytes], log: Path, probe: Path, patience: 
     The job's own loop cannot do this: it follows a recipe's launch and log format, which are not known yet.
     """
     reader, began = StepReader(LogFormat()), time.monotonic()
-    stepping_since, like_steps = None, 0
+    stepping_since, like_steps, steps = None, 0, 0
     with log.open(encoding="utf-8", errors="replace") as lines:
         while process.poll() is None:
             time.sleep(_POLL_SECONDS)
@@ -246,12 +242,14 @@ def _follow(process: subprocess.Popen[bytes], log: Path, probe: Path, patience: 
                 like_steps += bool(_LIKE_A_STEP_LINE.search(line[:200]))
             rank, now = next(iter(read_ranks(probe, first_only=True)), None), time.monotonic()
             logged_steps = reader.iters or like_steps // _SUCH_LINES_IN_A_STEP
-            steps = (rank.updates or rank.backwards) if rank else logged_steps
+            before, steps = steps, (rank.updates or rank.backwards) if rank else logged_steps
             if steps and stepping_since is None:
                 stepping_since = now
             saves = rank.all(schema.Save) if rank and patience.until_saved else []
             went_on_from_a_save = any(0 < save.updates < steps - 1 for save in saves)
-            is_spent = stepping_since is not None and patience.is_spent(steps, now - stepping_since)
+            # One that makes no more steps may be saving, or on its way out.
+            has_its_steps = patience.steps <= before < steps
+            is_spent = has_its_steps and now - (stepping_since or now) > patience.seconds
             if is_spent or went_on_from_a_save or now - began > patience.limit:
                 return process.poll()
     return process.returncode

@@ -139,6 +139,8 @@ class Variations:
             variables |= _ONE_RANK
         words = [*launcher, python, *program.head, *program.words(changes)]
         start = run_test_start(workspace, words, variables, patience, lambda: self._edit_config(changes))
+        if start.steps and start.failure():  # it took the changes, so a race may have ended it
+            start = run_test_start(workspace, words, variables, patience, lambda: self._edit_config(changes))
         if start.failure() or not (start.steps or start.files):
             return None
         self.results.append(self._result(start, changes, patience))
