@@ -1,7 +1,7 @@
 """A further start: the trainer started again in the run's allocation, once the run's evidence is complete.
 
-It has a folder of its own inside the attempt's, and a stand-in for the run's output folder. A new kind says
-what to start, what the stand-in holds and when it has shown enough, and passes that to `make_start`.
+It has a folder of its own inside the attempt's, and a stand-in for the run's output folder. The resume trials
+and `job/planned_starts.py` make them; a new kind belongs in `plan/further_starts.py`.
 """
 
 from collections.abc import Callable
@@ -87,8 +87,9 @@ def _write_folder(job: JobContext, start: FurtherStart) -> Attempt:
     resume = None
     if start.checkpoint:
         resume = Resume(attempt=job.attempt.number, step=0, path=spec.output_dir / start.checkpoint)
-    changes = {
+    changes: dict[str, object] = {
         "run": spec.run.model_copy(update={"shape": launch.shape}),
+        "kind": "driver" if launch.alone else spec.kind,
         "resume": resume,
         "command": launch.command,
         "resuming": None,
@@ -99,6 +100,7 @@ def _write_folder(job: JobContext, start: FurtherStart) -> Attempt:
         "stop_step": None,
         "nsys": False,
         "trials": {},
+        "starts": [],
     }
     spec.model_copy(update=changes).save(attempt.spec_file)
     save_options(attempt.probe, start.probe)
@@ -119,7 +121,7 @@ def _follow(supervision: Supervision, start: FurtherStart) -> FurtherResult:
         )
     )
     supervision.start_trainer(attempt.spec, start.checkpoint)
-    progress = supervision.progress
+    progress, watchdog = supervision.progress, attempt.spec.supervisor.watchdog
 
     def goal(now: float) -> Decision | None:
         if supervision.job.must_give_up():
@@ -128,6 +130,8 @@ def _follow(supervision: Supervision, start: FurtherStart) -> FurtherResult:
             return Decision("evidence", "")
         if now - progress.began > start.patience:
             return Decision("hang", f"it had not {start.aim} after {start.patience:.0f} s")
+        if watchdog.enabled and now - supervision.heard_at > watchdog.first_step:
+            return Decision("hang", f"it printed nothing for {watchdog.first_step:.0f} s")
         return None
 
     decision = supervision.follow(goal) or progress.evident_failure()

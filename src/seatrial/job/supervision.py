@@ -20,6 +20,8 @@ class Supervision:
         self.job, self.logs, self.attempt = job, logs, logs.attempt
         self.agents = Agents(self.attempt, job.allocation_for(self.attempt.spec), logs.out, logs.err)
         self.progress = TrainerProgress(self.attempt.spec, time.monotonic())
+        self.heard_at = self.progress.began
+        """When the logs last gained a line, on the monotonic clock."""
 
     def start_agents(self) -> Problem | None:
         """Return what kept the agents from getting ready. Faults of their nodes are in `agents.problems`."""
@@ -34,6 +36,7 @@ class Supervision:
         """Have the trainer started, and return the nodes in order."""
         nodes = self.agents.go(checkpoint, self.job.service_token)
         self.progress = TrainerProgress(spec, time.monotonic())
+        self.heard_at = self.progress.began
         return nodes
 
     def follow(self, goal: Goal) -> Decision | None:
@@ -69,6 +72,7 @@ class Supervision:
         """Read what the logs have gained, and tell whether more is waiting."""
         now = time.monotonic()
         for stream, line in self.logs.lines():
+            self.heard_at = now
             self.progress.read(line, stream, now)
             if stream == "err":
                 self.agents.read_line(line)

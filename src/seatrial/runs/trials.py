@@ -21,6 +21,8 @@ class FurtherLaunch(Frozen):
     log_variables: dict[str, int]
     files: dict[str, str]
     shape: Shape
+    alone: bool = False
+    """Whether the command runs once, on the first node, and not as the recipe's `launch.kind` says."""
 
 
 class Trial(Record):

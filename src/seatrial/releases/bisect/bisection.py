@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from seatrial.checks.regression import mostly_equal, was_timed_twice
 from seatrial.config.outputs import Tolerances
 from seatrial.errors import InputError
-from seatrial.plan.checks import CONFIRMATION
-from seatrial.plan.matrix import Plan, Run
+from seatrial.plan.matrix import CONFIRMATION, Plan, Run
 from seatrial.plan.variations import REPEAT
 from seatrial.releases.bisect.commit_range import CommitRange
 from seatrial.releases.bisect.confirmation import Confirmation, UnprovedError

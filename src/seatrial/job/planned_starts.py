@@ -1,0 +1,117 @@
+"""Making the further starts that an attempt's spec lists, each with a record of how it ended."""
+
+import math
+import shutil
+import time
+import traceback
+from pathlib import Path
+
+from seatrial import owned
+from seatrial.job.further_start import FurtherStart, make_start
+from seatrial.job.output_copy import copy_checkpoint, copy_the_rest
+from seatrial.job.progress import TrainerProgress
+from seatrial.job.ranks import first_rank_of
+from seatrial.job.training import RunTraining
+from seatrial.probe import schema
+from seatrial.runs import checkpoints
+from seatrial.runs.attempt import Attempt, now_utc
+from seatrial.runs.further_starts import START_FILE, PlannedStart, StartRecord
+from seatrial.runs.probe import read_ranks
+
+# What a start is expected to need.
+_START_UP_FACTOR = 1.5
+_COPY_BYTES_PER_SECOND = 2e8
+_ROOM_IN_CHECKPOINTS = 1.2
+
+_READING_SECONDS = 0.3
+"""The probe's records are read at most this often."""
+
+
+class PlannedStarts:
+    def __init__(self, training: RunTraining) -> None:
+        self.training, self.job, self.spec = training, training.job, training.job.spec
+        self.progress, self.recorder = training.progress, training.recorder
+        self.newest = checkpoints.newest(self.recorder.record.checkpoints)
+        self.training_ranks = len(read_ranks(self.job.attempt.probe))
+        self._read_at = 0.0
+
+    def run(self) -> None:
+        for planned in self.spec.starts:
+            if self.job.is_signalled():
+                return
+            try:
+                reason = self._why_not_start(planned)
+                record = StartRecord(ending="not_made", detail=reason) if reason else self._make(planned)
+            except Exception as error:  # the training has its result, whatever happens here
+                traceback.print_exc()
+                record = StartRecord(ending="not_made", detail=f"Seatrial could not start it: {error}.")
+            record.save(self.job.attempt.folder / planned.wanted.name / START_FILE)
+            self.recorder.save(further_starts=[*self.recorder.record.further_starts, planned.wanted.name])
+
+    def _why_not_start(self, planned: PlannedStart) -> str | None:
+        wanted, progress = planned.wanted, self.progress
+        if not self.training.ended_well or progress.step < self.spec.run.floor:
+            return "Too little time was left: the run used all of it."
+        if wanted.updates and not self.training_ranks:
+            return "The probe saw no training with torch."
+        size = sum(part.size for part in self.newest) if wanted.from_checkpoint else 0
+        needed = size / _COPY_BYTES_PER_SECOND
+        if wanted.updates:
+            needed += _START_UP_FACTOR * progress.start_up_seconds
+            needed += (wanted.updates + 1) * (progress.step_seconds or 0)
+        if self.job.seconds_left() < needed:
+            return f"Too little time was left: it needs about {math.ceil(needed)} s more. Raise `time`."
+        if shutil.disk_usage(self.spec.output_dir).free < _ROOM_IN_CHECKPOINTS * size:
+            return "`checkpoint_dir` has no room for a copy of the checkpoint."
+        return None
+
+    def _make(self, planned: PlannedStart) -> StartRecord:
+        wanted, began = planned.wanted, time.monotonic()
+        if not self.recorder.record.trained_at:
+            self.recorder.save(trained_at=now_utc())
+        if planned.batch_folder:
+            owned.make_folder(planned.batch_folder)
+        start = FurtherStart(
+            name=wanted.name,
+            launch=planned.launch,
+            checkpoint=self.newest[0].path if wanted.from_checkpoint else None,
+            probe=schema.Options(
+                training=not wanted.command,
+                same_batch=str(planned.batch_folder) if planned.batch_folder else None,
+            ),
+            fill_output=self._copy_output if wanted.from_checkpoint else lambda folder: None,
+            is_done=lambda attempt, progress: self._has_made(wanted.updates, attempt, progress),
+            aim=f"made {wanted.updates} updates",
+            patience=self._patience(wanted.updates),
+        )
+        result = make_start(self.job, start)
+        return StartRecord(
+            ending=result.ending,
+            detail=result.detail,
+            exit_code=result.exit_code,
+            checkpoint=start.checkpoint,
+            seconds=round(time.monotonic() - began, 1),
+        )
+
+    def _patience(self, updates: int | None) -> float:
+        """Allow for a much longer start-up than the run's, since other overrides may compile the model."""
+        if updates is None:
+            return math.inf
+        for_steps = self.training.rules.patience() if self.progress.step_seconds else 0
+        return self.spec.supervisor.watchdog.first_step + updates * for_steps
+
+    def _copy_output(self, target: Path) -> None:
+        copy_checkpoint(self.newest, self.spec.output_dir, target)
+        copy_the_rest(self.newest[0], [], self.spec.checkpoints, self.spec.output_dir, target)
+
+    def _has_made(self, updates: int | None, start: Attempt, progress: TrainerProgress) -> bool:
+        """Tell whether every rank has begun the update after these, so that their records are whole."""
+        now = time.monotonic()
+        if updates is None or now - self._read_at < _READING_SECONDS:
+            return False
+        self._read_at = now
+        first = first_rank_of(start)
+        if first is None or first.updates <= updates:
+            return False
+        done = [rank for rank in read_ranks(start.probe) if rank.updates > updates]
+        return len(done) >= self.training_ranks
