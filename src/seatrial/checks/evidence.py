@@ -80,7 +80,7 @@ class AttemptEvidence:
     @cached_property
     def resume_trials(self) -> list[RecordedTrial]:
         """The resume trials that were made, oldest first."""
-        self._require_intact("resume")
+        self.require_intact("resume")
         for folder in self.attempt.record().further_starts:
             if folder.startswith("resume/"):
                 self._require_present(self.attempt.folder / folder / "trial.json")
@@ -96,14 +96,15 @@ class AttemptEvidence:
         """Raise LostEvidenceError if the probe's records of the training are not all there."""
         if self.attempt.spec.probed:
             self._require_present(self.attempt.probe)
-        self._require_intact("probe")
+        self.require_intact("probe")
 
     @cached_property
     def _processes(self) -> list[Process]:
         self.require_intact_probe()
         return read_processes(self.attempt.probe)
 
-    def _require_intact(self, subfolder: str) -> None:
+    def require_intact(self, subfolder: str) -> None:
+        """Raise LostEvidenceError if records in a folder of the attempt's changed after the first verdict."""
         for name, fingerprint in (self.findings.files or {}).items():
             if name.startswith(f"{subfolder}/") and not fingerprint.matches(self.attempt.folder / name):
                 raise self._lost(self.attempt.folder / name)

@@ -41,7 +41,7 @@ class Launch(Strict):
     overrides: list[str] = []
     resume: list[str] = []
     """Added when an attempt continues from `resume_path`."""
-    shape_keys: dict[Literal["fsdp", "cp", "tp", "pp"], str] = {}
+    shape_keys: dict[Literal["fsdp", "cp", "tp", "pp", "ep"], str] = {}
     """The override keys that hold the shape, so that a user's override of one changes the plan too."""
     reserved: list[str] = []
     """Override keys that users may not set, since the verdict relies on them."""

@@ -55,6 +55,7 @@ class Split(Strict):
     cp: str = "1"
     tp: str = "1"
     pp: str = "1"
+    ep: str = "1"
 
 
 class Experiment(Strict):

@@ -1,4 +1,4 @@
-"""The program that each job runs: it checks the inputs, trains, examines the checkpoint, and tries a resume.
+"""The program of each job: it checks the inputs, trains, examines the checkpoint, and makes further starts.
 
 A failed training is a result, so this exits 0 whatever the trainer did.
 """
@@ -14,6 +14,7 @@ from seatrial.job import processes, reads, verify
 from seatrial.job.context import JobContext
 from seatrial.job.early_checkpoint import EarlyCheckpoint
 from seatrial.job.logs import Logs
+from seatrial.job.planned_starts import PlannedStarts
 from seatrial.job.recorder import Recorder
 from seatrial.job.resume_trials import ResumeTrials
 from seatrial.job.training import RunTraining, start_marker
@@ -43,7 +44,7 @@ def run_job(job: JobContext, logs: Logs, recorder: Recorder, stack: ExitStack) -
             training.run()
             training.conclude(manifests, ignored)
             _examine_checkpoint(job, recorder)
-            _try_resuming(training)
+            _make_further_starts(training)
     if is_ready:
         recorder.save(ended_at=now_utc())
     # A job that its scheduler is ending can start nothing more.
@@ -60,13 +61,22 @@ def _examine_checkpoint(job: JobContext, recorder: Recorder) -> None:
         traceback.print_exc()
 
 
+def _make_further_starts(training: RunTraining) -> None:
+    """Make the resume trials and the other further starts, if the run has given no reason to fail it."""
+    job, record = training.job, training.recorder.record
+    if job.signal or training.logs.has_problem or record.damaged or not record.checkpoints:
+        return
+    if job.spec.trials:
+        _try_resuming(training)
+    if job.spec.starts:
+        try:
+            PlannedStarts(training).run()
+        except Exception:  # the training has its result, whatever happens here
+            traceback.print_exc()
+
+
 def _try_resuming(training: RunTraining) -> None:
-    """Make the resume trials, if the run has given no reason to fail it."""
-    job, recorder = training.job, training.recorder
-    if not job.spec.trials or job.signal or training.logs.has_problem:
-        return
-    if recorder.record.damaged or not recorder.record.checkpoints:
-        return
+    recorder = training.recorder
     try:
         trials = ResumeTrials(training)
         if reason := trials.why_not_start():

@@ -5,8 +5,6 @@ from seatrial.plan.shapes import Shape, shape_for
 
 SAME_BATCH = "same-batch"
 """The variant of a run of one step in which every rank has one batch."""
-CONFIRMATION = "confirm"
-"""The prefix of the variants with which a bisect trains a commit again: confirm-1, confirm-2 and so on."""
 STEPS_AFTER_RESUME = 3
 
 
@@ -27,7 +25,7 @@ def why_no_resume(plan: Plan, run: Run) -> str | None:
 
 def why_resume_does_not_apply(plan: Plan, run: Run) -> str | None:
     """Say why a run would get no resume trial even with the check turned on."""
-    if run.variant and not run.variant.startswith(CONFIRMATION):
+    if run.only_serves_a_check:
         return "This run only serves another check."
     if resumes(plan) is False:
         return "The recipe says that the trainer does not resume."

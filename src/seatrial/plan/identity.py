@@ -41,7 +41,7 @@ def identity_of(plan: Plan, run: Run, inputs: InputDigests) -> Identity:
         "environment": inputs.environment,
         "assets": {name: inputs.assets[name] for name in assets_for(plan, run.experiment)},
         "dataset": inputs.dataset,
-        "shape": run.shape.model_dump(),
+        "shape": run.shape.model_dump(exclude={"ep"} if run.shape.ep == 1 else None),
         "device": [plan.device, settings.gpu_model and settings.gpu_model.lower()],
         "tier": settings.tier,
         "overrides": command.overrides,

@@ -19,6 +19,8 @@ Device = Literal["gpu", "cpu"]
 
 _TIER_MINUTES = {"dryrun": 30, "fastrun": 60, "fullrun": 5 * 24 * 60, "fullrun_noeval": 5 * 24 * 60}
 _DRYRUN_STEPS = 3
+CONFIRMATION = "confirm"
+"""The prefix of the variants with which a bisect trains a commit again: confirm-1, confirm-2 and so on."""
 
 
 class Run(Frozen):
@@ -33,6 +35,11 @@ class Run(Frozen):
     @property
     def name(self) -> str:
         return f"{self.experiment}-{self.shape.gpus}gpu" + (f"-{self.variant}" if self.variant else "")
+
+    @property
+    def only_serves_a_check(self) -> bool:
+        """Whether the run's own checks do not matter, so that it needs no further start."""
+        return self.variant is not None and not self.variant.startswith(CONFIRMATION)
 
     @property
     def title(self) -> str:

@@ -16,6 +16,7 @@ _TITLES = {
     "cp": "context_parallel_size",
     "tp": "tensor_parallel_size",
     "pp": "pipeline_parallel_size",
+    "ep": "expert_parallel_size",
 }
 _SEARCHED_TOTALS = 256
 
@@ -28,6 +29,8 @@ class Shape(Frozen):
     cp: int
     tp: int = 1
     pp: int = 1
+    ep: int = 1
+    """Experts are spread over the ranks of one pipeline stage, so this takes none from `dp`."""
 
     @property
     def dp(self) -> int:
@@ -115,6 +118,9 @@ def _shape(recipe: Recipe, settings: Settings, experiment: str, gpus: int) -> Sh
     ]
     if gpus % (product := sizes["tp"] * sizes["pp"] * sizes["cp"]):
         reasons.append(f"TP x PP x CP = {product} does not divide {gpus}")
+    if (stage := gpus // sizes["pp"]) % sizes["ep"]:
+        of_a_stage = ", the GPUs of one pipeline stage" if sizes["pp"] > 1 else ""
+        reasons.append(f"{_TITLES['ep']} {sizes['ep']} does not divide {stage}{of_a_stage}")
     if gpus % per_node:
         reasons.append(f"that is not a whole number of nodes with gpus_per_node {per_node}")
     if gpus % sizes["fsdp"]:

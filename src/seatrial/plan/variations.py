@@ -1,6 +1,7 @@
 """Plans that differ from the config's in their commit or their runs."""
 
 from seatrial.plan.matrix import Plan, Run
+from seatrial.plan.shapes import shape_for
 
 CANARY = "canary"
 """The variant of a run of the reference trainer, at a shape where the release has failed."""
@@ -12,6 +13,18 @@ def at_commit(plan: Plan, commit: str) -> Plan:
     """Return the same validation of another commit, with nothing to compare it with."""
     changes = {"release_ref": commit, "baseline": None, "lock": None, "canary": False}
     return plan.model_copy(update={"settings": plan.settings.model_copy(update=changes)})
+
+
+def with_overrides(plan: Plan, run: Run, overrides: list[str]) -> tuple[Plan, Run]:
+    """Return a plan and its run with overrides after the user's own. They may change the ranks' layout."""
+    if not overrides:
+        return plan, run
+    table, name = plan.settings.overrides, run.experiment
+    settings = plan.settings.model_copy(
+        update={"overrides": table | {name: [*table.get(name, []), *overrides]}}
+    )
+    shape = shape_for(plan.recipe, settings, name, run.shape.gpus)
+    return plan.model_copy(update={"settings": settings}), run.model_copy(update={"shape": shape})
 
 
 def only(plan: Plan, *runs: Run, variant: str | None = None) -> Plan:

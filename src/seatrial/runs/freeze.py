@@ -14,8 +14,9 @@ from seatrial.plan.identity import assets_for
 from seatrial.plan.matrix import Plan, Run
 from seatrial.runs.attempt import Attempt, attempts_in, run_folder
 from seatrial.runs.checkpoints import complete_checkpoints, newest
-from seatrial.runs.launching import files_for, make_spec, staged_places, write_files
+from seatrial.runs.launching import make_spec, staged_places, write_files
 from seatrial.runs.output_folder import find_output
+from seatrial.runs.planning_starts import further_launch, planned_starts
 from seatrial.runs.reads_origin import origin_of
 from seatrial.runs.spec import (
     ANY_CHECKPOINT,
@@ -27,30 +28,18 @@ from seatrial.runs.state import RunState
 from seatrial.runs.trials import FurtherLaunch, TrialKind
 
 
-def _trials(plan: Plan, run: Run, derived: Derived, data_root: str) -> dict[TrialKind, FurtherLaunch]:
+def _trials(plan: Plan, run: Run, derived: Derived) -> dict[TrialKind, FurtherLaunch]:
     """Return each way in which the supervisor may start the trainer for a resume trial."""
     if why_no_resume(plan, run):
         return {}
-    base = replace(
-        derived, resume_path=str(Path(derived.output_dir, ANY_CHECKPOINT)), data_root=data_root, wandb=False
-    )
+    base = replace(derived, resume_path=str(Path(derived.output_dir, ANY_CHECKPOINT)))
     later = replace(
         base, stop_step=derived.stop_step and derived.stop_step + STEPS_AFTER_RESUME, early_save=None
     )
     ways: dict[TrialKind, tuple[Run, Derived]] = {"unchanged": (run, base), "extended": (run, later)}
     if shape := resharded(plan, run):
         ways["resharded"] = (run.model_copy(update={"shape": shape}), later)
-    trials = {}
-    for kind, (as_run, places) in ways.items():
-        spec = make_spec(plan, as_run, replace(places, files_dir=f"{derived.files_dir}/resume/{kind}"))
-        trials[kind] = FurtherLaunch(
-            command=spec.command,
-            variables=spec.variables | {"WANDB_MODE": "disabled"},
-            log_variables=spec.log_variables,
-            files=files_for(plan, spec.command),
-            shape=as_run.shape,
-        )
-    return trials
+    return {kind: further_launch(plan, *way, f"resume/{kind}") for kind, way in ways.items()}
 
 
 def _batch_folder(due: RunState, attempt: Attempt) -> Path | None:
@@ -96,6 +85,8 @@ def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Atte
         early_save=None if why_no_resume(plan, run) else early_save(stop_step, resume.step if resume else 0),
     )
     resuming = replace(derived, resume_path=str(output_dir / ANY_CHECKPOINT))
+    further = replace(derived, data_root=places.data_root)
+    earlier = continues.chain() if continues and resume else []
     spec = make_spec(plan, run, derived, node_local).model_copy(
         update={
             "token": token,
@@ -108,7 +99,8 @@ def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Atte
             "resuming": command_for(plan, run, resuming) if plan.recipe.launch.resume else None,
             "checks": settings.checks,
             "resumes": resumes(plan),
-            "trials": _trials(plan, run, derived, places.data_root),
+            "trials": _trials(plan, run, further),
+            "starts": planned_starts(plan, run, further, due.identity, earlier),
             "same_batch": _batch_folder(due, attempt),
             "automatic": due.automatic,
             "data_root": Path(places.data_root) if places.data_root else None,

@@ -16,6 +16,7 @@ from seatrial.plan.command import Command
 from seatrial.plan.identity import Identity
 from seatrial.plan.matrix import Device, Run
 from seatrial.records import Frozen, Record
+from seatrial.runs.further_starts import PlannedStart
 from seatrial.runs.reads import Origin
 from seatrial.runs.trials import FurtherLaunch, TrialKind
 from seatrial.runtimes.base import Image
@@ -105,6 +106,8 @@ class Spec(Record):
     """None if the attempt was submitted before there were any."""
     resumes: bool | None = None
     trials: dict[TrialKind, FurtherLaunch] = {}
+    starts: list[PlannedStart] = []
+    """The further starts that follow the resume trials."""
     same_batch: Path | None = None
     """In a `same-batch` run, the folder that holds the batch that every rank gets."""
     may_be_repeated: bool = True

@@ -1,10 +1,14 @@
 """What the next command would do and why, and what that may cost."""
 
 import shlex
+from collections import defaultdict
 
 from seatrial.plan.checks import STEPS_AFTER_RESUME, why_no_resume
+from seatrial.plan.further_starts import wanted_starts
 from seatrial.plan.matrix import Plan
+from seatrial.runs.planning_starts import planner_of
 from seatrial.runs.state import RunState
+from seatrial.text import counted
 from seatrial.validation.retries import failed_by_own_fault, retries_left
 from seatrial.validation.states import Validation
 
@@ -18,7 +22,8 @@ def describe(validation: Validation, staging: bool) -> list[str]:
         for state in validation.all_runs
         if state.action != "done"
     ]
-    return [*lines, *_resume_trials(validation), *_never_probed(validation), cost(validation)]
+    lines += [*_resume_trials(validation), *_further_starts(validation)]
+    return [*lines, *_never_probed(validation), *_starts_never_planned(validation), cost(validation)]
 
 
 def _resume_trials(validation: Validation) -> list[str]:
@@ -29,6 +34,34 @@ def _resume_trials(validation: Validation) -> list[str]:
         f"resume {', '.join(tried)}: a second start and {STEPS_AFTER_RESUME} steps after the training, "
         "in the same time limit, if the trainer can resume"
     ]
+
+
+def _further_starts(validation: Validation) -> list[str]:
+    """Say what else the jobs will start. It is inside their time limit, so the cost covers it."""
+    runs: defaultdict[tuple[str, int | None], list[str]] = defaultdict(list)
+    for state in validation.pending:
+        for start in wanted_starts(state.plan, state.run):
+            runs[start.title, start.updates].append(label(state, validation.plan))
+    lines = []
+    for (title, updates), names in runs.items():
+        length = f" of {counted(updates, 'step')}" if updates else ""
+        lines.append(f"{title} in {', '.join(names)}: a further start{length}, in the same time limit")
+    return lines
+
+
+def _starts_never_planned(validation: Validation) -> list[str]:
+    """Say how to make the further starts that are wanted now, and were not when a stored run was trained."""
+    lines = []
+    for state in validation.planned:
+        if not (state.logs_passed and state.attempts[-1].spec.probed):
+            continue
+        wanted = wanted_starts(state.plan, state.run)
+        if titles := [start.title for start in wanted if not planner_of(state.attempts[-1], start)]:
+            lines.append(
+                f"not measured in {state.run.name}, which was trained without {' and '.join(titles)}: "
+                f"`{state.run.retry_command}` trains it again"
+            )
+    return lines
 
 
 def _never_probed(validation: Validation) -> list[str]:

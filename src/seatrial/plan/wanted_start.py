@@ -1,0 +1,28 @@
+"""What a check asks for when it wants something started in a run's job, after the training."""
+
+from seatrial.records import Frozen
+
+
+class WantedStart(Frozen):
+    """None of this is part of the run's identity. A stored start counts while `is_like` holds."""
+
+    name: str
+    """Its folder in the attempt's, as CHECK/NAME: twins/seed."""
+    title: str
+    """For people, as in "the twin `seed`"."""
+    overrides: list[str] = []
+    """Given to the trainer after the user's own."""
+    command: list[str] = []
+    """Templates of a command that runs in place of the trainer, once, on the first node, without the probe.
+
+    It has the run's environment and GPUs, and `{{ checkpoint }}` is the path of the newest checkpoint.
+    """
+    from_checkpoint: bool = False
+    """Whether the output folder holds a copy of the newest checkpoint. Otherwise it is empty."""
+    updates: int | None = None
+    """It is stopped once every rank has made so many. With None it runs until it exits."""
+    same_batch: bool = False
+    """Whether every rank, at every shape, gets one batch and one random state."""
+
+    def is_like(self, other: "WantedStart") -> bool:
+        return (self.name, self.overrides, self.command) == (other.name, other.overrides, other.command)
