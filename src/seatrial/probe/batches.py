@@ -23,22 +23,31 @@ def _digest(data: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(data, digest_size=5).digest(), "big")
 
 
-def fields(batch: Any, depth: int = 0) -> Iterator[Any]:
-    """Yield the tensors, arrays and lists of texts in a batch of any structure."""
+def named_fields(batch: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """Yield the tensors and the lists of texts or numbers in a batch of any structure, each with its name.
+
+    A name is the keys and places that lead to the field, such as `0.labels`, and is empty for a bare tensor.
+    An array comes as a float64 tensor with one row for each sample.
+    """
+    name = ".".join(path)
     if isinstance(batch, Tensor):
         if type(batch) is Tensor and batch.layout == torch.strided and not batch.is_meta and batch.numel():
-            yield batch
+            yield name, batch
     elif type(batch).__name__ == "ndarray":
         if batch.dtype.kind in "biuf" and batch.size:
             rows = batch.reshape(len(batch) if batch.ndim else 1, -1)[:, :_MOST_VALUES_IN_A_ROW]
-            yield torch.from_numpy(rows.astype("float64"))
+            yield name, torch.from_numpy(rows.astype("float64"))
     elif isinstance(batch, (str, bytes)):
-        yield [batch]
+        yield name, [batch]
     elif _is_column(batch):
-        yield batch
-    elif depth < _DEEPEST_NESTING:
-        for part in islice(_parts(batch), _MOST_FIELDS):
-            yield from fields(part, depth + 1)
+        yield name, batch
+    elif len(path) < _DEEPEST_NESTING:
+        for key, part in islice(_parts(batch), _MOST_FIELDS):
+            yield from named_fields(part, (*path, str(key)))
+
+
+def fields(batch: Any) -> Iterator[Any]:
+    return (field for _, field in named_fields(batch))
 
 
 def _is_column(batch: Any) -> bool:
@@ -48,12 +57,14 @@ def _is_column(batch: Any) -> bool:
     return all(isinstance(each, (str, bytes, int)) for each in batch)
 
 
-def _parts(batch: Any) -> Iterable[Any]:
+def _parts(batch: Any) -> Iterable[tuple[Any, Any]]:
     if dataclasses.is_dataclass(batch):
         batch = getattr(batch, "__dict__", ())
     if isinstance(batch, Mapping):
-        return batch.values()
-    return batch if isinstance(batch, (list, tuple)) else ()
+        return batch.items()
+    if isinstance(batch, (list, tuple)):
+        return zip(getattr(batch, "_fields", range(len(batch))), batch)
+    return ()
 
 
 def row_digests(field: Any) -> list[int]:
