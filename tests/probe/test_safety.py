@@ -96,7 +96,7 @@ def test_only_the_background_module_starts_threads_and_nothing_sleeps_in_a_judge
             if isinstance(node, ast.Attribute) and node.attr in users:
                 users[node.attr].add(path.stem)
     assert users == {
-        "sleep": {"background", "same_batch"},
+        "sleep": {"background"},
         "start_new_thread": {"background"},
         "Thread": set(),
     }

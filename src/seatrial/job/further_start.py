@@ -18,7 +18,7 @@ from seatrial.job.progress import Decision, TrainerProgress
 from seatrial.job.supervision import Supervision
 from seatrial.probe import schema
 from seatrial.runs.attempt import Attempt
-from seatrial.runs.markers import End, Start, StopReason
+from seatrial.runs.markers import End, Problem, Start, StopReason
 from seatrial.runs.output_folder import aside_folder, original_of, standing_in
 from seatrial.runs.probe import save_options
 from seatrial.runs.spec import ANY_CHECKPOINT, Resume
@@ -44,6 +44,10 @@ class FurtherStart:
     """What `is_done` waits for, as in "it had not made 3 steps"."""
     patience: float
     """The seconds after which it counts as hung."""
+    read_output: Callable[[Path, "FurtherResult"], object] | None = None
+    """Gets the output folder once the trainer has gone, before that is deleted. It may move things out."""
+    records_reads: bool = True
+    """Whether the files that it reads count as the run's, so that a change to one trains the run again."""
 
 
 class FurtherResult(NamedTuple):
@@ -53,6 +57,10 @@ class FurtherResult(NamedTuple):
     """The first step number in its log."""
     exit_code: int = 0
     """The exit code of a task that failed before the start was stopped, or 0."""
+    last_step: int = 0
+    """The last step number in its log."""
+    problem: Problem | None = None
+    """What was wrong with the nodes, if the trainer was never started."""
 
 
 def make_start(job: JobContext, start: FurtherStart) -> FurtherResult:
@@ -67,11 +75,13 @@ def make_start(job: JobContext, start: FurtherStart) -> FurtherResult:
         supervision = Supervision(job, logs)
         try:
             if problem := supervision.start_agents() or next(iter(supervision.agents.problems), None):
-                return FurtherResult("cut_short", problem.message)
+                return FurtherResult("cut_short", problem.message, problem=problem)
             result = _follow(supervision, start)
         finally:
             supervision.stop()
         logs.mark(End(exit_code=result.exit_code))
+        if start.read_output:
+            start.read_output(output_dir, result)
     return result
 
 
@@ -101,6 +111,7 @@ def _write_folder(job: JobContext, start: FurtherStart) -> Attempt:
         "nsys": False,
         "trials": {},
         "starts": [],
+        "records_reads": start.records_reads,
     }
     spec.model_copy(update=changes).save(attempt.spec_file)
     save_options(attempt.probe, start.probe)
@@ -138,7 +149,7 @@ def _follow(supervision: Supervision, start: FurtherStart) -> FurtherResult:
     ending, detail = _ending(decision)
     logs.mark(Decision(_MARKED_AS.get(ending, "evidence"), detail).marker())
     failed = progress.failed_task
-    return FurtherResult(ending, detail, progress.first_step, failed.code if failed else 0)
+    return FurtherResult(ending, detail, progress.first_step, failed.code if failed else 0, progress.step)
 
 
 def _ending(decision: Decision | None) -> tuple[FurtherEnding, str]:

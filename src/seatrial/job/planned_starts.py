@@ -1,5 +1,6 @@
 """Making the further starts that an attempt's spec lists, each with a record of how it ended."""
 
+import filecmp
 import math
 import shutil
 import time
@@ -12,11 +13,14 @@ from seatrial.job.output_copy import copy_checkpoint, copy_the_rest
 from seatrial.job.progress import TrainerProgress
 from seatrial.job.ranks import first_rank_of
 from seatrial.job.training import RunTraining
+from seatrial.plan.wanted_start import WantedStart
 from seatrial.probe import schema
 from seatrial.runs import checkpoints
 from seatrial.runs.attempt import Attempt, now_utc
 from seatrial.runs.further_starts import START_FILE, PlannedStart, StartRecord
+from seatrial.runs.output_folder import original_of
 from seatrial.runs.probe import read_ranks
+from seatrial.text import counted
 
 # What a start is expected to need.
 _START_UP_FACTOR = 1.5
@@ -81,8 +85,10 @@ class PlannedStarts:
             ),
             fill_output=self._copy_output if wanted.from_checkpoint else lambda folder: None,
             is_done=lambda attempt, progress: self._has_made(wanted.updates, attempt, progress),
-            aim=f"made {wanted.updates} updates",
-            patience=self._patience(wanted.updates),
+            aim=f"made {counted(wanted.updates, 'update')}" if wanted.updates else "ended",
+            patience=self._patience(wanted),
+            read_output=lambda folder, _: self._keep_output(wanted, folder),
+            records_reads=not wanted.command,
         )
         result = make_start(self.job, start)
         return StartRecord(
@@ -93,16 +99,24 @@ class PlannedStarts:
             seconds=round(time.monotonic() - began, 1),
         )
 
-    def _patience(self, updates: int | None) -> float:
+    def _patience(self, wanted: WantedStart) -> float:
         """Allow for a much longer start-up than the run's, since other overrides may compile the model."""
-        if updates is None:
-            return math.inf
+        if wanted.updates is None:
+            return wanted.seconds or math.inf
         for_steps = self.training.rules.patience() if self.progress.step_seconds else 0
-        return self.spec.supervisor.watchdog.first_step + updates * for_steps
+        return self.spec.supervisor.watchdog.first_step + wanted.updates * for_steps
 
     def _copy_output(self, target: Path) -> None:
         copy_checkpoint(self.newest, self.spec.output_dir, target)
         copy_the_rest(self.newest[0], [], self.spec.checkpoints, self.spec.output_dir, target)
+
+    def _keep_output(self, wanted: WantedStart, folder: Path) -> None:
+        """Keep the files that the start was asked for, apart from its copies of the run's own."""
+        original, kept = original_of(folder), self.job.attempt.folder / wanted.name / "output"
+        for file in {file for pattern in wanted.keep for file in folder.glob(pattern) if file.is_file()}:
+            name = file.relative_to(folder)
+            if not ((original / name).is_file() and filecmp.cmp(file, original / name, shallow=False)):
+                owned.copy(file, kept / name)
 
     def _has_made(self, updates: int | None, start: Attempt, progress: TrainerProgress) -> bool:
         """Tell whether every rank has begun the update after these, so that their records are whole."""

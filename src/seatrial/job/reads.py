@@ -24,7 +24,7 @@ _FORWARDED = "reads-{node}.log"
 
 def trainer_variables(spec: Spec, log: Path) -> dict[str, str]:
     """Return the variable that makes each of the trainer's Python processes write to `log`."""
-    if spec.origin is None:
+    if spec.origin is None or not spec.records_reads:
         return {}
     folders = spec.origin.folders
     watched = [Path(folder) for folder, kind in folders.items() if kind != "left_out"]

@@ -1,14 +1,21 @@
-"""For the gradient check's own run: every rank, at every shape, gets one batch and one random state.
+"""For the same-batch step: every rank, at every shape, gets one batch and one random state.
 
 The mean of equal gradients is that gradient, so it no longer depends on how many data-parallel ranks there
-are. This is the only part of the probe that changes a training or waits, and no judged run loads it.
+are. The first rank of any shape to fetch a batch leaves it in a shared folder, so no rank waits for another.
+This changes the training, so only a further start loads it.
 """
 
 from __future__ import annotations
 
+import io
+import os
 import random
+import shutil
 import sys
-import time
+import threading
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +23,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import dataloader
 
-from . import wrapping
+from . import schema, signals, wrapping
+from .records import Records
 
 _SEED = 1234
-_WAIT_SECONDS = 600
-"""How long a rank waits for the first rank's batch."""
+_RECORDED_TENSORS = 8
 
 
 class _DefaultGenerator(TorchFunctionMode):  # type: ignore[misc]
@@ -31,38 +38,136 @@ class _DefaultGenerator(TorchFunctionMode):  # type: ignore[misc]
         return function(*arguments, **keywords)
 
 
-def _shared(batch: Any, path: Path, writes: bool) -> Any:
-    if writes and not path.exists():
-        torch.serialization.save(batch, path.with_suffix(".partial"))
-        path.with_suffix(".partial").replace(path)
-    # Listing the folder makes NFS look for the file again.
-    deadline = time.monotonic() + _WAIT_SECONDS
-    while path not in path.parent.iterdir() and time.monotonic() < deadline:
-        time.sleep(0.1)
-    # The trainer's own first rank wrote this file, from the trainer's own classes.
-    return torch.load(path, weights_only=False)
+def _tensors(batch: Any, field: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each tensor with the name of its field. Lists may have any length, so they add no name."""
+    if isinstance(batch, torch.Tensor):
+        yield field, batch
+    elif isinstance(batch, Mapping):
+        for key in batch:
+            yield from _tensors(batch[key], f"{field}/{key}")
+    elif isinstance(batch, (list, tuple)):
+        for item in batch:
+            yield from _tensors(item, field)
 
 
-def give_every_rank_one_batch(folder: str) -> None:
-    """The first rank of the smallest shape leaves the first batch of each loader in `folder`."""
-    fetch, mode = dataloader._BaseDataLoaderIter.__next__, _DefaultGenerator()
-    datasets: list[Any] = []
+def _kind_of(batch: Any) -> str:
+    """Name a batch by its fields, so that loaders of different things keep a batch each."""
+    fields = sorted({f"{field} {tensor.dtype} {tensor.dim()}" for field, tensor in _tensors(batch)})
+    return f"{zlib.crc32(repr([type(batch).__name__, fields]).encode()):08x}"
 
-    def seatrial_hook(iterator: Any) -> Any:
-        batch = fetch(iterator)
-        if torch.utils.data.get_worker_info() is not None:
-            return batch
-        if not datasets:
-            mode.__enter__()
-        if not any(iterator._dataset is known for known in datasets):
-            datasets.append(iterator._dataset)
-        number = next(place for place, known in enumerate(datasets) if known is iterator._dataset)
-        first = not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0
-        batch = _shared(batch, Path(folder, f"batch-{number}.pt"), first)
+
+def _first_of_all(own: Any, place: Path) -> bytes:
+    """Return the batch that is stored in the folder `place`, after storing `own` there if there is none."""
+    if not place.exists():
+        draft = place.with_name(f".partial-{os.urandom(6).hex()}")
+        draft.mkdir()
+        try:
+            torch.serialization.save(own, draft / "batch.pt")
+            with suppress(OSError):  # another rank was first
+                draft.rename(place)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    list(place.parent.iterdir())  # this makes NFS forget that the folder was absent
+    return (place / "batch.pt").read_bytes()
+
+
+def _to_own_device(storage: Any, location: str) -> Any:
+    return storage.cuda(torch.cuda.current_device()) if location.startswith("cuda") else storage
+
+
+class _OneBatch:
+    def __init__(self, folder: Path, records: Records) -> None:
+        self._folder, self._records = folder, records
+        self._stored: dict[str, bytes] = {}
+        self._mode: _DefaultGenerator | None = None
+        self._has_failed = False
+        self.given = 0
+
+    def in_place_of(self, own: Any) -> Any:
+        if self._has_failed or torch.utils.data.get_worker_info() is not None:
+            return own
+        self.given += 1
+        try:
+            batch = self._load(own)
+        except Exception as error:
+            signals.pass_on(error)
+            self._has_failed = True
+            self._records.write(schema.SameBatch(problem=repr(error)[:200]))
+            return own
+        # A thread that fetches ahead would reseed in the middle of a pass.
+        if threading.current_thread() is threading.main_thread():
+            self._reseed()
+        return batch
+
+    def _load(self, own: Any) -> Any:
+        kind = _kind_of(own)
+        if kind not in self._stored:
+            self._stored[kind] = _first_of_all(own, self._folder / kind)
+            shapes = [list(tensor.shape) for _, tensor in _tensors(own)][:_RECORDED_TENSORS]
+            self._records.write(schema.SameBatch(zlib.crc32(self._stored[kind]), shapes))
+        # The trainer may change a batch in place, so each is a copy. Its own ranks wrote the file.
+        return torch.serialization.load(io.BytesIO(self._stored[kind]), _to_own_device, weights_only=False)
+
+    def _reseed(self) -> None:
+        if self._mode is None:
+            self._mode = _DefaultGenerator().__enter__()
         torch.manual_seed(_SEED)
         random.seed(_SEED)
         if "numpy" in sys.modules:
             sys.modules["numpy"].random.seed(_SEED)
-        return batch
+
+
+class _OwnIterator:
+    """Stands for the iterator of a DataLoader subclass, which may or may not get its batches from torch's."""
+
+    def __init__(self, iterator: Any, batches: _OneBatch, given_before: int) -> None:
+        self._iterator, self._batches, self._given_before = iterator, batches, given_before
+        self._uses_torchs: bool | None = None
+
+    def __iter__(self) -> _OwnIterator:
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._iterator, name)
+
+    def seatrial_hook(self) -> Any:
+        batch = next(self._iterator)
+        if self._uses_torchs is None:
+            self._uses_torchs = self._batches.given > self._given_before
+        return batch if self._uses_torchs else self._batches.in_place_of(batch)
+
+    __next__ = seatrial_hook
+
+
+def _replace_in_torchs_iterators(batches: _OneBatch) -> None:
+    fetch = dataloader._BaseDataLoaderIter.__next__
+
+    def seatrial_hook(iterator: Any) -> Any:
+        return batches.in_place_of(fetch(iterator))
 
     wrapping.replace(dataloader._BaseDataLoaderIter, "__next__", seatrial_hook)
+
+
+def _replace_in_subclass(subclass: type, batches: _OneBatch) -> None:
+    iterate = vars(subclass)["__iter__"]
+
+    def seatrial_hook(loader: Any) -> Any:
+        given_before = batches.given
+        return _OwnIterator(iterate(loader), batches, given_before)
+
+    wrapping.replace(subclass, "__iter__", seatrial_hook)
+
+
+def give_every_rank_one_batch(folder: str, records: Records) -> None:
+    batches, initialise = _OneBatch(Path(folder), records), dataloader.DataLoader.__init__
+    handled = {dataloader.DataLoader}
+
+    def seatrial_hook(loader: Any, *arguments: Any, **keywords: Any) -> None:
+        iterating = next(kind for kind in type(loader).__mro__ if "__iter__" in vars(kind))
+        if iterating not in handled:
+            handled.add(iterating)
+            _replace_in_subclass(iterating, batches)
+        initialise(loader, *arguments, **keywords)
+
+    _replace_in_torchs_iterators(batches)
+    wrapping.replace(dataloader.DataLoader, "__init__", seatrial_hook)
