@@ -15,14 +15,22 @@ class WantedStart(Frozen):
     command: list[str] = []
     """Templates of a command that runs in place of the trainer, once, on the first node, without the probe.
 
-    It has the run's environment and GPUs, and `{{ checkpoint }}` is the path of the newest checkpoint.
+    It has the run's environment and GPUs, and `{{ checkpoint }}` is the path of the newest checkpoint. What
+    it reads is not held against the run.
     """
     from_checkpoint: bool = False
     """Whether the output folder holds a copy of the newest checkpoint. Otherwise it is empty."""
     updates: int | None = None
     """It is stopped once every rank has made so many. With None it runs until it exits."""
+    seconds: float | None = None
+    """For one that runs until it exits: it counts as hung after so long."""
+    keep: list[str] = []
+    """Globs in its output folder. The files that it wrote there are kept under `output/` in its own."""
+    key: str = ""
+    """Whatever else a stored start must have been made with."""
     same_batch: bool = False
     """Whether every rank, at every shape, gets one batch and one random state."""
 
     def is_like(self, other: "WantedStart") -> bool:
-        return (self.name, self.overrides, self.command) == (other.name, other.overrides, other.command)
+        decisive = {"name", "overrides", "command", "key"}
+        return self.model_dump(include=decisive) == other.model_dump(include=decisive)

@@ -263,7 +263,7 @@ def install(records: Records, options: schema.Options) -> None:
     if options.same_batch:
         from .same_batch import give_every_rank_one_batch
 
-        give_every_rank_one_batch(options.same_batch)
+        give_every_rank_one_batch(options.same_batch, records)
     gate = Gate(records, options)
     # What keeps the training safe comes first, in case this torch lacks something that is wrapped later.
     os.register_at_fork(before=gate.before_fork, after_in_child=gate.in_forked_child)

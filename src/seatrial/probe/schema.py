@@ -335,11 +335,26 @@ class Save(Event):
 
 
 @dataclass(frozen=True)
+class SameBatch(Event):
+    """In the same-batch step: the first batch with certain fields was replaced, or could not be."""
+
+    kind = "same_batch"
+    digest: int | None = None
+    """Of the batch that was given."""
+    own_shapes: list[list[int]] = field(default_factory=list)
+    """Of the first tensors in the batch that the loader had made."""
+    problem: str | None = None
+    time: float = 0.0
+
+
+@dataclass(frozen=True)
 class Collective:
     number: int
     """Its place in the sequence of its process group."""
     name: str
     input_sizes: list[list[int]]
+    pending: bool = False
+    """Whether it had not ended."""
 
 
 @dataclass(frozen=True)

@@ -108,6 +108,7 @@ class Spec(Record):
     trials: dict[TrialKind, FurtherLaunch] = {}
     starts: list[PlannedStart] = []
     """The further starts that follow the resume trials."""
+    records_reads: bool = True
     same_batch: Path | None = None
     """In a `same-batch` run, the folder that holds the batch that every rank gets."""
     may_be_repeated: bool = True
