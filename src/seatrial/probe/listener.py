@@ -31,7 +31,10 @@ class Listener:
         """A DataLoader has given a batch."""
 
     def before_backward(self, losses: Any) -> None:
-        """An outermost backward pass begins. `tracker.backwards` counts it already."""
+        """An outermost backward pass begins. `tracker.backwards` counts it already.
+
+        `losses` is a tuple of what it starts from, without outputs whose memory a pipeline has freed.
+        """
 
     def after_backward(self) -> None:
         """An outermost backward pass has ended."""

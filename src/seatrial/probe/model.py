@@ -1,11 +1,10 @@
-"""Finding the trainer's modules and optimizers, and naming their tensors alike on every rank."""
+"""Finding the trainer's modules and optimizers, and the logical tensors that they hold."""
 
 from __future__ import annotations
 
 import gc
-import re
+import sys
 import weakref
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, compress, starmap, takewhile, tee
@@ -14,15 +13,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.parallel import DistributedDataParallel
 
-from . import schema
-from .tensors import local_values
+from . import layout_megatron, schema
+from .layout import Layout
+from .model_tensor import Holder, ModelTensor
+from .names import Named, kind_of, walk
+from .optimizers import Held, MasterCopies
+from .pieces import Piece, Place, Span, is_dtensor, piece_of, place_of_dtensor
 
-_WRAPPERS = re.compile(r"^(?:module\.)+|\b(?:_orig_mod|_forward_module|_\w+_wrapped_module)\.(?:module\.)*")
 _MOST_OPTIMIZERS = 4096
-_SHARD_FLAGS = ("_is_flat_param", "_fsdp_flattened", "tensor_model_parallel", "ds_id")
-"""The attributes with which FSDP, Megatron and DeepSpeed mark a part of a tensor."""
+_PIPELINE_STAGE = ("torch.distributed.pipelining.stage", "_PipelineStageBase")
 
 
 def _subclasses(base: type) -> set[type]:
@@ -44,71 +44,26 @@ def _instances(kinds: set[type]) -> list[Any]:
     return list(compress(objects, map(kinds.__contains__, map(type, same_objects))))
 
 
-def _group(*facts: Any) -> int:
-    return zlib.crc32(repr(facts).encode())
+def _kinds_if_imported(module: str, name: str) -> set[type]:
+    base = getattr(sys.modules.get(module), name, None)
+    return _subclasses(base) if isinstance(base, type) else set()
 
 
 def _tensor_ids(optimizer: Any) -> set[int]:
     return {id(tensor) for group in optimizer.param_groups for tensor in group["params"]}
 
 
-class _Parameter(NamedTuple):
-    """A tensor, and where it was found."""
-
-    name: str
-    tensor: Tensor
-    root: int | None = None
-    evaluating: bool = False
-    ddp: Any = None
-    """The DistributedDataParallel that reduces its gradient."""
-    ignored_by_ddp: bool = False
-
-
-def _copies(parameter: _Parameter) -> int | None:
-    """Return a number that is the same on the ranks that are declared to hold the same values."""
-    tensor = parameter.tensor
-    if hasattr(tensor, "placements"):
-        places = zip(tensor.placements, tensor.device_mesh.get_coordinate())
-        split = [None if placement.is_replicate() else at for placement, at in places]
-        return _group(tensor.device_mesh.mesh.tolist(), split)
-    if parameter.ddp is not None:
-        return _group(torch.distributed.get_process_group_ranks(parameter.ddp.process_group))
-    return None
-
-
-def _whole_size(tensor: Tensor) -> int:
-    """A DTensor's own size is the whole, and ZeRO-3 keeps that of an emptied parameter in `ds_numel`."""
-    if isinstance(tensor, torch.nn.UninitializedParameter):
-        return 0
-    return int(getattr(tensor, "ds_numel", tensor.numel()))
-
-
-def _describe(
-    parameter: _Parameter, values: Tensor, held: tuple[int, int, Tensor] | None
-) -> schema.TensorInfo:
-    tensor = parameter.tensor
-    is_expert = not getattr(tensor, "allreduce", True)
-    is_flagged = is_expert or any(getattr(tensor, flag, False) is not False for flag in _SHARD_FLAGS)
-    return schema.TensorInfo(
-        name=parameter.name,
-        size=values.numel(),
-        dtype=str(values.dtype).removeprefix("torch."),
-        root=parameter.root,
-        optimizer=held[0] if held else None,
-        group=held[1] if held else None,
-        frozen=not (tensor.requires_grad or held),
-        evaluating=parameter.evaluating,
-        shard=hasattr(tensor, "placements") or (is_flagged and parameter.ddp is None),
-        copies=_copies(parameter),
-        own_gradient=is_expert or parameter.ignored_by_ddp,
-        whole_size=_whole_size(tensor) if _whole_size(tensor) > values.numel() else None,
-    )
+class _Root(NamedTuple):
+    label: str
+    """What comes before the names of its tensors."""
+    module: weakref.ref[Module]
 
 
 class Model:
     """Every parameter of every module, and every other tensor that an optimizer updates.
 
-    Nothing is kept alive, so that the trainer's memory is freed when it would have been.
+    Nothing is kept alive, so that the trainer's memory is freed when it would have been. The tracker calls
+    `survey` when the training begins. Before that, call it yourself, or the model seems to be empty.
     """
 
     def __init__(self) -> None:
@@ -116,15 +71,15 @@ class Model:
         self.steps: Counter[int] = Counter()
         """By the optimizer's place in `optimizers`."""
         self.replaced: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.described: list[schema.TensorInfo] = []
-        """A tensor's place here is its number in all records."""
-        self.unreadable: dict[str, int] = {}
-        """The whole size of each trainable tensor of which no value could be read, by name."""
-        self._numbers: dict[str, int] = {}
         self._modules: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
-        self._roots: list[tuple[str, weakref.ref[Module]]] = []
-        self._loose: dict[int, tuple[str, weakref.ref[Tensor]]] = {}
+        self._roots: list[_Root] = []
+        self._stages: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._schedulers: list[weakref.ref[Any]] = []
+        self._distributed_optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._once_held: dict[int, tuple[weakref.ref[Tensor], Holder]] = {}
+        """ZeRO shows its optimizer one flat partition at a time, and the others are still trained."""
+        self._loose_names: dict[int, str] = {}
+        self._masters = MasterCopies()
 
     def add_optimizer(self, optimizer: Any) -> None:
         if len(self.optimizers) < _MOST_OPTIMIZERS:
@@ -143,90 +98,153 @@ class Model:
 
     def find_modules(self) -> None:
         """Look through the collector's objects, since no hook sees a module that was copied or unpickled."""
-        kinds, schedulers = _subclasses(Module), _subclasses(torch.optim.lr_scheduler.LRScheduler)
-        found = _instances(kinds | schedulers)
+        modules, schedulers = _subclasses(Module), _subclasses(torch.optim.lr_scheduler.LRScheduler)
+        stages = _kinds_if_imported(*_PIPELINE_STAGE)
+        distributed = _kinds_if_imported(*layout_megatron.DISTRIBUTED_OPTIMIZER)
+        found = _instances(modules | schedulers | stages | distributed)
         self._modules.update({id(each): each for each in found if "_modules" in vars(each)})
         self._schedulers = [weakref.ref(each) for each in found if type(each) in schedulers]
+        self._stages.update(
+            {
+                each: each.stage_index
+                for each in found
+                if type(each) in stages and hasattr(each, "stage_index")
+            }
+        )
+        self._distributed_optimizers.update(each for each in found if type(each) in distributed)
 
     def modules(self) -> list[Module]:
         return list(self._modules.values())
 
-    def choose_roots(self) -> None:
-        """Take the modules that no other holds. Those that are trained come first, and keep plain names."""
+    def survey(self) -> None:
+        """Find the modules that no other holds, and name them. It reads all objects, so call it seldom.
+
+        The first that is trained keeps plain names, and so do the other pipeline stages of the same model.
+        """
+        self.find_modules()
+        held = self._held()
+        layout = Layout(self.modules(), held, ())
+        self._roots, kinds = [], Counter[str]()
+        models: list[tuple[str, str, set[str]]] = []
+        for root in self._ranked_roots(layout, held):
+            kind, names = kind_of(root), {name for named in walk(root) for name in layout.names_in(named)}
+            tied = layout_megatron.tied_names(names)
+            model = next((each for each in models if each[0] == kind and each[2] & names <= tied), None)
+            if model is None:
+                kinds[kind] += 1
+                label = kind if kinds[kind] == 1 else f"{kind}#{kinds[kind]}"
+                models.append(model := (kind, f"{label}:" if models else "", set()))
+            model[2].update(names)
+            self._roots.append(_Root(model[1], weakref.ref(root)))
+
+    def _ranked_roots(self, layout: Layout, held: Held) -> list[Module]:
         inner = {id(child) for module in self.modules() for child in module._modules.values()}
-        held = {key: place for place, key in enumerate(self._held())}
+        order = {key: place for place, key in enumerate(held.tensors)}
         ranked = []
         for root in (module for module in self.modules() if id(module) not in inner):
-            if tensors := list(root.parameters()):
-                first = min(held.get(id(tensor), len(held)) for tensor in tensors)
-                trainable = sum(tensor.requires_grad for tensor in tensors)
-                wrapped = any(isinstance(module, DistributedDataParallel) for module in root.modules())
-                ranked.append(((first, -len(tensors), not wrapped, -trainable, _kind(root)), root))
-        kinds: Counter[str] = Counter()
-        for _, root in sorted(ranked, key=lambda pair: pair[0]):
-            kind = _kind(root)
-            kinds[kind] += 1
-            label = kind if kinds[kind] == 1 else f"{kind}#{kinds[kind]}"
-            self._roots.append((f"{label}:" if self._roots else "", weakref.ref(root)))
+            tensors = {id(each): each for named in walk(root) for each in layout.parameters_of(named.module)}
+            if tensors:
+                first = min(order.get(key, len(order)) for key in tensors)
+                has_copy = any(hasattr(each, "main_grad") for each in tensors.values())
+                trainable = sum(each.requires_grad for each in tensors.values())
+                is_bare = kind_of(root) == type(root).__name__
+                is_list = kind_of(root) == "ParameterList"  # as torch's `replicate` makes for its DDP
+                rank = (is_list, first, not has_copy, -len(tensors), is_bare, -trainable, kind_of(root))
+                ranked.append((rank, root))
+        return [root for _, root in sorted(ranked, key=lambda pair: pair[0])]
 
-    def _held(self) -> dict[int, tuple[int, int, Tensor]]:
-        """Return the optimizers' tensors by id, each with its optimizer and the number of its group."""
-        held: dict[int, tuple[int, int, Tensor]] = {}
-        groups = [(number, group) for number, each in self.live_optimizers() for group in each.param_groups]
-        for place, (number, group) in enumerate(groups):
-            for tensor in group["params"]:
-                held.setdefault(id(tensor), (number, place, tensor))
+    def _held(self) -> Held:
+        live = dict(self.live_optimizers())
+        held = Held(live.items())
+        for reference, holder in self._once_held.values():
+            if (tensor := reference()) is not None and holder.optimizer in live and tensor.dim() == 1:
+                held.keep(tensor, holder)
         return held
 
-    def _parameters(self) -> Iterator[_Parameter]:
-        for number, (label, reference) in enumerate(self._roots):
-            ddps: dict[str, Any] = {}
-            root = reference()
-            for path, module in root.named_modules() if root is not None else ():
-                if isinstance(module, DistributedDataParallel):
-                    ddps[f"{path}.module.".lstrip(".")] = module
-                for key, tensor in module._parameters.items():
-                    if tensor is not None:
-                        name, ddp, is_ignored = _within_ddp(f"{path}.{key}".lstrip("."), ddps)
-                        name = label + _WRAPPERS.sub("", name)
-                        yield _Parameter(name, tensor, number, not module.training, ddp, is_ignored)
+    def _walk(self) -> Iterator[tuple[int, str, Named]]:
+        """Yield each module with its root's number and label."""
+        for number, root in enumerate(self._roots):
+            if (module := root.module()) is not None:
+                yield from ((number, root.label, named) for named in walk(module))
 
-    def _loose_tensors(
-        self, held: dict[int, tuple[int, int, Tensor]], seen: set[int]
-    ) -> Iterator[_Parameter]:
-        """Yield what optimizers alone hold: the float32 copies of mixed precision, and ZeRO's partitions."""
-        for key, (number, _, tensor) in held.items():
-            if key not in seen and (key not in self._loose or self._loose[key][1]() is not tensor):
-                self._loose[key] = (f"tensor {len(self._loose)} of optimizer {number}", weakref.ref(tensor))
-        for name, reference in self._loose.values():
-            if (loose := reference()) is not None:
-                yield _Parameter(name, loose)
+    def named_modules(self) -> Iterator[tuple[str, Module]]:
+        """Yield each module by a name that is the same at every shape.
 
-    def tensors(self) -> list[Tensor | None]:
-        """Return the tensors by number, as they are now. New ones are added to `described`."""
-        held, found = self._held(), {}
-        seen: set[int] = set()
-        for parameter in chain(self._parameters(), self._loose_tensors(held, seen)):
-            name, tensor = parameter.name, parameter.tensor
-            if id(tensor) in seen:
-                continue
-            seen.add(id(tensor))
-            if name not in self._numbers:
-                self._add(parameter, held.get(id(tensor)))
-            if name in self._numbers:
-                found[self._numbers[name]] = tensor
-        return [found.get(number) for number in range(len(self.described))]
+        A wrapper has the name of the module that it wraps, and comes before it. The model's own name is "".
+        """
+        for _, label, named in self._walk():
+            yield label + named.prefix.removesuffix("."), named.module
 
-    def _add(self, parameter: _Parameter, held: tuple[int, int, Tensor] | None) -> None:
-        if (values := local_values(parameter.tensor)) is not None:
-            self._numbers[parameter.name] = len(self.described)
-            self.described.append(_describe(parameter, values, held))
-        elif (parameter.tensor.requires_grad or held) and (size := _whole_size(parameter.tensor)):
-            self.unreadable[parameter.name] = size
+    def buffers(self) -> dict[str, Piece]:
+        """Return the buffers that can be read, by names that are the same at every shape."""
+        found = {}
+        for _, label, named in self._walk():
+            for key, buffer in named.module._buffers.items():
+                if piece := piece_of(buffer):
+                    found[label + named.prefix + key] = piece
+        return found
+
+    def tensors(self) -> list[ModelTensor]:
+        """Return every logical tensor as it is now, frozen ones too, in the model's order."""
+        held = self._held()
+        layout = Layout(self.modules(), held, list(self._distributed_optimizers))
+        stages = {id(each.submod): number for each, number in self._stages.items()}
+        found: dict[str, ModelTensor] = {}
+        for root, label, named in self._walk():
+            for tensor in layout.tensors_in(named):
+                tensor.name, tensor.root, tensor.evaluating = (
+                    label + tensor.name,
+                    root,
+                    not named.module.training,
+                )
+                tensor.stage = next((stages[id(each)] for each in named.path if id(each) in stages), None)
+                found.setdefault(tensor.name, tensor)
+        tensors = list(found.values())
+        tensors += self._loose_tensors(tensors, held)
+        optimizers = tuple(each for _, each in self.live_optimizers())
+        for tensor in tensors:
+            tensor.optimizers = optimizers
+        return tensors
+
+    def trained(self) -> list[ModelTensor]:
+        """Return the tensors of which this rank's optimizers update a part. Other ranks may have others.
+
+        If they update none of a module's, as when the trainer steps by hand, all trainable ones are returned.
+        """
+        tensors = [each for each in self.tensors() if not each.frozen]
+        if any(each.holder and each.root is not None for each in tensors):
+            return [each for each in tensors if each.holder]
+        return tensors
+
+    def _loose_tensors(self, tensors: list[ModelTensor], held: Held) -> list[ModelTensor]:
+        """Give master copies to their parameters, and return what else only an optimizer holds."""
+        known = {id(each.parameter) for each in tensors}
+        others = {key: each for key, each in held.tensors.items() if key not in known}
+        self._once_held.update({key: (weakref.ref(each), held.holders[key]) for key, each in others.items()})
+        for tensor in tensors:
+            others.pop(id(tensor.optimized.tensor) if tensor.optimized else 0, None)
+        unheld = [each for each in tensors if each.own and each.parameter.requires_grad and not each.holder]
+        self._masters.pair(unheld, list(others.values()))
+        for tensor in unheld:
+            if tensor.own and (master := others.pop(id(self._masters.of(tensor.name)), None)) is not None:
+                tensor.optimized, tensor.holder = Span(master, tensor.own.place), held.holders[id(master)]
+        return [self._loose_tensor(each, held.holders[key]) for key, each in others.items()]
+
+    def _loose_tensor(self, tensor: Tensor, holder: Holder) -> ModelTensor:
+        name = f"tensor {len(self._loose_names)} of optimizer {holder.optimizer}"
+        # A single number, such as a temperature, is whole. Anything larger may be a partition.
+        place = Place.whole(tensor.shape) if tensor.numel() == 1 else Place()
+        span = Span(tensor, place_of_dtensor(tensor) if is_dtensor(tensor) else place)
+        name = self._loose_names.setdefault(id(tensor), name)
+        return ModelTensor(name, tensor, span, span, holder, size=tensor.numel())
+
+    def _gpus(self) -> list[Any]:
+        parameters = (each.parameter for each in self.tensors())
+        return list(dict.fromkeys(each.device for each in parameters if each.is_cuda))
 
     def gpu(self) -> Any:
         """Return the device of the first tensor that is on a GPU, or None."""
-        return next((each.device for each in self.tensors() if each is not None and each.is_cuda), None)
+        return next(iter(self._gpus()), None)
 
     def schedules(self) -> list[tuple[int, int | None]]:
         """Return the steps that each learning rate scheduler has made, and its total if it has one."""
@@ -236,19 +254,6 @@ class Model:
             if isinstance(made, int):
                 found.append((made, total if isinstance(total, int) else None))
         return found
-
-    def optimizer_state(self, tensors: list[Tensor | None]) -> dict[str, list[Any]]:
-        """Return for each kind of state, such as exp_avg, its value for each tensor."""
-        numbers = {id(tensor): number for number, tensor in enumerate(tensors)}
-        kinds: dict[str, list[Any]] = {}
-        for _, optimizer in self.live_optimizers():
-            for tensor, state in list(optimizer.state.items()):
-                for kind, value in state.items() if id(tensor) in numbers and isinstance(state, dict) else ():
-                    value = (
-                        torch.tensor(float(value), device="cpu") if isinstance(value, (int, float)) else value
-                    )
-                    kinds.setdefault(str(kind), [None] * len(tensors))[numbers[id(tensor)]] = value
-        return kinds
 
     def batch_norms(self) -> list[Any]:
         return [each for each in self.modules() if isinstance(each, torch.nn.modules.batchnorm._BatchNorm)]
@@ -261,7 +266,7 @@ class Model:
         found: dict[schema.Trait, bool] = {
             "batch_norm": any(module.training for module in self.batch_norms()),
             "several_devices": any(isinstance(module, torch.nn.DataParallel) for module in modules)
-            or len({each.device for each in self.tensors() if each is not None and each.is_cuda}) > 1,
+            or len(self._gpus()) > 1,
             "uneven_inputs": any(joins),
             "swaps_weights": any("train_mode" in group for group in groups),
             "averages_weights": any(
@@ -269,23 +274,3 @@ class Model:
             ),
         }
         return [name for name, present in found.items() if present]
-
-
-def _within_ddp(name: str, ddps: dict[str, Any]) -> tuple[str, Any, bool]:
-    """Return a parameter's name without DDP's prefix, the DDP that reduces it, and whether one ignores it."""
-    reducer, is_ignored = None, False
-    for prefix, ddp in ddps.items():
-        if name.startswith(prefix):
-            inner = name.removeprefix(prefix)
-            if inner in ddp.parameters_to_ignore:
-                is_ignored = True
-            else:
-                name, reducer = prefix.removesuffix("module.") + inner, ddp
-    return name, reducer, is_ignored
-
-
-def _kind(module: Module) -> str:
-    """Return the class's name, looking through wrappers."""
-    while len(module._modules) == 1 and _WRAPPERS.fullmatch(f"{next(iter(module._modules))}."):
-        module = next(iter(module._modules.values()))
-    return type(module).__name__.removeprefix("FSDP")

@@ -2,20 +2,66 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from torch import Tensor
 
 from . import schema
 from .model import Model
+from .model_tensor import ModelTensor
+from .pieces import Piece, is_dtensor
 from .records import Records
 from .tensors import checksums, local_values, norms, samples
 
 Moment = Literal["backward", "update", "save", "exit"]
 
 
-def _gradient_of(tensor: Tensor | None) -> Tensor | None:
-    return local_values(tensor.grad) if tensor is not None and tensor.is_leaf else None
+def _flat(piece: Piece | None) -> Tensor | None:
+    return local_values(piece.tensor) if piece else None
+
+
+class _Entry(NamedTuple):
+    """One entry in the records' lists: a tensor of the model, or its master copy."""
+
+    tensor: ModelTensor
+    is_master: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"the master copy of {self.tensor.name}" if self.is_master else self.tensor.name
+
+    @property
+    def is_optimized(self) -> bool:
+        return self.tensor.holder is not None and self.is_master == self.tensor.has_master
+
+    def values(self) -> Piece | None:
+        return self.tensor.master() if self.is_master else self.tensor.weight()
+
+    def gradient(self) -> Piece | None:
+        return self.tensor.gradient() if self.is_master else self.tensor.accumulated()
+
+    def describe(self, piece: Piece) -> schema.TensorInfo:
+        tensor, place = self.tensor, piece.place
+        holder = tensor.holder if self.is_optimized else None
+        is_part = piece.size < tensor.size or (place.block is None and tensor.root is not None)
+        return schema.TensorInfo(
+            name=self.name,
+            size=piece.size,
+            dtype=str(piece.tensor.dtype).removeprefix("torch."),
+            root=None if self.is_master else tensor.root,
+            optimizer=holder.optimizer if holder else None,
+            group=holder.group if holder else None,
+            frozen=tensor.frozen,
+            evaluating=tensor.evaluating,
+            shard=is_part or is_dtensor(tensor.parameter),
+            copies=place.copies,
+            own_gradient=tensor.own_gradient,
+            whole_size=tensor.size if tensor.size > piece.size else None,
+            master_of=tensor.name if self.is_master else None,
+            position=place.position,
+            presumed=place.presumed or None,
+            stage=tensor.stage,
+        )
 
 
 def _summary(views: list[Tensor | None], with_values: bool = True) -> schema.Summary:
@@ -27,40 +73,60 @@ def _summary(views: list[Tensor | None], with_values: bool = True) -> schema.Sum
 class Snapshots:
     def __init__(self, model: Model, records: Records) -> None:
         self.model, self.records = model, records
-        self._described = 0
+        self._described: dict[str, schema.TensorInfo] = {}
+        """In the order of the records' lists."""
         self._unreadable: set[str] = set()
 
-    def tensors(self) -> list[Tensor | None]:
-        """Return the model's tensors by number, after writing the descriptions of any that are new."""
+    def _entries(self) -> list[_Entry | None]:
+        """Return the entries in the order of the records' lists, after describing any that are new."""
         tensors = self.model.tensors()
-        new = self.model.described[self._described :]
-        unreadable = {
-            name: size for name, size in self.model.unreadable.items() if name not in self._unreadable
-        }
+        entries = [*map(_Entry, tensors), *(_Entry(each, True) for each in tensors if each.has_master)]
+        new, unreadable = [], {}
+        for entry in entries:
+            known = self._described.get(entry.name)
+            if known and (known.optimizer is not None or not entry.is_optimized):
+                continue
+            if piece := entry.values():
+                new.append(entry.describe(piece))
+            elif not known and entry.name not in self._unreadable and _is_missed(entry):
+                unreadable[entry.name] = entry.tensor.size
         if new or unreadable:
             self.records.write(schema.Tensors(new, unreadable))
-            self._described += len(new)
+            self._described.update({each.name: each for each in new})
             self._unreadable.update(unreadable)
-        return tensors
+        by_name = {entry.name: entry for entry in entries}
+        return [by_name.get(name) for name in self._described]
 
-    def _views(self, tensors: list[Tensor | None], with_frozen: bool) -> list[Tensor | None]:
+    def _views(self, entries: list[_Entry | None], with_frozen: bool) -> list[Tensor | None]:
         views = []
-        for tensor, described in zip(tensors, self.model.described):
-            view = local_values(tensor) if with_frozen or not described.frozen else None
-            # Inside some of FSDP's contexts a shard is swapped for the whole.
+        for entry, described in zip(entries, self._described.values()):
+            view = _flat(entry.values()) if entry and (with_frozen or not described.frozen) else None
+            # Some frameworks swap a shard for the whole now and then.
             views.append(view if view is not None and view.numel() == described.size else None)
         return views
 
+    def used_by(self, optimizer: int) -> dict[int, ModelTensor]:
+        """Return the model's tensors whose gradients an optimizer uses, by their place in the lists."""
+        entries = enumerate(self._entries())
+        of_model = {n: each.tensor for n, each in entries if each and not each.is_master}
+        of_model = {n: each for n, each in of_model.items() if each.root is not None}
+        used = {n: each for n, each in of_model.items() if each.holder and each.holder.optimizer == optimizer}
+        # It may hold partitions or copies that could not be told apart.
+        if not used and len(self.model.optimizers) == 1:
+            return of_model
+        return used
+
     def weights(self, when: Moment, updates: int, backwards: int, with_values: bool = False) -> None:
         """Write the checksums of the trainable weights, and `with_values` their norms and samples."""
-        found = _summary(self._views(self.tensors(), with_frozen=False), with_values)
+        found = _summary(self._views(self._entries(), with_frozen=False), with_values)
         self.records.write(schema.Weights(found.sums, found.norms, found.samples, when, updates, backwards))
 
     def state(self, when: Moment, updates: int, backwards: int, random: int | None = None) -> None:
         """Write all that a checkpoint should restore."""
-        tensors = self.tensors()
-        found = _summary(self._views(tensors, with_frozen=True))
-        optimizer_state = self.model.optimizer_state(tensors)
+        entries = self._entries()
+        found = _summary(self._views(entries, with_frozen=True))
+        states = [each.tensor.state() if each and each.is_optimized else {} for each in entries]
+        keys = dict.fromkeys(key for state in states for key in state)
         schedules = self.model.schedules()
         record = schema.Weights(
             sums=found.sums,
@@ -69,7 +135,7 @@ class Snapshots:
             when=when,
             updates=updates,
             backwards=backwards,
-            state={key: _summary([*map(local_values, values)]) for key, values in optimizer_state.items()},
+            state={key: _summary([_flat(state.get(key)) for state in states]) for key in keys},
             schedulers=sorted(made for made, _ in schedules),
             schedule_ended=any(total is not None and made >= total for made, total in schedules),
             statistics=self._batch_norm_statistics(),
@@ -93,15 +159,21 @@ class Snapshots:
         backwards: int,
         with_checksums: bool = False,
     ) -> None:
-        views = [*map(_gradient_of, self.tensors())]
+        views = [_flat(each.gradient()) if each else None for each in self._entries()]
         sums = checksums(views) if with_checksums else []
         self.records.write(schema.Gradients(when, updates, backwards, norms(views), sums))
+
+
+def _is_missed(entry: _Entry) -> bool:
+    """Tell whether a tensor that cannot be read may be trained. A model on the meta device is only a plan."""
+    tensor = entry.tensor
+    return bool(tensor.size) and not (entry.is_master or tensor.frozen or tensor.parameter.is_meta)
 
 
 class UsedGradients:
     """The gradients that an optimizer has used, and that have not been cleared since."""
 
-    def __init__(self, tensors: dict[int, Tensor | None]) -> None:
+    def __init__(self, tensors: dict[int, ModelTensor]) -> None:
         self._tensors, self._seen_again = tensors, False
         self._norms_when_used = self._norms()
 
@@ -110,7 +182,8 @@ class UsedGradients:
         return list(self._tensors) if self._seen_again else []
 
     def _norms(self) -> dict[int, float | None]:
-        return dict(zip(self._tensors, norms([*map(_gradient_of, self._tensors.values())])))
+        gradients = [_flat(tensor.accumulated()) for tensor in self._tensors.values()]
+        return dict(zip(self._tensors, norms(gradients)))
 
     def drop_cleared(self) -> None:
         """Call this before each backward pass, since another network's may come before the clearing."""

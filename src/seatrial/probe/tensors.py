@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .pieces import local_tensor
+
 SAMPLES = 6
 """The values of each tensor that are written out."""
 _MOST_CONVERTED = 1 << 20
@@ -16,18 +18,10 @@ _MOST_CONVERTED = 1 << 20
 
 
 def local_values(tensor: Any) -> Tensor | None:
-    """Return this rank's part of a tensor as a flat view, or None if it cannot safely be read."""
-    if not isinstance(tensor, Tensor) or isinstance(tensor, torch.nn.UninitializedParameter):
+    """Return this rank's values as a flat view in the order of memory, or None if they cannot be read."""
+    if (local := local_tensor(tensor)) is None:
         return None
-    values = getattr(tensor, "_local_tensor", tensor).data
-    if values.is_sparse:
-        values = values._values()
-    if type(values) is not Tensor or values.is_meta or values.is_quantized or values.layout != torch.strided:
-        return None
-    # FSDP frees the memory behind a parameter and leaves its shape.
-    if not values.numel() or not values.untyped_storage().size():
-        return None
-    values = torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
+    values: Tensor = torch.view_as_real(local.resolve_conj()) if local.is_complex() else local
     if not values.is_contiguous():
         values = values.permute(sorted(range(values.dim()), key=lambda axis: -values.stride(axis)))
     return values.reshape(-1)
@@ -78,5 +72,7 @@ def norms(views: Sequence[Tensor | None]) -> list[float | None]:
     return [None if norm is None else _short(norm) for norm in _fetch(_norm, views)]
 
 
-def samples(views: Sequence[Tensor | None]) -> list[list[float] | None]:
-    return [None if found is None else [*map(_short, found)] for found in _fetch(_sample, views)]
+def samples(views: Sequence[Tensor | None], through: Any = torch.float32) -> list[list[float] | None]:
+    """Return a few values of each view, rounded to the type `through`."""
+    fetched = _fetch(lambda values: _sample(values).to(through).float(), views)
+    return [None if found is None else [*map(_short, found)] for found in fetched]

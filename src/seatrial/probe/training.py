@@ -1,7 +1,7 @@
 """Following a training by its batches, backward passes, updates and saves.
 
 An update is all the optimizer steps that follow one or more backward passes, so that nested optimizers,
-a step for each group and the dummy step of torch.distributed.checkpoint do not count. Reading a value waits
+a step for each group and a dummy step before a load do not count. Reading a value waits
 for the GPU, so values are read at a few updates only.
 """
 
@@ -28,6 +28,7 @@ from .loaders import Loaders
 from .model import Model
 from .records import Records
 from .snapshots import Snapshots, UsedGradients
+from .steps import DummySteps
 
 _FIRST_PASSES = 5
 """The forward and backward passes that are recorded at the start, and in each update after a save."""
@@ -49,15 +50,23 @@ def _is_power_of_two(number: int) -> bool:
     return number & (number - 1) == 0
 
 
-def _is_dummy_step() -> bool:
-    """Tell whether torch.distributed.checkpoint is stepping an optimizer only to give it its state."""
-    frames = traceback.walk_stack(sys._getframe(1))
-    return any(frame.f_code.co_name == "_init_optim_state" for frame, _ in frames)
+def _unfreed(losses: Any) -> tuple[Any, ...]:
+    """Leave out what a pipeline has kept only for its graph, with the memory of one random number."""
+
+    def is_freed(loss: Any) -> bool:
+        expected = getattr(getattr(loss, "grad_fn", None), "_input_metadata", None)
+        return (
+            expected is not None
+            and loss.numel() == 1
+            and list(expected[loss.output_nr].shape) != list(loss.shape)
+        )
+
+    return tuple(loss for loss in losses if not is_freed(loss))
 
 
-def _scalar(losses: Any) -> float | None:
+def _scalar(losses: tuple[Any, ...]) -> float | None:
     """Return the value on which backward() is called, if that is one number."""
-    loss: Any = losses[0] if isinstance(losses, (list, tuple)) and losses else losses
+    loss: Any = losses[0] if losses else None
     loss = getattr(loss, "_local_tensor", loss)
     return float(loss.detach()) if type(loss) is torch.Tensor and loss.numel() == 1 else None
 
@@ -87,6 +96,8 @@ class Tracker:
         """The device of the trained tensors. Any other might be one that this process has never used."""
         self._passes_since_update = self._passes_under_way = 0
         self._in_closure = self._is_timing = False
+        self._dummy_steps = DummySteps()
+        self._dummies_under_way = 0
         self._own_time, self._recorded_at = pace.OwnTime(), 0.0
         self._gradients_written_for = 0
         """The last update whose gradients were written."""
@@ -128,8 +139,7 @@ class Tracker:
         if self._training_thread is not None:
             return
         self._training_thread = threading.get_ident()
-        self.model.find_modules()
-        self.model.choose_roots()
+        self.model.survey()
         self.records.write(schema.TrainingBegan(str(torch.__version__), *_rank_and_world()))
 
     def on_optimizer(self, optimizer: Any, _: None) -> None:
@@ -174,11 +184,19 @@ class Tracker:
             if self.backwards == 1 and self.may_profile:
                 self.forward.profile()
 
+    def on_differentiation(self) -> None:
+        """Autograd runs for gradients that it returns, and does not accumulate."""
+        self._dummy_steps.has_differentiated = True
+
     def before_backward(self, losses: Any) -> None:
+        self.on_differentiation()
         self._passes_under_way += 1
         if self._passes_under_way > 1:  # activation checkpointing makes passes inside a pass
             return
         self._own_time.stop()
+        losses, self._dummies_under_way = _unfreed(losses), 0
+        if not self.updates:
+            self._dummy_steps.see_pass([each for _, each in self.model.live_optimizers()])
         forward, self.forward = self.forward, None
         if forward:
             forward.end()
@@ -230,7 +248,10 @@ class Tracker:
         if self._passes_under_way:
             self.note("steps_in_backward")
             return
-        if not self.updates and _is_dummy_step():
+        is_own_step = not (self._dummies_under_way or closure or self._in_closure)
+        follows_a_pass = bool(self._passes_since_update)
+        if self._dummies_under_way or (is_own_step and self._dummy_steps.is_dummy(optimizer, follows_a_pass)):
+            self._dummies_under_way += 1
             return
         self.model.replaced.discard(optimizer)
         if not self.updates:
@@ -243,6 +264,9 @@ class Tracker:
             self._use_gradients(optimizer)
 
     def after_step(self, optimizer: Any) -> None:
+        if self._dummies_under_way:
+            self._dummies_under_way -= 1
+            return
         was_in_closure, self._in_closure = self._in_closure, False
         if was_in_closure and self._passes_since_update:
             self._use_gradients(optimizer)
@@ -328,18 +352,7 @@ class Tracker:
             self.records.write(schema.Uncleared(earlier.uncleared, self.updates, self.backwards))
         has_few_optimizers = len(self.model.optimizers) <= _MOST_OPTIMIZERS_FOR_CLEARING
         if self.model.steps[number] < _FIRST_UPDATES and has_few_optimizers:
-            self._used_gradients[optimizer] = UsedGradients(self._parameters_of(number))
-
-    def _parameters_of(self, optimizer: int) -> dict[int, Any]:
-        """Return the parameters whose gradients an optimizer uses: its own, or those that it has copied."""
-        tensors = self.snapshots.tensors()
-        of_modules = [
-            (number, each) for number, each in enumerate(self.model.described) if each.root is not None
-        ]
-        numbers = [number for number, each in of_modules if each.optimizer == optimizer]
-        if not numbers and len(self.model.optimizers) == 1:
-            numbers = [number for number, each in of_modules if each.optimizer is None]
-        return {number: tensors[number] for number in numbers}
+            self._used_gradients[optimizer] = UsedGradients(self.snapshots.used_by(number))
 
     def on_save(self) -> None:
         """Write the state as it is saved, for the checks of the checkpoint and of a resume."""
