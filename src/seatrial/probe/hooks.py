@@ -29,6 +29,15 @@ Handler = Callable[..., None]
 _OF_LOADERS = (Tracker.on_epoch, Tracker.on_batch)
 _OF_DATA = (*_OF_LOADERS, Tracker.on_forward)
 """What a trainer feeds its model can be anything, and the other records do not depend on it."""
+_ENGINE_ARGUMENTS = (
+    "tensors",
+    "grad_tensors",
+    "keep_graph",
+    "create_graph",
+    "inputs",
+    "allow_unreachable",
+    "accumulate_grad",
+)
 
 
 class Gate:
@@ -164,16 +173,23 @@ def _tell_after(gate: Gate, owner: type, name: str, handler: Handler) -> None:
 
 
 def _watch_backward(gate: Gate) -> None:
-    backward = torch.autograd.backward
+    """Every pass goes through autograd's engine, whether by backward() or, as in Megatron, directly."""
+    base: Any = torch._C._ImperativeEngine
 
-    def seatrial_hook(tensors: Any, *arguments: Any, **keywords: Any) -> Any:
-        gate.tell(Tracker.before_backward, tensors)
+    def seatrial_hook(engine: Any, *arguments: Any, **keywords: Any) -> Any:
+        given = dict(zip(_ENGINE_ARGUMENTS, arguments), **keywords)
+        if not given.get("accumulate_grad"):
+            gate.tell(Tracker.on_differentiation)
+            return base.run_backward(engine, *arguments, **keywords)
+        gate.tell(Tracker.before_backward, given.get("tensors", ()))
         try:
-            return backward(tensors, *arguments, **keywords)
+            return base.run_backward(engine, *arguments, **keywords)
         finally:
             gate.tell(Tracker.after_backward)
 
-    wrapping.replace(torch.autograd, "backward", seatrial_hook)
+    wrapping.keep_uncompiled(seatrial_hook)
+    watched = type(base.__name__, (base,), {"run_backward": seatrial_hook})
+    torch.autograd.Variable._execution_engine = watched()
 
 
 def _watch_steps(gate: Gate) -> None:
@@ -199,6 +215,10 @@ def _watch_clipping(gate: Gate) -> None:
         lambda fsdp: _tell_before(
             gate, fsdp.FullyShardedDataParallel, "clip_grad_norm_", Tracker.before_clipping
         ),
+    )
+    after_import(
+        "megatron.core.optimizer.clip_grads",
+        lambda module: _tell_before(gate, module, "clip_grad_by_total_norm_fp32", Tracker.before_clipping),
     )
 
 

@@ -171,11 +171,19 @@ class TensorInfo:
     """The trainer declares that its gradient is not reduced over all ranks, as for an expert."""
     whole_size: int | None = None
     """The number of values over all shards, where the tensor declares it and it is not `size`."""
+    master_of: str | None = None
+    """The tensor of the model in whose place an optimizer trains this one."""
+    position: int | None = None
+    """The same on ranks whose values lie at the same place in the whole tensor."""
+    presumed: bool | None = None
+    """`copies` holds only among ranks that start with the same values."""
+    stage: int | None = None
+    """Its pipeline stage, if stages may each have a tensor of their own under one name."""
 
 
 @dataclass(frozen=True)
 class Tensors(Event):
-    """Tensors not described before. In the order of these records, they number the entries of all lists."""
+    """New tensors, and any that an optimizer has taken up since. Their first mentions number all lists."""
 
     kind = "tensors"
     tensors: list[TensorInfo]
