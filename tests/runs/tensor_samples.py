@@ -17,8 +17,8 @@ class FloatStorage:
 
 
 class Index:
-    def __init__(self, fqn):
-        self.fqn = fqn
+    def __init__(self, fqn, offset):
+        self.fqn, self.offset = fqn, offset
 
 
 class _Pickler(pickle.Pickler):
@@ -46,16 +46,27 @@ def zipped(folder, values=VALUES, name="layer.weight"):
     return [folder / "model.pt"]
 
 
+def safetensors_file(tensors, dtype="F32"):
+    header, at = {}, 0
+    for name, values in tensors.items():
+        header[name], at = {"dtype": dtype, "data_offsets": [at, at + values.nbytes]}, at + values.nbytes
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + b"".join(each.tobytes() for each in tensors.values())
+
+
 def safetensors(folder, values=VALUES, name="layer.weight"):
-    header = json.dumps({name: {"dtype": "F32", "data_offsets": [0, values.nbytes]}}).encode()
-    (folder / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + values.tobytes())
+    (folder / "model.safetensors").write_bytes(safetensors_file({name: values}))
     return [folder / "model.safetensors"]
 
 
-def distributed(folder, values=VALUES, name="layer.weight"):
-    shards = {}
-    for rank, part in enumerate((VALUES, values)):
+def distributed(folder, values=VALUES, name="layer.weight", before=(VALUES,), after=(), index=".metadata"):
+    """Write a flat tensor in parts, of which `values` is one."""
+    shards, at = {}, 0
+    for rank, part in enumerate((*before, values, *after)):
         size = (folder / f"__{rank}_0.distcp").write_bytes(torch_file({"": part}))
-        shards[Index(name)] = SimpleNamespace(relative_path=f"__{rank}_0.distcp", offset=0, length=size)
-    (folder / ".metadata").write_bytes(pickle.dumps(SimpleNamespace(storage_data=shards)))
-    return [folder / ".metadata", folder / "__1_0.distcp"]
+        shards[Index(name, (at,))] = SimpleNamespace(
+            relative_path=f"__{rank}_0.distcp", offset=0, length=size
+        )
+        at += part.size
+    (folder / index).write_bytes(pickle.dumps(SimpleNamespace(storage_data=shards)))
+    return [folder / index, folder / f"__{len(before)}_0.distcp"]

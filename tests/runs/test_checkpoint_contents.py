@@ -5,7 +5,8 @@ import pytest
 
 from seatrial.runs import checkpoint_contents
 from seatrial.runs.checkpoint_contents import examine
-from tests.runs.tensor_samples import VALUES, distributed, safetensors, torch_file, zipped
+from seatrial.runs.floats import decode
+from tests.runs.tensor_samples import VALUES, distributed, safetensors, safetensors_file, torch_file, zipped
 
 FORMATS = pytest.mark.parametrize("write", [distributed, zipped, safetensors])
 
@@ -18,8 +19,29 @@ def looked_at(folder):
 def test_sound_weights_are_read_whole(tmp_path, write):
     write(tmp_path)
     contents = looked_at(tmp_path)
-    assert (contents.damage, contents.bytes_read) == (None, contents.tensors * VALUES.nbytes)
-    assert contents.tensors
+    assert (contents.damage, contents.bytes_read) == (None, contents.bytes_stored)
+    assert (contents.tensors, contents.weight_dtypes) == (1, ["float32"])  # in however many shards
+
+
+@pytest.mark.parametrize(
+    ("dtype", "nan", "largest", "value"),
+    [("F8_E4M3", 0xFF, 0x7E, 448), ("F8_E5M2", 0x7D, 0x7B, 57344), ("F8_E4M3FNUZ", 0x80, 0xFF, -240)],
+)
+def test_float8_values_are_read(tmp_path, dtype, nan, largest, value):
+    assert decode(bytes([largest, 0]), dtype) == [value, 0]
+    for code, damage in ((largest, None), (nan, "model.safetensors holds NaN in a.weight.")):
+        file = tmp_path / "model.safetensors"
+        file.write_bytes(safetensors_file({"a.weight": np.array([1, 2, code], "u1")}, dtype))
+        assert examine([file], tmp_path).damage == damage
+
+
+@pytest.mark.parametrize(("neighbours", "is_padding"), [(np.ones(200, "<f4"), True), (VALUES[:9], False)])
+def test_nan_in_a_gap_of_a_flat_buffer_is_no_damage_but_in_an_even_shard_it_is(
+    tmp_path, neighbours, is_padding
+):
+    distributed(tmp_path, np.full(9, np.nan, "<f4"), "exp_avg", before=[neighbours], after=[neighbours])
+    contents = looked_at(tmp_path)
+    assert (contents.nan_in_padding == "exp_avg", contents.damage is None) == (is_padding, is_padding)
 
 
 @FORMATS

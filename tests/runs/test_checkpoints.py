@@ -1,11 +1,14 @@
+import json
 import os
+import shutil
 
 import pytest
 
 from seatrial import owned
 from seatrial.config.launch import Checkpoints
-from seatrial.runs.checkpoints import complete_checkpoints, discard_unfinished, newest, prune
-from tests.runs.tensor_samples import distributed, safetensors, zipped
+from seatrial.runs.checkpoint_contents import examine
+from seatrial.runs.checkpoints import complete_checkpoints, damage, discard_unfinished, newest, prune
+from tests.runs.tensor_samples import VALUES, distributed, safetensors, safetensors_file, zipped
 
 RULE = Checkpoints(glob="iter_*")
 
@@ -23,6 +26,28 @@ def test_a_missing_or_short_file_makes_a_checkpoint_incomplete(tmp_path, write, 
         assert [found.step for found in complete_checkpoints(tmp_path, RULE)] == [10]
         harm(file)
         assert complete_checkpoints(tmp_path, RULE) == []
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+def test_a_checkpoint_needs_every_file_that_its_index_or_its_names_promise(tmp_path, has_index):
+    (folder := tmp_path / "iter_10").mkdir()
+    names = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]
+    if has_index:
+        index = {"weight_map": dict(zip("ab", names, strict=True))}
+        (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    (folder / names[0]).write_bytes(safetensors_file({"a": VALUES}))
+    assert complete_checkpoints(tmp_path, RULE) == []
+    assert (f"names {names[1]}" if has_index else "one of 2 files") in damage(folder, tmp_path)
+    (folder / names[1]).write_bytes(safetensors_file({"b": VALUES}))
+    assert len(complete_checkpoints(tmp_path, RULE)) == 1
+
+
+def test_each_rank_may_write_an_index_of_its_own(tmp_path):
+    (folder := tmp_path / "iter_10").mkdir()
+    distributed(folder, before=(), index="__0.metadata")
+    assert examine([folder], tmp_path).tensors == len(complete_checkpoints(tmp_path, RULE)) == 1
+    shutil.copy(folder / "__0_0.distcp", folder / "__1_0.distcp")
+    assert complete_checkpoints(tmp_path, RULE) == []
 
 
 def test_a_checkpoint_that_the_trainer_has_not_announced_does_not_count(tmp_path):

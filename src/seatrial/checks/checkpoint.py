@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from seatrial.checks.base import Check, FinishedRun
 from seatrial.checks.coverage import LEAST_COVERAGE
-from seatrial.checks.outcomes import failed, not_measured, passed
+from seatrial.checks.outcomes import failed, not_measured, noted, passed
 from seatrial.probe.schema import Save, Weights
 from seatrial.runs.checkpoint_contents import Contents
 from seatrial.runs.checkpoints import names_its_step
@@ -59,6 +59,8 @@ class CheckpointCheck(Check[CheckpointFacts]):
         if facts.ranks and _holds_initial_weights(contents, facts.ranks[0]):
             detail = f"{name} holds the weights from before the first step, not the trained ones."
             return failed("no_checkpoint", f"{detail} Is a stale copy of the model saved?")
+        if contents.nan_in_padding:
+            return noted(f"{name} holds NaN in {contents.nan_in_padding}, but only where padding may lie.")
         size = f"{contents.bytes_stored / 1e6:,.1f} MB"
         detail = f"{name} holds {counted(contents.tensors, 'tensor')} ({size}), with no NaN"
         if contents.bytes_read < contents.bytes_stored:

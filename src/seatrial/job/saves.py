@@ -1,5 +1,6 @@
 """Following an attempt's checkpoints: which are complete, which hold trained state, and which are damaged."""
 
+import math
 import re
 import time
 from contextlib import suppress
@@ -15,6 +16,8 @@ from seatrial.runs.checkpoints import SavedCheckpoint, names_its_step, step_in
 
 ABANDONED_SECONDS = 60
 """A part of a checkpoint that has not changed for this long, beside parts that are complete, is damaged."""
+_GROWING_SECONDS = 5
+"""A checkpoint that looked complete, and then changed, may go on changing for this long."""
 _STREAMING_SECONDS = 0.5
 """Steps that were read over a shorter time may have come from a buffer, all at once."""
 _CLOCK_SLACK_SECONDS = 1
@@ -36,6 +39,9 @@ class Saves:
         self.trained: list[SavedCheckpoint] = []
         self._incomplete: dict[Path, tuple[object, float]] = {}
         """Maps each incomplete checkpoint to its files' sizes and times, and to when those last changed."""
+        self._newest_stamp: object = None
+        self._grown: Path | None = None
+        self._grew_at = -math.inf
 
     @property
     def in_progress(self) -> bool:
@@ -65,7 +71,24 @@ class Saves:
         self._untrained += [self._seen[name] for name, trained in decided.items() if trained is False]
         new = [self._seen[name] for name, trained in decided.items() if trained]
         self.trained = [*self.trained[-_REMEMBERED_CHECKPOINTS:], *new]
+        self._look_again_at_newest(is_new=bool(new))
         return new
+
+    def _look_again_at_newest(self, is_new: bool) -> None:
+        """A folder looks complete whenever each of its files so far is whole, so more may be to come."""
+        if not (self.trained and self.trained[-1].step):
+            return
+        path = self.output_dir / self.trained[-1].path
+        stamp = _stamp(path)
+        if stamp != self._newest_stamp and not is_new and path.exists():
+            self._grew_at, self._grown = time.monotonic(), path
+        self._newest_stamp = stamp
+        if (
+            path == self._grown
+            and path.exists()
+            and not checkpoints.inspect(path, self.output_dir, self.rule)
+        ):
+            self._incomplete[path] = (stamp, self._grew_at)
 
     def _is_trained(
         self, saved: SavedCheckpoint, early: bool, progress: TrainerProgress, last: bool
@@ -125,7 +148,8 @@ class Saves:
     @property
     def parts_to_come(self) -> bool:
         """Tell whether to wait for another rank's part of a checkpoint, or for a file being saved over."""
-        return any(seconds < ABANDONED_SECONDS for seconds in self._unfinished_parts().values())
+        is_growing = time.monotonic() - self._grew_at < _GROWING_SECONDS
+        return is_growing or any(seconds < ABANDONED_SECONDS for seconds in self._unfinished_parts().values())
 
     def damage(self, trainer_finished: bool) -> str | None:
         """Say what is wrong with a checkpoint, unless our own stop may have cut it short."""

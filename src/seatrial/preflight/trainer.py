@@ -12,7 +12,7 @@ from seatrial.datasets.request import NO_FILES
 from seatrial.findings import Finding
 from seatrial.inputs.caches import inherited
 from seatrial.inputs.inventory import Inputs
-from seatrial.plan.command import Derived, command_for, fill, run_context
+from seatrial.plan.command import Derived, checkpoint_rule, command_for, fill, run_context
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.overrides import hydra_problems
 from seatrial.plan.shapes import given_values
@@ -29,6 +29,8 @@ _CANNOT_CHECK_HERE = 77
 
 def overrides(plan: Plan) -> Iterator[Finding]:
     commands = [command_for(plan, run, Derived.for_display(plan, run)) for run in plan.runs]
+    for run in plan.runs:
+        checkpoint_rule(plan, run, Derived.for_display(plan, run))  # a faulty template raises InputError
     if plan.recipe.launch.style == "hydra":
         yield from map(Finding, hydra_problems([text for command in commands for text in command.overrides]))
 

@@ -1,13 +1,17 @@
 """What an attempt's newest checkpoint holds. It is examined once, before any further start or pruning."""
 
+import math
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from seatrial.records import Record
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.checkpoints import SavedCheckpoint, files_in, inspect, newest
+from seatrial.runs.floats import TORCH_NAMES, WIDTHS, worst_value
 from seatrial.runs.output_folder import find_output
 from seatrial.runs.spec import Spec
 from seatrial.runs.tensor_files import DamagedError, StoredTensor, stored_tensors
@@ -21,8 +25,6 @@ _LEAST_WEIGHT_FILE_BYTES = 1 << 16
 _MOST_CHECKSUMS = 4096
 _NOT_WEIGHTS = ("U8", "Long", "I64")
 """The dtypes of random states and of counters."""
-# For each kind of float: its width in bytes, and the bits of infinity.
-_FLOATS = {"F64": (8, 0x7FF << 52), "F32": (4, 0xFF << 23), "F16": (2, 0x1F << 10), "BF16": (2, 0xFF << 7)}
 # A record of scores may hold NaN for one that is not known yet.
 _SCORES = re.compile(r"(?i)callback|metric|histor|loss|score|best|(?:^|[._])(?:logs?|stats?)(?:$|[._])")
 _TRAINED = re.compile(r"weight$|exp_avg|momentum")
@@ -33,7 +35,10 @@ class Contents(Record):
     damage: str | None = None
     """What is wrong with the checkpoint, in a sentence; None if nothing is."""
     tensors: int = 0
-    """The number of tensors, without counters and the byte arrays that hold a random state."""
+    """The number of tensors, without counters and the byte arrays that hold a random state.
+
+    The shards of one tensor count as one.
+    """
     bytes_stored: int = 0
     bytes_read: int = 0
     tensor_files: int = 0
@@ -41,6 +46,18 @@ class Contents(Record):
     """The number of files in an unknown format that are large enough to hold weights."""
     checksums: list[int] = []
     """The checksum of each tensor that was read whole, computed as the probe does."""
+    weight_dtypes: list[str] = []
+    """Those of the model's weights, as torch names them. The one with the most values is first."""
+    nan_in_padding: str | None = None
+    """A tensor that holds NaN only in a part that may be padding."""
+
+
+class _Reading(NamedTuple):
+    size: int
+    """The bytes that were read."""
+    checksum: int | None
+    """None unless all were."""
+    nan_in_padding: bool
 
 
 def _blocks(tensor: StoredTensor, share: float) -> Iterator[bytes]:
@@ -56,29 +73,26 @@ def _blocks(tensor: StoredTensor, share: float) -> Iterator[bytes]:
                 yield file.read(min(_BLOCK, end - at))
 
 
-def _read(tensor: StoredTensor, share: float) -> tuple[int, int | None]:
-    """Return the bytes read, and the checksum if they were all. Raises DamagedError."""
+def _read(tensor: StoredTensor, share: float) -> _Reading:
+    """Raises DamagedError."""
     import numpy as np
 
-    width, infinity = _FLOATS[tensor.kind]
-    without_sign = (1 << (8 * width - 1)) - 1
     is_trained = bool(_TRAINED.search(tensor.name))
     count = total = crc = 0
+    has_unset_values = False
     for block in _blocks(tensor, share):
-        bits = np.frombuffer(block, f"<u{width}")
-        # As integers, the bits of a NaN are above those of infinity, and those of any number below.
-        largest = (bits & bits.dtype.type(without_sign)).max()
-        if largest > infinity and (is_trained or not _SCORES.search(tensor.name)):
+        worst = worst_value(block, tensor.kind)
+        if tensor.may_be_padding:
+            has_unset_values = math.isnan(worst)
+        elif math.isnan(worst) and (is_trained or not _SCORES.search(tensor.name)):
             raise DamagedError(f"holds NaN in {tensor.name or 'its tensor'}")
-        # Masks hold infinities.
-        if is_trained and largest == infinity:
+        elif math.isinf(worst) and is_trained:  # masks hold infinities
             raise DamagedError(f"holds an infinite value in {tensor.name}")
         total += int(np.frombuffer(block + bytes(-len(block) % 4), "<i4").sum(dtype=np.int64))
         count, crc = count + len(block), zlib.crc32(block, crc)
     if count == tensor.size and tensor.crc not in (0, crc):
         raise DamagedError(f"holds other values for {tensor.name} than were written")
-    checksum = _as_int32(total) if count == tensor.size else None
-    return count, checksum
+    return _Reading(count, _as_int32(total) if count == tensor.size else None, has_unset_values)
 
 
 def _as_int32(number: int) -> int:
@@ -87,7 +101,7 @@ def _as_int32(number: int) -> int:
 
 def _is_counter(tensor: StoredTensor) -> bool:
     """Tell a single value, such as a step count or a score, from a weight."""
-    return tensor.size <= _FLOATS[tensor.kind][0] and not (tensor.size and _TRAINED.search(tensor.name))
+    return tensor.size <= WIDTHS[tensor.kind] and not (tensor.size and _TRAINED.search(tensor.name))
 
 
 def _weights_are_zero(tensors: list[StoredTensor], stored: int) -> bool:
@@ -111,7 +125,7 @@ def examine(paths: list[Path], folder: Path) -> Contents:
                 file in paths or file.stat().st_size > _LEAST_WEIGHT_FILE_BYTES
             ):
                 unread += 1
-        floats = [each for each in tensors if each.kind in _FLOATS and not _is_counter(each)]
+        floats = [each for each in tensors if each.kind in WIDTHS and not _is_counter(each)]
         stored, read = sum(each.size for each in floats), []
         for tensor in floats:
             file = tensor.file
@@ -120,15 +134,36 @@ def examine(paths: list[Path], folder: Path) -> Contents:
         return Contents(paths=names, damage=f"{file.relative_to(folder)} {error}.")
     if _weights_are_zero(floats, stored):
         return Contents(paths=names, damage=f"every weight in {names[-1]} is zero.")
+    others = [each for each in tensors if each.kind not in (*WIDTHS, *_NOT_WEIGHTS)]
+    padded = (tensor.name for tensor, reading in zip(floats, read, strict=True) if reading.nan_in_padding)
     return Contents(
         paths=names,
-        tensors=len(floats) + sum(each.kind not in (*_FLOATS, *_NOT_WEIGHTS) for each in tensors),
+        tensors=_count_without_shards(floats + others),
         bytes_stored=stored,
-        bytes_read=sum(count for count, _ in read),
+        bytes_read=sum(each.size for each in read),
         tensor_files=known,
         unread_files=unread,
-        checksums=[checksum for _, checksum in read[:_MOST_CHECKSUMS] if checksum is not None],
+        checksums=[each.checksum for each in read[:_MOST_CHECKSUMS] if each.checksum is not None],
+        weight_dtypes=_weight_dtypes(floats),
+        nan_in_padding=next(padded, None),
     )
+
+
+def _weight_dtypes(floats: list[StoredTensor]) -> list[str]:
+    values: Counter[str] = Counter()
+    for tensor in (each for each in floats if each.name.endswith("weight") and "optim" not in each.name):
+        values[TORCH_NAMES[tensor.kind]] += tensor.size // WIDTHS[tensor.kind]
+    return [dtype for dtype, _ in values.most_common()]
+
+
+def _count_without_shards(tensors: list[StoredTensor]) -> int:
+    """A name counts once among files that are named alike, as the ranks' are. In one file it may repeat."""
+    in_each_file = Counter((each.file, each.name) for each in tensors if not each.is_later_part)
+    most: Counter[tuple[str, str]] = Counter()
+    for (file, name), count in in_each_file.items():
+        key = (re.sub(r"\d+", "", str(file)), name)
+        most[key] = max(most[key], count)
+    return most.total()
 
 
 def contents_of(attempt: Attempt, store: bool = True, checkpoint_dir: Path | None = None) -> Contents | None:

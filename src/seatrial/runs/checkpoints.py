@@ -9,7 +9,7 @@ from seatrial import owned
 from seatrial.config.launch import Checkpoints
 from seatrial.files import refresh
 from seatrial.records import Frozen
-from seatrial.runs.file_flaws import flaw
+from seatrial.runs.file_flaws import flaw, lacking_companions
 
 _NAMED_STEP = re.compile(r"(?i)(?:step|iter|iteration)s?[-_=]?(\d+)")
 _NAMED_EPOCH = re.compile(r"(?i)(?:epoch|(?<![a-z0-9])ep)s?[-_=]?(\d+)")
@@ -105,14 +105,7 @@ def inspect(path: Path, output_dir: Path, rule: Checkpoints) -> SavedCheckpoint 
         files = files_in(path)
         for file in files:
             file.open("rb").close()  # NFS fetches the true size when a file is opened
-        unlisted = any(
-            file.suffix == ".distcp" and not file.with_name(".metadata").exists() for file in files
-        )
-        if (
-            unlisted
-            or not (_is_named_by_pointer(path, rule) and _has_required(path, rule))
-            or any(map(flaw, files))
-        ):
+        if not (_is_named_by_pointer(path, rule) and _has_required(path, rule)) or any(_flaws(path, files)):
             return None
         statuses = {str(file.relative_to(path.parent)): file.stat() for file in files}
     except (OSError, ValueError):
@@ -201,7 +194,13 @@ def _has_required(path: Path, rule: Checkpoints) -> bool:
     return all(any(found.stat().st_size for found in path.glob(pattern)) for pattern in rule.require)
 
 
+def _flaws(path: Path, files: list[Path]) -> Iterator[tuple[Path, str]]:
+    if path.is_dir():
+        yield from lacking_companions(files)
+    yield from ((file, text) for file in files if file.exists() and (text := flaw(file)))
+
+
 def damage(path: Path, output_dir: Path) -> str | None:
-    """Name the first file of a checkpoint that is not whole, in a sentence."""
-    flaws = ((file, flaw(file)) for file in files_in(path) if file.exists())
-    return next((f"{file.relative_to(output_dir)} {text}." for file, text in flaws if text), None)
+    """Name the first file of a checkpoint that is not whole, or that lacks another, in a sentence."""
+    flaws = _flaws(path, files_in(path))
+    return next((f"{file.relative_to(output_dir)} {text}." for file, text in flaws), None)

@@ -1,19 +1,27 @@
 """Finding the tensors in a checkpoint's files, without torch and without running any pickled code."""
 
 import json
+import math
 import pickle
+import re
 import struct
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from io import SEEK_CUR, SEEK_END, SEEK_SET, BytesIO, RawIOBase
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any, NamedTuple
+
+from seatrial.runs.floats import TORCH_NAMES
 
 TORCH_SUFFIXES = (".pt", ".pth", ".pth.tar", ".ckpt", ".bin")
 LARGEST_INDEX = 1 << 27
 """The most bytes of pickle or JSON that are read to find the tensors."""
 _MOST_SHARDS = 4000
-"""Of a distributed checkpoint with more parts, an even sample is read."""
+"""Of a distributed checkpoint with more parts, each tensor's first and a sample of the rest are read."""
+_LONGEST_PADDING = 128
+"""Values. Megatron saves the gaps between the tensors of a flat buffer as parts of their own, unset."""
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _COMPRESSED = (
     b"\x1f\x8b",
@@ -27,6 +35,7 @@ _COMPRESSED = (
 _ZIP_HEADER_BYTES = 30
 """A zip entry's fixed header ends with the lengths of its name and its extra field, which follow it."""
 _STORAGES = {"Float": "F32", "Half": "F16", "BFloat16": "BF16", "Double": "F64", "Byte": "U8"}
+_KINDS = {f"torch.{name}": kind for kind, name in TORCH_NAMES.items()}
 _WIDTHS = {"Long": 8, "Double": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
 
 
@@ -43,6 +52,20 @@ class StoredTensor(NamedTuple):
     size: int
     """In bytes; 0 for one whose values cannot be reached."""
     crc: int = 0
+    is_later_part: bool = False
+    """Whether it is a part of a distributed checkpoint's tensor, other than the first."""
+    may_be_padding: bool = False
+
+
+class DistributedPart(NamedTuple):
+    """A range of a file of a torch.distributed.checkpoint."""
+
+    name: str
+    file: Path
+    start: int
+    size: int
+    corner: tuple[int, ...]
+    """Where it begins in its tensor, along each axis."""
 
 
 class _Inert(dict[Any, Any]):
@@ -76,6 +99,23 @@ class _Storage(NamedTuple):
     key: str
     kind: str
     size: int
+    span: tuple[int, int] | None = None
+    """The start and the size of one tensor's bytes in it. Several tensors may be views of one storage."""
+    width: int = 1
+
+
+def _viewed(tensor: _Inert) -> _Storage | None:
+    """Return the storage of a pickled tensor, with the tensor's span and kind. None for any other object."""
+    if not tensor.origin.startswith("torch._utils._rebuild_tensor_v"):
+        return None
+    storage, first, shape, strides, *others = tensor.arguments
+    if not isinstance(storage, _Storage):
+        return None
+    reach = 1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+    span = (first * storage.width, reach * storage.width if math.prod(shape) else 0)
+    # A float8 tensor has an untyped storage, and names its dtype itself.
+    kinds = [_KINDS.get(getattr(each, "origin", "")) for each in others]
+    return storage._replace(span=span, kind=next(filter(None, kinds), storage.kind))
 
 
 class _Unpickler(pickle.Unpickler):
@@ -86,7 +126,8 @@ class _Unpickler(pickle.Unpickler):
         if given[0] != "storage":
             return _Inert()
         kind = given[1].origin.rpartition(".")[2].removesuffix("Storage")
-        return _Storage(str(given[2]), _STORAGES.get(kind, kind), given[4] * _WIDTHS.get(kind, 1))
+        width = _WIDTHS.get(kind, 1)
+        return _Storage(str(given[2]), _STORAGES.get(kind, kind), given[4] * width, width=width)
 
 
 def _storages(root: Any) -> Iterator[tuple[str, _Storage]]:
@@ -96,6 +137,8 @@ def _storages(root: Any) -> Iterator[tuple[str, _Storage]]:
         name, value = waiting.pop()
         if isinstance(value, _Storage):
             yield name, value
+        elif isinstance(value, _Inert) and (viewed := _viewed(value)):
+            yield name, viewed
         elif isinstance(value, dict | list | tuple) and id(value) not in seen:
             seen.add(id(value))
             if isinstance(value, _Inert):
@@ -130,7 +173,7 @@ class _FileRange(RawIOBase):
 
 
 def _in_zip(path: Path, part: _FileRange, label: str = "") -> list[StoredTensor] | None:
-    archive, found = zipfile.ZipFile(part), dict[str, StoredTensor]()
+    archive, found = zipfile.ZipFile(part), dict[object, StoredTensor]()
     entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
     if "data.pkl" not in entries or entries["data.pkl"].file_size > LARGEST_INDEX:
         return None
@@ -143,10 +186,10 @@ def _in_zip(path: Path, part: _FileRange, label: str = "") -> list[StoredTensor]
             part.seek(entry.header_offset + _ZIP_HEADER_BYTES - 4)
             lengths = struct.unpack("<HH", part.read(4) or b"")
             offset = part.start + entry.header_offset + _ZIP_HEADER_BYTES + sum(lengths)
-            size, crc = entry.file_size, entry.CRC
-        found.setdefault(
-            storage.key or name, StoredTensor(name or label, storage.kind, path, offset, size, crc)
-        )
+            start, size = storage.span or (0, entry.file_size)
+            offset, crc = offset + start, entry.CRC if size == entry.file_size else 0
+        tensor = StoredTensor(name or label, storage.kind, path, offset, size, crc)
+        found.setdefault((storage.key or name, storage.span), tensor)
     return list(found.values())
 
 
@@ -186,29 +229,54 @@ def _in_safetensors(path: Path, file: IO[bytes], size: int) -> list[StoredTensor
     return found
 
 
-def distributed_parts(metadata: Path) -> list[tuple[str, Path, int, int]]:
-    """Return the name, file, offset and size of each part of a torch.distributed.checkpoint."""
+def is_distributed_index(path: Path) -> bool:
+    """A distributed checkpoint has one index, or one for each rank if it was saved with no collectives."""
+    return bool(re.fullmatch(r"(__\d+)?\.metadata", path.name))
+
+
+def distributed_parts(metadata: Path) -> list[DistributedPart]:
     with metadata.open("rb") as file:
         stored = _Unpickler(file).load().state["storage_data"]
-    places = ((index.state["fqn"], entry.state) for index, entry in stored.items())
-    return [
-        (name, metadata.with_name(at["relative_path"]), at["offset"], at["length"]) for name, at in places
-    ]
+    parts = []
+    for index, entry in stored.items():
+        corner, at = index.state.get("offset"), entry.state
+        corner = tuple(corner.arguments[0]) if isinstance(corner, _Inert) else tuple(corner or ())
+        path = metadata.with_name(at["relative_path"])
+        parts.append(DistributedPart(index.state["fqn"], path, at["offset"], at["length"], corner))
+    return parts
+
+
+def _possible_padding(parts: list[DistributedPart]) -> set[DistributedPart]:
+    """Return the short parts that lie between longer ones in a flat tensor. Of even shards, none does."""
+    by_name = defaultdict(list)
+    for part in sorted((part for part in parts if len(part.corner) == 1), key=lambda part: part.corner):
+        by_name[part.name].append(part)
+    found = set()
+    for flat in by_name.values():
+        lengths = {part: later.corner[0] - part.corner[0] for part, later in pairwise(flat)}
+        limit = min(_LONGEST_PADDING, max(lengths.values(), default=0))
+        found |= {part for part, length in lengths.items() if length < limit}
+    return found
 
 
 def _in_distributed(metadata: Path) -> list[StoredTensor]:
-    parts, found = distributed_parts(metadata), []
-    for name, path, start, size in parts[:: len(parts) // _MOST_SHARDS + 1]:
-        with path.open("rb") as file:
-            file.seek(start)
-            head = file.read(64)
-            if head.startswith(b"PK"):
-                found += _in_zip(path, _FileRange(file, start, size), name) or []
-            elif head.strip(b"\0"):  # compressed, or written as safetensors
-                found.append(StoredTensor(name, "array", path, 0, 0))
-            else:
-                raise DamagedError(f"lists {name} in {path.name}, which holds only NUL bytes there")
+    parts = distributed_parts(metadata)
+    padding, sample, found = _possible_padding(parts), set(parts[:: len(parts) // _MOST_SHARDS + 1]), []
+    for part in (part for part in parts if part in sample or not any(part.corner)):
+        for tensor in _in_part(part):
+            found.append(tensor._replace(is_later_part=any(part.corner), may_be_padding=part in padding))
     return found
+
+
+def _in_part(part: DistributedPart) -> list[StoredTensor]:
+    with part.file.open("rb") as file:
+        file.seek(part.start)
+        head = file.read(64)
+        if head.startswith(b"PK"):
+            return _in_zip(part.file, _FileRange(file, part.start, part.size), part.name) or []
+    if not head.strip(b"\0"):
+        raise DamagedError(f"lists {part.name} in {part.file.name}, which holds only NUL bytes there")
+    return [StoredTensor(part.name, "array", part.file, 0, 0)]  # compressed, or written as safetensors
 
 
 def _in_torch_file(path: Path, file: IO[bytes], size: int) -> list[StoredTensor] | None:
@@ -246,7 +314,7 @@ def stored_tensors(path: Path) -> list[StoredTensor] | None:
         if not (size := path.stat().st_size):
             raise DamagedError("is empty")
         if path.name.endswith(".metadata"):
-            return _in_distributed(path) if path.name == ".metadata" else None
+            return _in_distributed(path) if is_distributed_index(path) else None
         with path.open("rb") as file:
             if path.suffix == ".safetensors":
                 return _in_safetensors(path, file, size)
