@@ -59,6 +59,6 @@ class Checkpoints(Strict):
     glob: str
     """Matches each checkpoint, a file or a folder. Its name gives its step and its order."""
     require: list[str] = []
-    """Globs inside the folder that must each match."""
+    """Templates of globs inside the folder that must each match. An empty result is left out."""
     pointer: str | None = None
     """A file beside the checkpoints in which the trainer names the newest complete one."""

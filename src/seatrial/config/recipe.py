@@ -124,9 +124,21 @@ class AsShipped(Strict):
     """Globs in the release. Those that no command names are listed as not exercised."""
 
 
+class Framework(Strict):
+    """How `recipe new` knows a trainer that this shipped recipe fits, and what it takes from it."""
+
+    modules: list[str] = []
+    """Dotted names. Such a trainer runs or imports at least one of them."""
+    keep: list[str] = []
+    """The keys of the overrides to take, besides those that use `stop_step`, `early_save` or `output_dir`."""
+
+
 class Recipe(Strict):
     name: Name
     description: str = ""
+    todo: list[str] = []
+    """Open points that keep a check from seeing the trainer. Until they are removed, the gate stays shut."""
+    framework: Framework = Field(default_factory=Framework)
     embedded: str | None = None
     """The trainer's folder, from the recipe file, where it needs no `release_dir`."""
     workdir: str = "."

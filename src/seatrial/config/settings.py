@@ -37,6 +37,7 @@ _ACCEPTABLE = (
     "unsupported_shape",
     "subset",
     "lowered_floor",
+    "todo",
     "waiver",
     "shared_gpu",
     *UNMEASURED,

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from seatrial.config.launch import Checkpoints
 from seatrial.plan.checks import early_save, why_no_resume
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.overrides import as_arguments, key_of, respelled
@@ -102,6 +103,12 @@ def command_for(plan: Plan, run: Run, derived: Derived) -> Command:
         files=render_table(launch.files, context),
         base_config=launch.base_config and render(launch.base_config, context),
     )
+
+
+def checkpoint_rule(plan: Plan, run: Run, derived: Derived) -> Checkpoints:
+    """Return the recipe's `checkpoints`, with the templates of `require` filled in."""
+    rule = plan.recipe.checkpoints
+    return rule.model_copy(update={"require": render_words(rule.require, run_context(plan, run, derived))})
 
 
 def _last_wins(ours: list[str], theirs: list[str]) -> list[str]:

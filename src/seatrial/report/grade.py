@@ -26,6 +26,7 @@ def shortfalls(plan: Plan, runs: list[RunResult]) -> list[Shortfall]:
         ("subset", left_out, f"a subset of the experiments, without {', '.join(left_out)}"),
         ("lowered_floor", lowered, f"a lowered floor for {', '.join(lowered)}"),
         ("waiver", waived, f"a waiver for {', '.join(waived)}"),
+        ("todo", recipe.todo, f"the recipe has an open `todo`: {' '.join(recipe.todo).rstrip('.')}"),
         ("unmeasured", unmeasured, f"checks that were not measured: {', '.join(unmeasured)}"),
     ]
     return [Shortfall(id=name, text=text) for name, found, text in possible if found]

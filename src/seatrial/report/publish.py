@@ -11,6 +11,7 @@ from seatrial.errors import InputError
 from seatrial.inputs.hub.assets import has_hash
 from seatrial.inputs.hub.client import is_network_error, with_backoff
 from seatrial.inputs.hub.token import tokens_to_try
+from seatrial.plan.command import Derived, checkpoint_rule
 from seatrial.plan.matrix import Plan
 from seatrial.report.files import LOCK_FILE, REPORT_FILES
 from seatrial.runs.checkpoints import inspect
@@ -61,7 +62,8 @@ def _checkpoints(plan: Plan, report: Report, wanted: Publish) -> dict[str, Path]
             )
         for run in runs:
             path = root / str(run.checkpoint)
-            if inspect(path, root, plan.recipe.checkpoints) is None:
+            planned = next(each for each in plan.runs if each.name == run.name)
+            if inspect(path, root, checkpoint_rule(plan, planned, Derived())) is None:
                 raise InputError(f"publish: {path} is gone or incomplete. See `keep_checkpoints`. {_KEEP}")
             inside = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
             files |= {f"checkpoints/{run.name}/{file.relative_to(path.parent)}": file for file in inside}

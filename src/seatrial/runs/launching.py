@@ -9,7 +9,7 @@ from seatrial.inputs.caches import cache_variables
 from seatrial.inputs.environment.packages import site_packages
 from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.variables import with_input_variables
-from seatrial.plan.command import CONFIG_FILE, Command, Derived, command_for, run_context
+from seatrial.plan.command import CONFIG_FILE, Command, Derived, checkpoint_rule, command_for, run_context
 from seatrial.plan.identity import Identity
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.overrides import as_file
@@ -122,7 +122,7 @@ def make_spec(plan: Plan, run: Run, derived: Derived, node_local: Path | None = 
             name: int(render_number(text, context)) for name, text in recipe.log_variables.items()
         },
         silent_steps=recipe.launch.silent_steps,
-        checkpoints=recipe.checkpoints,
+        checkpoints=checkpoint_rule(plan, run, derived),
         waive=settings.waive,
         supervisor=settings.supervisor,
     )
