@@ -52,6 +52,13 @@ dataset:
       generate_rel_stats(config.dataset_path, tag_of(config.embodiment_tag))
   # Shorter episodes do not hold the 16 actions that one sample predicts.
   min_frames: 16
+  # Every worker shuffles with the same seed, so two that get one shard give the same batches.
+  shards:
+    count: >-
+      {{ min(((frames - 15 * clips) / given.get('shard-size', 1024) | int(1024)) | round(0, 'ceil'),
+      clips * (1 / given.get('episode-sampling-rate', 0.1) | float(0.1)) | int) }}
+    workers: "{{ given.get('dataloader-num-workers', 8) }}"
+    remedy: Add episodes, or add shard-size={{ max(1, (frames - 15 * clips) // readers) }} to `overrides`.
   source:
     generate: {clips: 64, size: 320x240, frames: 256}
 
@@ -115,7 +122,13 @@ launch:
 
 checkpoints:
   glob: checkpoint-*
-  require: [trainer_state.json, "*.safetensors", experiment_cfg/*]
+  require:
+    - trainer_state.json
+    - "*.safetensors"
+    - experiment_cfg/*
+    # optimizer.pt on one GPU, and DeepSpeed's global_stepN/*_optim_states.pt on several.
+    - "{{ '**/*optim*.pt' if 'save-only-model' not in given }}"
+    - "{{ 'scheduler.pt' if 'save-only-model' not in given }}"
 
 training: {resumes: true}
 
@@ -153,8 +166,7 @@ as_shipped:
     - {text: *backbone, files: [gr00t/experiment/launch_finetune.py]}
     - {text: "{{ options.model }}", files: [README.md]}
     - {text: GROOT_PATCH_MISTRAL, files: [gr00t/__init__.py]}
+  defaults: {dataloader-num-workers: 2, max-steps: 10000, save-steps: 1000, save-total-limit: 5}
   departures:
-    - There are 8 dataloader workers, not 2, and 2 checkpoints are kept, not 5.
-    - "max-steps is {{ (stop_step + 9) // 10 * 10 if stop_step else 8000 }}, not 10000, and save-steps is {{ early_save or ((stop_step + 9) // 10 * 10 if stop_step else 2000) }}."
     - "{% if nodes > 1 %}The release's launcher is for one node; torchrun's standard flags are used.{% endif %}"
   launch_scripts: [examples/finetune.sh]

@@ -80,6 +80,8 @@ dataset:
   min_frames: 93
   held_out: 0.05
   transcode: false
+  # decord's wheel has no AV1 decoder.
+  cannot_decode: [av1]
   source:
     repo: "{{ options.data_repo }}"
     revision: "{{ options.data_revision }}"
@@ -115,6 +117,12 @@ experiments:
       64: {fsdp: 8, cp: 8}
       128: {fsdp: 16, cp: 8}
       256: {fsdp: 32, cp: 8}
+
+constraints:
+  - holds: "{{ experiment != 'E3' or fsdp > 1 }}"
+    message: fsdp_shard_size must be 2 or more, since only FSDP casts E3's weights to bfloat16
+  - holds: "{{ fsdp > 1 or gpus == 1 or given.get('trainer.distributed_parallelism') == 'ddp' }}"
+    message: fsdp_shard_size must be 2 or more, since only FSDP sums the ranks' gradients
 
 tiers:
   dryrun: &no_validation
@@ -185,7 +193,13 @@ launch:
 # E3's save line never reaches stdout, so the disk is the evidence.
 checkpoints:
   glob: "*/*/*/checkpoints/iter_*"
-  require: [model/.metadata]
+  require:
+    - model/.metadata
+    - trainer/.metadata
+    - "{{ 'optim_net' if experiment == 'E3' else 'optim' }}/.metadata"
+    - "{{ 'scheduler_net' if experiment == 'E3' else 'scheduler' }}/.metadata"
+    - "{{ 'optim_fake_score/.metadata' if experiment == 'E3' }}"
+    - "{{ 'scheduler_fake_score/.metadata' if experiment == 'E3' }}"
   pointer: latest_checkpoint.txt
 
 # The same job.name resumes by itself. Neither the data's position nor the random state is saved.
@@ -215,14 +229,16 @@ as_shipped:
     - {text: '"{{ options.data_repo }}"', files: &prepare [samples/post-training/prepare.py]}
     - {text: '"{{ options.data_revision }}"', files: *prepare}
     - {text: '"{{ options.data_subpath }}"', files: *prepare}
+  defaults:
+    trainer.max_iter: "{{ values.shipped_steps }}"
+    checkpoint.save_iter: "{{ values.shipped_save }}"
+    trainer.callbacks.iter_speed.hit_thres: "{{ values.logged }}"
+    trainer.run_validation: "{{ 'true' if experiment == 'E2' }}"
   departures:
-    - The environment is built in the cache, and torchrun is started directly, with the release's Triton wrapper.
+    - "{% if not site_environment %}The environment is built in the cache.{% endif %}"
+    - torchrun is started directly, with the release's Triton wrapper.
     - job.name is new for each attempt, and data_root is the staged dataset, not post-training/data.
-    - dataloader_train.repeat_factor is 200, as in the release's launch script; its config has 1.
-    - "{% if stop_step %}{{ experiment }}: trainer.max_iter is {{ stop_step }}, not {{ values.shipped_steps }}.{% endif %}"
-    - "{% if stop_step and (early_save or stop_step) != values.shipped_save | int %}{{ experiment }}: checkpoint.save_iter is {{ early_save or stop_step }}, not {{ values.shipped_save }}.{% endif %}"
-    - "{% if (stop_step or 0) > values.logged | int %}{{ experiment }}: every step is logged, not the first {{ values.logged }} alone.{% endif %}"
+    - "{% if 'dataloader_train.repeat_factor' not in given %}dataloader_train.repeat_factor is 200, as in the release's launch script; its config has 1.{% endif %}"
     - "{% if [fsdp, cp] != [8, values.shipped_cp | int] %}{{ experiment }} on {{ gpus }} GPUs: FSDP {{ fsdp }} and CP {{ cp }}; its config has 8 and {{ values.shipped_cp }}.{% endif %}"
     - "{% if nodes > 1 %}The release ships no launch for several nodes; torchrun's standard flags are used.{% endif %}"
-    - "{% if experiment == 'E2' and tier in ['dryrun', 'fullrun_noeval'] %}E2: validation is off.{% endif %}"
   launch_scripts: [samples/post-training/*.sh, samples/post-training/*.slurm]

@@ -164,8 +164,7 @@ as_shipped:
     - {text: *model, files: &configs [examples/diffusion/**/sd3_trainside.yaml]}
     - {text: *reward, files: *configs}
     - {text: *processor, files: *configs}
+  defaults: {num_rollouts: 100, save_interval: 0}
   departures:
     - Ray is started by the recipe, with no dashboard, and ends with the run.
-    - A checkpoint is saved every {{ early_save or stop_step or 25 }} rollouts; the release saves none.
-    - "{% if stop_step %}num_rollouts is {{ stop_step }}.{% endif %}"
   launch_scripts: [examples/run_experiment_*.sh]

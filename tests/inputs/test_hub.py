@@ -12,7 +12,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
-from huggingface_hub import constants, hf_hub_download, snapshot_download
+from huggingface_hub import constants, get_cached_repo_tree, hf_hub_download, snapshot_download
 
 from seatrial.config.load import resolve
 from seatrial.config.recipe import Asset
@@ -142,6 +142,17 @@ def test_a_jobs_main_stays_when_another_pipeline_stages_another_commit(hub):
         b"second",
     ]
     assert Inputs(first).assets_lack == {}
+
+
+def test_a_job_finds_the_staged_files_of_a_commit_without_asking_the_hub(hub):
+    commit = hub.put("o/m", {"w": BIG, "sub/config.json": b"{}", "unwanted": b"x"})
+    plan = plan_for({"repo": "o/m", "revision": commit, "ignore": ["unwanted"]})
+    shared = stage(plan)
+
+    listed = get_cached_repo_tree("o/m", revision=commit, cache_dir=view_of(plan))
+
+    assert {file.path: file.size for file in listed} == {"sub/config.json": 2, "w": len(BIG)}
+    assert not list(shared.glob("*/trees")), "other tools must not take the staged files for the whole repo"
 
 
 def test_the_users_own_hub_cache_is_only_added_to(hub, tmp_path):

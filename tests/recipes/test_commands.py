@@ -128,6 +128,8 @@ def test_flag_in_any_spelling_replaces_ours():
     [
         ("omnidreams", {"gpus": 4}, "supports 8 GPUs or more"),
         ("omnidreams", {"gpus": 16, "cp": 3}, "context_parallel_size 3 does not divide 16"),
+        ("omnidreams", {"experiments": "E3", "fsdp": 1}, "only FSDP casts E3's weights"),
+        ("omnidreams", {"experiments": "E1", "fsdp": 1}, "only FSDP sums the ranks' gradients"),
         ("groot", {"gpus": 128}, "do not divide global-batch-size 64"),
         ("groot", {"gpus": 8, "overrides": ["global_batch_size=12"]}, "do not divide global-batch-size 12"),
         ("groot", {"overrides": ["--output_dir /elsewhere"]}, "Seatrial sets output-dir itself"),

@@ -29,6 +29,10 @@ class DatasetRecord(Record):
     """The identity of the staged data: clip contents, layout and transcode settings."""
     clips: int
     clips_per_camera: dict[str, int] = Field(default_factory=dict)
+    frames: int | None = None
+    """The usable frames of all clips, or None if the dataset was staged before they were counted."""
+    kept_codecs: tuple[str, ...] = ()
+    """The codecs of the videos that were staged without being transcoded."""
     left_out: tuple[LeftOut, ...] = ()
     """The first hundred; left_out.csv in the records folder has them all."""
     left_out_count: int = 0

@@ -11,6 +11,7 @@ from seatrial.video.encoding import Encoding
 
 NO_FILES = "The recipe reads plain files. Name their folder, or a hub dataset, in `dataset`."
 LEAST_GENERATED_FRAMES = 32
+GENERATED_CODEC = "av1"
 
 
 class DatasetRequest(Frozen):
@@ -41,7 +42,9 @@ class DatasetRequest(Frozen):
     def transcodes(self) -> bool:
         if not layout_of(self.layout).has_clips:
             return False
-        return self.layout.transcode if self.settings.transcode is None else self.settings.transcode
+        if self.settings.transcode is not None:
+            return self.settings.transcode
+        return self.layout.transcode or (self.source is None and GENERATED_CODEC in self.layout.cannot_decode)
 
     @property
     def content_settings(self) -> dict[str, object]:

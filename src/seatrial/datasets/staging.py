@@ -243,10 +243,16 @@ def _record(
         source_digest = request.generator_digest
     else:
         source_digest = request.source_id or survey.manifest.content
+    frames = {clip.name: layout.usable_frames(clip, selection) for clip in selection.clips}
+    kept = [
+        video for clip in selection.clips for video in clip.videos if not (request.transcodes or video.edges)
+    ]
     return DatasetRecord(
         digest=digest,
         clips=count_distinct(selection.clips),
         clips_per_camera=clips_per_camera(selection.clips),
+        frames=sum(frames.values()),
+        kept_codecs=tuple(sorted({selection.facts[video].codec for video in kept})),
         left_out=tuple(LeftOut(clip=each.clip, reason=each.reason) for each in left_out[:LEFT_OUT_KEPT]),
         left_out_count=len({finding.clip for finding in left_out}),
         corrupt=len({finding.clip for finding in selection.corrupt}),

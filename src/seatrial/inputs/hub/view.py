@@ -4,6 +4,7 @@ The standard cache has one `main` for each repo, and another pipeline or the use
 view has refs of its own, and links to the cache's files. It is named by its pins, so it never changes.
 """
 
+import json
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,7 +16,8 @@ from seatrial.inputs.caches import hub_cache
 from seatrial.inputs.hub.assets import AssetRequest
 
 _SHARED = ("blobs", "snapshots", ".no_exist")
-"""All of a repo's folder but its refs."""
+"""All of a repo's folder but its refs and its listings."""
+_SHA256_DIGITS = 64
 
 Pins = Iterable[tuple[AssetRequest, str]]
 """Each of a run's assets, with its commit."""
@@ -43,6 +45,26 @@ def make_view(cache: Path, pins: Pins) -> None:
         targets = [folder / name for name in _SHARED] if folder.name in pinned else [folder]
         for target in filter(Path.exists, targets):
             _link(view / target.relative_to(hub_cache(cache)), target, cache)
+    for repo, commit in {(request.folder_name, commit) for request, commit in pins}:
+        file, listing = view / repo / "trees" / f"{commit}.json", _listing(view / repo / "snapshots" / commit)
+        if _text(file) != listing:
+            owned.write(file, listing)
+
+
+def _listing(snapshot: Path) -> str:
+    """List a snapshot's files as the hub client's tree cache does.
+
+    Some versions of the client ask the hub for a commit's files if this is missing, even when offline. It
+    names only what is staged, so it must stay out of the standard cache.
+    """
+    files: dict[str, dict[str, int | str]] = {}
+    for path in sorted(filter(Path.is_file, snapshot.rglob("*"))):
+        size, blob = path.stat().st_size, path.resolve().name
+        large: dict[str, int | str] = (
+            {"lfs_sha256": blob, "lfs_size": size} if len(blob) == _SHA256_DIGITS else {}
+        )
+        files[path.relative_to(snapshot).as_posix()] = {"size": size, "blob_id": blob, **large}
+    return json.dumps({"format_version": 1, "files": files})
 
 
 def _text(path: Path) -> str | None:

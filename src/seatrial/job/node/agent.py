@@ -208,7 +208,7 @@ class Agent:
         if service and task.local_rank == 0:
             files = self.spec.service_home
             home = {"HOME": str(home_with(files, task.tmp / "home"))} if files else {}
-            services.append(self.start([*map(task.fill, service)], home))
+            services.append(self.start([*map(task.fill, service)], home | task.gpus_for_services()))
         if self.spec.kind == "driver" and task.number:
             return self.wait(*services)
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}

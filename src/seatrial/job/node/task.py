@@ -113,6 +113,13 @@ class Task:
             return {}
         return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": self.service_token}
 
+    def gpus_for_services(self) -> dict[str, str]:
+        """With `share_gpu`, name the one GPU once for each rank, since Ray gives each actor one name."""
+        if not self.spec.share_gpu:
+            return {}
+        shared = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+        return {"CUDA_VISIBLE_DEVICES": ",".join([shared] * self.spec.run.shape.gpus_per_node)}
+
     def wrapped(self, argv: list[str], more: dict[str, str]) -> list[str]:
         """Return a command inside the run's runtime. All of a node's tasks may share one container."""
         ours = [RANK_WRAPPER.parent, HOOK.parent, self.spec.tmpdir]

@@ -28,8 +28,13 @@ def lay_out_as_omnidreams():
         )
         self.latest = self.folder / self.latest.name
 
+    def save_in_parts(state, checkpoint_id):
+        save(state, checkpoint_id=checkpoint_id / "model")
+        for part in ("optim", "scheduler", "trainer"):
+            save({"part": part}, checkpoint_id=checkpoint_id / part)
+
     checkpoints.Checkpoints.__init__ = in_project_folder
-    checkpoints.save = lambda state, checkpoint_id: save(state, checkpoint_id=checkpoint_id / "model")
+    checkpoints.save = save_in_parts
     checkpoints.load = lambda state, checkpoint_id: load(state, checkpoint_id=checkpoint_id / "model")
 
 
