@@ -118,6 +118,19 @@ class DatasetSettings(Strict):
         return any(source is not None for source in (self.path, self.repo, self.generate))
 
 
+class Shards(Strict):
+    """For a loader that deals whole shards out to its workers.
+
+    All are templates, which also know the staged dataset's `clips` and `frames`.
+    """
+
+    count: str
+    workers: str = "1"
+    """The loader's workers on each rank."""
+    remedy: str = "Add clips, or use fewer GPUs."
+    """It also knows `readers`, the workers of all ranks together."""
+
+
 class DatasetLayout(Strict):
     """What a trainer reads, and how many clips it needs."""
 
@@ -142,7 +155,10 @@ class DatasetLayout(Strict):
     """The override that, where a user gives it, takes the place of `batch_per_rank`."""
     split_over: Annotated[Literal["dp", "world"], AnyCase] = "dp"
     """Whether the sampler splits the clips over the data-parallel ranks or over all ranks."""
+    shards: Shards | None = None
     transcode: bool = True
+    cannot_decode: Annotated[tuple[Annotated[str, AnyCase], ...], Words] = ()
+    """The codecs that the trainer's decoder lacks, such as `av1`."""
     complete_footage: bool = False
     """Accept any folder of videos, with edge maps for hdmap and file names for captions."""
     source: DatasetSettings | None = None

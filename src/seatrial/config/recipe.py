@@ -118,6 +118,8 @@ class AsShipped(Strict):
     """How a run differs from the release as it ships, for the report."""
 
     mentions: list[Mention] = []
+    defaults: dict[str, str] = {}
+    """Templates of the release's own value for keys that the recipe overrides. A run that differs says so."""
     departures: list[str] = []
     """Templates; an empty result is left out."""
     launch_scripts: list[str] = []

@@ -137,9 +137,10 @@ def make_plan(settings: Settings, recipe: Recipe, *, profile: BackendName | None
         raise InputError(*dict.fromkeys(problems))
     backend = profile or settings.backend or "local"
     device, recipe = _device(settings, recipe, backend), with_dataset_source(recipe, settings.options)
-    if settings.share_gpu and (device == "cpu" or runs[-1].shape.nodes > 1 or recipe.launch.kind == "driver"):
+    spawns_its_ranks = recipe.launch.kind == "driver" and not recipe.launch.services.head
+    if settings.share_gpu and (device == "cpu" or runs[-1].shape.nodes > 1 or spawns_its_ranks):
         raise InputError(
-            "`share_gpu` needs a GPU, shapes of one node, and a trainer whose ranks have RANK set. "
+            "`share_gpu` needs a GPU, shapes of one node, and ranks that a launcher or Ray starts. "
             "Raise `gpus_per_node`, or remove it."
         )
     driver = known_driver(settings, _runs_here(settings, backend)) if device == "gpu" else None

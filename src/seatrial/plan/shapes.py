@@ -49,7 +49,12 @@ def user_overrides(settings: Settings, experiment: str) -> list[str]:
 
 
 def given_values(recipe: Recipe, settings: Settings, experiment: str) -> dict[str, str]:
-    return values_of(respelled(recipe.launch, user_overrides(settings, experiment)))
+    """Return the user's overrides by key. A flag is there both with `-` and with `_` between its words."""
+    given = values_of(respelled(recipe.launch, user_overrides(settings, experiment)))
+    if recipe.launch.style not in ("flags", "joined_flags"):
+        return given
+    dashed = {key.replace("_", "-"): value for key, value in given.items()}
+    return dashed | {key.replace("-", "_"): value for key, value in dashed.items()} | given
 
 
 def experiment_context(recipe: Recipe, settings: Settings, experiment: str, shape: Shape) -> dict[str, Any]:

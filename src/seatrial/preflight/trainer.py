@@ -8,6 +8,7 @@ from dataclasses import replace
 from seatrial import owned
 from seatrial.datasets import state
 from seatrial.datasets.layouts.registry import layout_of
+from seatrial.datasets.record import DatasetRecord
 from seatrial.datasets.request import NO_FILES
 from seatrial.findings import Finding
 from seatrial.inputs.caches import inherited
@@ -15,8 +16,8 @@ from seatrial.inputs.inventory import Inputs
 from seatrial.plan.command import Derived, checkpoint_rule, command_for, fill, run_context
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.overrides import hydra_problems
-from seatrial.plan.shapes import given_values
-from seatrial.plan.templates import render_words
+from seatrial.plan.shapes import experiment_context, given_values
+from seatrial.plan.templates import render, render_number, render_words
 from seatrial.runs.launching import staged_places, trainer_variables, write_files
 from seatrial.runtimes import runtime_for
 from seatrial.text import counted
@@ -67,9 +68,36 @@ def clips(inputs: Inputs, runs: list[Run]) -> Iterator[Finding]:
     layout = layout_of(inputs.layout)
     if not inputs.dataset_lacks and (problem := layout.training_problem(state.root(request, record))):
         yield Finding(problem)
+    if unreadable := [codec for codec in record.kept_codecs if codec in inputs.layout.cannot_decode]:
+        yield Finding(
+            f"The dataset has videos in {' and '.join(unreadable)}, which the trainer cannot decode. "
+            "Set `dataset.transcode: true`."
+        )
     if layout.has_clips:
         for run in runs:
             yield from _too_few_clips(inputs, run, record.clips)
+            yield from too_few_shards(inputs.plan, run, record)
+
+
+def too_few_shards(plan: Plan, run: Run, record: DatasetRecord) -> Iterator[Finding]:
+    """Refuse fewer shards than data-parallel ranks, and warn of fewer than their loaders' workers."""
+    shards, ranks = plan.recipe.dataset.shards, run.shape.dp
+    if shards is None or record.frames is None:
+        return
+    context = experiment_context(plan.recipe, plan.settings, run.experiment, run.shape)
+    context |= {"clips": record.clips, "frames": record.frames}
+    count = int(render_number(shards.count, context))
+    readers = ranks * max(1, int(render_number(shards.workers, context)))
+    if count >= readers:
+        return
+    found = f"{run.title}: the trainer makes {counted(count, 'shard')} of the dataset"
+    remedy = render(shards.remedy, context | {"readers": readers})
+    if count < ranks:
+        yield Finding(f"{found}, so some of its {ranks} ranks would read the same batches. {remedy}")
+    else:
+        yield Finding(
+            f"{found}, so some of its {readers} loader workers repeat another's. {remedy}", blocks=False
+        )
 
 
 def _too_few_clips(inputs: Inputs, run: Run, usable: int) -> Iterator[Finding]:

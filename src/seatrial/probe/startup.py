@@ -36,9 +36,11 @@ def _count_loader_waits(folder: str) -> None:
 
 def _share_one_gpu(_: str) -> None:
     """NCCL refuses two ranks on one GPU unless it takes them for two hosts, which meet over loopback."""
-    if rank := os.environ.get("RANK"):
-        os.environ.update(NCCL_HOSTID="host" + rank, LOCAL_RANK="0", SLURM_LOCALID="0", NCCL_IB_DISABLE="1")
-        os.environ.update(NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
+    # A Ray actor may learn its rank long after it has started, so the host is not named for it.
+    os.environ.update(NCCL_HOSTID=os.urandom(8).hex(), NCCL_IB_DISABLE="1")
+    os.environ.update(NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
+    if os.environ.get("RANK"):
+        os.environ.update(LOCAL_RANK="0", SLURM_LOCALID="0")
 
 
 def _write_records(folder: str) -> None:

@@ -2,9 +2,10 @@
 
 from seatrial.config.settings import Settings
 from seatrial.plan.command import Derived, command_for, run_context
-from seatrial.plan.matrix import Plan
+from seatrial.plan.matrix import Plan, Run
+from seatrial.plan.overrides import values_of
 from seatrial.plan.shapes import user_overrides
-from seatrial.plan.templates import render_words
+from seatrial.plan.templates import render_table, render_words
 from seatrial.report.checks import unmeasured_names
 from seatrial.runs.report import Report, RunResult, Shortfall
 
@@ -68,8 +69,7 @@ def departures(plan: Plan) -> list[str]:
     """Say how the runs differ from the release's own defaults."""
     found = []
     for run in plan.runs:
-        context = run_context(plan, run, Derived.for_display(plan, run))
-        found += render_words(plan.recipe.as_shipped.departures, context)
+        found += _recipes_departures(plan, run)
         found += [
             f"{run.experiment}: your override {text}"
             for text in user_overrides(plan.settings, run.experiment)
@@ -87,6 +87,24 @@ def departures(plan: Plan) -> list[str]:
         if value != plan.recipe.options[name]
     ]
     return list(dict.fromkeys(found))
+
+
+def _recipes_departures(plan: Plan, run: Run) -> list[str]:
+    """Return the recipe's own sentences, and each value that it passes in place of the release's default."""
+    shipped, derived = plan.recipe.as_shipped, Derived.for_display(plan, run)
+    context = run_context(plan, run, derived)
+    context["site_environment"] = _has_site_environment(plan.settings)
+    found = render_words(shipped.departures, context)
+    passed = values_of(command_for(plan, run, derived).overrides)
+    for key, default in render_table(shipped.defaults, context).items():
+        if key not in context["given"] and passed.get(key, default) != default:
+            found.append(f"{run.experiment}: {key} is {passed[key]}, not {default}.")
+    return found
+
+
+def _has_site_environment(settings: Settings) -> bool:
+    container = settings.site.container
+    return bool(settings.site.environment or (container and container.python))
 
 
 def not_exercised(plan: Plan) -> list[str]:
