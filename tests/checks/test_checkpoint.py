@@ -1,26 +1,18 @@
 import pytest
 
 from seatrial.checks.checkpoint import CheckpointCheck, CheckpointFacts
-from seatrial.probe.schema import Save, Weights
 from seatrial.runs.checkpoint_contents import Contents
-from tests.checks.records import NAMES, alike, assert_concludes, learning, process, summary
+from tests.checks.records import assert_concludes, process
 
 
-def after(updates):
-    return summary([learning(name, updates) for name in NAMES])
-
-
-def stored(rank=None, **contents):
+def stored(**contents):
     usual = {"tensors": 4, "tensor_files": 1, "bytes_stored": 1600, "bytes_read": 1600}
-    saves = [Save(10, 10), Weights(when="save", updates=10, **after(10))]
-    trained = process(**{"more": saves} | (rank or {}))
-    return CheckpointFacts(Contents(paths=["iter_10"], **usual | contents), ranks=[trained])
+    return CheckpointFacts(Contents(paths=["iter_10"], **usual | contents), ranks=[process()])
 
 
-STALE, WITH_REFERENCE = after(0)["sums"], {"tensors": alike() | {"reference": {"frozen": True}}}
 CASES = {
     "healthy": (
-        stored(checksums=after(10)["sums"]),
+        stored(),
         "pass",
         "iter_10 holds 4 tensors (0.0 MB), with no NaN.",
     ),
@@ -32,10 +24,7 @@ CASES = {
     "weights in another format": (stored(unread_files=1, bytes_stored=16), "not_measured", "cannot read"),
     "a tokenizer beside the weights": (stored(unread_files=1), "pass", "no NaN"),
     "from step 0": (CheckpointFacts(only_from_step_0="iter_0"), "no_checkpoint", "before the first step"),
-    "a stale copy": (stored(checksums=STALE), "no_checkpoint", "stale copy"),
-    "both copies": (stored(checksums=STALE + after(10)["sums"]), "pass", "no NaN"),
-    "a frozen reference": (stored(WITH_REFERENCE, checksums=STALE, tensors=8), "pass", "no NaN"),
-    "a save that the probe missed": (stored({"more": [Save(10, 10)]}, checksums=STALE), "pass", "no NaN"),
+    "NaN in padding": (stored(nan_in_padding="bucket.exp_avg"), "note", "unset padding"),
 }
 
 

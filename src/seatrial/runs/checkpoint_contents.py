@@ -15,6 +15,7 @@ from seatrial.runs.floats import TORCH_NAMES, WIDTHS, worst_value
 from seatrial.runs.output_folder import find_output
 from seatrial.runs.spec import Spec
 from seatrial.runs.tensor_files import DamagedError, StoredTensor, stored_tensors
+from seatrial.runs.tensor_outlines import Outlines, family_of, outline_all
 
 BUDGET = 1 << 28
 """The bytes of values that are read. Beyond them, each tensor is read at its start, middle and end."""
@@ -22,7 +23,6 @@ _BLOCK = 1 << 22
 _SMALLEST_WINDOW = 1 << 10
 _LEAST_WEIGHT_FILE_BYTES = 1 << 16
 """A smaller file of an unknown format is taken for settings."""
-_MOST_CHECKSUMS = 4096
 _NOT_WEIGHTS = ("U8", "Long", "I64")
 """The dtypes of random states and of counters."""
 # A record of scores may hold NaN for one that is not known yet.
@@ -44,8 +44,8 @@ class Contents(Record):
     tensor_files: int = 0
     unread_files: int = 0
     """The number of files in an unknown format that are large enough to hold weights."""
-    checksums: list[int] = []
-    """The checksum of each tensor that was read whole, computed as the probe does."""
+    outlines: Outlines | None = None
+    """None if it was examined before these were kept."""
     weight_dtypes: list[str] = []
     """Those of the model's weights, as torch names them. The one with the most values is first."""
     nan_in_padding: str | None = None
@@ -55,8 +55,6 @@ class Contents(Record):
 class _Reading(NamedTuple):
     size: int
     """The bytes that were read."""
-    checksum: int | None
-    """None unless all were."""
     nan_in_padding: bool
 
 
@@ -75,10 +73,8 @@ def _blocks(tensor: StoredTensor, share: float) -> Iterator[bytes]:
 
 def _read(tensor: StoredTensor, share: float) -> _Reading:
     """Raises DamagedError."""
-    import numpy as np
-
     is_trained = bool(_TRAINED.search(tensor.name))
-    count = total = crc = 0
+    count = crc = 0
     has_unset_values = False
     for block in _blocks(tensor, share):
         worst = worst_value(block, tensor.kind)
@@ -88,15 +84,10 @@ def _read(tensor: StoredTensor, share: float) -> _Reading:
             raise DamagedError(f"holds NaN in {tensor.name or 'its tensor'}")
         elif math.isinf(worst) and is_trained:  # masks hold infinities
             raise DamagedError(f"holds an infinite value in {tensor.name}")
-        total += int(np.frombuffer(block + bytes(-len(block) % 4), "<i4").sum(dtype=np.int64))
         count, crc = count + len(block), zlib.crc32(block, crc)
     if count == tensor.size and tensor.crc not in (0, crc):
         raise DamagedError(f"holds other values for {tensor.name} than were written")
-    return _Reading(count, _as_int32(total) if count == tensor.size else None, has_unset_values)
-
-
-def _as_int32(number: int) -> int:
-    return (number + (1 << 31)) % (1 << 32) - (1 << 31)
+    return _Reading(count, has_unset_values)
 
 
 def _is_counter(tensor: StoredTensor) -> bool:
@@ -143,7 +134,7 @@ def examine(paths: list[Path], folder: Path) -> Contents:
         bytes_read=sum(each.size for each in read),
         tensor_files=known,
         unread_files=unread,
-        checksums=[each.checksum for each in read[:_MOST_CHECKSUMS] if each.checksum is not None],
+        outlines=outline_all(floats, paths, folder),
         weight_dtypes=_weight_dtypes(floats),
         nan_in_padding=next(padded, None),
     )
@@ -158,10 +149,10 @@ def _weight_dtypes(floats: list[StoredTensor]) -> list[str]:
 
 def _count_without_shards(tensors: list[StoredTensor]) -> int:
     """A name counts once among files that are named alike, as the ranks' are. In one file it may repeat."""
-    in_each_file = Counter((each.file, each.name) for each in tensors if not each.is_later_part)
+    in_each_file = Counter((each.file, each.name) for each in tensors if each.part != "later")
     most: Counter[tuple[str, str]] = Counter()
     for (file, name), count in in_each_file.items():
-        key = (re.sub(r"\d+", "", str(file)), name)
+        key = (family_of(str(file)), name)
         most[key] = max(most[key], count)
     return most.total()
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from io import SEEK_CUR, SEEK_END, SEEK_SET, BytesIO, RawIOBase
 from itertools import pairwise
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 from seatrial.runs.floats import TORCH_NAMES
 
@@ -52,8 +52,8 @@ class StoredTensor(NamedTuple):
     size: int
     """In bytes; 0 for one whose values cannot be reached."""
     crc: int = 0
-    is_later_part: bool = False
-    """Whether it is a part of a distributed checkpoint's tensor, other than the first."""
+    part: Literal["all", "first", "later"] = "all"
+    """Which part of its tensor a distributed checkpoint declares it to be."""
     may_be_padding: bool = False
 
 
@@ -262,9 +262,12 @@ def _possible_padding(parts: list[DistributedPart]) -> set[DistributedPart]:
 def _in_distributed(metadata: Path) -> list[StoredTensor]:
     parts = distributed_parts(metadata)
     padding, sample, found = _possible_padding(parts), set(parts[:: len(parts) // _MOST_SHARDS + 1]), []
+    split = {part.name for part in parts if any(part.corner) or metadata.name != ".metadata"}
     for part in (part for part in parts if part in sample or not any(part.corner)):
         for tensor in _in_part(part):
-            found.append(tensor._replace(is_later_part=any(part.corner), may_be_padding=part in padding))
+            if part.name in split:
+                tensor = tensor._replace(part="later" if any(part.corner) else "first")
+            found.append(tensor._replace(may_be_padding=part in padding))
     return found
 
 
