@@ -11,6 +11,7 @@ from seatrial.config.settings import Settings
 from seatrial.plan.matrix import make_plan
 from seatrial.plan.shapes import Shape
 from seatrial.probe import schema
+from seatrial.probe.ends_schema import Ends
 from seatrial.runs.probe import Process
 from tests.validation.results import RECIPE
 
@@ -68,6 +69,7 @@ def training(
         schema.TrainingBegan(torch="2", rank=rank, world=world),
         schema.Tensors(described, unreadable or {}),
         schema.Weights(when="backward", backwards=1, **summary([weight(name, 0) for name in tensors])),
+        schema.ModelEnds(Ends([], [], [], "")),
         schema.Stepped(0),
     ]
     for step in range(updates):

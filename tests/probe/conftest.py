@@ -55,12 +55,13 @@ class Bench:
 
     server: subprocess.Popen
     folder: Path
+    script = "plain.py"
 
     def run(self, folder, world, words, options=None):
         folder.mkdir(parents=True, exist_ok=True)
         if options:
             save_options(folder / "probe", options)
-        job = {"folder": str(folder), "world": world, "argv": ["plain.py", *words]}
+        job = {"folder": str(folder), "world": world, "argv": [self.script, *words]}
         print(json.dumps(job), file=self.server.stdin)
         return json.loads(self.server.stdout.readline())
 

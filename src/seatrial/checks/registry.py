@@ -12,6 +12,7 @@ from seatrial.checks.loss import LossCheck
 from seatrial.checks.memory import MemoryCheck
 from seatrial.checks.replicas import ReplicasCheck
 from seatrial.checks.resume import ResumeCheck
+from seatrial.checks.start import StartCheck
 from seatrial.checks.updates import UpdatesCheck
 
 CHECKS: tuple[type[Check[Any]], ...] = (
@@ -21,6 +22,7 @@ CHECKS: tuple[type[Check[Any]], ...] = (
     DataCheck,
     GradientsCheck,
     ResumeCheck,
+    StartCheck,
     LossCheck,
     MemoryCheck,
     BaselineCheck,

@@ -57,6 +57,7 @@ class Checks(Strict):
     data: CheckSettings = Field(default_factory=CheckSettings)
     gradients: GradientSettings = Field(default_factory=GradientSettings)
     resume: ResumeSettings = Field(default_factory=ResumeSettings)
+    start: CheckSettings = Field(default_factory=CheckSettings)
     loss: LossSettings = Field(default_factory=LossSettings)
     memory: MemorySettings = Field(default_factory=MemorySettings)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from .ends import WeightEnds
 from .listener import Listener
+from .loads import Loads
 
-LISTENERS: tuple[type[Listener], ...] = ()
+LISTENERS: tuple[type[Listener], ...] = (WeightEnds, Loads)

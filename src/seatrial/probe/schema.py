@@ -12,6 +12,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, Union
 
+from .ends_schema import Ends
+
 FORMAT = 2
 """Format 1 reads as format 2 does. The probe that wrote it aborted processes that were forked on a GPU."""
 
@@ -353,6 +355,23 @@ class SameBatch(Event):
     """Of the first tensors in the batch that the loader had made."""
     problem: str | None = None
     time: float = 0.0
+
+
+@dataclass(frozen=True)
+class ModelEnds(Event):
+    """The model's weights, frozen ones too: first as they start, and then at some of the saves."""
+
+    kind = "model_ends"
+    ends: Ends
+
+
+@dataclass(frozen=True)
+class Loaded(Event):
+    """The tensors that the trainer took from one file or distributed checkpoint, before its first update."""
+
+    kind = "loaded"
+    file: str
+    ends: Ends
 
 
 @dataclass(frozen=True)
