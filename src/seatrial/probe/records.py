@@ -39,14 +39,14 @@ def _number_in(variable: str) -> int | None:
 class Records:
     """The file is made by the first record, so that processes that never train leave none."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, suffix: str = ".jsonl") -> None:
+        self.folder, self._suffix = folder, suffix
         self._program = os.urandom(6).hex()
         self._begin_file()
         os.register_at_fork(after_in_child=self._begin_file)
 
     def _begin_file(self) -> None:
-        self._path = self._folder / f"{os.getpid()}-{os.urandom(3).hex()}.jsonl"
+        self._path = self.folder / f"{os.getpid()}-{os.urandom(3).hex()}{self._suffix}"
         self._opened: tuple[int, str | None] | None = None
         """The descriptor, and what it led to when it was opened."""
         self._unsent = b""

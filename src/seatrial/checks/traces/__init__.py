@@ -1,0 +1,1 @@
+"""Traces of a few updates: reading them (`reading.py`) and the one comparison of two (`comparison.py`)."""

@@ -1,0 +1,309 @@
+"""The one comparison of two traces, for shapes, refs, twins and resumes.
+
+Whether two trainings part is decided by what they learn from: the gradients and the updates. A refactor may
+change anything else. Where they part is the first stage before that which differs, in the order of execution.
+"""
+
+import math
+import statistics
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from seatrial.checks.coverage import Coverage
+from seatrial.checks.traces.batches import Batches
+from seatrial.checks.traces.finding import Finding, times
+from seatrial.checks.traces.forward import Forward
+from seatrial.checks.traces.gradients import Gradients
+from seatrial.checks.traces.noise import NOISE, after_flips
+from seatrial.checks.traces.pairing import Pairing
+from seatrial.checks.traces.trace import Trace
+from seatrial.checks.traces.updates import Updates
+from seatrial.checks.traces.weights import other_structure, other_values
+from seatrial.probe.trace_schema import PRECISIONS
+from seatrial.runs.divergence import DepthProfile, Divergence
+
+Excuse = Literal["random", "batch_norm"]
+EXCUSES: dict[Excuse, str] = {
+    "random": "The two drew other random numbers there, so what follows was compared only in size.",
+    "batch_norm": "That batch norm sees other batches, so what follows was compared only in size.",
+}
+_SAME_LOSS = 1e-6
+"""Two losses within this share of each other come from the same random numbers."""
+_FACTOR_OF_NOISE, _STEADY_FACTOR = 1.65, 0.2
+"""Other random numbers do not scale the gradients by more than this, to within that share, at every step."""
+_COMPILED = "Modules inside torch.compile cannot be watched, so a difference in one shows at a later stage."
+_CUT_SHORT = "An update has too many module calls to watch them all."
+
+
+@dataclass
+class TraceComparison:
+    divergence: Divergence | None = None
+    """The first difference beyond noise, unless it is excused."""
+    excused: Divergence | None = None
+    excuse: Excuse | None = None
+    """The measured fact that explains `excused`. Only the sizes of later gradients were compared."""
+    split_may_explain: bool = False
+    """Whether `divergence` may come from samples that interact and are split differently, as negatives do."""
+    same_samples: bool = False
+    """Whether the first update's samples are shown to be the same."""
+    factor: float | None = None
+    """The median gradient's norm as a multiple of the other's, at the step of the difference or the first."""
+    steps: int = 0
+    """Those whose gradients were compared. 0 means that nothing was measured: `gaps` says why."""
+    identical: bool = True
+    """Whether every gradient and update that was compared is the same to the bit, as far as can be seen."""
+    largest: float = 0
+    """The largest distance between two gradients that agree."""
+    coverage: Coverage | None = None
+    gaps: list[str] = field(default_factory=list)
+    """Sentences on what could not be compared."""
+    profile: DepthProfile | None = None
+
+
+@dataclass(frozen=True)
+class Rules:
+    steps: int = 3
+    """At most so many are compared."""
+    same_precision: bool = False
+    """Whether a coarser precision is a difference in its own right. If not, its noise is allowed."""
+    same_samples: bool = False
+    """Whether both were made to train on one batch, so that the `data` stage is passed over."""
+    updates: bool = True
+    """False ends the comparison, without a finding, at the first update that differs."""
+    tolerance: float | None = None
+    """For each tensor's gradient, in place of the one that follows from the noise."""
+
+
+class _StepComparison:
+    """One step of both traces, up to the gradients. `inherited` is the noise that earlier steps have left."""
+
+    def __init__(
+        self, new: Trace, old: Trace, number: int, pairing: Pairing, rules: Rules, inherited: float
+    ) -> None:
+        self.new, self.old = new.steps[number - 1], old.steps[number - 1]
+        self._traces, self._pairing, self._rules = (new, old), pairing, rules
+        self._number, self._inherited = number, inherited
+        finer, coarser = sorted((self.new.precision, self.old.precision), key=PRECISIONS.index)
+        self.noise = NOISE[finer if rules.same_precision and coarser != "tf32" else coarser]
+        self.batches = Batches(self.new, self.old, are_given_the_same=rules.same_samples)
+        self.forward = Forward(self.batches, pairing, self.noise, inherited)
+        self.gradients = Gradients(self.new, self.old, pairing, self.noise, self.forward.order)
+
+    @cached_property
+    def _loss_gap(self) -> float | None:
+        """None if unknown, or if the two only differ in where they divide by the passes, ranks or a scale."""
+        new, old = self.new.loss, self.old.loss
+        if new is None or old is None:
+            return None
+        small, large = sorted((abs(new), abs(old)))
+        if small and large > 1.5 * small and not math.isclose(new / old, self.gradients.factor, rel_tol=0.25):
+            multiple = round(large / small)
+            if (gap := abs(large / small / multiple - 1)) <= self.noise.loss:
+                return gap
+        return abs(new - old) / large if large else 0
+
+    @cached_property
+    def _loss(self) -> Finding | None:
+        if self._loss_gap is None or self._loss_gap <= max(self.noise.loss, self.forward.level):
+            return None
+        text = f"it is {self.new.loss:.6g} in place of {self.old.loss:.6g}"
+        if self.forward.reweighted:
+            text += "; the samples count in other proportions"
+        elif self.forward.is_whole:
+            text += "; the model's output agrees"
+        return Finding("loss", None, text, self._loss_gap)
+
+    @property
+    def has_same_samples(self) -> bool:
+        is_shown_by_effects = self.gradients.are_evenly_scaled or self.forward.same_directions
+        return self.batches.are_same or (is_shown_by_effects and not self.batches.split_alike)
+
+    @cached_property
+    def _cause(self) -> Finding | None:
+        """The first difference before the gradients."""
+        effect = self.forward.difference or self._loss
+        traces, is_first = (*self._traces, self._pairing), self._number == 1
+        data = None if self.has_same_samples and not self.batches.split_alike else self.batches.difference
+        if is_first and (weights := other_values(*traces)):
+            return weights
+        structure = other_structure(*traces) if is_first else None
+        if structure and (self.forward.difference or (effect and not self.forward.is_whole)):
+            return structure
+        return data or (effect and self.batches.other_fields) or self._with_precision(effect)
+
+    def _with_precision(self, finding: Finding | None) -> Finding | None:
+        new, old = self.new.precision, self.old.precision
+        if finding and new != old and "tf32" not in (new, old):
+            return finding._replace(text=f"{finding.text}, but it computes in {new} in place of {old}")
+        return finding
+
+    @property
+    def _tolerance(self) -> float:
+        """Noise in the forward pass is magnified in the gradients. A cause that was seen needs less proof."""
+        if self._rules.tolerance:
+            return self._rules.tolerance
+        level = self.forward.level
+        if not self.forward.is_whole and self._loss_gap != 0:
+            level = max(level, self.noise.usual)
+        loose = max(self.noise.gradient, after_flips(level))
+        if self._inherited:
+            return loose
+        if cause := self.forward.difference or self._loss:
+            return min(loose, max(self.noise.gradient, cause.size / 2))
+        return loose if level else self.noise.gradient
+
+    @cached_property
+    def finding(self) -> Finding | None:
+        if apart := self.gradients.beyond(self._tolerance):
+            return self._cause or self.gradients.finding(apart)
+        return None
+
+    @property
+    def excuse(self) -> Excuse | None:
+        if self.finding is None or self.finding.stage in ("weights", "data"):
+            return None
+        if self.gradients.are_evenly_scaled or self.forward.same_directions:
+            return None
+        is_forward = self.finding.stage == "forward"
+        if self.finding.stage == "gradients" and (
+            self.forward.is_whole or (self._loss_gap or 0) < _SAME_LOSS
+        ):
+            return None
+        if self.forward.drew_differently(to_the_end=not is_forward):
+            return "random"
+        is_regrouped = not self.batches.grouped_alike
+        return "batch_norm" if is_forward and self.forward.mixing == "batch_norm" and is_regrouped else None
+
+    @property
+    def split_may_explain(self) -> bool:
+        if self.finding is None or self.gradients.are_evenly_scaled or self.batches.grouped_alike:
+            return False
+        if self.finding.stage == "forward":
+            return self.forward.mixing != "none"
+        if self.finding.stage == "gradients":
+            return not self.forward.is_whole and self._loss_gap is None
+        return self.finding.stage == "loss" and not self.forward.reweighted
+
+    @property
+    def why_unreadable(self) -> str | None:
+        if not self.gradients.pairs:
+            return f"No gradient of step {self._number} could be compared."
+        if self.gradients.overflowed and "float16" in (self.new.precision, self.old.precision):
+            return f"The gradients of step {self._number} overflowed."
+        return None
+
+    def profile(self, updates: Updates | None = None) -> DepthProfile:
+        def finite(distances: dict[str, float]) -> dict[str, float]:
+            return {name: float(f"{min(each, 2):.3g}") for name, each in distances.items()}
+
+        names = [*reversed(self.gradients.distances)]
+        changes = updates.distances if updates else {}
+        return DepthProfile(
+            step=self._number,
+            outputs=finite(self.forward.outputs),
+            gradients=finite({name: self.gradients.distances[name] for name in names}),
+            updates=finite({name: changes[name] for name in names if name in changes}),
+        )
+
+
+def compare_traces(new: Trace, old: Trace, against: str, rules: Rules | None = None) -> TraceComparison:
+    """Find the first step, stage and place at which `new` parts from `old`, which `against` names."""
+    rules, result, pairing = rules or Rules(), TraceComparison(), Pairing(new, old)
+    steps = min(len(new.steps), len(old.steps), rules.steps)
+    inherited, gradient_noise = 0.0, dict[str, float]()
+    for number in range(1, steps + 1):
+        step = _StepComparison(new, old, number, pairing, rules, inherited)
+        if reason := step.why_unreadable:
+            result.gaps.append(reason)
+            break
+        _take_in(result, step, number, _coverage(step, old, pairing))
+        if step.finding:
+            result.profile, result.factor = step.profile(), step.gradients.factor
+            result.split_may_explain, result.excuse = step.split_may_explain, step.excuse
+            result.divergence = step.finding.at(number, against)
+            if result.excuse:
+                later = [
+                    _StepComparison(new, old, each, pairing, rules, 1) for each in range(number, steps + 1)
+                ]
+                _excuse(result, _steady_factor(later) if step.batches.are_same else None, number)
+            break
+        for name, apart in step.gradients.distances.items():
+            gradient_noise[name] = max(gradient_noise.get(name, 0), apart)
+        result.largest = max(gradient_noise.values(), default=0)
+        updates = Updates(
+            step.new, step.old, pairing, new.weights, None if result.identical else gradient_noise
+        )
+        result.identical &= not any(updates.distances.values())
+        finding = updates.difference()
+        if finding or not result.profile:
+            result.profile = step.profile(updates)
+        if finding:
+            result.divergence = finding.at(number, against) if rules.updates else None
+            break
+        inherited += 2 * updates.drift + (0 if result.identical else step.noise.usual)
+    return result
+
+
+def _take_in(result: TraceComparison, step: _StepComparison, number: int, coverage: Coverage) -> None:
+    result.steps = number
+    result.identical &= step.gradients.are_identical
+    if number == 1:
+        result.same_samples = step.has_same_samples or not step.finding
+        result.coverage, result.factor = coverage, step.gradients.factor
+        sides = (step.new, step.old)
+        gaps = {
+            _COMPILED: any(each.compiled for each in sides),
+            _CUT_SHORT: any(each.cut_short for each in sides),
+            SIZE_UNKNOWN: not step.gradients.has_scale,
+        }
+        result.gaps += [text for text, applies in gaps.items() if applies]
+
+
+SIZE_UNKNOWN = (
+    "The trainer's own code clips the gradients before they can be seen, so only their directions count."
+)
+
+
+def _coverage(step: _StepComparison, old: Trace, pairing: Pairing) -> Coverage:
+    """Count the old trace's tensors that have a gradient or move."""
+    moved = {name for name, change in (step.old.changes or {}).items() if change.norm}
+    trained = {
+        name: each.size for name, each in old.weights.items() if name in step.old.gradients or name in moved
+    }
+    compared = pairing.pairs(step.new.gradients, step.old.gradients)
+    seen = {
+        pairing.tensors[name]
+        for name in compared
+        if name in pairing.tensors and (name in step.new.gradients or name in step.gradients.pairs)
+    }
+    seen.update(
+        each for name, (_, old_names) in pairing.fused.items() if name in compared for each in old_names
+    )
+    return Coverage.of_tensors(seen, trained)
+
+
+def _steady_factor(steps: list[_StepComparison]) -> float | None:
+    """Noise gives each step another ratio of the gradients' norms, and a mistake gives each the same."""
+    factors = [
+        each.gradients.factor for each in steps if each.gradients.has_scale and not each.why_unreadable
+    ]
+    if len(factors) < 2 or not all(0 < each < math.inf for each in factors):
+        return None
+    factor = statistics.median(factors)
+    is_steady = all(math.isclose(each, factor, rel_tol=_STEADY_FACTOR) for each in factors)
+    return factor if is_steady and max(factor, 1 / factor) > _FACTOR_OF_NOISE else None
+
+
+def _excuse(result: TraceComparison, steady_factor: float | None, number: int) -> None:
+    """Move the divergence to `excused`, unless the gradients' size differs by more than the excuse covers."""
+    assert result.divergence
+    result.split_may_explain = False
+    if steady_factor:
+        finding = Finding(
+            "gradients", None, f"the gradients are about {times(steady_factor)} as large, at each step"
+        )
+        result.divergence = finding.at(number, result.divergence.against)
+        result.factor, result.excuse = steady_factor, None
+    else:
+        result.excused, result.divergence = result.divergence, None
