@@ -1,7 +1,7 @@
 import pytest
 
 from seatrial.checks.data import DataCheck, DataFacts
-from seatrial.probe.schema import Backward, Batch
+from seatrial.probe.schema import Backward, Batch, WorkerGenerators
 from tests.checks.records import assert_concludes, learning, process, ranks, shape
 
 SAME = {"batch": lambda step: step}
@@ -18,6 +18,11 @@ ONE_RANK = {
         TWO_WORKERS | {"loader": lambda _: {"workers": 2, "length": 50}, "traits": ["sampling"]},
         "note",
         "prompts again",
+    ),
+    "an iterable's workers share a generator": (
+        {"more": [WorkerGenerators(0, ["dataset.rng"])]},
+        "note",
+        "a shuffle that they then split",
     ),
     "a new iterator for each step": (
         {"batch": lambda _: 7, "loader": lambda step: {"epoch": step + 1, "position": 0, "length": 50}},
@@ -77,3 +82,36 @@ def test_ranks_may_share_batches_if_the_recipe_or_the_shape_says_so():
 
 def test_one_rank_of_eight_is_no_measurement():
     assert_concludes(DataCheck, DataFacts([process(world=8)], shape(8)), "not_measured", "1 of 8 ranks")
+
+
+def test_workers_are_spoken_of_only_where_they_were_seen():
+    for facts, speaks in (
+        ({"without": Batch}, False),
+        ({}, False),
+        ({"loader": lambda _: {"workers": 2}}, True),
+    ):
+        result = assert_concludes(DataCheck, DataFacts([process(**facts)], shape(1)), "pass", "batches vary")
+        assert ("worker" in result.detail) == speaks
+
+
+@pytest.mark.parametrize(
+    ("second_group", "outcome", "words"),
+    [({}, "pass", "The 2 data-parallel groups"), (SAME, "duplicate_data", "Ranks 0 and 2")],
+)
+def test_a_rank_that_gets_its_batches_from_a_peer_needs_no_loader(second_group, outcome, words):
+    peer = {"without": (Batch, Backward)}
+    assert_concludes(
+        DataCheck, DataFacts(ranks(SAME, peer, second_group, peer), shape(4, tp=2)), outcome, words
+    )
+
+
+def test_peers_that_each_load_a_batch_are_one_data_parallel_group():
+    assert_concludes(
+        DataCheck, DataFacts(ranks({}, {}), shape(2, cp=2)), "pass", "The first 10 batches vary."
+    )
+
+
+def test_a_later_stage_that_gets_only_constants_from_outside_is_no_duplicate():
+    later = {"fed": lambda _: 7}
+    facts = DataFacts(ranks({}, {}, later, later, without=Batch), shape(4, pp=2))
+    assert_concludes(DataCheck, facts, "pass", "The 2 data-parallel groups")

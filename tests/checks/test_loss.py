@@ -10,6 +10,7 @@ NOISY = [random.Random(step).lognormvariate(0, 1) for step in range(10)]
 RISING = [0.05 * 1.38**step for step in range(10)]
 EXPLODING = [2 * 6.8**step for step in range(10)]
 SIGNED = [-0.2, -0.1, 0.1, 0.3, 0.5, 0.7, 0.9, 1.1, 1.3, 1.5]
+CRITIC_AND_GENERATOR = [0.015, 4.18, 4.24, 4.34, 3.55, 0.018, 4.1, 3.9, 3.8, 3.9, 0.02, 3.7]
 LEARNING = {"gradients_vary": True}
 CASES = {
     "falling": ([2 - step / 10 for step in range(10)], {}, "pass", "from 1.95 to 1.15 over 10"),
@@ -32,6 +33,24 @@ CASES = {
     "an exploding generator loss": (EXPLODING, {"optimizers": 2}, "diverged_loss", "went from"),
     "rising within its noise": ([1, 0.5, 3, 0.7, 4, 1, 6, 2, 9, 3], {}, "note", "own noise"),
     "rising over four steps": ([1, 2, 4, 8], {}, "note", "own noise"),
+    "two losses in turns": (CRITIC_AND_GENERATOR, {}, "pass", "takes turns between 2 losses"),
+    "two losses, for one turn": (CRITIC_AND_GENERATOR[:6], {}, "pass", "takes turns"),
+    "two losses, for less than a turn": (CRITIC_AND_GENERATOR[:5], {"optimizers": 2}, "note", "in turns"),
+    "two losses in turns, and a 0": ([0.01, 4, 0.011, 0, 0.01, 4.1, 0.009, 3.9], {}, "pass", "takes turns"),
+    "the smaller of two rises": (
+        [loss for small in RISING for loss in (small / 1000, 4.0)],
+        {},
+        "diverged_loss",
+        "takes turns",
+    ),
+    "rising among small values": (
+        [loss / 1e6 for loss in RISING],
+        {"resolution": 1e-10},
+        "diverged_loss",
+        "e-08",
+    ),
+    "a rise that rounding may have made": ([1e-4] * 5 + [2e-4] + [3e-4] * 4, {}, "pass", "went from"),
+    "too small for the log": ([0.0] * 10, LEARNING | {"backward_losses": (3e-6,)}, "note", "loss of 3e-06"),
     "zero": ([0.0] * 10, {}, "static_loss", "multiplied by 0"),
     "zero with gradients": ([0.0] * 10, LEARNING, "note", "can be zero"),
     "zero in the log alone": ([0.0] * 10, LEARNING | {"backward_losses": (2, 1)}, "static_loss", "masked"),

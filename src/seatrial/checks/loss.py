@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from seatrial.checks.base import Check, FinishedRun
@@ -28,6 +28,11 @@ _NOISE_MARGIN = 5
 """A rise counts only if it is this many times the noise between steps."""
 _ENOUGH_FOR_NOISE, _NOISE_MARGIN_IF_FEW = 8, 10
 """Fewer logged losses than the first number measure the noise roughly, so the second is the margin."""
+_LONGEST_TURN = 12
+"""Logged steps. Losses that take turns, as a critic's and a generator's do, come round within so many."""
+_SMOOTHER = 3
+"""How many times less a loss must change over a whole turn than between steps. Losses that start this many
+times apart are different ones."""
 _STRAY_SHARE = 0.1
 """Of the losses. Up to this many negative ones, or a single one, do not make the loss a signed quantity."""
 _COARSE_PRINTING = 0.005
@@ -96,9 +101,50 @@ def _decide(facts: LossFacts) -> CheckResult:
             f"It needs {_FEWEST_LOSSES} logged losses, and the run has {len(losses)}. Raise the floor."
         )
     if len(set(losses)) > 1:
-        return _judge_trend(facts)
+        return _judge_strands(facts)
     detail = f"The loss is {losses[0]:g} at all {counted(len(losses), 'logged step')}."
     return _judge_zero(facts, detail) if losses[0] == 0 else _judge_constant(facts, detail)
+
+
+def _judge_strands(facts: LossFacts) -> CheckResult:
+    """Judge each of several losses that are logged in turns by itself."""
+    strands = _strands(facts.losses)
+    results = [_judge_trend(replace(facts, losses=strand)) for strand in strands]
+    worst = min(results, key=lambda result: ("fail", "note", "pass").index(result.status))
+    if len(strands) == 1:
+        return worst
+    details = [result.detail for result in results] if worst.status == "pass" else [worst.detail]
+    detail = " ".join([f"The log takes turns between {len(strands)} losses.", *details])
+    return worst.model_copy(update={"detail": detail})
+
+
+def _change_over(losses: list[float], lag: int) -> float | None:
+    """Return the mean change of the logarithm between positive losses that are `lag` steps apart."""
+    pairs = (pair for pair in zip(losses, losses[lag:], strict=False) if min(pair) > 0)
+    changes = [abs(math.log(later / earlier)) for earlier, later in pairs]
+    return statistics.mean(changes) if changes else None
+
+
+def _turn_length(losses: list[float]) -> int:
+    """Return the number of steps after which the same loss is logged again."""
+    step = _change_over(losses, 1) or 0
+    changes = {lag: _change_over(losses, lag) for lag in range(2, min(_LONGEST_TURN + 1, len(losses)))}
+    return next(
+        (lag for lag, change in changes.items() if change is not None and change * _SMOOTHER < step), 1
+    )
+
+
+def _strands(losses: list[float]) -> list[list[float]]:
+    """Split the losses by their place in a turn. Places that start at about one level have the same loss."""
+    turn = _turn_length(losses)
+    starts = [next((loss for loss in losses[place::turn] if loss > 0), 0) for place in range(turn)]
+    kinds = [
+        next(other for other in starts if other / _SMOOTHER <= start <= other * _SMOOTHER) for start in starts
+    ]
+    by_kind: dict[float, list[float]] = {}
+    for step, loss in enumerate(losses):
+        by_kind.setdefault(kinds[step % turn], []).append(loss)
+    return list(by_kind.values())
 
 
 def _judge_trend(facts: LossFacts) -> CheckResult:
@@ -109,12 +155,16 @@ def _judge_trend(facts: LossFacts) -> CheckResult:
     start, end = _start_and_end(facts.losses if signed or len(positive) < _FEWEST_LOSSES else positive)
     detail = f"The loss went from {start:.4g} to {end:.4g} over {counted(len(facts.losses), 'logged step')}."
     scale = max(map(abs, facts.losses[:_FEWEST_LOSSES])) if signed else start
-    if len(positive) < _FEWEST_LOSSES or end <= 0 or end < facts.rise * scale:
+    # A small loss may have been rounded down at the start, and up at the end.
+    rounding = facts.resolution / 2
+    if len(positive) < _FEWEST_LOSSES or end <= 0 or end - rounding < facts.rise * (scale + rounding):
         return passed(detail)
     if min(_last_losses(facts.losses if signed else positive)) < _STAYS_HIGH * scale:
         return passed(detail)
     if _is_within_noise(positive, end / (scale or _SMALLEST_SCALE)):
         return noted(f"{detail} That is within its own noise.")
+    if facts.optimizers > 1 and _rises_in_one_step(positive, facts.rise):
+        return noted(f"{detail} It rose in one step, and {facts.optimizers} optimizers may log in turns.")
     excuse = _why_it_may_rise(facts, signed)
     if excuse and end < _RUNAWAY * max(scale, _SMALLEST_SCALE):
         return noted(f"{detail} {excuse}")
@@ -145,6 +195,13 @@ def _is_within_noise(losses: list[float], factor: float) -> bool:
     return math.log(factor) < margin * noise
 
 
+def _rises_in_one_step(losses: list[float], rise: float) -> bool:
+    """Tell whether a run too short to show a whole turn has two levels, and stays on each."""
+    jump = max(range(1, len(losses)), key=lambda step: losses[step] / losses[step - 1])
+    levels = (losses[:jump], losses[jump:])
+    return len(losses) <= _LONGEST_TURN and all(max(level) < rise * min(level) for level in levels)
+
+
 def _why_it_may_rise(facts: LossFacts, signed: bool) -> str | None:
     if facts.samples_actions:
         return "The trainer samples its own actions, and a policy loss may rise like that."
@@ -157,6 +214,8 @@ def _why_it_may_rise(facts: LossFacts, signed: bool) -> str | None:
 
 def _judge_zero(facts: LossFacts, detail: str) -> CheckResult:
     trains_on_more = any(abs(loss) > _VISIBLE_DIGITS * facts.resolution for loss in facts.backward_losses)
+    if facts.gradients_vary and not (trains_on_more or facts.samples_actions) and any(facts.backward_losses):
+        return noted(f"{detail} The log prints too few digits for a loss of {facts.backward_losses[0]:.3g}.")
     if facts.samples_actions or (facts.gradients_vary and not trains_on_more):
         return noted(f"{detail} A policy loss can be zero while its gradient is not.")
     hint = "Is it multiplied by 0, masked out, or not the value that is trained on?"

@@ -5,7 +5,8 @@ what it writes, and `runs/probe.py` reads that. It must never harm the training,
 
 - It changes no value, draws no random number, makes no collective and lets no exception of its own escape.
 - An exception from a signal handler of the trainer's is passed on, in whatever code it was raised.
-- It never frees a CUDA object of its own, and a process that is forked from one that uses CUDA is left alone.
+- It never frees a CUDA object of its own. A process that is forked from one that uses CUDA is left alone, but
+  for the random states that `workers.py` reads on the CPU.
 - None of its code runs, in any thread, while a CUDA graph is being captured.
 - Its threads come from `background.py`, and are idle at a fork, during a capture and at exit.
 - It writes to a file descriptor only after checking that the descriptor is still its own.

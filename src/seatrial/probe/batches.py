@@ -17,6 +17,7 @@ _MOST_FIELDS = 32
 _MOST_ROWS = 4096
 _MOST_VALUES_IN_A_ROW = 4096
 _DEEPEST_NESTING = 4
+_MOST_AVERAGED_FIELDS = 6
 
 
 def _digest(data: bytes) -> int:
@@ -67,16 +68,19 @@ def _parts(batch: Any) -> Iterable[tuple[Any, Any]]:
     return ()
 
 
+def _thinned(rows: Tensor) -> Tensor:
+    """The steps depend on a sample's size alone, so that it is read alike in a batch of any size."""
+    while rows[0].numel() > _MOST_VALUES_IN_A_ROW:
+        axis = max(range(1, rows.dim()), key=rows.size)
+        rows = rows[(slice(None),) * axis + (slice(None, None, 3),)]
+    return rows
+
+
 def row_digests(field: Any) -> list[int]:
     """Return a digest of each sample of one field. A long sample is read at even steps."""
     if not isinstance(field, Tensor):
         return [_digest(repr(each).encode()) for each in field[:_MOST_ROWS]]
-    rows = torch.atleast_1d(field.detach())[:_MOST_ROWS]
-    # The steps depend on a sample's size alone, so that it has the same digest in a batch of any size.
-    while rows[0].numel() > _MOST_VALUES_IN_A_ROW:
-        axis = max(range(1, rows.dim()), key=rows.size)
-        rows = rows[(slice(None),) * axis + (slice(None, None, 3),)]
-    rows = rows.cpu().contiguous()
+    rows = _thinned(torch.atleast_1d(field.detach())[:_MOST_ROWS]).cpu().contiguous()
     data = ctypes.string_at(rows.data_ptr(), rows.numel() * rows.element_size())
     size = len(data) // len(rows)
     return [_digest(data[start : start + size]) for start in range(0, len(data), size)]
@@ -93,3 +97,32 @@ def sample_digests(batch: Any) -> list[int]:
 def digest_of(samples: list[int]) -> int:
     """Return a batch's digest, in which the order of its samples plays no part."""
     return _digest(repr(sorted(samples)).encode())
+
+
+def _rows(field: Any) -> int:
+    return len(torch.atleast_1d(field) if isinstance(field, Tensor) else field)
+
+
+def row_count(batch: Any) -> int | None:
+    """Return the number of samples, if all fields agree on it."""
+    counts = {_rows(field) for field in islice(fields(batch), _MOST_FIELDS)}
+    return counts.pop() if len(counts) == 1 else None
+
+
+def row_means(batch: Any, rows: int, most: int) -> dict[str, list[float]]:
+    """Return each sample's mean in the fields that have so many rows. Augmentation changes it but little.
+
+    A text's mean is a number that depends on it alone. Only the `most` first samples are read.
+    """
+    fitting = ((name, field) for name, field in named_fields(batch) if _rows(field) == rows)
+    found = {}
+    for name, field in islice(fitting, _MOST_AVERAGED_FIELDS):
+        if not isinstance(field, Tensor):
+            found[name] = [
+                float(each if isinstance(each, int) else _digest(repr(each).encode()) % 1000)
+                for each in field[:most]
+            ]
+        elif not field.is_complex():
+            means = _thinned(torch.atleast_1d(field.detach())[:most]).float().reshape(min(rows, most), -1)
+            found[name] = [float(f"{mean:.6g}") for mean in means.mean(1).nan_to_num().tolist()]
+    return found

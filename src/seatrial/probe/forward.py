@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 import zlib
 from itertools import islice
@@ -24,7 +25,7 @@ def random_state() -> int:
     states = [torch.get_rng_state()]
     if torch.cuda.is_initialized():
         states.append(torch.cuda.get_rng_state())
-    return zlib.crc32(b"".join(bytes(state.tolist()) for state in states))
+    return zlib.crc32(b"".join(ctypes.string_at(state.data_ptr(), state.numel()) for state in states))
 
 
 class Forward:
