@@ -70,6 +70,8 @@ def training(
         schema.Tensors(described, unreadable or {}),
         schema.Weights(when="backward", backwards=1, **summary([weight(name, 0) for name in tensors])),
         schema.ModelEnds(Ends([], [], [], "")),
+        schema.Dtype("compute"),
+        schema.TrainedPositions(0, {}),
         schema.Stepped(0),
     ]
     for step in range(updates):

@@ -80,6 +80,7 @@ def test_checks_with_nothing_to_examine_deny_nothing_even_when_off(results):
     train(results)
     assert [each.name for each in results.state().checks if not each.applies] == [
         "replicas",
+        "objective",
         "gradients",
         "start",
         "memory",
@@ -116,7 +117,7 @@ def test_a_crash_in_a_check_is_our_fault_and_shuts_the_gate(results, monkeypatch
 def test_a_probe_that_gave_up_is_our_fault(results):
     records.write(train(results).probe, [*unbroken_records(), Fault("KeyError")])
     blamed = {each.name: each.blame for each in results.state().checks if each.blame}
-    assert blamed == {"updates": "seatrial", "data": "seatrial", "start": "seatrial"}
+    assert blamed == dict.fromkeys(["updates", "data", "settings", "objective", "start"], "seatrial")
 
 
 @pytest.mark.parametrize(

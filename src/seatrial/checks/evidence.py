@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from seatrial.checks.stored import Findings
 from seatrial.errors import InputError
-from seatrial.probe.schema import Fault
+from seatrial.probe.schema import Fault, ListenerFailed
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.checkpoint_contents import Contents, contents_of
 from seatrial.runs.probe import Process, read_processes, read_ranks, training_ranks
@@ -64,6 +64,14 @@ class AttemptEvidence:
             raise NoEvidenceError(
                 "The probe saw no backward pass and no optimizer step of torch's in any process."
             )
+        return self.ranks
+
+    def require_listener(self, name: str) -> list[Process]:
+        """Return `require_ranks()`, or raise NoEvidenceError if this listener of the probe's has failed."""
+        for rank in self.require_ranks():
+            for failure in rank.all(ListenerFailed):
+                if failure.name == name:
+                    raise ProbeFailedError(f"The probe gave up on this trainer's {name}: {failure.message}.")
         return self.ranks
 
     @cached_property

@@ -10,8 +10,10 @@ from seatrial.checks.data import DataCheck
 from seatrial.checks.gradients import GradientsCheck
 from seatrial.checks.loss import LossCheck
 from seatrial.checks.memory import MemoryCheck
+from seatrial.checks.objective import ObjectiveCheck
 from seatrial.checks.replicas import ReplicasCheck
 from seatrial.checks.resume import ResumeCheck
+from seatrial.checks.settings import SettingsCheck
 from seatrial.checks.start import StartCheck
 from seatrial.checks.updates import UpdatesCheck
 
@@ -20,6 +22,8 @@ CHECKS: tuple[type[Check[Any]], ...] = (
     UpdatesCheck,
     ReplicasCheck,
     DataCheck,
+    SettingsCheck,
+    ObjectiveCheck,
     GradientsCheck,
     ResumeCheck,
     StartCheck,

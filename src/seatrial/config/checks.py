@@ -55,6 +55,8 @@ class Checks(Strict):
     updates: CheckSettings = Field(default_factory=CheckSettings)
     replicas: CheckSettings = Field(default_factory=CheckSettings)
     data: CheckSettings = Field(default_factory=CheckSettings)
+    settings: CheckSettings = Field(default_factory=CheckSettings)
+    objective: CheckSettings = Field(default_factory=CheckSettings)
     gradients: GradientSettings = Field(default_factory=GradientSettings)
     resume: ResumeSettings = Field(default_factory=ResumeSettings)
     start: CheckSettings = Field(default_factory=CheckSettings)
@@ -89,3 +91,5 @@ class Training(Strict):
     """Whether a resumed run also has the same data order and random state, and so the same later weights."""
     shared_batches: bool = False
     """Whether data-parallel ranks read the same batches on purpose, as some that sample from prompts do."""
+    dtypes: dict[Literal["weights", "compute", "reduction", "export"], str] = {}
+    """Templates of the dtypes that the trainer is asked for, such as bfloat16. A result may be empty."""

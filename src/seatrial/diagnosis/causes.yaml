@@ -296,6 +296,12 @@ replica_drift:
   meaning: Ranks that should hold the same weights do not
   blame: release
   remedy: Start all ranks from the same weights, reduce every gradient, and clip, step and schedule alike on each.
+batch_mismatch:
+  meaning: An update has another number of samples than is declared, though not at every shape
+  blame: release
+  remedy: >-
+    Work out the batch size and the accumulation from all data-parallel ranks. If the batch is meant to change with the shape,
+    correct the recipe's `samples_per_step`.
 duplicate_data:
   meaning: The same batches are trained on several times over
   blame: release

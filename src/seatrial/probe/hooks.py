@@ -14,7 +14,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils.data import dataloader
 
-from . import background, collectives, schema, signals, wrapping
+from . import background, collectives, eager_calls, schema, signals, wrapping
 from .imports import after_import
 from .listener import Listener
 from .listeners import LISTENERS
@@ -26,8 +26,7 @@ is_compiling = torch.compiler.is_compiling
 Handler = Callable[..., None]
 """A method of Tracker."""
 
-_OF_LOADERS = (Tracker.on_epoch, Tracker.on_batch)
-_OF_DATA = (*_OF_LOADERS, Tracker.on_forward)
+_OF_DATA = (Tracker.on_batch, Tracker.on_forward)
 """What a trainer feeds its model can be anything, and the other records do not depend on it."""
 _ENGINE_ARGUMENTS = (
     "tensors",
@@ -78,12 +77,12 @@ class Gate:
     def _handle(self, tracker: Tracker, handler: Handler, arguments: tuple[Any, ...]) -> None:
         try:
             if self._captures or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
-                if handler not in _OF_LOADERS:
+                if handler not in (Tracker.on_batch, Tracker.tell_listener):
                     tracker.note("cuda_graphs")
                 return
             handler(tracker, *arguments)
             if handler is not Tracker.on_forward:
-                self._follow_forward(tracker.forward is not None and not self._compiles)
+                self._follow_forward(tracker.forward is not None)
         except Exception as error:
             signals.pass_on(error)
             if handler in _OF_DATA:
@@ -98,8 +97,10 @@ class Gate:
         self.tracker = None
 
     def _follow_forward(self, wanted: bool) -> None:
-        """Hook every module's forward pass, but only while that is needed and nothing is being compiled."""
-        if wanted and not self._forward_hook:
+        """See each module's call, but only while that is needed. A global hook would get compiled."""
+        if self._compiles:
+            (eager_calls.watch if wanted else eager_calls.unwatch)(self)
+        elif wanted and not self._forward_hook:
             self._forward_hook = torch.nn.modules.module.register_module_forward_pre_hook(self._on_forward)
         elif self._forward_hook and not wanted:
             self._forward_hook.remove()
@@ -113,15 +114,24 @@ class Gate:
     def _on_forward(self, module: Any, arguments: Any) -> None:
         self.tell(Tracker.on_forward, module, arguments)
 
+    def call_begins(self, module: Any, arguments: Any, keywords: Any) -> None:
+        self.tell(Tracker.on_forward, module, (arguments, keywords))
+
+    def call_ends(self, module: Any, output: Any) -> None:
+        """Only a call's inputs are read."""
+
+    def compiled_code_ran(self) -> None:
+        """Its inputs have been seen if a module took them."""
+
     def on_compile(self) -> None:
         if self._compiles or self.tracker is None:
             return
         try:
+            self._stop_following_forward()
             self._compiles = True
             self.tracker.on_compile()
-            self._stop_following_forward()
             self._deliver = torch.compiler.disable(self._deliver_in_turn)
-            _watch_compiled_modules(self)
+            self._follow_forward(self.tracker.forward is not None)
         except Exception as error:
             self._give_up(error)
 
@@ -240,19 +250,6 @@ def _watch_compile(gate: Gate) -> None:
     wrapping.replace(torch, "compile", seatrial_hook)
 
 
-def _watch_compiled_modules(gate: Gate) -> None:
-    """Hook the last Python that runs before a compiled module."""
-    from torch._dynamo.eval_frame import OptimizedModule
-
-    own_call = vars(OptimizedModule).get("__call__")
-
-    def seatrial_hook(module: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        gate.tell(Tracker.on_forward, module, (arguments, keywords))
-        return (own_call or torch.nn.Module.__call__)(module, *arguments, **keywords)
-
-    wrapping.replace(OptimizedModule, "__call__", seatrial_hook)
-
-
 def _watch_capture_begin(gate: Gate) -> None:
     begin = torch.cuda.CUDAGraph.capture_begin
 
@@ -294,7 +291,6 @@ def install(records: Records, options: schema.Options) -> None:
     _watch_steps(gate)
     _watch_clipping(gate)
     _watch_saves_and_loads(gate)
-    _tell_after(gate, dataloader.DataLoader, "__iter__", Tracker.on_epoch)
     _tell_after(gate, dataloader._BaseDataLoaderIter, "__next__", Tracker.on_batch)
     for listener in LISTENERS:
         listener.attach(gate)

@@ -3,7 +3,18 @@
 from __future__ import annotations
 
 from .ends import WeightEnds
+from .evaluation import Evaluation
 from .listener import Listener
+from .loaders import Loaders
 from .loads import Loads
+from .objective import Objective
+from .settings import Settings
 
-LISTENERS: tuple[type[Listener], ...] = (WeightEnds, Loads)
+LISTENERS: tuple[type[Listener], ...] = (
+    WeightEnds,
+    Loads,
+    Loaders,
+    Evaluation,
+    Objective,
+    Settings,
+)

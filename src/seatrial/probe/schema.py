@@ -209,6 +209,119 @@ class Batch(Event):
     workers: int
     length: int | None = None
     """In the first epoch of a map-style dataset: its number of batches, or 0 if that is unknown."""
+    means: dict[str, list[float]] | None = None
+    """By field, the mean of each sample. Only for the first samples of a dataset with indices."""
+
+
+@dataclass(frozen=True)
+class IndexedDataset(Event):
+    """The map-style dataset of a DataLoader."""
+
+    kind = "dataset"
+    loader: int
+    size: int
+    contents: int
+    """A digest of what it holds, such as its list of files."""
+    replacement: bool | None = None
+    """Whether the sampler draws with replacement, if it says."""
+
+
+@dataclass(frozen=True)
+class Draws(Event):
+    """What one epoch of a DataLoader has given since the last update. Only the first updates have these."""
+
+    kind = "draws"
+    loader: int
+    epoch: int
+    updates: int
+    samples: int | None = None
+    indices: list[list[int]] = field(default_factory=list)
+    """The sampler's indices for each batch, near the start of the first epochs."""
+
+
+@dataclass(frozen=True)
+class WorkerGenerators(Event):
+    """The first two workers of a DataLoader have been compared."""
+
+    kind = "worker_generators"
+    loader: int
+    shared: list[str]
+    """The random generators that had one state in both, and from which both have drawn."""
+
+
+@dataclass(frozen=True)
+class RandomEvaluation(Event):
+    """The trained model has drawn random numbers in evaluation mode, with gradients off."""
+
+    kind = "random_evaluation"
+    module: str
+    """The class of the innermost module that drew."""
+
+
+@dataclass(frozen=True)
+class Mask:
+    """A field of a batch that divides its positions in two."""
+
+    name: str
+    rows: int
+    length: int
+    flags: str
+    """A byte of 0 or 1 for each position, through zlib and base64. Labels are 0 where they are negative."""
+    excludes: bool | None = None
+    """The flag of the positions to leave out, where values show that they are padding or have no label."""
+
+
+@dataclass(frozen=True)
+class Masks(Event):
+    """One of the batches that were loaded for the first backward passes."""
+
+    kind = "masks"
+    masks: list[Mask]
+
+
+@dataclass(frozen=True)
+class PositionWeights:
+    """A loss has been masked, and gives each of the positions that count the same weight."""
+
+    positions: int
+    counted: int
+    weight: float
+
+
+@dataclass(frozen=True)
+class TrainedPositions(Event):
+    """One of the first backward passes."""
+
+    kind = "trained_positions"
+    updates: int
+    outputs: dict[str, str]
+    """For each last layer, by its number: the positions that got a gradient, encoded like `Mask.flags`."""
+    weights: PositionWeights | None = None
+
+
+@dataclass(frozen=True)
+class Dtype(Event):
+    """That of the layers' results, or the narrowest that holds the gradients which the optimizer gets."""
+
+    kind = "dtype"
+    of: Literal["compute", "reduction"]
+    dtype: str | None = None
+
+
+@dataclass(frozen=True)
+class Group:
+    optimizer: int
+    built_rate: float | None = None
+    """Its learning rate when the optimizer was made."""
+    decay: float | None = None
+
+
+@dataclass(frozen=True)
+class Groups(Event):
+    """The parameter groups at the first update, in the order of `Update.rates`."""
+
+    kind = "groups"
+    groups: list[Group]
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,10 @@ from typing import Any, Literal
 import torch
 
 from . import early_checkpoint, pace, schema, signals
-from .batches import digest_of, sample_digests
+from .batches import sample_digests
 from .forward import Forward, random_state
 from .listener import Listener
 from .listeners import LISTENERS
-from .loaders import Loaders
 from .model import Model
 from .records import Records
 from .snapshots import Snapshots, UsedGradients
@@ -89,7 +88,6 @@ class Tracker:
         self.may_profile = True
         self.forward: Forward | None = Forward(with_samples=True)
         """The forward pass that is being recorded."""
-        self._loaders = Loaders()
         self._traits: set[schema.Trait] = set()
         self._training_thread: int | None = None
         self._gpu: Any = None
@@ -151,31 +149,11 @@ class Tracker:
             self._restored = [*(self._restored or self.model.modules()), optimizer]
         self._announce("on_optimizer", optimizer)
 
-    def on_epoch(self, loader: Any, iterator: Any) -> None:
-        self._loaders.begin_epoch(loader, iterator)
-
     def on_batch(self, iterator: Any, batch: Any) -> None:
         self._own_time.see_batch()
-        at = self._loaders.positions.get(iterator)
-        is_recorded = at is not None and at.is_recorded and bool(self.model.optimizers or self.backwards)
-        feeds_forward = self.forward is not None and len(self.forward.batches) < _MOST_PASSES_IN_AN_UPDATE
-        samples = sample_digests(batch) if is_recorded or feeds_forward else []
-        if samples and self.forward and feeds_forward:
+        has_room = self.forward and len(self.forward.batches) < _MOST_PASSES_IN_AN_UPDATE
+        if self.forward and has_room and (samples := sample_digests(batch)):
             self.forward.see_batch(samples)
-        if samples and at and is_recorded:
-            record = schema.Batch(
-                digest=digest_of(samples),
-                size=len(samples),
-                backwards=self.backwards,
-                loader=at.loader,
-                epoch=at.epoch,
-                position=at.batch,
-                workers=at.workers,
-                length=at.length,
-            )
-            self.records.write(record)
-        if at:
-            at.batch += 1
         self._announce("on_batch", iterator, batch)
 
     def on_forward(self, module: Any, arguments: Any) -> None:
