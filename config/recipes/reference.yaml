@@ -91,6 +91,12 @@ checkpoints:
 
 training: {resumes: true, exact_resume: true}
 
+twins:
+  seed: {overrides: [trainer.seed=4321], expect: different, experiments: [E1]}
+  unsharded:
+    overrides: ["{{ 'model.config.fsdp_shard_size=1' if fsdp > 1 }}"]
+    experiments: [E1]
+
 logs:
   rank: 'Rank (?P<rank>\d+) of (?P<world>\d+) on node (?P<node>\S+)'
   throughput: 'Samples per step: (?P<samples>\d+) \| FLOPs per step: (?P<flops>\S+)'

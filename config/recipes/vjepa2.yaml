@@ -87,6 +87,10 @@ checkpoints:
 
 training: {resumes: true}
 
+# Turning off its recomputation or its fused attention would not fit in a GPU's memory.
+twins:
+  seed: {overrides: [+meta.seed=4321], expect: different}
+
 logs:
   steps: '\[(?P<epoch>\d+), +(?P<itr>\d+)\] loss: (?P<loss>\S+)(?: .{0,300}?\[iter: (?P<ms>[\d.]+) ms\])?'
   steps_per_epoch: ipe

@@ -38,6 +38,13 @@ checkpoints:
   glob: checkpoint-*
   require: [model.safetensors, trainer_state.json]
 
+twins:
+  accumulation:
+    - per_device_train_batch_size=1
+    - gradient_accumulation_steps={{ given.get('per_device_train_batch_size', 8) | int * given.get('gradient_accumulation_steps', 1) | int }}
+  recomputation: [gradient_checkpointing=true]
+  seed: {overrides: [seed=4321], expect: different}
+
 logs:
   # {'loss': '4.1', 'grad_norm': '1.3', ...} has no step number, so the progress bar counts.
   steps: "\\{'loss': (?P<loss>[^,}]+), 'grad_norm': (?P<grad_norm>[^,}]+)"

@@ -154,3 +154,10 @@ def test_a_skipped_overflow_stops_nothing_but_is_no_place_to_stop():
     assert reason(watch, 20) is None
     watch.progress.read("step 5 | loss 0.5 | grad_norm 1.3", "out", 21)
     assert reason(watch, 21) == "evidence"
+
+
+@pytest.mark.parametrize(("deadline", "seconds"), [(math.inf, 60), (311, 10)])
+def test_a_trainer_that_has_saved_its_last_step_gets_a_while_to_exit(deadline, seconds):
+    watch = watching(STEADY, deadline, stop_step=10, profiler_seconds=0)
+    watch.saves.complete, watch.saves.lacks_later_steps = 1, True
+    assert [reason(watch, 271 + waited) for waited in (0, seconds - 1, seconds)] == [None, None, "evidence"]

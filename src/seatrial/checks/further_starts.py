@@ -6,8 +6,10 @@ from seatrial.checks.evidence import AttemptEvidence, LostEvidenceError, NoEvide
 from seatrial.errors import InputError
 from seatrial.plan.wanted_start import WantedStart
 from seatrial.runs.attempt import Attempt
+from seatrial.runs.ending import Ending
 from seatrial.runs.further_starts import START_FILE, StartRecord
 from seatrial.runs.planning_starts import planner_of
+from seatrial.runs.verdict import Judgement
 
 
 class RecordedStart(NamedTuple):
@@ -20,6 +22,15 @@ class RecordedStart(NamedTuple):
     def evidence(self) -> AttemptEvidence:
         """The start's probe records, to be read as a run's are."""
         return AttemptEvidence(self.attempt)
+
+
+def judge_start(start: Attempt) -> Judgement:
+    """Judge a start by its logs, to find why it failed. It needs no floor and no checkpoint."""
+    # This is slow to import, and a rerun with nothing to do judges nothing.
+    from seatrial.diagnosis.job import judge_chain
+
+    spec = start.spec
+    return judge_chain([(start.out, start.err, Ending())], format=spec.logs, min_iters=0, waive=spec.waive)[0]
 
 
 def recorded_start(evidence: AttemptEvidence, wanted: WantedStart) -> RecordedStart:

@@ -111,6 +111,7 @@ def _write_folder(job: JobContext, start: FurtherStart) -> Attempt:
         "nsys": False,
         "trials": {},
         "starts": [],
+        "preparation": None,
         "records_reads": start.records_reads,
     }
     spec.model_copy(update=changes).save(attempt.spec_file)

@@ -8,13 +8,13 @@ import traceback
 from pathlib import Path
 
 from seatrial import owned
+from seatrial.checks.twins import is_called_for
 from seatrial.job.further_start import FurtherStart, make_start
 from seatrial.job.output_copy import copy_checkpoint, copy_the_rest
 from seatrial.job.progress import TrainerProgress
 from seatrial.job.ranks import first_rank_of
 from seatrial.job.training import RunTraining
 from seatrial.plan.wanted_start import WantedStart
-from seatrial.probe import schema
 from seatrial.runs import checkpoints
 from seatrial.runs.attempt import Attempt, now_utc
 from seatrial.runs.further_starts import START_FILE, PlannedStart, StartRecord
@@ -56,6 +56,8 @@ class PlannedStarts:
         wanted, progress = planned.wanted, self.progress
         if not self.training.ended_well or progress.step < self.spec.run.floor:
             return "Too little time was left: the run used all of it."
+        if wanted.if_one_differs and not is_called_for(wanted, self.job.attempt):
+            return "No twin differed from the run in a way that called for it."
         if wanted.updates and not self.training_ranks:
             return "The probe saw no training with torch."
         size = sum(part.size for part in self.newest) if wanted.from_checkpoint else 0
@@ -79,10 +81,7 @@ class PlannedStarts:
             name=wanted.name,
             launch=planned.launch,
             checkpoint=self.newest[0].path if wanted.from_checkpoint else None,
-            probe=schema.Options(
-                training=not wanted.command,
-                same_batch=str(planned.batch_folder) if planned.batch_folder else None,
-            ),
+            probe=planned.probe_options,
             fill_output=self._copy_output if wanted.from_checkpoint else lambda folder: None,
             is_done=lambda attempt, progress: self._has_made(wanted.updates, attempt, progress),
             aim=f"made {counted(wanted.updates, 'update')}" if wanted.updates else "ended",

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from seatrial.job.progress import Decision, TrainerProgress
 from seatrial.plan.checks import STEPS_AFTER_RESUME
 
-EXIT_GRACE_SECONDS = 5
-"""The time that a trainer at its last step gets to exit by itself."""
+_LATER_STEPS_GRACE_SECONDS = 5
+_MOST_OF_THE_TIME_LEFT = 0.25
+"""The wait for an exit takes at most this share of the time that is left for the further starts."""
 
 
 @dataclass
@@ -70,7 +71,15 @@ class StopRules:
             return False
         self._evidence_at = self._evidence_at or now
         waited = now - self._evidence_at
+        if progress.step == self.spec.stop_step:
+            return waited >= self._seconds_to_exit(self.deadline - self._evidence_at)
         if saves.lacks_later_steps:
-            return waited >= EXIT_GRACE_SECONDS + (STEPS_AFTER_RESUME + 1) * (progress.step_seconds or 0)
-        at_last_step = progress.step == self.spec.stop_step
-        return not at_last_step or waited >= EXIT_GRACE_SECONDS + self.spec.profiler_seconds
+            return waited >= _LATER_STEPS_GRACE_SECONDS + (STEPS_AFTER_RESUME + 1) * (
+                progress.step_seconds or 0
+            )
+        return True
+
+    def _seconds_to_exit(self, seconds_left: float) -> float:
+        """Return the time that a trainer which has saved its last step gets to end by itself."""
+        seconds = min(self.spec.supervisor.exit_seconds, _MOST_OF_THE_TIME_LEFT * seconds_left)
+        return seconds + self.spec.profiler_seconds

@@ -5,6 +5,7 @@ import time
 from seatrial import owned
 from seatrial.job.agents import Agents
 from seatrial.job.context import JobContext
+from seatrial.job.deadlock import DeadlockWatch
 from seatrial.job.logs import Logs
 from seatrial.job.progress import SIGNAL_GRACE_SECONDS, Decision, Goal, TrainerProgress
 from seatrial.runs.markers import Problem
@@ -41,7 +42,8 @@ class Supervision:
 
     def follow(self, goal: Goal) -> Decision | None:
         """Return a reason to stop the trainer, or None once it has ended by itself."""
-        launcher_gone_at = None
+        launcher_gone_at, spec = None, self.attempt.spec
+        deadlock = DeadlockWatch(self.attempt.probe, spec.run.shape.gpus)
         while True:
             # The launcher is asked first, so that all that it wrote is read before it counts as gone.
             launcher_code = self.agents.exit_code()
@@ -52,6 +54,11 @@ class Supervision:
                 return None
             if decision := self.progress.decide(now, goal):
                 return decision
+            may_hang = spec.supervisor.watchdog.enabled and not self.progress.crashing
+            if may_hang and deadlock.is_deadlocked(now, self.progress.progressed_at):
+                return Decision(
+                    "hang", f"its ranks wait in different collectives after step {self.progress.step}"
+                )
             if launcher_code is not None and not behind:
                 launcher_gone_at = launcher_gone_at or now
                 if now - launcher_gone_at > SIGNAL_GRACE_SECONDS:

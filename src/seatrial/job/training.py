@@ -10,6 +10,7 @@ from seatrial.job.early_checkpoint import EarlyCheckpoint
 from seatrial.job.flight_recorder import find_suspect
 from seatrial.job.gate import GateWindow
 from seatrial.job.logs import Logs
+from seatrial.job.preparing import NotPreparedError, prepare_once
 from seatrial.job.progress import Decision, TrainerProgress
 from seatrial.job.recorder import Recorder
 from seatrial.job.saves import Saves
@@ -25,7 +26,7 @@ from seatrial.runs.spec import Manifests, Resume, Spec
 from seatrial.runs.telemetry import NodeReport
 
 UNFIT_NODE_EXIT_CODE = 125
-"""The exit code on record for a trainer that a node's check kept from starting."""
+"""The exit code on record for a trainer that a node's check or `prepare_once` kept from starting."""
 
 # The output folder is scanned often while the first checkpoint or the last may be about to appear.
 _SCAN_SECONDS = 2
@@ -64,6 +65,8 @@ class RunTraining:
         """Get the nodes ready, and tell whether the trainer may start. If not, the record says why."""
         self.recorder.save(deadline=self.job.allocation.deadline)
         make_output(self.spec)
+        if not self._has_what_is_prepared_once():
+            return False
         failure = self.supervision.start_agents()
         is_ready = not (failure or self.agents.problems or self.job.signal)
         if not is_ready:
@@ -74,6 +77,20 @@ class RunTraining:
         if not is_ready:
             self._record_no_start(failure)
         return is_ready
+
+    def _has_what_is_prepared_once(self) -> bool:
+        try:
+            if self.spec.preparation:
+                prepare_once(self.job, self.spec.preparation)
+        except NotPreparedError as error:
+            if self.job.signal:
+                self._record_no_start(None)
+            elif error.is_a_result:
+                self.recorder.end_early(error.problem, UNFIT_NODE_EXIT_CODE, trainer_started=True)
+            else:
+                self.recorder.end_early(error.problem, start_failure=error.problem)
+            return False
+        return True
 
     def _begin_evidence(self) -> None:
         """Empty the logs and the probe's folder."""

@@ -37,6 +37,12 @@ def _enter_a_gpu_in_use() -> None:
                 return
 
 
+def _telling(calls: list[schema.Collective]) -> list[schema.Collective]:
+    """Return the last calls, and the oldest that is pending: the host may be far ahead of the GPU."""
+    earlier, last = calls[:-_ENTRIES_OF_EACH_GROUP], calls[-_ENTRIES_OF_EACH_GROUP:]
+    return [call for call in earlier if call.pending][:1] + last
+
+
 def _flight_record() -> schema.FlightRecord:
     calls: dict[str, list[schema.Collective]] = {}
     # torch has no public call for this.
@@ -47,12 +53,13 @@ def _flight_record() -> schema.FlightRecord:
                 name = entry["profiling_name"].partition(":")[2]
                 sizes = entry["input_sizes"][:_SIZES_OF_EACH_ENTRY]
                 group = calls.setdefault(entry["process_group"][0], [])
-                group.append(schema.Collective(entry["collective_seq_id"], name, sizes))
+                is_pending = not entry.get("retired") and entry.get("state") != "completed"
+                group.append(schema.Collective(entry["collective_seq_id"], name, sizes, is_pending))
     world = torch.distributed.distributed_c10d._world
     return schema.FlightRecord(
         rank=torch.distributed.get_rank(),
         members={name: sorted(world.pg_group_ranks[group]) for group, name in world.pg_names.items()},
-        calls={name: entries[-_ENTRIES_OF_EACH_GROUP:] for name, entries in calls.items()},
+        calls={name: _telling(entries) for name, entries in calls.items()},
     )
 
 

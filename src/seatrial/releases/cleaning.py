@@ -28,6 +28,7 @@ from seatrial.refs.repository import mirrors_folder
 from seatrial.runs.attempt import Attempt, RunRecord, attempts_in, run_folder
 from seatrial.runs.checkpoints import SavedCheckpoint, complete_checkpoints
 from seatrial.runs.output_folder import adopt_output
+from seatrial.runs.prepared import PREPARED_FOLDER
 from seatrial.runs.report import Report
 from seatrial.runs.spec import Manifests, Spec
 from seatrial.validation.states import Validation
@@ -132,6 +133,7 @@ def _checkpoints(plan: Plan) -> Iterator[Item]:
     kept |= {
         each.spec.output_dir.name: f"the job of {name_of(each)} may need it" for each in unsettled(attempts)
     }
+    yield from _prepared(attempts, kept, settings)
     writers: dict[str, list[Attempt]] = {}  # a resumed attempt shares the folder of the one that it continues
     for attempt in attempts:
         writers.setdefault(attempt.spec.output_dir.name, []).append(attempt)
@@ -146,6 +148,18 @@ def _checkpoints(plan: Plan) -> Iterator[Item]:
             if owned.is_ours(folder / saved.path):
                 added = None if _was_written_by(chain, folder, saved) else "it has files from after its run"
                 yield Item("checkpoint", folder / saved.path, reason or added)
+
+
+def _prepared(attempts: list[Attempt], kept: dict[str, str], settings: Settings) -> Iterator[Item]:
+    """Yield what `prepare_once` has left. It stays while the output of a run that started from it does."""
+    reasons: dict[Path, str | None] = {}
+    for spec in (attempt.spec for attempt in attempts):
+        if spec.preparation:
+            folder = settings.checkpoint_dir / PREPARED_FOLDER / spec.preparation.folder.name
+            reasons[folder] = reasons.get(folder) or kept.get(spec.output_dir.name)
+    for folder, reason in reasons.items():
+        if folder.is_dir() and owned.is_ours(folder):
+            yield Item("checkpoint", folder, reason)
 
 
 def _original_results(attempt: Attempt, output: Path, settings: Settings) -> Path | None:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from seatrial.plan.wanted_start import WantedStart
+from seatrial.probe.schema import Options
 from seatrial.records import Frozen, Record
 from seatrial.runs.trials import FurtherEnding, FurtherLaunch
 
@@ -15,6 +16,14 @@ class PlannedStart(Frozen):
     launch: FurtherLaunch
     batch_folder: Path | None = None
     """For the same-batch step: where the first shape to make it leaves its batch for the others."""
+
+    @property
+    def probe_options(self) -> Options:
+        return Options(
+            training=not self.wanted.command,
+            same_batch=str(self.batch_folder) if self.batch_folder else None,
+            without_dropout=self.wanted.without_dropout,
+        )
 
 
 class StartRecord(Record):

@@ -9,6 +9,7 @@ from seatrial.plan.command import Command, Derived, run_context
 from seatrial.plan.further_starts import wanted_starts
 from seatrial.plan.identity import Identity
 from seatrial.plan.matrix import Plan, Run
+from seatrial.plan.preparing import preparation, preparing_command
 from seatrial.plan.shapes import user_overrides
 from seatrial.plan.templates import render_words
 from seatrial.plan.variations import with_overrides
@@ -16,16 +17,22 @@ from seatrial.plan.wanted_start import WantedStart
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.further_starts import START_FILE, PlannedStart, StartRecord
 from seatrial.runs.launching import files_for, make_spec
+from seatrial.runs.prepared import PREPARED_FOLDER, STEP, Preparation
 from seatrial.runs.spec import ANY_CHECKPOINT
 from seatrial.runs.trials import FurtherLaunch
 
-_INPUTS = ("release", "environment", "assets", "dataset", "container", "device", "tier")
-"""The parts of a run's identity that all shapes share."""
+_ONE_RANK = {
+    **dict.fromkeys(("RANK", "LOCAL_RANK", "SLURM_PROCID", "SLURM_LOCALID"), "0"),
+    **dict.fromkeys(("WORLD_SIZE", "SLURM_NTASKS"), "1"),
+    "MASTER_ADDR": "<master_addr>",
+    "MASTER_PORT": "<port>",
+}
+"""What a trainer that is started once for each GPU finds when it is started alone."""
 
 
 def further_launch(plan: Plan, run: Run, derived: Derived, name: str) -> FurtherLaunch:
     """Return how the trainer is started in the attempt's subfolder `name`. It never logs to W&B."""
-    spec = make_spec(plan, run, replace(derived, files_dir=f"{derived.files_dir}/{name}", wandb=False))
+    spec = make_spec(plan, run, _in_subfolder(derived, name))
     return FurtherLaunch(
         command=spec.command,
         variables=spec.variables | {"WANDB_MODE": "disabled"},
@@ -56,6 +63,31 @@ def planned_starts(
     ]
 
 
+def prepared_folder(plan: Plan, run: Run, identity: Identity) -> Path | None:
+    """Return where the recipe's `prepare_once` leaves its files for this run, if it has that step."""
+    if "preparation" not in identity.parts:
+        return None
+    key = value_digest(identity.shared_by_all_shapes())[:12]
+    return plan.settings.checkpoint_dir / PREPARED_FOLDER / f"{run.experiment}-{key}"
+
+
+def planned_preparation(plan: Plan, run: Run, derived: Derived) -> Preparation | None:
+    alone, command = (
+        preparation(plan, run, derived),
+        preparing_command(plan, run, _in_subfolder(derived, STEP)),
+    )
+    if alone is None or command is None:
+        return None
+    launch = further_launch(*alone, STEP)
+    variables = launch.variables | (_ONE_RANK if plan.recipe.launch.kind == "per_gpu" else {})
+    changes = {"command": command, "variables": variables, "shape": run.shape, "alone": True}
+    return Preparation(launch=launch.model_copy(update=changes), folder=Path(derived.prepared))
+
+
+def _in_subfolder(derived: Derived, name: str) -> Derived:
+    return replace(derived, files_dir=f"{derived.files_dir}/{name}", wandb=False)
+
+
 def planner_of(attempt: Attempt, wanted: WantedStart) -> Attempt | None:
     """Return the attempt whose spec has a start: this one, or for a start afresh one that it continues."""
     for each in [attempt] if wanted.from_checkpoint else reversed(attempt.chain()):
@@ -76,7 +108,7 @@ def _launch(plan: Plan, run: Run, derived: Derived, wanted: WantedStart) -> Furt
     launch = further_launch(plan, run, derived, wanted.name)
     if not wanted.command:
         return launch
-    context = run_context(plan, run, replace(derived, files_dir=f"{derived.files_dir}/{wanted.name}"))
+    context = run_context(plan, run, _in_subfolder(derived, wanted.name))
     words = render_words(wanted.command, context | {"checkpoint": f"{derived.output_dir}/{ANY_CHECKPOINT}"})
     command = Command(launcher=[], program=words, arguments=[], overrides=[], variables={})
     return launch.model_copy(update={"command": command, "alone": True})
@@ -86,7 +118,7 @@ def _batch_folder(plan: Plan, run: Run, identity: Identity) -> Path:
     """Name the folder by all that the shapes of one experiment have in common."""
     settings, recipe = plan.settings, plan.recipe
     shared = [
-        [identity.parts.get(name) for name in _INPUTS],
+        identity.shared_by_all_shapes(),
         [recipe.name, settings.options, user_overrides(settings, run.experiment)],
         [recipe.experiments[run.experiment].overrides, recipe.experiments[run.experiment].values],
         [recipe.launch.overrides, recipe.launch.command, recipe.launch.base_config],

@@ -16,6 +16,7 @@ from seatrial.plan.matrix import Run
 from seatrial.plan.templates import render_words
 from seatrial.refs.git import enclosing_repository
 from seatrial.runs.attempt import Attempt
+from seatrial.runs.prepared import PREPARED_FOLDER
 from seatrial.runs.reads import READS_FILE, FolderKind, Origin, Reads
 
 # Each machine has its own, so what a node read here cannot be compared on the login node.
@@ -68,6 +69,7 @@ def _folders(inputs: Inputs, derived: Derived, command: Command) -> dict[str, Fo
         derived.env_dir if inputs.trainer.is_ours else None,
         checkout.notes if checkout else None,
         derived.output_dir,
+        settings.checkpoint_dir / PREPARED_FOLDER,
     ]
     # Of two kinds for one folder, the later one holds.
     kinds: list[tuple[FolderKind, Path | str | None]] = [("cache", inputs.cache)]
