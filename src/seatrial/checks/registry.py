@@ -15,6 +15,7 @@ from seatrial.checks.replicas import ReplicasCheck
 from seatrial.checks.resume import ResumeCheck
 from seatrial.checks.settings import SettingsCheck
 from seatrial.checks.start import StartCheck
+from seatrial.checks.twins import TwinsCheck
 from seatrial.checks.updates import UpdatesCheck
 
 CHECKS: tuple[type[Check[Any]], ...] = (
@@ -25,6 +26,7 @@ CHECKS: tuple[type[Check[Any]], ...] = (
     SettingsCheck,
     ObjectiveCheck,
     GradientsCheck,
+    TwinsCheck,
     ResumeCheck,
     StartCheck,
     LossCheck,

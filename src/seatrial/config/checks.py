@@ -58,6 +58,7 @@ class Checks(Strict):
     settings: CheckSettings = Field(default_factory=CheckSettings)
     objective: CheckSettings = Field(default_factory=CheckSettings)
     gradients: GradientSettings = Field(default_factory=GradientSettings)
+    twins: CheckSettings = Field(default_factory=CheckSettings)
     resume: ResumeSettings = Field(default_factory=ResumeSettings)
     start: CheckSettings = Field(default_factory=CheckSettings)
     loss: LossSettings = Field(default_factory=LossSettings)

@@ -1,8 +1,8 @@
 """A recipe's sections about starting the trainer and recognising its checkpoints."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, model_validator
 
 from seatrial.config.base import AnyCase, Strict
 
@@ -51,6 +51,24 @@ class Launch(Strict):
     """Templates written to `files_dir`, by name."""
     silent_steps: NonNegativeInt = 20
     """The most steps that may pass between two step lines."""
+
+
+class PrepareOnce(Strict):
+    """A step before all shapes of an experiment. What it writes to `output_dir` is at `prepared` for them.
+
+    Every word is a template, and an experiment for which all come out empty has no such step.
+    """
+
+    overrides: list[str] = []
+    """The trainer is started on one GPU, with these after the user's own."""
+    command: list[str] = []
+    """Or this runs in its place, as one process."""
+
+    @model_validator(mode="after")
+    def _name_one_way(self) -> Self:
+        if bool(self.overrides) == bool(self.command):
+            raise ValueError("give either `overrides`, for the trainer itself, or another `command`")
+        return self
 
 
 class Checkpoints(Strict):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -131,6 +132,7 @@ def resolve(settings: Settings, recipe: Recipe) -> Settings:
         update[key] = {
             spelled(name, [ALL, *experiments], key): n for name, n in getattr(settings, key).items()
         }
+    _check_twins(settings, recipe, spelled)
     try:
         update["overrides"] = override_table(settings.overrides, experiments)
     except ValueError as error:
@@ -138,3 +140,12 @@ def resolve(settings: Settings, recipe: Recipe) -> Settings:
     if problems:
         raise InputError(*problems)
     return settings.model_copy(update=update)
+
+
+def _check_twins(settings: Settings, recipe: Recipe, require: Callable[[str, list[str], str], str]) -> None:
+    """Pass each name that must be the recipe's to `require`, with the known ones and its key."""
+    for name, twin in settings.twins.items():
+        if twin is None:
+            require(name, list(recipe.twins), "twins")
+        for experiment in twin.experiments if twin else []:
+            require(experiment, list(recipe.experiments), f"twins.{name}.experiments")

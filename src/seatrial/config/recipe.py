@@ -7,9 +7,10 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from seatrial.config.base import AnyCase, Strict, Words
 from seatrial.config.checks import Training
 from seatrial.config.dataset import DatasetLayout
-from seatrial.config.launch import Checkpoints, Launch
+from seatrial.config.launch import Checkpoints, Launch, PrepareOnce
 from seatrial.config.logs import LogFormat
 from seatrial.config.settings import Tier
+from seatrial.config.twins import Twins
 from seatrial.config.values import Minutes, Name, Variables
 
 
@@ -167,8 +168,10 @@ class Recipe(Strict):
     constraints: list[Constraint] = []
     tiers: dict[Annotated[Tier, AnyCase], TierRules] = {}
     launch: Launch
+    prepare_once: PrepareOnce | None = None
     checkpoints: Checkpoints
     training: Training = Field(default_factory=Training)
+    twins: Twins = {}
     logs: LogFormat = Field(default_factory=LogFormat)
     log_variables: dict[str, str] = {}
     """Templates of the numbers that the log patterns need."""
@@ -180,7 +183,9 @@ class Recipe(Strict):
         names = [name.lower() for name in self.experiments]
         if len(set(names)) < len(names) or "all" in names:
             raise ValueError("experiments' names must differ by more than letter case, and none may be `all`")
-        for name, asset in self.assets.items():
-            if unknown := [wanted for wanted in asset.experiments if wanted.lower() not in names]:
-                raise ValueError(f"asset {name} names {', '.join(unknown)}, which is not under `experiments`")
+        naming = {f"asset {name}": asset.experiments for name, asset in self.assets.items()}
+        naming |= {f"twin {name}": twin.experiments for name, twin in self.twins.items() if twin}
+        for what, experiments in naming.items():
+            if unknown := [wanted for wanted in experiments if wanted.lower() not in names]:
+                raise ValueError(f"{what} names {', '.join(unknown)}, which is not under `experiments`")
         return self

@@ -19,10 +19,11 @@ from seatrial.config.checks import UNMEASURED, Checks
 from seatrial.config.dataset import DatasetSettings
 from seatrial.config.kubernetes import Kubernetes
 from seatrial.config.outputs import Baseline, Publish, Wandb
+from seatrial.config.overrides import assignments, refuse_secrets
 from seatrial.config.site import Site, Slurm, Supervisor
 from seatrial.config.ssh import Ssh
+from seatrial.config.twins import Twins
 from seatrial.config.values import Minutes
-from seatrial.secrets import refuse_secret
 
 ALL = "all"
 MAX_GPUS = 65_536
@@ -62,28 +63,6 @@ def _for_all(value: Any) -> Any:
     return value if isinstance(value, dict) else {ALL: value}
 
 
-def _text(value: Any) -> str:
-    """Write a YAML value as it is typed in an override."""
-    if isinstance(value, list):
-        return f"[{','.join(map(_text, value))}]"
-    if isinstance(value, bool):
-        return str(value).lower()
-    return "null" if value is None else str(value)
-
-
-def _assignments(value: Any, prefix: str = "") -> list[str]:
-    """Flatten lists and nested mappings to `a.b=c` overrides."""
-    if isinstance(value, list):
-        return [line for item in value for line in _assignments(item)]
-    if not isinstance(value, dict):
-        return [] if value is None else [_text(value)]
-    lines = []
-    for key, item in value.items():
-        nested = isinstance(item, dict)
-        lines += _assignments(item, f"{prefix}{key}.") if nested else [f"{prefix}{key}={_text(item)}"]
-    return lines
-
-
 def override_table(value: Any, experiments: list[str]) -> dict[str, list[str]]:
     """Overrides by experiment, from a list, a mapping of keys to values, or either under experiments."""
     names = {name.lower(): name for name in [ALL, *experiments]}
@@ -93,11 +72,8 @@ def override_table(value: Any, experiments: list[str]) -> dict[str, list[str]]:
         holds_overrides = isinstance(item, list) and "=" in str(item)
         if name is None and (holds_overrides or _looks_like_an_experiment(str(key), experiments)):
             raise ValueError(f"{key!r} is not an experiment. Choose from: {', '.join(names.values())}")
-        table.setdefault(name or ALL, []).extend(_assignments(item if name else {key: item}))
-    for line in (line for lines in table.values() for line in lines):
-        key, _, text = line.partition("=")
-        if text:
-            refuse_secret(key.lstrip("+-~"), text)
+        table.setdefault(name or ALL, []).extend(assignments(item if name else {key: item}))
+    refuse_secrets(line for lines in table.values() for line in lines)
     return table
 
 
@@ -162,6 +138,8 @@ class Settings(Strict):
     max_gpus_at_once: PositiveInt | None = None
     max_gpu_hours: PositiveFloat | None = None
     checks: Checks = Field(default_factory=Checks)
+    twins: Twins = {}
+    """Beside the recipe's. One of the same name replaces the recipe's, and `NAME: off` drops it."""
     canary: bool = False
     nsys: bool = False
     wandb: Wandb | None = None

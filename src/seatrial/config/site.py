@@ -115,5 +115,7 @@ class Supervisor(Strict):
 
     stop_margin: NonNegativeFloat | None = None
     """Seconds before the time limit; by default a quarter of it, 120 at most. 0 leaves the stop to Slurm."""
+    exit_seconds: NonNegativeFloat = 60
+    """How long a trainer that has saved its last step may take to exit by itself."""
     watchdog: Watchdog = Field(default_factory=Watchdog)
     sanity_gate: SanityGate = Field(default_factory=SanityGate)

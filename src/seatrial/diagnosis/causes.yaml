@@ -312,6 +312,10 @@ gradient_mismatch:
   meaning: The same weights and samples give another gradient at another shape
   blame: release
   remedy: Check how the loss is scaled for ranks, accumulation and context parallelism, and how gradients are reduced.
+twin_mismatch:
+  meaning: Overrides that must not change the training do, or overrides that must change it do not
+  blame: release
+  remedy: Look at the named place in the code that the twin's overrides turn on. If the recipe expects the wrong thing, correct its `twins`.
 resume_mismatch:
   meaning: A resumed run does not go on from where the checkpoint was saved
   blame: release

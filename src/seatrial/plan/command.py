@@ -31,6 +31,8 @@ class Derived:
     output_dir: str = "/OUTPUT_DIR"
     files_dir: str = "/FILES_DIR"
     rank_wrapper: str = "/RANK_WRAPPER"
+    prepared: str = "/PREPARED"
+    """The folder that the recipe's `prepare_once` has filled. It is empty in that step itself."""
     job_name: str = "JOB_NAME"
     resume_path: str = ""
     stop_step: int | None = None

@@ -8,9 +8,10 @@ from collections.abc import Callable
 
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.same_batch import same_batch_starts
+from seatrial.plan.twins import twin_starts
 from seatrial.plan.wanted_start import WantedStart
 
-_KINDS: tuple[Callable[[Plan, Run], list[WantedStart]], ...] = (same_batch_starts,)
+_KINDS: tuple[Callable[[Plan, Run], list[WantedStart]], ...] = (same_batch_starts, twin_starts)
 """In the order in which they are made. What may take long comes last."""
 
 

@@ -3,7 +3,10 @@
 from seatrial.files import value_digest
 from seatrial.plan.command import Derived, command_for
 from seatrial.plan.matrix import Plan, Run
+from seatrial.plan.preparing import preparing_command
 from seatrial.records import Frozen
+
+_OF_ALL_SHAPES = ("release", "environment", "assets", "dataset", "container", "device", "tier", "preparation")
 
 
 class InputDigests(Frozen):
@@ -18,6 +21,9 @@ class Identity(Frozen):
     """Digests by part, so that a change can be named. Adding a part that is always set would retrain all."""
 
     parts: dict[str, str]
+
+    def shared_by_all_shapes(self) -> list[str | None]:
+        return [self.parts.get(name) for name in _OF_ALL_SHAPES]
 
     def changes_from(self, earlier: "Identity") -> list[str]:
         return [
@@ -36,6 +42,7 @@ def assets_for(plan: Plan, experiment: str) -> list[str]:
 def identity_of(plan: Plan, run: Run, inputs: InputDigests) -> Identity:
     settings = plan.settings
     command = command_for(plan, run, Derived(stop_step=1 if plan.stops_at_floor else None))
+    preparing = preparing_command(plan, run, Derived())
     parts = {
         "release": inputs.release,
         "environment": inputs.environment,
@@ -52,6 +59,7 @@ def identity_of(plan: Plan, run: Run, inputs: InputDigests) -> Identity:
             [command.head, command.worker, command.files, command.base_config],
         ],
         "variables": command.variables,
+        "preparation": preparing and preparing.model_dump(exclude={"arguments", "compose", "ready"}),
         "modules": settings.site.modules,
         "container": inputs.container,
         "profiler": settings.nsys,

@@ -30,6 +30,9 @@ class WantedStart(Frozen):
     """Whatever else a stored start must have been made with."""
     same_batch: bool = False
     """Whether every rank, at every shape, gets one batch and one random state."""
+    without_dropout: bool = False
+    if_one_differs: list[str] = []
+    """If any are named, it is made only to examine how one of these twins differs from the run."""
 
     def is_like(self, other: "WantedStart") -> bool:
         decisive = {"name", "overrides", "command", "key"}

@@ -10,14 +10,18 @@ from seatrial.datasets import state
 from seatrial.datasets.layouts.registry import layout_of
 from seatrial.datasets.record import DatasetRecord
 from seatrial.datasets.request import NO_FILES
+from seatrial.errors import InputError
 from seatrial.findings import Finding
 from seatrial.inputs.caches import inherited
 from seatrial.inputs.inventory import Inputs
 from seatrial.plan.command import Derived, checkpoint_rule, command_for, fill, run_context
+from seatrial.plan.further_starts import wanted_starts
 from seatrial.plan.matrix import Plan, Run
-from seatrial.plan.overrides import hydra_problems
+from seatrial.plan.overrides import hydra_problems, override_problems
 from seatrial.plan.shapes import experiment_context, given_values
 from seatrial.plan.templates import render, render_number, render_words
+from seatrial.plan.variations import with_overrides
+from seatrial.plan.wanted_start import WantedStart
 from seatrial.runs.launching import staged_places, trainer_variables, write_files
 from seatrial.runtimes import runtime_for
 from seatrial.text import counted
@@ -34,6 +38,24 @@ def overrides(plan: Plan) -> Iterator[Finding]:
         checkpoint_rule(plan, run, Derived.for_display(plan, run))  # a faulty template raises InputError
     if plan.recipe.launch.style == "hydra":
         yield from map(Finding, hydra_problems([text for command in commands for text in command.overrides]))
+    for run in plan.runs:
+        for start in wanted_starts(plan, run):
+            problems = _problems_of_start(plan, run, start)
+            yield from (Finding(f"In {start.title}: {problem}") for problem in problems)
+
+
+def _problems_of_start(plan: Plan, run: Run, start: WantedStart) -> list[str]:
+    if not start.overrides or start.if_one_differs:
+        return []
+    launch = plan.recipe.launch
+    problems = override_problems(launch, start.overrides)
+    if launch.style == "hydra":
+        problems += hydra_problems(start.overrides)
+    try:
+        with_overrides(plan, run, start.overrides)
+    except InputError as error:
+        problems += error.problems
+    return problems
 
 
 def dataset_key(inputs: Inputs) -> Iterator[Finding]:
@@ -134,7 +156,26 @@ def composition(inputs: Inputs, runs: list[Run]) -> Iterator[Finding]:
     not_refused = [
         run for run, error in zip(runs, errors, strict=True) if not error or error[0] == _CANNOT_CHECK_HERE
     ]
+    yield from _composition_of_starts(inputs.plan, not_refused, places)
     yield from _preparation(inputs.plan, not_refused, places)
+
+
+def _composition_of_starts(plan: Plan, runs: list[Run], places: Derived) -> Iterator[Finding]:
+    """Check each further start's overrides once. A ref may be older than the setting that a twin names."""
+    starts = {
+        (start.title, *start.overrides): with_overrides(plan, run, start.overrides)
+        for run in runs
+        for start in wanted_starts(plan, run)
+        if start.overrides and not start.if_one_differs
+    }
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        errors = list(pool.map(lambda changed: _ask_trainer(changed[0], changed[1], places), starts.values()))
+    for (title, *_), error in zip(starts, errors, strict=True):
+        if error and error[0] != _CANNOT_CHECK_HERE:
+            yield Finding(
+                f"The trainer refuses the overrides of {title}. Correct `twins` in the config.\n{error[1]}",
+                blocks=plan.settings.release_ref is None,
+            )
 
 
 def _preparation(plan: Plan, runs: list[Run], places: Derived) -> Iterator[Finding]:

@@ -67,6 +67,7 @@ class Options:
     resumed: bool = False
     same_batch: str | None = None
     """The folder of the batches that every rank is to get."""
+    without_dropout: bool = False
     early_checkpoint: str | None = None
     early_copy: str | None = None
     """Where rank 0 copies `early_checkpoint`, if that is small, at the first update after the first save."""

@@ -44,7 +44,7 @@ def _share_one_gpu(_: str) -> None:
 
 
 def _write_records(folder: str) -> None:
-    from . import schema
+    from . import gloo_exit, schema
     from .records import Records
 
     given = json.loads(Path(folder, "options.json").read_bytes())
@@ -58,12 +58,17 @@ def _write_records(folder: str) -> None:
     if rank and os.environ.get("SEATRIAL_PROBE_RANK") != rank:
         os.environ["SEATRIAL_PROBE_RANK"] = rank
         records.write(schema.RankStarted())
+    atexit.register(gloo_exit.let_workers_finish)
     atexit.register(records.write_exit)
 
     def watch_training(torch: ModuleType) -> None:
         try:
             from .hooks import install
 
+            if options.without_dropout:
+                from .without_dropout import turn_dropout_off
+
+                turn_dropout_off()
             install(records, options)
         except Exception as error:
             records.write_fault(f"{error!r} with torch {torch.__version__}")

@@ -16,7 +16,7 @@ from seatrial.runs.attempt import Attempt, attempts_in, run_folder
 from seatrial.runs.checkpoints import complete_checkpoints, newest
 from seatrial.runs.launching import make_spec, staged_places, write_files
 from seatrial.runs.output_folder import find_output
-from seatrial.runs.planning_starts import further_launch, planned_starts
+from seatrial.runs.planning_starts import further_launch, planned_preparation, planned_starts, prepared_folder
 from seatrial.runs.reads_origin import origin_of
 from seatrial.runs.spec import (
     ANY_CHECKPOINT,
@@ -79,6 +79,7 @@ def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Atte
         data_root=str(node_local or places.data_root),
         output_dir=str(output_dir),
         files_dir=str(attempt.folder),
+        prepared=str(prepared_folder(plan, run, due.identity) or ""),
         job_name=output_dir.name,
         resume_path=str(resume.path) if resume else "",
         stop_step=stop_step,
@@ -101,6 +102,7 @@ def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Atte
             "resumes": resumes(plan),
             "trials": _trials(plan, run, further),
             "starts": planned_starts(plan, run, further, due.identity, earlier),
+            "preparation": planned_preparation(plan, run, further),
             "same_batch": _batch_folder(due, attempt),
             "automatic": due.automatic,
             "data_root": Path(places.data_root) if places.data_root else None,

@@ -17,6 +17,7 @@ from seatrial.plan.identity import Identity
 from seatrial.plan.matrix import Device, Run
 from seatrial.records import Frozen, Record
 from seatrial.runs.further_starts import PlannedStart
+from seatrial.runs.prepared import Preparation
 from seatrial.runs.reads import Origin
 from seatrial.runs.trials import FurtherLaunch, TrialKind
 from seatrial.runtimes.base import Image
@@ -108,6 +109,8 @@ class Spec(Record):
     trials: dict[TrialKind, FurtherLaunch] = {}
     starts: list[PlannedStart] = []
     """The further starts that follow the resume trials."""
+    preparation: Preparation | None = None
+    """The recipe's `prepare_once`, which the job makes first unless another has."""
     records_reads: bool = True
     same_batch: Path | None = None
     """In a `same-batch` run, the folder that holds the batch that every rank gets."""

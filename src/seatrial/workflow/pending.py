@@ -6,6 +6,7 @@ from collections import defaultdict
 from seatrial.plan.checks import STEPS_AFTER_RESUME, why_no_resume
 from seatrial.plan.further_starts import wanted_starts
 from seatrial.plan.matrix import Plan
+from seatrial.plan.wanted_start import WantedStart
 from seatrial.runs.planning_starts import planner_of
 from seatrial.runs.state import RunState
 from seatrial.text import counted
@@ -38,15 +39,17 @@ def _resume_trials(validation: Validation) -> list[str]:
 
 def _further_starts(validation: Validation) -> list[str]:
     """Say what else the jobs will start. It is inside their time limit, so the cost covers it."""
-    runs: defaultdict[tuple[str, int | None], list[str]] = defaultdict(list)
+    runs: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for state in validation.pending:
         for start in wanted_starts(state.plan, state.run):
-            runs[start.title, start.updates].append(label(state, validation.plan))
-    lines = []
-    for (title, updates), names in runs.items():
-        length = f" of {counted(updates, 'step')}" if updates else ""
-        lines.append(f"{title} in {', '.join(names)}: a further start{length}, in the same time limit")
-    return lines
+            runs[start.title, _length_of(start)].append(label(state, validation.plan))
+    return [f"{title} in {', '.join(names)}: {length}" for (title, length), names in runs.items()]
+
+
+def _length_of(start: WantedStart) -> str:
+    steps = f" of {counted(start.updates, 'step')}" if start.updates else ""
+    condition = ", only if a twin differs from the run" if start.if_one_differs else ""
+    return f"a further start{steps}, in the same time limit{condition}"
 
 
 def _starts_never_planned(validation: Validation) -> list[str]:
@@ -55,7 +58,7 @@ def _starts_never_planned(validation: Validation) -> list[str]:
     for state in validation.planned:
         if not (state.logs_passed and state.attempts[-1].spec.probed):
             continue
-        wanted = wanted_starts(state.plan, state.run)
+        wanted = [start for start in wanted_starts(state.plan, state.run) if not start.if_one_differs]
         if titles := [start.title for start in wanted if not planner_of(state.attempts[-1], start)]:
             lines.append(
                 f"not measured in {state.run.name}, which was trained without {' and '.join(titles)}: "
