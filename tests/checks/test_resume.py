@@ -2,13 +2,15 @@ import math
 
 import pytest
 
-from seatrial.checks.precision import rounded
-from seatrial.checks.resume import ResumeCheck, ResumeFacts, ResumeTrial
-from seatrial.probe.schema import BatchNormStatistics, Save, Summary, TraitSeen, Weights
+from seatrial.checks.resume import ResumeCheck, ResumeFacts
+from seatrial.checks.resume_trial import ResumeTrial
+from seatrial.probe.ends_schema import pack
+from seatrial.probe.schema import BatchNormStatistics, Fingerprints, Save, TrainerState, TraitSeen
+from seatrial.probe.trace_schema import PROJECTIONS
 from seatrial.runs.probe import Process
 from seatrial.runs.trials import Trial
 from seatrial.runs.verdict import Judgement
-from tests.checks.records import NAMES, assert_concludes, initial, learning, only, summary, training
+from tests.checks.records import NAMES, assert_concludes, concluded, initial, learning, only, training
 
 SAVED_AT, MOMENTS = 5, (0.1, 0.2, 0.3, 0.4)
 CRASH = Judgement(verdict="FAIL", cause="exception", blame="release", summary="RuntimeError.")
@@ -19,17 +21,25 @@ def warming_up(updates):
     return [0.01 * (1 + updates)]
 
 
+def fingerprints(values):
+    """Each tensor stands for one number. Its sign shows only in the projections, as an order would."""
+    known = {name: value for name, value in values.items() if value is not None}
+    numbers = [number for value in known.values() for number in (*[value] * PROJECTIONS, abs(value))]
+    count = len(known)
+    return Fingerprints(list(known), pack(numbers), [100] * count, ["[100]"] * count, [1] * count)
+
+
 def state(weight, updates, moments=MOMENTS, **facts):
-    values = summary([weight(name, updates) for name in NAMES])
-    kept = {"exp_avg": Summary(**summary(moments))} if moments else {}
-    return Weights(**values, updates=updates, state=kept, **facts)
+    weights = fingerprints({name: weight(name, updates) for name in NAMES})
+    labels = (f"exp_avg of {name}" for name in NAMES)
+    return TrainerState(updates, weights, fingerprints(dict(zip(labels, moments, strict=False))), **facts)
 
 
 def unbroken_records(saved=None, rates=warming_up, **facts):
     save = [
         state(learning, 0, ()),
         Save(SAVED_AT, SAVED_AT),
-        state(learning, SAVED_AT, when="save", **saved or {}),
+        state(learning, SAVED_AT, **saved or {}),
     ]
     return training(batch=lambda step: step, rates=rates, more=save, **facts)
 
@@ -64,6 +74,7 @@ EXTENDED = {"started": {"kind": "extended"}}
 CRASHED_AT_ONCE = {"started": {"ending": "crashed", "first_step": None}, "probed": False, "crash": CRASH}
 CRASHED_LATER = {"started": {"kind": "extended", "ending": "crashed"}, "crash": CRASH}
 OTHER_LOSS = {"loss": lambda _: 3.0}
+NEARLY = {"restored": {"moments": (0.1, 0.2, 0.3, 0.401)}}
 CASES = {
     "exact": ({}, "pass", "4 weights and 4 tensors of optimizer state are as saved, and the next learning"),
     "afresh": (AFRESH, FAILS, "started again from step 0"),
@@ -112,7 +123,15 @@ CASES = {
     "other batches": (OTHER_LOSS | {"batch": lambda step: step + 50}, "note", "other batches next"),
     "another random state": (OTHER_LOSS | {"restored": {"random": 1}}, "note", "random state"),
     "another loss": (OTHER_LOSS, "note", "next loss is 3, not 1.95"),
-    "other later weights": ({"weight": lambda name, at: going_on(name, 2 * at)}, "note", "after 2 more"),
+    "a bar that is first drawn at 0": ({"started": {"first_step": 0, "last_step": 8}}, "pass", "as saved"),
+    "state in other places": ({"restored": {"moments": (0.1, 0.2, 0.3, -0.4)}}, FAILS, "other places"),
+    "another tensor's state": ({"restored": {"moments": (0.2, 0.1, 0.3, 0.4)}}, FAILS, "other places"),
+    "state in 16 bits": (
+        NEARLY | {"restored": NEARLY["restored"] | {"coarse": ["exp_avg of d"]}},
+        "note",
+        "lower",
+    ),
+    "state that is as near, and not for a cast": (NEARLY, FAILS, "exp_avg of d"),
     "no torch": ({"probed": False}, "not_measured", "first logged step 6"),
     "cut short": ({"probed": False, "started": {"ending": "cut_short"}}, "not_measured", "cut short"),
     "a crash": (CRASHED_AT_ONCE, FAILS, "the trainer crashed: RuntimeError."),
@@ -175,15 +194,17 @@ def test_an_inexact_resume_fails_only_where_the_recipe_claims_an_exact_one():
     assert_concludes(ResumeCheck, facts, FAILS, "claims an exact resume")
 
 
-def test_state_that_was_saved_in_bfloat16_is_a_note():
-    moments = [rounded(each, "bfloat16") for each in MOMENTS]
-    samples = [[rounded(each, "bfloat16"), rounded(each + 1, "bfloat16")] for each in MOMENTS]
-    restored = Weights(
-        **summary([going_on(name, 0) for name in NAMES]),
-        state={"exp_avg": Summary(**summary(moments) | {"samples": samples})},
-    )
-    start = ResumeTrial(trial(), [Process([restored, *resumed_records()])], [Process(unbroken_records())])
-    assert_concludes(ResumeCheck, ResumeFacts([start]), "note", "lower precision")
+@pytest.mark.parametrize(
+    ("facts", "stage", "where"),
+    [
+        ({"weight": only("d", initial, going_on)}, "weights", "d"),
+        ({"restored": {"moments": (0.1, 0.9, 0.3, 0.4)}}, "update", "b"),
+        (OTHER_LOSS | {"batch": lambda step: step + 50}, "data", None),
+    ],
+)
+def test_a_finding_says_where_the_resumed_training_parts_from_the_run(facts, stage, where):
+    found = concluded(ResumeCheck, ResumeFacts([resumed(**facts)])).report_fields["divergence"]
+    assert (found["step"], found["stage"], found["where"]) == (SAVED_AT + 1, stage, where)
 
 
 def test_a_second_trial_counts_if_the_first_never_trained():

@@ -6,6 +6,7 @@ import shutil
 import signal
 
 import pytest
+import yaml
 
 from tests.e2e.test_supervision import each_experiment
 from tests.support.planted_project import planted
@@ -69,6 +70,21 @@ def test_a_job_that_is_ended_during_its_resume_trial_keeps_its_result(toy):
     run = toy.runs()["E1-1gpu"]
     assert run["verdict"] == "PASS"
     assert {check["name"]: check["status"] for check in run["checks"]}["resume"] == "not_measured"
+
+
+def test_a_place_in_the_data_that_is_lost_at_a_second_resume_fails_only_if_exact(tmp_path, frameworks_python):
+    project = planted(tmp_path, "stateful", ["counts_from_resume"], frameworks_python, gpus=1)
+    recipe = yaml.safe_load((tmp_path / "planted.yaml").read_text())
+    recipe["launch"]["overrides"].append("save={{ early_save or stop_step }}")
+    for is_exact, status in ((False, "note"), (True, "fail")):
+        (tmp_path / "planted.yaml").write_text(
+            yaml.safe_dump(recipe | {"training": {"exact_resume": is_exact}})
+        )
+        project.validate()
+        (run,) = project.runs().values()
+        resume = next(check for check in run["checks"] if check["name"] == "resume")
+        assert (resume["status"], "a second time, from ckpt_8" in resume["detail"]) == (status, True), resume
+        assert "it reads other batches next" in resume["detail"]
 
 
 def test_the_culprit_of_a_hang_and_a_straggler_are_named(tmp_path, frameworks_python):

@@ -54,3 +54,24 @@ def test_the_weights_of_the_first_step(bench, case, ranks, outcome, words):
 )
 def test_what_is_saved_or_exported(bench, case, outcome, words):
     assert_result(bench.checks(case, (2,), resume=False)["checkpoint"], outcome, words)
+
+
+@pytest.mark.parametrize(
+    ("case", "outcome", "words", "stage"),
+    [
+        ("fsdp2+average", "pass", "8 weights and 24 tensors of optimizer state are as saved", None),
+        ("fsdp2+shifted", "resume_mismatch", "other places", "update"),
+        ("swapped", "resume_mismatch", "exp_avg of body.0.bias and 3 more", "update"),
+        ("rows_permuted", "resume_mismatch", "other places", "weights"),
+        ("fsdp2+empty_template", "resume_mismatch", "the optimizer's state", "update"),
+        ("skipping_resets_epoch", "note", "other batches", "data"),
+    ],
+)
+def test_what_is_restored(bench, case, outcome, words, stage):
+    result = bench.checks(case, (2,) if "fsdp2" in case else (1,))["resume"]
+    assert_result(result, outcome, words)
+    assert result.report_fields.get("divergence", {}).get("stage") == stage
+
+
+def test_state_that_is_saved_in_16_bits_is_a_note(bench):
+    assert_result(bench.checks("rounded", (1,))["resume"], "note", "lower precision")

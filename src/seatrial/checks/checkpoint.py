@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from seatrial.checks.base import Check, FinishedRun
 from seatrial.checks.coverage import LEAST_COVERAGE
 from seatrial.checks.evidence import NoEvidenceError
+from seatrial.checks.live_tensors import live_tensors
 from seatrial.checks.outcomes import failed, name_tensors, not_measured, noted, passed
+from seatrial.checks.saved_tensors import SavedTensors
 from seatrial.probe.ends_schema import END
 from seatrial.probe.schema import ModelEnds, Save
 from seatrial.runs.checkpoint_contents import Contents
@@ -99,9 +101,6 @@ def _weights_are_unread(contents: Contents, ranks: list[Process]) -> bool:
 
 def _against_live_tensors(facts: CheckpointFacts, contents: Contents, detail: str) -> CheckResult:
     """`detail` says what the checkpoint holds."""
-    from seatrial.checks.live_tensors import live_tensors  # these need numpy
-    from seatrial.checks.saved_tensors import SavedTensors
-
     tensors = live_tensors(facts.ranks, facts.may_be_split_by_hand)
     tensors = [tensor for tensor in tensors if tensor.pieces[0].size >= END]  # fewer values match by chance
     assert contents.outlines

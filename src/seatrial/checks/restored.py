@@ -1,62 +1,50 @@
 """Comparing the state with which a trainer resumed with the state that the unbroken run saved."""
 
 import math
-from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from seatrial.checks.precision import rounded
-from seatrial.probe.schema import Save, Summary, Weights
+from seatrial.checks.traces.wholes import Whole, add_up, distance, separation
+from seatrial.checks.trainer_states import State, first_state, states_after, states_of
+from seatrial.probe.schema import Save, TrainerState
 from seatrial.runs.probe import Process
 from seatrial.runs.trials import Trial
 
 _FILE_TIME_SLACK, _CLOCK_SLACK = 0.02, 2
 """Seconds. A file's time may lag the process's clock by a kernel tick, and a file server's by more."""
-_SAME_NORM, _ROUNDED_NORM, _TINY_NORM = 1e-3, 0.01, 1e-6
-"""Shares of a norm, for sums in another order and for a cast to 16 bits; and a norm that the cast loses."""
+_SAME = 2e-6
+"""A share of the norm, which allows for fingerprints that are added up from other shards."""
+_ROUNDED, _TINY_NORM = 0.01, 1e-6
+"""How far a cast to 16 bits moves a tensor, as a share of its norm; and a norm that the cast loses."""
 _NEARLY_RESTORED = 0.1
 """How far a restored weight may be from the saved one, as a share of its change since the start, and still
 be only a note. A moving average of the weights is that close."""
+_SAME_NORM = 1e-4
+"""A share of the norm. Values that are only in other places keep it."""
 _STATISTICS_KEPT = 0.6
 """A share of the saved batch count and means. Batch norms that begin afresh have far less after one pass."""
-_VISIBLE_CHANGE, _LOST_CHANGE = 1e-4, 0.5
-"""Across shapes, only norms can be compared. A weight is compared if training changed its norm by the first
-share, and counts as lost if its restored norm is off by the second share of that change."""
 
 
-class TensorValue(NamedTuple):
-    """What the probe records of one tensor."""
+class Lost(NamedTuple):
+    """A tensor that was not restored."""
 
-    checksum: int
-    norm: float
-    samples: list[float]
-
-    def equals(self, other: "TensorValue | None") -> bool:
-        if other is None or self.checksum != other.checksum:
-            return False
-        return math.isclose(self.norm, other.norm, rel_tol=_SAME_NORM)
-
-    def is_rounding_of(self, saved: "TensorValue") -> bool:
-        if not math.isclose(self.norm, saved.norm, rel_tol=_ROUNDED_NORM, abs_tol=_TINY_NORM):
-            return False
-        own = [rounded(sample, "float32") for sample in self.samples]
-        return any(
-            own == [rounded(each, dtype) for each in saved.samples] for dtype in ("bfloat16", "float16")
-        )
-
-    def distance(self, other: "TensorValue") -> float:
-        return math.dist([self.norm, *self.samples], [other.norm, *other.samples])
+    rank: Process
+    """One on which it was not."""
+    distance: float | None = None
+    """From the saved one, as a share of the norm. None if it is not there at all."""
+    is_misplaced: bool = False
+    """Whether it has the saved norm, or another tensor's saved values."""
 
 
 @dataclass
 class Differences:
     weights: set[str] = field(default_factory=set)
     """The names of the weights that training had changed, and that were compared."""
-    lost_weights: dict[str, Process] = field(default_factory=dict)
-    """Maps each weight that was not restored to a rank on which it was not."""
+    lost_weights: dict[str, Lost] = field(default_factory=dict)
     state: set[str] = field(default_factory=set)
     """The compared tensors of optimizer state, as in `exp_avg of head.weight`."""
-    lost_state: dict[str, Process] = field(default_factory=dict)
+    lost_state: dict[str, Lost] = field(default_factory=dict)
     rounded: set[str] = field(default_factory=set)
     """The tensors that came back in lower precision."""
     doubtful: set[str] = field(default_factory=set)
@@ -65,38 +53,33 @@ class Differences:
     """The weights that were read both at the save and as restored."""
 
 
-def values_in(rank: Process, summary: Summary | None) -> dict[str, TensorValue]:
-    if summary is None:
-        return {}
-    checksums, norms = rank.by_name(summary.sums), rank.by_name(summary.norms)
-    return {
-        name: TensorValue(checksums[name], norms[name], samples)
-        for name, samples in rank.by_name(summary.samples).items()
-    }
+class _Tensors(NamedTuple):
+    """Fingerprints of one rank's pieces, or of whole tensors."""
+
+    weights: dict[str, Whole]
+    optimizer: dict[str, Whole]
 
 
-def states_after(rank: Process, updates: int) -> list[Weights]:
-    """Return the whole state at a save and, if the run went on, just before its next update."""
-    return [record for record in rank.all(Weights) if record.state is not None and record.updates == updates]
-
-
-def restored_state(rank: Process) -> Weights | None:
-    return next(iter(states_after(rank, 0)), None)
+def _are_same(one: Whole | None, other: Whole | None) -> bool:
+    return one is not None and other is not None and (one == other or distance(one, other) <= _SAME)
 
 
 def which_save(unbroken: Process, resumed: Process | None, trial: Trial, resumed_from: int) -> int | None:
-    """Return after how many updates the trial's checkpoint was saved, or None if the probe missed it."""
-    recorded = sorted({each.updates for each in unbroken.all(Weights) if each.state is not None} - {0})
+    """Return after how many updates the trial's checkpoint was saved, or None if the probe missed it.
+
+    The restored weights tell first, since a trainer may rename a file, or choose another of its checkpoints.
+    """
+    saves = [state for state in states_of(unbroken) if state.record.updates]
     expected = _save_that_wrote(unbroken, trial, resumed_from)
     trained = [name for name in unbroken.moved if unbroken.tensor_info[name].optimizer is not None]
-    # A trainer may choose another of its own checkpoints.
-    if resumed and trained and (restored := restored_state(resumed)):
-        now = resumed.by_name(restored.sums)
-        for updates in sorted(recorded, key=lambda updates: updates != expected):
-            for saved in (unbroken.by_name(state.sums) for state in states_after(unbroken, updates)):
-                if all(now.get(name) == saved.get(name) for name in trained):
-                    return updates
-    return expected if expected in recorded else None
+    if resumed and trained and (restored := first_state(resumed)):
+        for saved in sorted(saves, key=lambda state: state.record.updates != expected):
+            compared = [name for name in trained if name in saved.weights]
+            if compared and all(
+                _are_same(restored.weights.get(name), saved.weights[name]) for name in compared
+            ):
+                return saved.record.updates
+    return expected if any(state.record.updates == expected for state in saves) else None
 
 
 def _save_that_wrote(unbroken: Process, trial: Trial, resumed_from: int) -> int | None:
@@ -114,17 +97,39 @@ def _save_that_wrote(unbroken: Process, trial: Trial, resumed_from: int) -> int 
 def compare_states(unbroken: list[Process], resumed: list[Process], updates: int) -> Differences:
     """Compare each resumed rank with the same rank of the unbroken run."""
     found, by_rank = Differences(), {rank.rank: rank for rank in unbroken}
+    first_ranks = states_after(unbroken[0], updates)
     for rank in resumed:
-        before, restored = by_rank.get(rank.rank), restored_state(rank)
+        before, restored = by_rank.get(rank.rank), first_state(rank)
         if before is None or restored is None:
             continue
         # Under DDP one rank saves for all that hold the same tensors.
-        saver = before if states_after(before, updates) else unbroken[0]
-        if saves := states_after(saver, updates):
-            names = set(saver.tensor_info) if saver is before else _copies_in_common(before, saver)
-            _compare_weights(found, rank, restored, saver, saves, names)
-            _compare_optimizer(found, rank, restored, saver, saves, names)
+        if not (saves := states_after(before, updates) or first_ranks):
+            continue
+        saver = saves[0].rank
+        names = restored.weights.keys() if saver is before else _copies_in_common(before, saver)
+        initial = first_state(saver) or State(saver, saver.initial_weights)
+        comparison = _Comparison(found, rank, _Tensors(restored.weights, restored.optimizer), restored.coarse)
+        comparison.compare([_Tensors(each.weights, each.optimizer) for each in saves], initial.weights, names)
     return found
+
+
+def compare_resharded(unbroken: list[Process], resumed: list[Process], updates: int) -> Differences:
+    """Compare whole tensors, since the shards are cut differently."""
+    restored = [state for rank in resumed if (state := first_state(rank))]
+    saved = _added_up(each[-1] for rank in unbroken if (each := states_after(rank, updates)))
+    initial, now = _added_up(filter(None, map(first_state, unbroken))), _added_up(restored)
+    names = [name for name, whole in saved.weights.items() if whole.shape and name in now.weights]
+    # A vocabulary may be padded to another size at another shape.
+    names = [name for name in names if saved.weights[name].size == now.weights[name].size]
+    found, coarse = Differences(), {name for state in restored for name in state.coarse}
+    if restored:
+        _Comparison(found, restored[0].rank, now, coarse).compare([saved], initial.weights, set(names))
+    return found
+
+
+def _added_up(states: Iterable[State]) -> _Tensors:
+    records = [state.record for state in states if isinstance(state.record, TrainerState)]
+    return _Tensors(add_up(each.weights for each in records), add_up(each.optimizer for each in records))
 
 
 def _copies_in_common(rank: Process, saver: Process) -> set[str]:
@@ -133,63 +138,71 @@ def _copies_in_common(rank: Process, saver: Process) -> set[str]:
     return {name for name in alike if not (saver.tensor_info[name].shard or saver.starts_constant(name))}
 
 
-def _compare_weights(
-    found: Differences,
-    rank: Process,
-    restored: Weights,
-    saver: Process,
-    saves: list[Weights],
-    names: set[str],
-) -> None:
-    now, initial = values_in(rank, restored), values_in(saver, restored_state(saver) or saver.initial_weights)
-    saved = [values_in(saver, state) for state in saves]
-    for name, value in saved[-1].items():
-        if name not in names or name not in now or name not in saver.moved:
-            continue
-        found.weights.add(name)
+@dataclass(frozen=True)
+class _Comparison:
+    """Adds to `found` how the restored tensors differ from the saved ones."""
+
+    found: Differences
+    rank: Process
+    restored: _Tensors
+    coarse: set[str]
+
+    def compare(self, saves: list[_Tensors], initial: dict[str, Whole], names: Collection[str]) -> None:
+        """`saves` are the moments of one save, of which any may be what it wrote."""
+        for name in saves[-1].weights:
+            if name in names and name in self.restored.weights:
+                self._compare_weight(name, [each.weights for each in saves], initial.get(name))
+        for label, saved in saves[-1].optimizer.items():
+            name = label.partition(" of ")[2]
+            if name in names and name in self.restored.weights and saved.norm and self._is_held(name):
+                self._compare_state(label, [each.optimizer for each in saves])
+
+    def _is_held(self, name: str) -> bool:
+        """ZeRO shows its optimizer one group at a time, so the others were not seen as restored."""
+        info = self.rank.tensor_info.get(name)
+        return info is None or info.optimizer is not None
+
+    def _compare_weight(self, name: str, saves: list[dict[str, Whole]], initial: Whole | None) -> None:
+        found, now, saved = self.found, self.restored.weights[name], saves[-1][name]
         found.seen.add(name)
-        if any(now[name].equals(each.get(name)) for each in saved):
-            continue
-        first = initial.get(name)
-        is_nearly_saved = first and now[name].distance(value) <= _NEARLY_RESTORED * first.distance(value)
-        if now[name].equals(first) and not value.equals(first):
-            found.lost_weights.setdefault(name, rank)
-        elif now[name].is_rounding_of(value):
+        if _are_same(initial, saved):  # a weight that training left unchanged needs no restoring
+            return
+        found.weights.add(name)
+        if any(_are_same(now, each.get(name)) for each in saves):
+            return
+        is_nearly_saved = initial and separation(now, saved) <= _NEARLY_RESTORED * separation(initial, saved)
+        info = self.rank.tensor_info.get(name)
+        if _are_same(now, initial):
+            found.lost_weights.setdefault(name, Lost(self.rank, distance(now, saved)))
+        elif self._is_rounded(name, now, saved):
             found.rounded.add(name)
         # A frozen copy that follows the model, such as a target network, may be made afresh from it.
-        elif is_nearly_saved or saver.tensor_info[name].frozen:
+        elif is_nearly_saved or (info and info.frozen):
             found.doubtful.add(name)
         else:
-            found.lost_weights.setdefault(name, rank)
+            found.lost_weights.setdefault(name, self._lost(now, saved, saves[-1]))
 
+    def _compare_state(self, label: str, saves: list[dict[str, Whole]]) -> None:
+        found, now, saved = self.found, self.restored.optimizer.get(label), saves[-1][label]
+        found.state.add(label)
+        if now is None:
+            found.lost_state.setdefault(label, Lost(self.rank))
+        elif any(_are_same(now, each.get(label)) for each in saves):
+            return
+        elif self._is_rounded(label, now, saved):
+            found.rounded.add(label)
+        elif label not in found.lost_state:
+            found.lost_state[label] = self._lost(now, saved, saves[-1])
 
-def _compare_optimizer(
-    found: Differences,
-    rank: Process,
-    restored: Weights,
-    saver: Process,
-    saves: list[Weights],
-    names: set[str],
-) -> None:
-    # ZeRO-3 shows its optimizer one group at a time, so the others were not seen as restored.
-    seen = names & rank.by_name(restored.sums).keys()
-    held = {name for name in seen if rank.tensor_info[name].optimizer is not None}
-    for key, summary in (saves[-1].state or {}).items():
-        now = values_in(rank, (restored.state or {}).get(key))
-        saved = [values_in(saver, (each.state or {}).get(key)) for each in saves]
-        for name, value in values_in(saver, summary).items():
-            if name not in held or not value.norm:
-                continue
-            label = f"{key} of {name}"
-            found.state.add(label)
-            if name not in now:
-                found.lost_state.setdefault(label, rank)
-            elif any(now[name].equals(each.get(name)) for each in saved):
-                continue
-            elif now[name].is_rounding_of(value):
-                found.rounded.add(label)
-            else:
-                found.lost_state.setdefault(label, rank)
+    def _is_rounded(self, name: str, now: Whole, saved: Whole) -> bool:
+        """A single number is a count, which a cast leaves as it is."""
+        is_near = separation(now, saved) <= max(_ROUNDED * saved.norm, _TINY_NORM)
+        return is_near and name in self.coarse and now.size != 1
+
+    def _lost(self, now: Whole, saved: Whole, all_saved: dict[str, Whole]) -> Lost:
+        keeps_its_norm = math.isclose(now.norm, saved.norm, rel_tol=_SAME_NORM)
+        is_anothers = now.norm > 0 and now.size != 1 and now in all_saved.values()
+        return Lost(self.rank, distance(now, saved), keeps_its_norm or is_anothers)
 
 
 def lost_statistics(unbroken: Process, resumed: Process, updates: int) -> bool:
@@ -197,45 +210,9 @@ def lost_statistics(unbroken: Process, resumed: Process, updates: int) -> bool:
 
     The probe reads them after a forward pass has changed them, so they can be compared only roughly.
     """
-    saves, restored = states_after(unbroken, updates), restored_state(resumed)
-    saved, now = saves[0].statistics if saves else None, restored.statistics if restored else None
+    saves, restored = states_after(unbroken, updates), first_state(resumed)
+    saved = saves[0].record.statistics if saves else None
+    now = restored.record.statistics if restored else None
     if saved is None or now is None:
         return False
     return now.batches < _STATISTICS_KEPT * saved.batches and now.means < _STATISTICS_KEPT * saved.means
-
-
-def compare_resharded(unbroken: list[Process], resumed: list[Process], updates: int) -> Differences:
-    """Compare each tensor's norm over all ranks, since the shards themselves are cut differently."""
-    saved = _whole_norms([(rank, each[-1]) for rank in unbroken if (each := states_after(rank, updates))])
-    initial = _whole_norms([(rank, each[-1]) for rank in unbroken if (each := states_after(rank, 0))])
-    now = _whole_norms([(rank, state) for rank in resumed if (state := restored_state(rank))])
-    found, moved = Differences(), {name for rank in unbroken for name in rank.moved}
-    for (key, name), norm in saved.items():
-        if (None, name) not in now or not norm or name not in moved:
-            continue
-        found.seen.add(name)
-        restored = now.get((key, name), 0)
-        if key:
-            found.state.add(f"{key} of {name}")
-            if not math.isclose(restored, norm, rel_tol=_ROUNDED_NORM):
-                found.lost_state[f"{key} of {name}"] = resumed[0]
-        elif (change := abs(norm - initial.get((key, name), 0))) > _VISIBLE_CHANGE * norm:
-            found.weights.add(name)
-            if abs(restored - norm) > _LOST_CHANGE * change:
-                found.lost_weights[name] = resumed[0]
-    return found
-
-
-def _whole_norms(states: list[tuple[Process, Weights]]) -> dict[tuple[str | None, str], float]:
-    """Return norms over all shards, by the optimizer state's key (None for the weight itself) and tensor."""
-    shards: dict[tuple[str | None, str], dict[int, float]] = defaultdict(dict)
-    for rank, record in states:
-        summaries: list[tuple[str | None, Summary]] = [(None, record), *(record.state or {}).items()]
-        for key, summary in summaries:
-            for name, value in values_in(rank, summary).items():
-                tensor = rank.tensor_info[name]
-                if tensor.root is not None:
-                    # torch keeps a step count whole on every rank, however its tensor is sharded.
-                    shard = value.checksum if tensor.copies is None or key == "step" else tensor.copies
-                    shards[key, name][shard] = value.norm
-    return {key: math.hypot(*norms.values()) for key, norms in shards.items()}

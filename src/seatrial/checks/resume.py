@@ -1,135 +1,34 @@
 """The `resume` check: started again from its checkpoint, the trainer goes on as the unbroken run did."""
 
-import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 from seatrial.checks.base import Check, FinishedRun
 from seatrial.checks.coverage import Coverage, trained_tensors
-from seatrial.checks.evidence import AttemptEvidence, NoEvidenceError, RecordedTrial
+from seatrial.checks.evidence import AttemptEvidence, NoEvidenceError, ProbeFailedError, RecordedTrial
 from seatrial.checks.outcomes import failed, name_tensors, not_measured, noted, passed
-from seatrial.checks.precision import overflowed
-from seatrial.checks.restored import (
-    Differences,
-    compare_resharded,
-    compare_states,
-    lost_statistics,
-    restored_state,
-    states_after,
-    which_save,
-)
-from seatrial.plan.checks import STEPS_AFTER_RESUME, resumes, why_resume_does_not_apply
-from seatrial.probe.schema import Backward, Gradients, Weights
+from seatrial.checks.restored import lost_statistics
+from seatrial.checks.resume_exactness import why_inexact
+from seatrial.checks.resume_schedule import ran_past_its_schedule, schedule_restarts, wrong_learning_rate
+from seatrial.checks.resume_trial import UNBROKEN, ResumeTrial
+from seatrial.checks.traces.comparison import compare_traces
+from seatrial.checks.traces.finding import Finding, differs_by
+from seatrial.checks.traces.reading import read_trace
+from seatrial.plan.checks import resumes, why_resume_does_not_apply
+from seatrial.probe.schema import ListenerFailed, TrainerState, Weights, master_name
 from seatrial.runs.attempt import Attempt
+from seatrial.runs.divergence import Divergence, Stage
 from seatrial.runs.ending import Ending
 from seatrial.runs.probe import Process
-from seatrial.runs.trials import Trial
+from seatrial.runs.spec import Spec
 from seatrial.runs.verdict import CheckResult, Judgement
 from seatrial.text import counted
 
-LearningRates = list[float | None]
-"""The learning rate of each parameter group."""
-
 _CAUSE = "resume_mismatch"
-_SAME_VALUE = 1e-4
-"""A share of a learning rate or a loss, which allows for a formula evaluated in another way."""
-_LIKE_THE_START, _LIKE_THE_SAVE = 0.3, 0.35
-"""Shares of the learning rate. A later stop step stretches a schedule, so only its rough place compares."""
-_DECAYED = 1e-3
-"""A share of the highest learning rate. A schedule that has come down to this is at its end."""
-_WEIGHTS_APART = 0.2
-"""A share of what the later updates changed. A GPU does not add in the same order twice."""
-_SHOWN_GROUPS = 8
 _NOT_THE_TRAINERS_FAULT = ("disk_full", "host_oom", "cancelled", "rendezvous")
 """Causes that a second start on the same nodes, with a second copy of the checkpoint, can bring about."""
 _IF_IT_RESUMES = "If it can resume, give `launch.resume` in the recipe."
 _WORST_FIRST = ("fail", "not_measured", "note", "pass")
-
-
-class LearningRatePair(NamedTuple):
-    update: int
-    resumed: LearningRates
-    unbroken: LearningRates
-
-
-@dataclass(frozen=True)
-class ResumeTrial:
-    """One resume trial, beside the unbroken run from whose checkpoint it started."""
-
-    trial: Trial
-    ranks: list[Process]
-    unbroken: list[Process]
-    first_step_of_run: int | None = None
-    run_resumed_from: int | None = None
-    """The step from which the run itself was extended, if it was."""
-    crash: Judgement | None = None
-    """The diagnosis of the trial's logs, if it crashed or hung."""
-
-    @cached_property
-    def saved_after(self) -> int:
-        """The updates that the unbroken run had made at the save, or 0 if the probe missed that save."""
-        if not self.unbroken:
-            return 0
-        first = next(iter(self.ranks), None)
-        return which_save(self.unbroken[0], first, self.trial, self.run_resumed_from or 0) or 0
-
-    @property
-    def _finished_loading(self) -> bool:
-        """A trainer that died before its first step may not have come to restoring anything."""
-        return self.trial.ending == "exited" or any(rank.backwards or rank.updates for rank in self.ranks)
-
-    @cached_property
-    def differences(self) -> Differences:
-        if not (self.saved_after and self._finished_loading):
-            return Differences()
-        compare = compare_resharded if self.trial.kind == "resharded" else compare_states
-        return compare(self.unbroken, self.ranks, self.saved_after)
-
-    @property
-    def loaded_optimizer(self) -> bool:
-        return any("loaded" in rank.traits for rank in self.ranks)
-
-    @property
-    def counts_afresh(self) -> bool:
-        """Tell whether its log begins where the run's did, although the checkpoint is from later."""
-        began, logged = self.first_step_of_run, self.trial.first_step
-        if began is None or logged is None:
-            return False
-        return logged <= began < max(self.saved_after, self.trial.step or 0)
-
-    @property
-    def ignored_checkpoint(self) -> bool:
-        """Tell whether most weights are lost, with no other sign that the checkpoint was read."""
-        found = self.differences
-        if not found.weights:
-            return self.counts_afresh
-        kept_most_state = len(found.lost_state) < len(found.state) / 2
-        counts_on = self.trial.first_step is not None and not self.counts_afresh and self.saved_after > 1
-        if self.loaded_optimizer or kept_most_state or counts_on:
-            return False
-        return len(found.lost_weights) >= len(found.weights) / 2
-
-    @property
-    def reached_training(self) -> bool:
-        """Tell whether the trainer came as far as training, with no sign that it ignored the checkpoint."""
-        probed = self._finished_loading and any(rank.backwards or rank.all(Weights) for rank in self.ranks)
-        return (probed or self.trial.first_step is not None) and not self.ignored_checkpoint
-
-    @property
-    def opening(self) -> str:
-        """The words with which a message about this trial begins."""
-        on = f" on {counted(self.trial.gpus, 'GPU')}" if self.trial.kind == "resharded" else ""
-        return f"Resumed from {self.trial.checkpoint}{on}"
-
-    @cached_property
-    def next_learning_rates(self) -> list[LearningRatePair]:
-        """The learning rates of the updates that both made after the save, under the same schedule."""
-        if self.trial.kind != "unchanged" or not (self.saved_after and self.ranks):
-            return []
-        mine, theirs, at = self.ranks[0].learning_rates, self.unbroken[0].learning_rates, self.saved_after
-        both = [later for later in range(STEPS_AFTER_RESUME) if later in mine and at + later in theirs]
-        return [LearningRatePair(at + later + 1, mine[later], theirs[at + later]) for later in both]
 
 
 @dataclass(frozen=True)
@@ -144,9 +43,14 @@ class ResumeFacts:
     @cached_property
     def judged(self) -> list[ResumeTrial]:
         """The first trial at the run's own shape that reached training, and the resharded one."""
-        plain = [each for each in self.trials if each.trial.kind != "resharded"]
+        plain = [each for each in self.trials if each.trial.kind in ("unchanged", "extended")]
         best = [each for each in plain if each.reached_training] or plain
         return best[:1] + [each for each in self.trials if each.trial.kind == "resharded"]
+
+    @property
+    def second(self) -> ResumeTrial | None:
+        """The trial from a checkpoint that the first trial saved."""
+        return next((each for each in self.trials if each.trial.kind == "again"), None)
 
 
 class ResumeCheck(Check[ResumeFacts]):
@@ -164,8 +68,9 @@ class ResumeCheck(Check[ResumeFacts]):
         if not evidence.resume_trials:
             reason = attempt.record().no_trial
             raise NoEvidenceError(reason or "The job ended before the trainer could be started again.")
+        _require_states(evidence, self.plan.recipe.training.exact_resume)
         return ResumeFacts(
-            trials=[_beside_the_run(evidence, recorded) for recorded in evidence.resume_trials],
+            trials=[_with_traces(each, evidence) for each in _beside_the_run(evidence)],
             should_resume=bool(resumes(self.plan)),
             should_be_exact=self.plan.recipe.training.exact_resume,
         )
@@ -179,6 +84,8 @@ class ResumeCheck(Check[ResumeFacts]):
                 _CAUSE, f"{_started_afresh(checkpoint)} Does the recipe's `launch.resume` reach it?"
             )
         results = [_judge(resumed, facts) for resumed in facts.judged]
+        if facts.second and results[0].status in ("pass", "note"):
+            results += _judge_second(facts.second, facts)
         worst = min(results, key=lambda result: _WORST_FIRST.index(result.status))
         if worst.status == "fail":
             return worst
@@ -187,8 +94,8 @@ class ResumeCheck(Check[ResumeFacts]):
 
 def seen_to_resume(attempt: Attempt) -> bool:
     """Tell whether a resume trial's state or log shows that the trainer took up its checkpoint."""
-    evidence, began = AttemptEvidence(attempt), attempt.record().first_step
-    for resumed in (_beside_the_run(evidence, recorded) for recorded in evidence.resume_trials):
+    began = attempt.record().first_step
+    for resumed in _beside_the_run(AttemptEvidence(attempt)):
         logged = resumed.trial.first_step
         logs_later_steps = began is not None and logged is not None and logged > began
         if resumed.reached_training and (resumed.differences.weights or logs_later_steps):
@@ -196,23 +103,51 @@ def seen_to_resume(attempt: Attempt) -> bool:
     return False
 
 
-def _beside_the_run(evidence: AttemptEvidence, recorded: RecordedTrial) -> ResumeTrial:
-    spec, crash = evidence.attempt.spec, None
-    if recorded.trial.ending in ("crashed", "hung"):
-        from seatrial.diagnosis.job import judge_chain  # a rerun with nothing to do judges nothing
+def _require_states(evidence: AttemptEvidence, should_be_exact: bool) -> None:
+    """Raise NoEvidenceError where the records cannot show all that is to be compared."""
+    ranks = [*evidence.ranks, *(rank for each in evidence.resume_trials for rank in each.ranks)]
+    for failure in (each for rank in ranks for each in rank.all(ListenerFailed) if each.name == "saves"):
+        raise ProbeFailedError(f"The probe could not record the trainer's state: {failure.message}.")
+    # Earlier runs were judged at another shape, and on later weights, by values that are no longer compared.
+    earlier = evidence.findings.measurements.get("resume")
+    has_failed = earlier is not None and earlier.result.status == "fail"
+    was_resharded = any(each.trial.kind == "resharded" for each in evidence.resume_trials)
+    is_old = evidence.ranks and not evidence.ranks[0].all(TrainerState)
+    if is_old and has_failed and (was_resharded or should_be_exact):
+        raise NoEvidenceError(f"The run's state has no fingerprints. {evidence.how_to_measure}")
 
-        logs = Attempt(recorded.folder)
-        crash, _ = judge_chain(
-            [(logs.out, logs.err, Ending())], format=spec.logs, min_iters=0, waive=spec.waive
-        )
-    return ResumeTrial(
-        recorded.trial,
-        recorded.ranks,
-        evidence.ranks,
-        first_step_of_run=evidence.attempt.record().first_step,
-        run_resumed_from=spec.resume.step if spec.resume else None,
-        crash=crash,
-    )
+
+def _first_trial(evidence: AttemptEvidence) -> RecordedTrial:
+    return next(each for each in evidence.resume_trials if each.trial.kind == "unchanged")
+
+
+def _beside_the_run(evidence: AttemptEvidence) -> list[ResumeTrial]:
+    spec, found = evidence.attempt.spec, []
+    for recorded in evidence.resume_trials:
+        unbroken, began = evidence.ranks, evidence.attempt.record().first_step
+        resumed_from = spec.resume.step if spec.resume else None
+        if recorded.trial.kind == "again":
+            first = _first_trial(evidence)
+            unbroken, began, resumed_from = first.ranks, first.trial.first_step, first.trial.step or 0
+        crash = _diagnose(recorded, spec) if recorded.trial.ending in ("crashed", "hung") else None
+        found.append(ResumeTrial(recorded.trial, recorded.ranks, unbroken, began, resumed_from, crash))
+    return found
+
+
+def _diagnose(recorded: RecordedTrial, spec: Spec) -> Judgement:
+    from seatrial.diagnosis.job import judge_chain  # a rerun with nothing to do judges nothing
+
+    logs = Attempt(recorded.folder)
+    return judge_chain([(logs.out, logs.err, Ending())], format=spec.logs, min_iters=0, waive=spec.waive)[0]
+
+
+def _with_traces(resumed: ResumeTrial, evidence: AttemptEvidence) -> ResumeTrial:
+    if not resumed.next_learning_rates:
+        return resumed
+    own = next(each.folder for each in evidence.resume_trials if each.trial == resumed.trial)
+    other = _first_trial(evidence).folder if resumed.trial.kind == "again" else evidence.attempt.folder
+    new, old = read_trace(own / "probe"), read_trace(other / "probe", after=resumed.saved_after)
+    return replace(resumed, comparison=compare_traces(new, old, UNBROKEN)) if new and old else resumed
 
 
 def _kept_weights(evidence: AttemptEvidence) -> bool:
@@ -226,17 +161,23 @@ def _kept_weights(evidence: AttemptEvidence) -> bool:
 
 
 def _coverage(resumed: ResumeTrial) -> Coverage:
-    """A weight that training left unchanged needs no restoring."""
+    sizes = trained_tensors(resumed.unbroken)
+    if resumed.trial.kind == "resharded":  # only the model's own tensors have the same names at both shapes
+        tensors = [each for rank in resumed.unbroken for each in rank.tensor_info.values()]
+        sizes = {each.name: each.whole_size or each.size for each in tensors if each.root is not None}
+    # A weight that training left unchanged needs no restoring.
     moved = {name for rank in resumed.unbroken for name in rank.moved}
     read = {name for rank in resumed.unbroken for name in rank.tensor_info}
-    unchanged = read - moved
-    sizes = {name: size for name, size in trained_tensors(resumed.unbroken).items() if name not in unchanged}
-    if resumed.trial.kind == "resharded":  # only the model's own tensors have the same names at both shapes
-        tensors = [
-            each for rank in resumed.unbroken for each in rank.tensor_info.values() if each.root is not None
-        ]
-        sizes = {tensor.name: tensor.size for tensor in tensors if tensor.name in moved}
-    return Coverage.of_tensors(resumed.differences.seen, sizes)
+    changed = {name: size for name, size in sizes.items() if name in moved or name not in read}
+    return Coverage.of_tensors(resumed.differences.seen, changed)
+
+
+def _failed(resumed: ResumeTrial, detail: str, finding: Finding, at: Process | None = None) -> CheckResult:
+    return _with_divergence(failed(_CAUSE, detail, at), finding.at(resumed.saved_after + 1, UNBROKEN))
+
+
+def _with_divergence(result: CheckResult, divergence: Divergence) -> CheckResult:
+    return result.model_copy(update={"report_fields": {"divergence": divergence.model_dump()}})
 
 
 def _started_afresh(checkpoint: str) -> str:
@@ -254,30 +195,49 @@ def _judge(resumed: ResumeTrial, facts: ResumeFacts) -> CheckResult:
     if not resumed.differences.weights:
         return _not_compared(resumed)
     if lost_statistics(resumed.unbroken[0], resumed.ranks[0], resumed.saved_after):
-        hint = "Are buffers saved and loaded too, or only parameters?"
-        return failed(_CAUSE, f"{resumed.opening}, the batch norms' running statistics begin afresh. {hint}")
-    if wrong := _wrong_learning_rate(resumed) or _schedule_restarts(resumed):
-        return failed(_CAUSE, f"{resumed.opening}, {wrong}. Is the scheduler, or the step count, restored?")
+        what, hint = "the batch norms' running statistics begin afresh", "Are buffers saved and loaded too?"
+        return _failed(resumed, f"{resumed.opening}, {what}. {hint}", Finding("weights", None, what))
+    if wrong := wrong_learning_rate(resumed) or schedule_restarts(resumed):
+        detail = f"{resumed.opening}, {wrong}. Is the scheduler, or the step count, restored?"
+        return _failed(resumed, detail, Finding("update", None, wrong))
     return _judge_restored(resumed, facts.should_be_exact)
+
+
+def _judge_second(second: ResumeTrial, facts: ResumeFacts) -> list[CheckResult]:
+    """It adds to the first trial, so it is left out if it could not be measured."""
+    result = _judge(second, facts)
+    if result.status == "not_measured":
+        return []
+    inexact = why_inexact(second)
+    if result.status == "fail":
+        return [result]
+    if inexact and not why_inexact(facts.judged[0]):
+        detail = f"{second.opening}, which the first trial saved, it is not exact: {inexact.reason}."
+        return [_with_divergence(noted(detail), inexact.divergence)]
+    return [passed("A second resume, from the first one's save, restores as much.")]
 
 
 def _lost_tensors(resumed: ResumeTrial) -> CheckResult | None:
     found = resumed.differences
+    stage: Stage
     # A schedule-free optimizer saves other weights than it trains on.
     if found.lost_weights and not any("swaps_weights" in rank.traits for rank in resumed.unbroken):
-        lost, what = found.lost_weights, "the weights are not those that were saved"
+        lost, stage, what = found.lost_weights, "weights", "the weights are not those that were saved"
         hint = "Are they loaded under another prefix, with strict=False, or on one rank only?"
     elif found.lost_state:
-        lost, what = found.lost_state, "the optimizer's state is not the one that was saved"
+        lost, stage, what = found.lost_state, "update", "the optimizer's state is not the one that was saved"
         hint = "Is it saved, and loaded on every rank?"
     else:
         return None
-    rank = next(iter(lost.values()))
-    if rank.rank == 0:
-        return failed(_CAUSE, f"{resumed.opening}, {what}: {name_tensors(lost)}. {hint}")
-    return failed(
-        _CAUSE, f"{resumed.opening}, {what} on rank {rank.rank}: {name_tensors(lost)}. {hint}", rank
-    )
+    label, first = next(iter(lost.items()))
+    if any(each.is_misplaced for each in lost.values()):
+        hint = "Saved values have come back in other places. Are their offsets and their order right?"
+    where = label if stage == "weights" else label.partition(" of ")[2]
+    how = "is missing" if first.distance is None else f"{differs_by(first.distance)} from the saved one"
+    on = f" on rank {first.rank.rank}" if first.rank.rank else ""
+    detail = f"{resumed.opening}, {what}{on}: {name_tensors(lost)}. {hint}"
+    finding = Finding(stage, where.removeprefix(master_name("")), f"{label} {how}")
+    return _failed(resumed, detail, finding, first.rank if on else None)
 
 
 def _crashed(resumed: ResumeTrial, should_resume: bool) -> CheckResult | None:
@@ -294,20 +254,9 @@ def _crashed(resumed: ResumeTrial, should_resume: bool) -> CheckResult | None:
     # A trainer that was not seen to take up the checkpoint may just have refused a folder that is not empty.
     if not (should_resume or resumed.differences.weights or resumed.loaded_optimizer):
         return not_measured(f"{detail} {_IF_IT_RESUMES}")
-    if resumed.differences.weights and _ran_past_its_schedule(resumed):
+    if resumed.differences.weights and ran_past_its_schedule(resumed):
         return None
     return failed(_CAUSE, detail)
-
-
-def _ran_past_its_schedule(resumed: ResumeTrial) -> bool:
-    """Tell whether we asked for steps beyond the end of a schedule of fixed length, such as OneCycleLR."""
-    restored = restored_state(resumed.ranks[0])
-    if resumed.trial.kind == "unchanged" or restored is None or not restored.schedulers:
-        return False
-    if restored.schedule_ended is not None:
-        return restored.schedule_ended
-    rates = [max(filter(None, groups), default=0) for groups in resumed.unbroken[0].learning_rates.values()]
-    return bool(rates) and rates[-1] < _DECAYED * max(rates)
 
 
 def _not_compared(resumed: ResumeTrial) -> CheckResult:
@@ -327,13 +276,14 @@ def _judge_restored(resumed: ResumeTrial, should_be_exact: bool) -> CheckResult:
         f"{resumed.opening}: {counted(len(found.weights), 'weight')} and "
         f"{counted(len(found.state), 'tensor')} of optimizer state are as saved"
     )
-    remarks = []
+    remarks, inexact = [], None
     if resumed.next_learning_rates:
         detail += ", and the next learning rates agree."
-        if inexact := _why_next_loss_differs(resumed) or _why_later_weights_differ(resumed):
-            if should_be_exact:
-                return failed(_CAUSE, f"{detail} But the recipe claims an exact resume, and {inexact}.")
-            remarks.append(f"Not an exact resume: {inexact}.")
+        if (inexact := why_inexact(resumed)) and should_be_exact:
+            detail += f" But the recipe claims an exact resume, and {inexact.reason}."
+            return _with_divergence(failed(_CAUSE, detail), inexact.divergence)
+        if inexact:
+            remarks.append(f"Not an exact resume: {inexact.reason}.")
     else:
         detail += ". The unbroken run had no later learning rates to compare."
     if resumed.counts_afresh:
@@ -342,100 +292,5 @@ def _judge_restored(resumed: ResumeTrial, should_be_exact: bool) -> CheckResult:
         remarks.append(f"{name_tensors(sorted(found.rounded))} came back in lower precision.")
     if doubtful := found.doubtful | found.lost_weights.keys():
         remarks.append(f"{name_tensors(sorted(doubtful))} came back with other values.")
-    return noted(" ".join([detail, *remarks])) if remarks else passed(detail)
-
-
-def _are_close(one: LearningRates, other: LearningRates, share: float) -> bool:
-    known = [(a, b) for a, b in zip(one, other, strict=False) if a is not None and b is not None]
-    return all(math.isclose(a, b, rel_tol=share, abs_tol=1e-15) for a, b in known)
-
-
-def _shown(rates: LearningRates) -> str:
-    return ", ".join(dict.fromkeys(f"{rate:.4g}" for rate in rates[:_SHOWN_GROUPS] if rate is not None))
-
-
-def _wrong_learning_rate(resumed: ResumeTrial) -> str | None:
-    # A loss scale that starts again skips other steps than the unbroken run did.
-    if any(map(overflowed, resumed.ranks[0].all(Gradients))):
-        return None
-    for update, mine, theirs in resumed.next_learning_rates:
-        if not _are_close(mine, theirs, _SAME_VALUE):
-            found = f"the learning rate of update {update} is {_shown(mine)}"
-            return f"{found}, where the unbroken run had {_shown(theirs)}"
-    return None
-
-
-def _schedule_restarts(resumed: ResumeTrial) -> str | None:
-    """With a later stop step the schedule is another one, but it must not begin again."""
-    if resumed.next_learning_rates or resumed.run_resumed_from is not None:
-        return None
-    at, restored = resumed.saved_after, restored_state(resumed.ranks[0])
-    mine, theirs = resumed.ranks[0].learning_rates, resumed.unbroken[0].learning_rates
-    saves = states_after(resumed.unbroken[0], at)
-    scheduler_steps = saves[-1].schedulers if saves else []
-    at_save = theirs.get(at - 1)
-    if not at_save or (scheduler_steps and restored and scheduler_steps == restored.schedulers):
-        return None
-    # The run's last two updates before the save are too near it to stand for its start.
-    early = [
-        (mine[n], theirs[n]) for n in range(min(STEPS_AFTER_RESUME, at - 2)) if n in mine and n in theirs
-    ]
-    as_at_start = [new for new, old in early if _are_close(new, old, _LIKE_THE_START)]
-    went_back = [rates for rates in as_at_start if not _are_close(rates, at_save, _LIKE_THE_SAVE)]
-    # A scheduler that has lost its step count is proof. Without a scheduler, the learning rate must also
-    # rise or fall as it did at the run's start.
-    repeats_the_start = len(as_at_start) == len(early) and _move_alike(early)
-    if went_back and (scheduler_steps or repeats_the_start):
-        found = f"the learning rate is {_shown(went_back[0])}, as at the run's start"
-        return f"{found}, although it had come to {_shown(at_save)}"
-    return None
-
-
-def _move_alike(pairs: list[tuple[LearningRates, LearningRates]]) -> bool:
-    """Tell whether both first groups' learning rates rise from one update to the next, or both fall."""
-    if len(pairs) < 2:
-        return False
-    (resumed_first, unbroken_first), (resumed_second, unbroken_second) = pairs[:2]
-    resumed_change = (resumed_second[0] or 0) - (resumed_first[0] or 0)
-    unbroken_change = (unbroken_second[0] or 0) - (unbroken_first[0] or 0)
-    return resumed_change * unbroken_change > 0
-
-
-def _passes(rank: Process, *updates: int) -> list[Backward]:
-    return [record for record in rank.all(Backward) if record.updates in updates]
-
-
-def _why_next_loss_differs(resumed: ResumeTrial) -> str | None:
-    """Say why the first loss after the resume is not the unbroken run's, if it is not."""
-    first, unbroken, at = resumed.ranks[0], resumed.unbroken[0], resumed.saved_after
-    pairs = [(a.loss, b.loss) for a, b in zip(_passes(first, 0), _passes(unbroken, at), strict=False)]
-    unlike = [
-        (a, b)
-        for a, b in pairs
-        if a is not None and b is not None and not math.isclose(a, b, rel_tol=_SAME_VALUE)
-    ]
-    if not unlike:
-        return None
-    # A trainer may fetch its batch a step early or late.
-    mine = {digest for record in _passes(first, 0, 1) for digest in record.batches}
-    theirs = {digest for record in _passes(unbroken, at - 1, at, at + 1) for digest in record.batches}
-    if mine and theirs and mine.isdisjoint(theirs):
-        return "it reads other batches next"
-    restored, saves = restored_state(first), states_after(unbroken, at)
-    if restored and saves and saves[-1].random != restored.random:
-        return "its random state differs"
-    return f"its next loss is {unlike[0][0]:.5g}, not {unlike[0][1]:.5g}"
-
-
-def _why_later_weights_differ(resumed: ResumeTrial) -> str | None:
-    def sampled(rank: Process, updates: int) -> dict[str, list[float]]:
-        records = [each for each in rank.all(Weights) if each.updates == updates and each.samples is not None]
-        return rank.by_name(records[0].samples) if records else {}
-
-    later, unbroken, at = STEPS_AFTER_RESUME - 1, resumed.unbroken[0], resumed.saved_after
-    states = sampled(resumed.ranks[0], later), sampled(unbroken, at + later), sampled(unbroken, at)
-    names = [name for name in states[0] if all(name in state for state in states)]
-    now, expected, saved = ([value for name in names for value in state[name]] for state in states)
-    if math.dist(now, expected) > _WEIGHTS_APART * math.dist(expected, saved):
-        return f"its weights differ after {counted(later, 'more update')}"
-    return None
+    result = noted(" ".join([detail, *remarks])) if remarks else passed(detail)
+    return _with_divergence(result, inexact.divergence) if inexact else result

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from seatrial.checks.base import Check, FinishedRun
 from seatrial.checks.coverage import Coverage, trained_tensors
 from seatrial.checks.evidence import NoEvidenceError
+from seatrial.checks.loaded_tensors import trace_origins
 from seatrial.checks.outcomes import name_tensors, not_applicable, noted, passed
-from seatrial.probe.schema import ListenerFailed, Loaded, ModelEnds
+from seatrial.probe.schema import Loaded, ModelEnds
 from seatrial.runs.probe import Process
 from seatrial.runs.verdict import CheckResult
 from seatrial.text import counted, some
@@ -24,10 +25,8 @@ class StartCheck(Check[StartFacts]):
     name = "start"
 
     def gather(self, run: FinishedRun) -> StartFacts:
-        ranks = run.evidence.require_ranks()
-        for failure in (each for rank in ranks for each in rank.all(ListenerFailed)):
-            if failure.name in ("ends", "loads"):
-                raise NoEvidenceError(f"The probe could not follow what was loaded: {failure.message}.")
+        run.evidence.require_listener("loads")
+        ranks = run.evidence.require_listener("ends")
         if not ranks[0].all(ModelEnds):
             raise NoEvidenceError(f"What the run loaded was not recorded. {run.evidence.how_to_measure}")
         return StartFacts(ranks)
@@ -41,8 +40,6 @@ class StartCheck(Check[StartFacts]):
     def decide(self, facts: StartFacts) -> CheckResult:
         if not any(rank.all(Loaded) for rank in facts.ranks):
             return not_applicable("The trainer loaded no weights.")
-        from seatrial.checks.loaded_tensors import trace_origins  # it needs numpy
-
         found = trace_origins(facts.ranks)
         if not (found.loaded or found.replaced):
             return not_applicable("Nothing that the trainer loaded is a model's weights.")

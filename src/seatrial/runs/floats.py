@@ -56,7 +56,7 @@ def worst_value(data: bytes, kind: str) -> float:
             (code, value) for code, value in enumerate(_float8_values(kind)) if not math.isfinite(value)
         ]
         return sum(abs(value) for code, value in others if code in data)
-    import numpy as np
+    import numpy as np  # the supervisor starts without it
 
     bits = np.frombuffer(data, f"<u{WIDTHS[kind]}")
     # As integers, the bits of a NaN are above those of infinity, and those of any number below.
