@@ -8,11 +8,13 @@ from .listener import Listener
 from .loaders import Loaders
 from .loads import Loads
 from .objective import Objective
+from .saves import Saves
 from .settings import Settings
 
 LISTENERS: tuple[type[Listener], ...] = (
     WeightEnds,
     Loads,
+    Saves,
     Loaders,
     Evaluation,
     Objective,

@@ -413,14 +413,52 @@ class Weights(Summary, Event):
     updates: int = 0
     backwards: int = 0
     state: dict[str, Summary] | None = None
-    """The optimizers' state by its key, such as exp_avg. The fields below come only with this one."""
+    """The optimizers' state by its key. Only runs from before `TrainerState` have it and what follows."""
+    schedulers: list[int] = field(default_factory=list)
+    schedule_ended: bool | None = None
+    statistics: BatchNormStatistics | None = None
+    random: int | None = None
+
+
+@dataclass(frozen=True)
+class Fingerprints:
+    """Those of one rank's pieces of several tensors. `checks/traces/wholes.py` adds up all ranks'."""
+
+    names: list[str] = field(default_factory=list)
+    numbers: str = ""
+    """In base64, for each name `PROJECTIONS` float32 values and then the norm, which is NaN if unknown."""
+    sizes: list[int] = field(default_factory=list)
+    """The number of values in each piece."""
+    shapes: list[str] = field(default_factory=list)
+    """Of each whole tensor, as in `[4, 8]`. Empty if it is not known where in the whole the piece lies."""
+    positions: list[int] = field(default_factory=list)
+    """`Place.position`, or 0."""
+
+
+def master_name(name: str) -> str:
+    """Return the name under which a tensor's master copy is recorded."""
+    return f"the master copy of {name}"
+
+
+@dataclass(frozen=True)
+class TrainerState(Event):
+    """All that a resume must restore: at a save, before the update after it, and before the first update."""
+
+    kind = "trainer_state"
+    updates: int
+    weights: Fingerprints
+    """Frozen ones and master copies too."""
+    optimizer: Fingerprints
+    """By labels such as `exp_avg of head.weight`."""
+    coarse: list[str] = field(default_factory=list)
+    """In a resumed trainer, the tensors whose values could be held in 16 bits."""
     schedulers: list[int] = field(default_factory=list)
     """The step counts of the learning rate schedulers, sorted."""
     schedule_ended: bool | None = None
     """Whether a scheduler with a fixed number of steps, such as OneCycleLR, has made them all."""
     statistics: BatchNormStatistics | None = None
     random: int | None = None
-    """A checksum of the state of torch's default generators, if `when` is "update"."""
+    """Before an update, a checksum of the state of torch's default generators."""
 
 
 @dataclass(frozen=True)

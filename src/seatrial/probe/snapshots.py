@@ -28,7 +28,7 @@ class _Entry(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"the master copy of {self.tensor.name}" if self.is_master else self.tensor.name
+        return schema.master_name(self.tensor.name) if self.is_master else self.tensor.name
 
     @property
     def is_optimized(self) -> bool:
@@ -97,10 +97,10 @@ class Snapshots:
         by_name = {entry.name: entry for entry in entries}
         return [by_name.get(name) for name in self._described]
 
-    def _views(self, entries: list[_Entry | None], with_frozen: bool) -> list[Tensor | None]:
+    def _views(self, entries: list[_Entry | None]) -> list[Tensor | None]:
         views = []
         for entry, described in zip(entries, self._described.values()):
-            view = _flat(entry.values()) if entry and (with_frozen or not described.frozen) else None
+            view = _flat(entry.values()) if entry and not described.frozen else None
             # Some frameworks swap a shard for the whole now and then.
             views.append(view if view is not None and view.numel() == described.size else None)
         return views
@@ -118,39 +118,8 @@ class Snapshots:
 
     def weights(self, when: Moment, updates: int, backwards: int, with_values: bool = False) -> None:
         """Write the checksums of the trainable weights, and `with_values` their norms and samples."""
-        found = _summary(self._views(self._entries(), with_frozen=False), with_values)
+        found = _summary(self._views(self._entries()), with_values)
         self.records.write(schema.Weights(found.sums, found.norms, found.samples, when, updates, backwards))
-
-    def state(self, when: Moment, updates: int, backwards: int, random: int | None = None) -> None:
-        """Write all that a checkpoint should restore."""
-        entries = self._entries()
-        found = _summary(self._views(entries, with_frozen=True))
-        states = [each.tensor.state() if each and each.is_optimized else {} for each in entries]
-        keys = dict.fromkeys(key for state in states for key in state)
-        schedules = self.model.schedules()
-        record = schema.Weights(
-            sums=found.sums,
-            norms=found.norms,
-            samples=found.samples,
-            when=when,
-            updates=updates,
-            backwards=backwards,
-            state={key: _summary([_flat(state.get(key)) for state in states]) for key in keys},
-            schedulers=sorted(made for made, _ in schedules),
-            schedule_ended=any(total is not None and made >= total for made, total in schedules),
-            statistics=self._batch_norm_statistics(),
-            random=random,
-        )
-        self.records.write(record)
-
-    def _batch_norm_statistics(self) -> schema.BatchNormStatistics:
-        def norms_of(buffer: str) -> list[float]:
-            views = [local_values(module._buffers.get(buffer)) for module in self.model.batch_norms()]
-            return [norm or 0 for norm in norms(views)]
-
-        return schema.BatchNormStatistics(
-            batches=max(norms_of("num_batches_tracked"), default=0), means=sum(norms_of("running_mean"))
-        )
 
     def gradients(
         self,

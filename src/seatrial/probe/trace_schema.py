@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from .schema import Event
+from .schema import Fingerprints as Fingerprints
 
 SUFFIX = ".trace"
 PROJECTIONS = 16
@@ -22,21 +23,6 @@ PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 """From the finest to the one with the most hazards."""
 Mixing = Literal["none", "batch_norm", "unknown"]
 """Whether a module's output for one sample depends on the other samples of its batch."""
-
-
-@dataclass(frozen=True)
-class Fingerprints:
-    """Those of one rank's pieces of several tensors. `checks/traces/wholes.py` adds up all ranks'."""
-
-    names: list[str] = field(default_factory=list)
-    numbers: str = ""
-    """In base64, for each name `PROJECTIONS` float32 values and then the norm, which is NaN if unknown."""
-    sizes: list[int] = field(default_factory=list)
-    """The number of values in each piece."""
-    shapes: list[str] = field(default_factory=list)
-    """Of each whole tensor, as in `[4, 8]`. Empty if it is not known where in the whole the piece lies."""
-    positions: list[int] = field(default_factory=list)
-    """`Place.position`, or 0."""
 
 
 @dataclass(frozen=True)

@@ -7,21 +7,18 @@ for the GPU, so values are read at a few updates only.
 
 from __future__ import annotations
 
-import os
-import sys
 import threading
 import time
 import traceback
 import weakref
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Literal
 
 import torch
 
-from . import early_checkpoint, pace, schema, signals
+from . import pace, schema, signals
 from .batches import sample_digests
-from .forward import Forward, random_state
+from .forward import Forward
 from .listener import Listener
 from .listeners import LISTENERS
 from .model import Model
@@ -102,10 +99,8 @@ class Tracker:
         self._used_gradients: weakref.WeakKeyDictionary[Any, UsedGradients] = weakref.WeakKeyDictionary()
         """By optimizer."""
         self._saved_after: int | None = None
-        """The updates before the last save whose state was written."""
-        self._saves, self._spent_on_saves = 0, 0.0
-        self._restored: list[Any] = []
-        """A resumed trainer's optimizers and modules, kept in case it exits with nothing left to train."""
+        """The updates before the last save whose weights were written."""
+        self._spent_on_saves = 0.0
         self.listeners = {kind: kind(self) for kind in LISTENERS}
 
     def tell_listener(self, kind: type[Listener], method: Callable[..., None], *arguments: Any) -> None:
@@ -133,7 +128,7 @@ class Tracker:
             self._traits.add(trait)
             self.records.write(schema.TraitSeen(trait))
 
-    def _begin_training(self) -> None:
+    def begin_training(self) -> None:
         if self._training_thread is not None:
             return
         self._training_thread = threading.get_ident()
@@ -145,8 +140,6 @@ class Tracker:
         if len(self.model.optimizers) == 1:
             self.model.find_modules()  # gc.freeze() may hide them later
             self.records.write(schema.OptimizerMade())
-        if self.options.resumed and not self.updates:
-            self._restored = [*(self._restored or self.model.modules()), optimizer]
         self._announce("on_optimizer", optimizer)
 
     def on_batch(self, iterator: Any, batch: Any) -> None:
@@ -178,7 +171,7 @@ class Tracker:
         forward, self.forward = self.forward, None
         if forward:
             forward.end()
-        self._begin_training()
+        self.begin_training()
         self.backwards += 1
         self._passes_since_update += 1
         self.active_at = time.monotonic()
@@ -257,30 +250,25 @@ class Tracker:
         saved_after = 0 if self.options.resumed else self._saved_after
         return saved_after is not None and self.updates < saved_after + _UPDATES_AFTER_A_SAVE
 
-    def _updates_since_save(self) -> int | None:
-        if self._saved_after is not None:
-            return self.updates - self._saved_after
-        return self.updates if self.options.resumed else None
-
     def _is_read(self, update: int) -> bool:
         """Tell whether weights and gradients are read at an update, counted from 1."""
         return update <= _FIRST_UPDATES or update == self.options.stop or _is_power_of_two(update - 1)
 
     def _begin_update(self) -> None:
-        self._begin_training()
+        self.begin_training()
         update, now = self.updates + 1, time.monotonic()
         if update == 1:
             self._describe_model()
-        self._write_weights_before(update)
+        if self._is_read(update):
+            # Before the second update, checksums are enough.
+            self.snapshots.weights("update", self.updates, self.backwards, with_values=update != 2)
         self._announce("before_update", update)
-        if self._saves == 1 and self._saved_after == self.updates:
-            self._keep_early_checkpoint()
         is_read = self._is_read(update) or self._follows_a_save()
         self._is_timing = update < _DENSE_RECORDS
         if is_read or self._is_timing or now - self._recorded_at > _SPARSE_SECONDS:
             self._write_update(may_wait=is_read)
             self._recorded_at = now
-        self.updates, self.active_at, self._restored = update, now, []
+        self.updates, self.active_at = update, now
         if self.forward:
             self.forward.with_samples = False
         if is_read:
@@ -292,14 +280,6 @@ class Tracker:
         self._gpu = self.model.gpu()
         if self._gpu is not None:
             self._own_time.use_gpu(self._gpu)
-
-    def _write_weights_before(self, update: int) -> None:
-        since_save = self._updates_since_save()
-        if since_save == 0 or (update == 1 and self.options.saves):
-            self.snapshots.state("update", self.updates, self.backwards, random=random_state())
-        elif self._is_read(update) or since_save == _UPDATES_AFTER_A_SAVE - 1:
-            # Before the second update, checksums are enough.
-            self.snapshots.weights("update", self.updates, self.backwards, with_values=update != 2)
 
     def _write_update(self, may_wait: bool) -> None:
         seconds = self._own_time.take()
@@ -333,7 +313,7 @@ class Tracker:
             self._used_gradients[optimizer] = UsedGradients(self.snapshots.used_by(number))
 
     def on_save(self) -> None:
-        """Write the state as it is saved, for the checks of the checkpoint and of a resume."""
+        """Write the weights as they are saved, and watch the passes that a resume trial repeats."""
         in_training_thread = self._training_thread in (None, threading.get_ident())
         if self._passes_under_way or not in_training_thread or not self.model.optimizers:
             return
@@ -344,20 +324,10 @@ class Tracker:
         began = time.monotonic()
         if not self.updates or self._spent_on_saves > _SAVE_SECONDS + _SAVE_SHARE * (began - self._began):
             return
-        if self.options.saves:
-            self.snapshots.state("save", self.updates, self.backwards)
-        else:
-            self.snapshots.weights("save", self.updates, self.backwards)
-        self._spent_on_saves += 3 * (time.monotonic() - began)  # two more snapshots follow each save
-        self._saves += 1
+        self.snapshots.weights("save", self.updates, self.backwards)
+        self._spent_on_saves += time.monotonic() - began
         self._saved_after = self.updates
         self._watch_next_pass()
-
-    def _keep_early_checkpoint(self) -> None:
-        checkpoint, copy = self.options.early_checkpoint, self.options.early_copy
-        is_first_rank = not _rank_and_world()[0] and os.environ.get("RANK", "0") == "0"
-        if checkpoint and copy and is_first_rank:
-            early_checkpoint.keep_copy(Path(checkpoint), Path(copy))
 
     def on_load(self) -> None:
         if self.options.resumed and not self.updates:
@@ -367,7 +337,3 @@ class Tracker:
         self._announce("on_exit")
         if self.backwards or self.updates:
             self.records.write(schema.Count(self.updates, self.backwards))
-        # After an error the GPU may wait for a collective for good, and reading from it would hang the exit.
-        if self._restored and not (hasattr(sys, "last_value") and torch.cuda.is_initialized()):
-            self._begin_training()
-            self.snapshots.state("exit", self.updates, self.backwards)

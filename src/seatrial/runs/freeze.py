@@ -37,6 +37,8 @@ def _trials(plan: Plan, run: Run, derived: Derived) -> dict[TrialKind, FurtherLa
         base, stop_step=derived.stop_step and derived.stop_step + STEPS_AFTER_RESUME, early_save=None
     )
     ways: dict[TrialKind, tuple[Run, Derived]] = {"unchanged": (run, base), "extended": (run, later)}
+    if derived.early_save:  # the first trial saves after one step, and a second goes on from there
+        ways |= {"unchanged": (run, replace(base, early_save=derived.early_save + 1)), "again": (run, base)}
     if shape := resharded(plan, run):
         ways["resharded"] = (run.model_copy(update={"shape": shape}), later)
     return {kind: further_launch(plan, *way, f"resume/{kind}") for kind, way in ways.items()}

@@ -7,8 +7,9 @@ from seatrial.plan.command import Command
 from seatrial.plan.shapes import Shape
 from seatrial.records import Frozen, Record
 
-TrialKind = Literal["unchanged", "extended", "resharded"]
-"""With the run's own stop step; with a later one, for a checkpoint at the end; or on fewer GPUs."""
+TrialKind = Literal["unchanged", "extended", "resharded", "again"]
+"""With the run's own stop step; with a later one, for a checkpoint at the end; on fewer GPUs; or from a
+checkpoint that the `unchanged` trial has saved."""
 FurtherEnding = Literal["trained", "exited", "crashed", "hung", "cut_short"]
 """`trained` is our own stop, once the start had shown enough. `cut_short` is not the trainer's doing."""
 
@@ -37,6 +38,7 @@ class Trial(Record):
     detail: str = ""
     first_step: int | None = None
     """The first step number in its log."""
+    last_step: int = 0
     gpus: int
     seconds: float
 
