@@ -2,6 +2,8 @@
 # snakemake --profile slurm report --configfile config/examples/omnidreams.yaml
 recipe: omnidreams
 release_dir: ~/omni-dreams
+# Each larger shape is tried on one GPU first, and is not submitted if it fails there.
+rehearse: true
 slurm:
   partition: gpu
   # account: my-account

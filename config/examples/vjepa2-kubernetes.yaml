@@ -7,6 +7,8 @@ cache_dir: /fsx/seatrial/cache
 results_dir: /fsx/seatrial/results
 checkpoint_dir: /fsx/seatrial/checkpoints
 gpus: [8, 64]
+# 64 GPUs are tried on one first, and are not asked for if they fail there.
+rehearse: true
 
 kubernetes:
   namespace: research

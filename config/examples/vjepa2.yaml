@@ -2,6 +2,8 @@
 recipe: vjepa2
 release_dir: ~/vjepa2
 gpus: [8, 64]
+# 64 GPUs are tried on one first, and are not asked for if they fail there.
+rehearse: true
 slurm:
   partition: gpu
 

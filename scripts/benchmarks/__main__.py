@@ -17,6 +17,7 @@ NAMES = (
     "remote",
     "bugs",
     "probe",
+    "rehearsal",
 )
 
 if unknown := [name for name in sys.argv[1:] if name not in NAMES]:

@@ -15,6 +15,7 @@ from seatrial.config.load import Sources
 from seatrial.errors import InputError
 from seatrial.plan.command import Derived, command_for
 from seatrial.plan.matrix import Plan, Run, load_plan
+from seatrial.plan.rehearsal import rehearsed_ranks, waits_for_rehearsal
 from seatrial.preflight.trainer import overrides
 from seatrial.runs.attempt import run_folder
 
@@ -73,6 +74,7 @@ def plan_row(planned: Plan, run: Run) -> dict[str, Any]:
         "experiment": run.experiment,
         **run.shape.as_dict(),
         "floor": run.floor,
+        "rehearsed_ranks": rehearsed_ranks(run.shape) if waits_for_rehearsal(planned, run) else [],
         "overrides": command.overrides,
         "command": command.words,
     }
@@ -107,3 +109,7 @@ def _show(planned: Plan) -> None:
         table.add_row(*map(str, [*cells, run.floor, f"{planned.most_gpu_hours(run):,.1f}"]))
     print(f"Recipe {planned.recipe.name}, tier {planned.settings.tier}, on the {planned.device.upper()}")
     Console().print(table)
+    for run in planned.runs:
+        if waits_for_rehearsal(planned, run):
+            ranks = ", ".join(map(str, rehearsed_ranks(run.shape)))
+            print(f"{run.name} is rehearsed first, as ranks {ranks}, and is not submitted if it fails there.")

@@ -62,6 +62,8 @@ class TrainerProgress:
         self.diagnosis = LiveDiagnosis(spec.logs, variables, spec.waive)
         self.step = spec.resumed_from
         self.loss: float | None = None
+        self.minds_the_loss, self.crash_grace_seconds = True, CRASH_GRACE_SECONDS
+        """A rehearsal changes these: its losses mean nothing, and a dying rank has an account to write."""
         self.began = self.progressed_at = now
         self.first_step: int | None = None
         self.first_step_at: float | None = None
@@ -175,7 +177,7 @@ class TrainerProgress:
 
     def evident_failure(self) -> Decision | None:
         """Return the failure that a step or an exit code has shown."""
-        if self.diagnosis.divergence:
+        if self.diagnosis.divergence and self.minds_the_loss:
             return Decision("nonfinite", self.diagnosis.divergence)
         if failed := self.failed_task:
             return Decision("crash", f"task {failed.task} on {failed.node} exited with code {failed.code}")
@@ -196,7 +198,7 @@ class TrainerProgress:
             return None
         if self._crashing_since is None:
             self._crashing_since = now
-        is_over = now - self._crashing_since >= CRASH_GRACE_SECONDS
+        is_over = now - self._crashing_since >= self.crash_grace_seconds
         return Decision("crash", line.strip()[:200]) if is_over else None
 
 

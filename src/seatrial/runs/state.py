@@ -8,6 +8,7 @@ from seatrial.inputs.inventory import Inputs
 from seatrial.plan.identity import Identity
 from seatrial.plan.matrix import Plan, Run
 from seatrial.runs.attempt import Attempt, run_folder
+from seatrial.runs.rehearsals import Rehearsal
 from seatrial.runs.verdict import CheckResult, Judgement
 
 Action = Literal["done", "wait", "train", "blocked"]
@@ -30,6 +31,9 @@ class RunState:
     """The attempt from whose checkpoint the next one starts."""
     automatic: bool = False
     """Whether `retries`, and not the user, asks for the next attempt."""
+    rehearsal: Rehearsal | None = None
+    rehearses: list[Run] = field(default_factory=list)
+    """For the job that rehearses, the runs that its next attempt takes."""
 
     @property
     def plan(self) -> Plan:

@@ -1,0 +1,1 @@
+"""What the rehearsed ranks of one shape prove about its real run."""

@@ -1,0 +1,101 @@
+"""What an exception of a rehearsed rank proves."""
+
+from __future__ import annotations
+
+import math
+import pickle
+import sys
+import traceback
+from types import FrameType
+from typing import Any
+
+from .dependence import Dependence, tested_values
+from .schema import Site
+from .stacks import frames_from, is_trainers, place_of, torch_path
+
+Frames = list[tuple[FrameType, int]]
+"""Each with its line, innermost first."""
+
+_NEEDS_A_PEER = (OSError, EOFError, pickle.UnpicklingError)
+"""What a missing file, a closed port or a timeout raises."""
+_DISTRIBUTED = ("/distributed/", "/nn/parallel/")
+_NOT_FAKED = {
+    "/distributed/checkpoint/": "it arose in a distributed checkpoint, of which only this rank's part exists",
+    "/distributed/_symmetric_memory/": "it arose in symmetric memory, which needs real peers",
+    "/distributed/rpc/": "it arose in torch's RPC, which needs real peers",
+    "/distributed/rendezvous.py": "it arose in a rendezvous, which needs real peers",
+}
+
+
+def chain_of(error: BaseException) -> list[BaseException]:
+    """Return an exception and those that led to it."""
+    chain = [error]
+    while (earlier := chain[-1].__cause__ or chain[-1].__context__) and earlier not in chain:
+        chain.append(earlier)
+    return chain
+
+
+def frames_of(error: BaseException) -> Frames:
+    """Return the whole stack at which an exception was raised, also above the frame that caught it."""
+    inner = list(traceback.walk_tb(error.__traceback__))[::-1]
+    outer = frames_from(inner[-1][0].f_back) if inner else []
+    return inner + [(frame, frame.f_lineno) for frame in outer]
+
+
+def lacks_a_peer(error: BaseException) -> str | None:
+    """Say why an exception may only show that the other ranks are not there."""
+    torch_errors = getattr(sys.modules.get("torch.distributed"), "DistError", ())
+    for each in chain_of(error):
+        if isinstance(each, (_NEEDS_A_PEER, torch_errors)):
+            return f"the {type(each).__name__} may be about a file or an answer that another rank provides"
+        for frame, _ in frames_of(each):
+            path = torch_path(frame.f_code.co_filename) or ""
+            if reason := next((text for part, text in _NOT_FAKED.items() if path.startswith(part)), None):
+                return reason
+    return None
+
+
+def _is_measured(value: Any) -> bool:
+    torch = sys.modules["torch"]
+    return isinstance(value, float) or (isinstance(value, torch.Tensor) and value.is_floating_point())
+
+
+def _has_nan(value: Any) -> bool:
+    if isinstance(value, float):
+        return math.isnan(value)
+    # Anything larger may be memory that was never written.
+    is_plain = type(value) is sys.modules["torch"].Tensor and not value.is_meta
+    return is_plain and (value.numel() == 1 or value.requires_grad) and bool(value.isnan().any())
+
+
+class Failure:
+    """The place of one exception, or of a call of `sys.exit`."""
+
+    def __init__(self, frames: Frames, dependence: Dependence, is_exit: bool = False) -> None:
+        own = [(frame, line) for frame, line in frames if is_trainers(frame.f_code.co_filename)]
+        self._frames, self._dependence = frames, dependence
+        self._stack = tuple(place_of(frame, line) for frame, line in own)
+        self._variables = {**own[0][0].f_globals, **own[0][0].f_locals} if own else {}
+        self._statement = dependence.statement_at(self._stack)
+        in_testing = bool(frames) and (torch_path(frames[0][0].f_code.co_filename) or "").startswith(
+            "/testing/"
+        )
+        self._on_purpose = is_exit or in_testing or bool(self._statement and self._statement.is_check)
+
+    def site(self) -> Site:
+        return self._dependence.error_site(self._stack, self._on_purpose)
+
+    def is_internal(self) -> bool:
+        """Tell whether torch's distributed code broke, perhaps on a part of a group that is not faked."""
+        frame, line = self._frames[0] if self._frames else (None, 0)
+        if frame is None or not (torch_path(frame.f_code.co_filename) or "").startswith(_DISTRIBUTED):
+            return False
+        statement = self._dependence.statement_at((place_of(frame, line),))
+        return not (statement and statement.is_check)
+
+    def rests_on_numbers(self) -> bool:
+        """Tell whether weights, losses or gradients may be behind it. In a faked world they mean nothing."""
+        check = self._statement if self._on_purpose else None
+        if check and any(map(_is_measured, tested_values(check, self._variables))):
+            return True
+        return any(_has_nan(value) for frame, _ in self._frames for value in frame.f_locals.values())
