@@ -14,6 +14,7 @@ COMMANDS = (
     "recipe",
     "run",
     "plan",
+    "rehearse",
     "doctor",
     "status",
     "retry",

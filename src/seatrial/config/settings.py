@@ -133,6 +133,8 @@ class Settings(Strict):
     lock: UserPath | None = None
     """An earlier report's lock.json, to stage exactly its inputs."""
     ladder: bool = True
+    rehearse: bool = False
+    """Try the larger shapes on one GPU first, in a faked world, and do not submit those that fail there."""
     retries: NonNegativeInt = 0
     """New attempts after a node failure or a preemption."""
     max_gpus_at_once: PositiveInt | None = None

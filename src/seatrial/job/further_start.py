@@ -147,13 +147,13 @@ def _follow(supervision: Supervision, start: FurtherStart) -> FurtherResult:
         return None
 
     decision = supervision.follow(goal) or progress.evident_failure()
-    ending, detail = _ending(decision)
+    ending, detail = ending_of(decision)
     logs.mark(Decision(_MARKED_AS.get(ending, "evidence"), detail).marker())
     failed = progress.failed_task
     return FurtherResult(ending, detail, progress.first_step, failed.code if failed else 0, progress.step)
 
 
-def _ending(decision: Decision | None) -> tuple[FurtherEnding, str]:
+def ending_of(decision: Decision | None) -> tuple[FurtherEnding, str]:
     if decision is None:
         return "exited", ""
     if decision.agents_lost:

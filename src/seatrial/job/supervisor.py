@@ -16,6 +16,7 @@ from seatrial.job.early_checkpoint import EarlyCheckpoint
 from seatrial.job.logs import Logs
 from seatrial.job.planned_starts import PlannedStarts
 from seatrial.job.recorder import Recorder
+from seatrial.job.rehearsing import rehearse
 from seatrial.job.resume_trials import ResumeTrials
 from seatrial.job.training import RunTraining, start_marker
 from seatrial.runs.attempt import DISK_WAS_FULL, Attempt, now_utc
@@ -37,6 +38,9 @@ def run_job(job: JobContext, logs: Logs, recorder: Recorder, stack: ExitStack) -
         recorder.end_early(problem, refusal=problem.message)
         return
     stack.callback(tidy_up, job.spec)
+    if job.spec.rehearsals:
+        rehearse(job, recorder)
+        return
     training = RunTraining(job, logs, recorder, stack.enter_context(closing(EarlyCheckpoint(job.spec))))
     # A node that fails its checks can give a verdict too, and none counts without the record of reads.
     with reads.recording(job.attempt):

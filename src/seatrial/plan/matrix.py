@@ -19,6 +19,8 @@ Device = Literal["gpu", "cpu"]
 
 _TIER_MINUTES = {"dryrun": 30, "fastrun": 60, "fullrun": 5 * 24 * 60, "fullrun_noeval": 5 * 24 * 60}
 _DRYRUN_STEPS = 3
+REHEARSAL = "rehearsal"
+"""The variant, and the name, of the one job in which all shapes are rehearsed."""
 CONFIRMATION = "confirm"
 """The prefix of the variants with which a bisect trains a commit again: confirm-1, confirm-2 and so on."""
 
@@ -34,6 +36,8 @@ class Run(Frozen):
 
     @property
     def name(self) -> str:
+        if self.variant == REHEARSAL:
+            return REHEARSAL
         return f"{self.experiment}-{self.shape.gpus}gpu" + (f"-{self.variant}" if self.variant else "")
 
     @property
@@ -59,6 +63,8 @@ class Plan(Record):
     """The NVIDIA driver's version on the nodes, if GPUs are used and it is known."""
     runs: list[Run]
     """Smallest shape first."""
+    only_rehearsed: bool = False
+    """Whether every run is rehearsed and none is trained, as by `seatrial rehearse`."""
 
     @property
     def tier(self) -> TierRules:

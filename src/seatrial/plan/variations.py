@@ -11,7 +11,7 @@ REPEAT = "repeat"
 
 def at_commit(plan: Plan, commit: str) -> Plan:
     """Return the same validation of another commit, with nothing to compare it with."""
-    changes = {"release_ref": commit, "baseline": None, "lock": None, "canary": False}
+    changes = {"release_ref": commit, "baseline": None, "lock": None, "canary": False, "rehearse": False}
     return plan.model_copy(update={"settings": plan.settings.model_copy(update=changes)})
 
 

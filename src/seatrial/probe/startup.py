@@ -43,6 +43,12 @@ def _share_one_gpu(_: str) -> None:
         os.environ.update(LOCAL_RANK="0", SLURM_LOCALID="0")
 
 
+def _fake_the_world(folder: str) -> None:
+    from .rehearsal import startup
+
+    startup.start(folder)
+
+
 def _write_records(folder: str) -> None:
     from . import gloo_exit, schema
     from .records import Records
@@ -90,6 +96,7 @@ _PARTS: dict[str, Callable[[str], None]] = {
     "SEATRIAL_STACKS": _answer_requests_for_stacks,
     "SEATRIAL_LOADER_WAITS": _count_loader_waits,
     "SEATRIAL_SHARE_GPU": _share_one_gpu,
+    "SEATRIAL_REHEARSAL": _fake_the_world,
     "SEATRIAL_PROBE": _write_records,
 }
 

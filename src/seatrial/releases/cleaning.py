@@ -154,8 +154,8 @@ def _prepared(attempts: list[Attempt], kept: dict[str, str], settings: Settings)
     """Yield what `prepare_once` has left. It stays while the output of a run that started from it does."""
     reasons: dict[Path, str | None] = {}
     for spec in (attempt.spec for attempt in attempts):
-        if spec.preparation:
-            folder = settings.checkpoint_dir / PREPARED_FOLDER / spec.preparation.folder.name
+        for step in filter(None, [spec.preparation, *(each.preparation for each in spec.rehearsals)]):
+            folder = settings.checkpoint_dir / PREPARED_FOLDER / step.folder.name
             reasons[folder] = reasons.get(folder) or kept.get(spec.output_dir.name)
     for folder, reason in reasons.items():
         if folder.is_dir() and owned.is_ours(folder):

@@ -33,6 +33,7 @@ def markdown_text(report: Report) -> str:
     if failed:
         pieces += ["## Failures", *_within(failed, _FOR_FAILURES)]
     pieces += _listed("Not run", [f"{r.name}: {r.summary}" for r in report.runs if r.verdict == "NOT_RUN"])
+    pieces += _listed("Rehearsals", tables.rehearsals(report))
     origin = _listed("Provenance", [f"{name}: {text}" for name, text in tables.provenance(report).items()])
     for title, items in tables.against_the_release(report).items():
         origin += _listed(title, items)

@@ -31,12 +31,15 @@ def run_result(state: RunState) -> RunResult:
         facts |= (
             _from_judgement(state, latest, state.judgement) if state.judgement else _why_unstarted(latest)
         )
+    if state.action == "blocked" and state.rehearsal and state.rehearsal.outcome == "fails":
+        facts |= state.rehearsal.model_dump(include={"cause", "rank", "blame", "remedy", "evidence"})
     others = [other for other in attempts_in(state.folder) if other != latest]
     return RunResult(
         experiment=run.experiment,
         title=plan.recipe.experiments[run.experiment].title,
         device="GPU" if plan.device == "gpu" else "CPU",
         floor=run.floor,
+        rehearsal=state.rehearsal,
         gpu_hours=state.gpu_hours if plan.device == "gpu" else 0,
         earlier=[_earlier(other, other in state.attempts, results) for other in others],
         **run.shape.as_dict(),

@@ -57,6 +57,7 @@ def _run_key(state: RunState) -> list[object]:
     return [
         state.identity and [state.identity.parts, state.inputs.release.label],
         state.action,
+        state.rehearsal and state.rehearsal.line,
         judgement and [judgement.verdict, judgement.cause],
         [[check.name, check.status, check.applies, check.detail] for check in state.checks],
         [[each.number, each.record().outcome, evidence_key(each, rules)] for each in state.attempts],

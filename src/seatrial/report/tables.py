@@ -45,6 +45,10 @@ def diagnosis(run: RunResult) -> dict[str, str]:
     return _with_text(facts)
 
 
+def rehearsals(report: Report) -> list[str]:
+    return [f"{run.name}: {run.rehearsal.line}" for run in report.runs if run.rehearsal]
+
+
 def figures(runs: list[RunResult]) -> list[list[str]]:
     """Return a header and a row for each run that took a step, without the columns that no run has."""
     rows = [_figures(run) for run in runs if run.iters]

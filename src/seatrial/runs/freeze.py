@@ -62,13 +62,16 @@ def resume_point(attempt: Attempt, checkpoint_dir: Path) -> Resume | None:
     return Resume(attempt=attempt.number, step=parts[0].step or 0, path=output_dir / parts[0].path)
 
 
+def next_attempt(runs: Path) -> Attempt:
+    return Attempt(runs / f"{max((other.number for other in attempts_in(runs)), default=0) + 1:03d}")
+
+
 def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Attempt:
     """Make the next attempt of a run whose inputs are staged. Its folder appears only when it is whole."""
     assert due.identity
     inputs, run, continues = due.inputs, due.run, due.continues
     plan, token = inputs.plan, os.urandom(4).hex()
-    settings, runs = plan.settings, due.folder
-    attempt = Attempt(runs / f"{max((other.number for other in attempts_in(runs)), default=0) + 1:03d}")
+    settings, runs, attempt = plan.settings, due.folder, next_attempt(due.folder)
     root = settings.checkpoint_dir
     resume = resume_point(continues, root) if continues else None
     # A trainer resumes silently from a folder that it knows, so only a resumed attempt reuses one.
@@ -113,13 +116,13 @@ def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Atte
     draft = Attempt(runs / ".draft")
     owned.remove(draft.folder)
     write_files(plan, spec.command, draft.folder)
-    _manifests(inputs, run).save(draft.manifests_file)
+    manifests_of(inputs, run).save(draft.manifests_file)
     spec.save(draft.spec_file)
     owned.move(draft.folder, attempt.folder)
     return attempt
 
 
-def _manifests(inputs: Inputs, run: Run) -> Manifests:
+def manifests_of(inputs: Inputs, run: Run) -> Manifests:
     container, release = inputs.plan.settings.site.container, inputs.plan.release_dir
     return Manifests(
         release_dir=release,

@@ -7,6 +7,7 @@ from pydantic import FiniteFloat
 from seatrial.datasets.record import DatasetRecord
 from seatrial.records import Frozen, Record
 from seatrial.runs.comparison import Comparison, Repeatability, SideBySide
+from seatrial.runs.rehearsals import Rehearsal
 from seatrial.runs.sanity import Sanity
 
 Verdict = Literal["PASS", "FAIL", "NOT_RUN"]
@@ -85,6 +86,8 @@ class RunResult(Frozen):
     sanity: Sanity | None = None
     canary: Verdict | None = None
     """The reference trainer's verdict at this shape, after a failure."""
+    rehearsal: Rehearsal | None = None
+    """If it fails, it gives a NOT_RUN its cause. It is no part of any other verdict, or of release grade."""
     waived: list[str] = []
     notes: list[str] = []
     earlier: list[EarlierAttempt] = []

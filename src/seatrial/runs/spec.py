@@ -19,6 +19,7 @@ from seatrial.records import Frozen, Record
 from seatrial.runs.further_starts import PlannedStart
 from seatrial.runs.prepared import Preparation
 from seatrial.runs.reads import Origin
+from seatrial.runs.rehearsals import PlannedRehearsal
 from seatrial.runs.trials import FurtherLaunch, TrialKind
 from seatrial.runtimes.base import Image
 
@@ -111,6 +112,8 @@ class Spec(Record):
     """The further starts that follow the resume trials."""
     preparation: Preparation | None = None
     """The recipe's `prepare_once`, which the job makes first unless another has."""
+    rehearsals: list[PlannedRehearsal] = []
+    """Set for a job that rehearses these runs, and trains none."""
     records_reads: bool = True
     same_batch: Path | None = None
     """In a `same-batch` run, the folder that holds the batch that every rank gets."""

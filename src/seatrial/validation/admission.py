@@ -5,6 +5,8 @@ from enum import Enum
 from pathlib import Path
 
 from seatrial.backends.base import Backend
+from seatrial.plan.matrix import REHEARSAL
+from seatrial.plan.rehearsal import waits_for_rehearsal
 from seatrial.plan.variations import CANARY
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.state import RunState
@@ -48,7 +50,7 @@ def awaited_by(state: RunState, validation: Validation) -> list[RunState]:
         if other.pending
         and other.run.experiment == state.run.experiment
         and other.run.shape.gpus == state.run.shape.gpus
-        and other.run.variant != CANARY
+        and other.run.variant not in (CANARY, REHEARSAL)
     ]
 
 
@@ -70,6 +72,7 @@ class Admission:
         return (
             retries.why_not_resubmitted(state, self.watched.get(key_of(state), []))
             or self._after_smaller_shapes(state)
+            or self._after_rehearsal(state)
             or self._after_planned_runs(state)
             or self._refusal(state)
             or self._within_budget(state)
@@ -89,9 +92,18 @@ class Admission:
             return None
         return When.LATER if self._may_yet_finish(unmet[0]) else ladder.held_back(unmet[0])
 
+    def _after_rehearsal(self, state: RunState) -> When | None:
+        """A rehearsal that cannot be made holds no run back."""
+        job = self.validation.rehearsal_job
+        if state.rehearsal or not (job and self.validation.is_planned(state)):
+            return None
+        return (
+            When.LATER if waits_for_rehearsal(state.plan, state.run) and self._may_yet_finish(job) else None
+        )
+
     def _after_planned_runs(self, state: RunState) -> StartDecision | None:
         """Make a further run wait for the planned runs at its shape, whose results decide if it is needed."""
-        if self.validation.is_planned(state):
+        if self.validation.is_planned(state) or state is self.validation.rehearsal_job:
             return None
         peers = [other for other in self.validation.planned if other.run.shape.gpus == state.run.shape.gpus]
         return When.LATER if any(map(self._may_yet_finish, peers)) else None

@@ -16,6 +16,7 @@ from seatrial.runs.state import RunState
 from seatrial.runs.verdict import Judgement
 from seatrial.validation import ladder, retries
 from seatrial.validation.checking import Checking
+from seatrial.validation.rehearsing import Rehearsals
 
 
 class Validation:
@@ -30,16 +31,20 @@ class Validation:
         self._judged: dict[Attempt, JudgedAttempt] = {}
         unchecked = {run.name: self._state_by_logs(inputs, run) for run in self.plan.runs}
         self.checking = Checking(self.plan, unchecked, self._state_by_logs)
+        self.rehearsals = Rehearsals(inputs, unchecked)
         self.by_name: dict[str, RunState] = {}
         # The plan lists smaller shapes first, so a run's needs have their verdicts when its turn comes.
-        for name, state in unchecked.items():
+        for state in map(self.rehearsals.applied_to, unchecked.values()):
+            name = state.run.name
             if state.from_logs:
                 self.by_name[name] = self.checking.checked(state, self._judged[state.attempts[-1]])
             else:
                 self.by_name[name] = self._on_the_ladder(state)
         self.planned = list(self.by_name.values())
-        self.further = self.checking.further
-        """The runs that the checks ask for, such as the baseline's."""
+        job = self.rehearsals.job(self.planned)
+        self.rehearsal_job = job and self._with_withheld_reason(job)
+        self.further = self.checking.further + ([self.rehearsal_job] if self.rehearsal_job else [])
+        """The runs that the checks ask for, such as the baseline's, and the job that rehearses."""
 
     @property
     def all_runs(self) -> list[RunState]:
@@ -47,7 +52,8 @@ class Validation:
 
     @property
     def pending(self) -> list[RunState]:
-        return [state for state in self.all_runs if state.pending]
+        pending = [state for state in self.all_runs if state.pending]
+        return [state for state in pending if state is self.rehearsal_job or not self.plan.only_rehearsed]
 
     @property
     def to_train(self) -> list[Run]:
@@ -75,8 +81,11 @@ class Validation:
 
     def _state_by_logs(self, inputs: Inputs, run: Run) -> RunState:
         """Return a run's state before the checks and the ladder."""
-        state = self._from_attempts(inputs, run)
-        return replace(state, reason=self._withheld.get(run.name, state.reason)) if state.pending else state
+        return self._with_withheld_reason(self._from_attempts(inputs, run))
+
+    def _with_withheld_reason(self, state: RunState) -> RunState:
+        reason = self._withheld.get(state.run.name, state.reason)
+        return replace(state, reason=reason) if state.pending else state
 
     def _from_attempts(self, inputs: Inputs, run: Run) -> RunState:
         every = attempts_in(run_folder(inputs.results, run.name))

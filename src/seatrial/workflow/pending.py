@@ -19,9 +19,16 @@ def describe(validation: Validation, staging: bool) -> list[str]:
     lacks = validation.inputs.lacks if staging else {}
     lines = [f"stage {step}: {problems[0]}" + _more(problems) for step, problems in lacks.items()]
     lines += [
-        f"{state.action} {label(state, validation.plan)}: {state.reason}"
+        f"rehearse {state.reason}"
+        if state.rehearses
+        else f"{state.action} {label(state, validation.plan)}: {state.reason}"
         for state in validation.all_runs
         if state.action != "done"
+    ]
+    lines += [
+        f"rehearsed {state.run.name}: {state.rehearsal.line}"
+        for state in validation.planned
+        if state.rehearsal and state.pending
     ]
     lines += [*_resume_trials(validation), *_further_starts(validation)]
     return [*lines, *_never_probed(validation), *_starts_never_planned(validation), cost(validation)]

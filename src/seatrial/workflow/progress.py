@@ -79,7 +79,11 @@ def _progress(state: RunState, job_state: str | None, when_due: str) -> RunProgr
 def _state_without_job(state: RunState, when_due: str) -> str:
     if judgement := state.judgement:
         return f"{judgement.verdict} {judgement.cause}" if judgement.cause else judgement.verdict
-    return {"train": when_due, "wait": "ended, not collected", "blocked": "NOT_RUN"}[state.action]
+    if state.action == "blocked" and state.rehearsal and state.rehearsal.cause:
+        return f"NOT_RUN {state.rehearsal.cause}"
+    return {"train": when_due, "wait": "ended, not collected", "blocked": "NOT_RUN", "done": "done"}[
+        state.action
+    ]
 
 
 def _seconds_left(attempt: Attempt, record: RunRecord) -> float | None:

@@ -18,6 +18,7 @@ from seatrial.plan.matrix import Plan
 from seatrial.runs.attempt import Attempt, Job
 from seatrial.runs.ending import Ending
 from seatrial.runs.freeze import freeze
+from seatrial.runs.freeze_rehearsal import freeze_rehearsal
 from seatrial.runs.state import RunState
 from seatrial.validation.admission import (
     Admission,
@@ -214,7 +215,8 @@ class Watcher:
     def _submit(self, state: RunState, tracker: Tracker) -> None:
         backend, title = tracker.backend, self._label(state)
         claim(self.plan.settings, needs_of(state.inputs))
-        attempt = freeze(
+        make_attempt = freeze_rehearsal if state.rehearses else freeze
+        attempt = make_attempt(
             state, backend.resources(state.plan, state.run).cpus_per_node, backend.launch_options
         )
 
