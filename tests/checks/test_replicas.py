@@ -1,8 +1,9 @@
 import pytest
 
-from seatrial.checks.replicas import ReplicaFacts, ReplicasCheck
+from seatrial.checks.copies import ReplicaFacts
+from seatrial.checks.replicas import ReplicasCheck
 from seatrial.probe.schema import TraitSeen
-from tests.checks.records import DDP, alike, assert_concludes, learning, only, process, ranks, shape
+from tests.checks.records import DDP, alike, assert_concludes, initial, learning, only, process, ranks, shape
 
 
 def faster(name, updates):
@@ -31,6 +32,41 @@ CASES = {
     "one schedule": (IN_DDP, {"weight": faster, "rates": lambda _: [0.2]}, "replica_drift", "rates differ"),
     "one rank clips": (IN_DDP, {"weight": faster}, "replica_drift", "only one rank clip"),
     "local SGD": (IN_DDP, {"weight": for_a_while}, "note", "agree again later"),
+    "one tensor agrees again, and another never": (
+        IN_DDP,
+        {"weight": only("d", faster, only("a", for_a_while))},
+        "replica_drift",
+        "after update 1, in d.",
+    ),
+    "one tensor may be a shard, and another cannot": (
+        {"traits": [], "tensors": alike() | {"c": DDP}},
+        OWN_GRADIENT | {"weight": only("c", faster, only("d", faster))},
+        "replica_drift",
+        "in c.",
+    ),
+    "no gradient seen": (
+        IN_DDP | {"gradient": lambda *_: None},
+        {"weight": faster},
+        "replica_drift",
+        "Are the gradients reduced",
+    ),
+    "presumed copies": ({"tensors": alike(presumed=True, **DDP)}, OWN_GRADIENT, "replica_drift", "in d."),
+    "presumed copies that start apart": (
+        {"tensors": alike(presumed=True, **DDP)},
+        {"weight": only("d", elsewhere)},
+        "pass",
+        "No two ranks hold the same part of the other 1.",
+    ),
+    "shards beside a model that is not trained": (
+        {
+            "tensors": alike(shard=True) | {"e": {"optimizer": None}},
+            "gradient": lambda *_: None,
+            "weight": only("e", initial),
+        },
+        {"weight": only("e", initial, elsewhere)},
+        "n/a",
+        "none has a copy",
+    ),
     "declared averaging": (
         IN_DDP,
         {"weight": faster, "more": [TraitSeen("averages_weights")]},
@@ -46,7 +82,7 @@ CASES = {
         "note",
         "shards",
     ),
-    "all sharded": ({"tensors": alike(shard=True)}, APART, "n/a", "Every tensor is sharded"),
+    "all sharded": ({"tensors": alike(shard=True)}, APART, "n/a", "sharded or on one rank"),
     "shards at two rates": (
         {"tensors": alike(shard=True)},
         APART | {"rates": lambda _: [0.2]},
@@ -68,6 +104,25 @@ def test_a_tensors_name_excuses_nothing():
     odd = {"weight": only("expert", faster), "gradient": only("expert", elsewhere)}
     processes = ranks({}, odd, tensors={"a": {}, "expert": {}}, gradient=learning)
     assert_concludes(ReplicasCheck, ReplicaFacts(processes, shape(2)), "replica_drift", "in expert")
+
+
+@pytest.mark.parametrize(
+    ("tied", "head", "outcome", "words"),
+    [
+        ([], faster, "n/a", "on one rank alone"),
+        ([["embedding", "e_head"]], learning, "pass", "1 tensor stayed the same"),
+        ([["embedding", "e_head"]], faster, "replica_drift", "after update 1, in embedding."),
+        (
+            [["embedding", "e_haed"]],
+            learning,
+            "not_measured",
+            "names e_haed, which no rank has. Is it e_head?",
+        ),
+    ],
+)
+def test_tensors_that_the_recipe_ties_across_stages_are_copies(tied, head, outcome, words):
+    stages = ranks({"tensors": {"embedding": {}}}, {"tensors": {"e_head": {}}, "weight": head})
+    assert_concludes(ReplicasCheck, ReplicaFacts(stages, shape(2, pp=2), tied), outcome, words)
 
 
 def test_the_rank_that_the_others_outvote_is_blamed():

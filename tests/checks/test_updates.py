@@ -4,11 +4,14 @@ import pytest
 
 from seatrial.checks.updates import UpdateFacts, UpdatesCheck
 from seatrial.probe.schema import Count, Stepped, TraitSeen, Uncleared, Update, Weights
-from seatrial.runs.probe import Process
+from seatrial.runs.probe import Process, training_ranks
 from tests.checks.records import alike, assert_concludes, initial, learning, only, process, ranks, training
 
 OUTSIDE = {"optimizer": None, "group": None}
 MASTER_COPIES = alike(dtype="bfloat16", **OUTSIDE) | {name: {"root": None} for name in "wxyz"}
+PAIRED = MASTER_COPIES | {
+    copy: {"root": None, "master_of": name} for copy, name in zip("wxyz", "abcd", strict=True)
+}
 
 
 def zero(_name, _updates):
@@ -26,7 +29,7 @@ def never_stepping(passes, **facts):
 
 
 CASES = {
-    "healthy": ({}, "pass", "4 of 4 trainable tensors changed in 10 updates. It covered 4 of 4"),
+    "healthy": ({}, "pass", "4 of 4 trained tensors changed in 10 updates. It covered 4 of 4"),
     "one update": ({"updates": 1, "without": Update}, "not_measured", "before and after"),
     "an unused head": (
         {"weight": only("d", initial), "gradient": only("d", zero)},
@@ -56,7 +59,7 @@ CASES = {
     "decay after clearing": ({"cleared": True}, "no_update", "Are they cleared before"),
     "decay alone": ({"gradient": zero}, "no_update", "only weight decay"),
     "decay of a policy": ({"gradient": zero, "traits": ["sampling"]}, "note", "only weight decay"),
-    "master copies": ({"tensors": MASTER_COPIES}, "pass", "4 of 4 trainable"),
+    "master copies": ({"tensors": MASTER_COPIES}, "pass", "4 of 4 trained"),
     "not copied back": ({"tensors": MASTER_COPIES, "weight": copies_move(1)}, "no_update", "stale copy"),
     "lost in bfloat16": ({"tensors": MASTER_COPIES, "weight": copies_move(1e-4)}, "note", "for bfloat16"),
     "one weight lost in bfloat16": (
@@ -68,6 +71,27 @@ CASES = {
         {"tensors": MASTER_COPIES | {"e": OUTSIDE}, "weight": only("e", initial)},
         "no_update",
         "Gradients reach e,",
+    ),
+    "paired master copies": ({"tensors": PAIRED}, "pass", "4 of 4 trained tensors changed in 10 updates. It"),
+    "one master copy not copied back": (
+        {"tensors": PAIRED, "weight": only("d", initial)},
+        "no_update",
+        "The master copy of d changes, but",
+    ),
+    "one paired weight lost in bfloat16": (
+        {"tensors": PAIRED, "weight": only("d", initial, only("z", copies_move(1e-4)))},
+        "pass",
+        "3 of 4",
+    ),
+    "a layer beside paired copies": (
+        {"tensors": PAIRED | {"e": OUTSIDE}, "weight": only("e", initial)},
+        "no_update",
+        "Gradients reach e,",
+    ),
+    "a reward model that is not frozen": (
+        {"tensors": alike() | {"e": OUTSIDE}, "weight": only("e", initial), "gradient": only("e", zero)},
+        "pass",
+        "4 of 4 trained tensors changed in 10 updates. It covered 4 of 4",
     ),
     "a missed layer": (
         {"tensors": alike() | {"d": OUTSIDE}, "weight": only("d", initial)},
@@ -126,6 +150,12 @@ def test_the_rank_that_alone_has_a_fault_is_named():
     stale = UpdateFacts(ranks({}, {"more": [Uncleared([0], 1, 2), Uncleared([0], 2, 3)]}))
     assert assert_concludes(UpdatesCheck, lazy, "no_update", "though others do").rank == 1
     assert assert_concludes(UpdatesCheck, stale, "stale_gradient", "zero_grad").rank == 1
+
+
+def test_one_stage_does_not_cover_for_another_that_uses_the_same_names():
+    stuck = {"tensors": alike(stage=1) | {"d": OUTSIDE | {"stage": 1}}, "weight": only("d", initial)}
+    facts = UpdateFacts(training_ranks(ranks({"tensors": alike(stage=0)}, stuck)))
+    assert_concludes(UpdatesCheck, facts, "no_update", "Gradients reach d of stage 1,")
 
 
 def test_an_extended_run_may_outlast_its_schedule():

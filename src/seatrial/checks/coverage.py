@@ -45,18 +45,23 @@ class Coverage:
 
 
 def trained_tensors(ranks: list[Process]) -> dict[str, int]:
-    """Return the number of parameters in each tensor that is trained, whether or not it could be read."""
+    """Return the number of parameters in each tensor that is trained, whether or not it could be read.
+
+    A master copy counts as the model's tensor that it stands for.
+    """
     described = [tensor for rank in ranks for tensor in rank.tensor_info.values()]
     held = [tensor for tensor in described if tensor.optimizer is not None]
-    trained = held or [tensor for tensor in described if not tensor.frozen]
-    sizes = {tensor.name: tensor.whole_size or tensor.size for tensor in trained}
-    # Master copies and ZeRO's partitions stand for the model's own tensors.
-    if any(tensor.root is None for tensor in held):
+    trainable = [tensor for tensor in described if not tensor.frozen]
+    by_hand = set() if held else {name for rank in ranks for name in rank.with_gradient() | rank.moved}
+    trained = held or [tensor for tensor in trainable if tensor.name in by_hand] or trainable
+    sizes = {tensor.master_of or tensor.name: tensor.whole_size or tensor.size for tensor in trained}
+    # Copies and partitions that could not be matched stand for the model's own tensors.
+    if any(tensor.root is None and not tensor.master_of and tensor.size > 1 for tensor in held):
         return sizes
     return sizes | unreadable_tensors(ranks)
 
 
 def unreadable_tensors(ranks: list[Process]) -> dict[str, int]:
     """Return the number of parameters in each trainable tensor that could be read on no rank."""
-    read = {name for rank in ranks for name in rank.tensor_info}
+    read = {tensor.name for rank in ranks for tensor in rank.described}
     return {name: size for rank in ranks for name, size in rank.unreadable.items() if name not in read}

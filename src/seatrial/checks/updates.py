@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -67,8 +68,19 @@ class UpdateFacts:
 
     @cached_property
     def in_optimizer(self) -> set[str]:
+        """What optimizers hold, and the model's tensors whose master copies they hold."""
         tensors = (tensor for rank in self.ranks for tensor in rank.tensor_info.values())
-        return {tensor.name for tensor in tensors if tensor.optimizer is not None}
+        held = {tensor.name for tensor in tensors if tensor.optimizer is not None}
+        return held | self.in_place_of(held)
+
+    def in_place_of(self, names: Iterable[str]) -> set[str]:
+        """Return these tensors, with each master copy replaced by the model's tensor that it stands for."""
+        return {self.trainable[name].master_of or name for name in names if name in self.trainable}
+
+    @cached_property
+    def unmatched_copies(self) -> set[str]:
+        """What optimizers alone hold, with no sign of which of the model's tensors it stands for."""
+        return {name for name, each in self.trainable.items() if each.root is None and not each.master_of}
 
     @cached_property
     def moved(self) -> set[str]:
@@ -87,14 +99,7 @@ class UpdateFacts:
 
     def with_gradient(self, *moments: str) -> set[str]:
         """Return the tensors that had a gradient other than zero at one of these moments, or at any."""
-        return {
-            name
-            for rank in self.ranks
-            for record in rank.all(Gradients)
-            if record.when in moments or not moments
-            for name, norm in rank.by_name(record.norms).items()
-            if norm
-        }
+        return {name for rank in self.ranks for name in rank.with_gradient(*moments)}
 
     def named(self, names: set[str]) -> str:
         """Name the first of these tensors in the model's order, and count the rest."""
@@ -113,7 +118,9 @@ class UpdatesCheck(Check[UpdateFacts]):
         )
 
     def coverage(self, facts: UpdateFacts) -> Coverage:
-        return Coverage.of_tensors(facts.moved | facts.unchanged, trained_tensors(facts.ranks))
+        return Coverage.of_tensors(
+            facts.in_place_of(facts.moved | facts.unchanged), trained_tensors(facts.ranks)
+        )
 
     def decide(self, facts: UpdateFacts) -> CheckResult:
         first = facts.first
@@ -126,10 +133,10 @@ class UpdatesCheck(Check[UpdateFacts]):
             return _nothing_moved(facts)
         findings = [
             _rank_never_steps(facts),
-            _only_decay(facts) or _only_copies_move(facts) or _left_out(facts),
+            _only_decay(facts) or _only_copies_move(facts) or _not_copied_back(facts) or _left_out(facts),
             _learning_rate_drops_to_zero(facts) or _updates_cease(first),
             _never_cleared(facts.ranks),
-            _groups_with_zero_learning_rate(facts),
+            *(_groups_with_zero_learning_rate(facts, rank) for rank in facts.ranks),
         ]
         if found := [finding for finding in findings if finding]:
             return next((finding for finding in found if finding.status == "fail"), found[0])
@@ -137,16 +144,21 @@ class UpdatesCheck(Check[UpdateFacts]):
 
 
 def _passed(facts: UpdateFacts) -> CheckResult:
-    seen = facts.trainable.keys() & (facts.moved | facts.unchanged)
-    if seen & facts.in_model:  # master copies would count each weight twice
-        seen &= facts.in_model
-    detail = f"{len(seen & facts.moved)} of {counted(len(seen), 'trainable tensor')} changed"
+    read = facts.trainable.keys() & (facts.moved | facts.unchanged)
+    # A model that only runs without gradients, such as a reward model, is not trained, frozen or not.
+    seen = facts.in_place_of(read & (facts.in_optimizer | facts.with_gradient() | facts.moved))
+    if seen & facts.in_model:  # they would count each weight twice
+        seen -= facts.unmatched_copies
+    changed = (seen & facts.in_place_of(facts.moved)) - facts.unchanged
+    detail = f"{len(changed)} of {counted(len(seen), 'trained tensor')} changed"
     if facts.first.updates:
         detail += f" in {counted(facts.first.updates, 'update')}."
     else:
         detail += ", with no optimizer of torch's."
-    if unchanged := seen - facts.moved:
+    if unchanged := seen - changed:
         detail += f" Unchanged, as when unused or in low precision: {facts.named(unchanged)}."
+    if not all(rank.backwards for rank in facts.ranks):
+        return noted(f"{detail} No backward pass was seen, so nor was whether gradients are cleared.")
     return passed(detail)
 
 
@@ -199,7 +211,7 @@ def _is_lost_in_rounding(facts: UpdateFacts, rate: float) -> bool:
     smallest_changes = [
         norms[name] / math.sqrt(tensor.size) * EPSILON.get(tensor.dtype, EPSILON["bfloat16"])
         for name, tensor in first.tensor_info.items()
-        if name in norms and name in facts.in_optimizer
+        if name in norms and tensor.optimizer is not None
     ]
     return bool(smallest_changes) and 0 < rate * _SMALLEST_GRADIENT < statistics.median(smallest_changes)
 
@@ -234,47 +246,64 @@ def _only_copies_move(facts: UpdateFacts) -> CheckResult | None:
         return None
     detail = f"The optimizer's tensors change, but the model's do not: {facts.named(trained)}."
     dtype = Counter(facts.trainable[name].dtype for name in trained).most_common(1)[0][0]
-    if any(_changes_show_in(dtype, rank) for rank in facts.ranks):
+    if any(_visibly_changed(rank, dtype) for rank in facts.ranks):
         return failed(
             "no_update", f"{detail} Does it hold a stale copy, or is a master copy not copied back?"
         )
     return noted(f"{detail} The changes may be too small for {dtype}.")
 
 
-def _changes_show_in(dtype: str, rank: Process) -> bool:
-    """Tell whether some sampled value has changed by enough to survive rounding to `dtype`."""
-    sampled = [rank.by_name(record.samples) for record in rank.all(Weights) if record.samples is not None]
+def _not_copied_back(facts: UpdateFacts) -> CheckResult | None:
+    """Find weights that stand still while their own master copies move."""
+    still = facts.unchanged & facts.in_model
+    stale: set[str] = set()
+    for dtype in {facts.trainable[name].dtype for name in still & facts.in_optimizer}:
+        changed = facts.in_place_of(name for rank in facts.ranks for name in _visibly_changed(rank, dtype))
+        stale |= {name for name in changed & still if facts.trainable[name].dtype == dtype}
+    if not stale:
+        return None
+    detail = f"The master copy of {facts.named(stale)} changes, but the model's own tensor does not."
+    return failed("no_update", f"{detail} Is it copied back?")
+
+
+def _visibly_changed(rank: Process, dtype: str) -> set[str]:
+    """Return the tensors in which some sampled value has changed by enough to survive rounding to `dtype`."""
+    # At a save, the last step's changes need not have reached the model yet.
+    records = [each for each in rank.all(Weights) if each.when in ("backward", "update")]
+    sampled = [rank.by_name(record.samples) for record in records if record.samples is not None]
     before, after = (sampled[0], sampled[-1]) if sampled else ({}, {})
-    return any(
-        rounded(old, dtype) != rounded(new, dtype)
+    return {
+        name
         for name in rank.moved & before.keys() & after.keys()
         for old, new in zip(before[name], after[name], strict=True)
-    )
+        if rounded(old, dtype) != rounded(new, dtype)
+    }
 
 
 def _left_out(facts: UpdateFacts) -> CheckResult | None:
     """Find tensors that get gradients and never change, while others do."""
     stuck = facts.with_gradient() & facts.unchanged & facts.in_model
     stuck = {name for name in stuck if not facts.trainable[name].evaluating}
-    return _idle_optimizer(facts, stuck) or _in_no_optimizer(facts, stuck - facts.in_optimizer)
+    idle = next(filter(None, (_idle_optimizer(facts, rank, stuck) for rank in facts.ranks)), None)
+    return idle or _in_no_optimizer(facts, stuck - facts.in_optimizer)
 
 
-def _idle_optimizer(facts: UpdateFacts, stuck: set[str]) -> CheckResult | None:
-    first = facts.first
-    stepped = {record.optimizer for record in first.all(Stepped)}
-    idle = {name for name, tensor in first.tensor_info.items() if tensor.optimizer not in (None, *stepped)}
-    if not (stepped and idle & stuck):
+def _idle_optimizer(facts: UpdateFacts, rank: Process, stuck: set[str]) -> CheckResult | None:
+    stepped = {record.optimizer for record in rank.all(Stepped)}
+    tensors = rank.tensor_info.values()
+    idle = stuck & facts.in_place_of(each.name for each in tensors if each.optimizer not in (None, *stepped))
+    if not (stepped and idle):
         return None
-    updates = counted(first.updates, "update")
-    detail = f"The optimizer of {facts.named(idle & stuck)} never steps in {updates} of the others."
-    return failed("no_update", detail) if first.updates >= _LONGEST_TURN else noted(detail)
+    updates = counted(rank.updates, "update")
+    detail = f"The optimizer of {facts.named(idle)} never steps in {updates} of the others."
+    return failed("no_update", detail) if rank.updates >= _LONGEST_TURN else noted(detail)
 
 
 def _in_no_optimizer(facts: UpdateFacts, missed: set[str]) -> CheckResult | None:
     if not missed:
         return None
     detail = f"Gradients reach {facts.named(missed)}, but no optimizer applies them."
-    copies = facts.trainable.keys() - facts.in_model
+    copies = facts.unmatched_copies
     # The tensors of a layer that was replaced stay in the optimizer too, but they never change.
     if copies - facts.unchanged:
         # A weight in low precision can stand still while its master copy moves, so count the copies.
@@ -291,13 +320,13 @@ def _in_no_optimizer(facts: UpdateFacts, missed: set[str]) -> CheckResult | None
     return failed("no_update", f"{detail} {hint}")
 
 
-def _groups_with_zero_learning_rate(facts: UpdateFacts) -> CheckResult | None:
+def _groups_with_zero_learning_rate(facts: UpdateFacts, rank: Process) -> CheckResult | None:
     """Find parameter groups whose learning rate stays 0. Some trainers freeze layers that way."""
-    by_group = enumerate(zip(*facts.first.learning_rates.values(), strict=False))
+    by_group = enumerate(zip(*rank.learning_rates.values(), strict=False))
     zero_groups = {
         group for group, rates in by_group if len(rates) >= _LONGEST_WARM_UP_AT_ZERO and set(rates) == {0}
     }
-    names = {name for name, tensor in facts.first.tensor_info.items() if tensor.group in zero_groups}
+    names = facts.in_place_of(each.name for each in rank.tensor_info.values() if each.group in zero_groups)
     if not names & facts.unchanged:
         return None
     detail = f"The learning rate of {facts.named(names & facts.unchanged)} stays 0"

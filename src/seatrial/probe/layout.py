@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 
-from . import layout_fsdp, layout_megatron, layout_zero
+from . import layout_fsdp, layout_megatron, layout_zero, signals
 from .model_tensor import ModelTensor, whole_size
 from .names import Named, parameter_name
 from .optimizers import Held
@@ -71,11 +71,16 @@ class Layout:
                 yield self._lay_out(parameter_name(named, key), parameter, named.path)
 
     def _lay_out(self, name: str, parameter: Tensor, path: Sequence[Module]) -> ModelTensor:
-        own = self._own_span(parameter, path)
+        try:
+            own = self._own_span(parameter, path)
+            optimized = self._optimized_span(parameter, own) if own else None
+        except (AttributeError, LookupError, TypeError) as error:
+            # Another version of a framework may keep other records. The values are still worth watching.
+            signals.pass_on(error)
+            own = optimized = Span(parameter, Place())
         tensor = ModelTensor(name, parameter, own, size=whole_size(parameter, own.place if own else None))
         is_ignored = self._reduced_over.get(id(parameter), 0) is None
         tensor.own_gradient = is_ignored or not getattr(parameter, "allreduce", True)
-        optimized = self._optimized_span(parameter, own) if own else None
         if optimized and id(optimized.tensor) in self._held.holders:
             tensor.optimized, tensor.holder = optimized, self._held.holders[id(optimized.tensor)]
         return tensor

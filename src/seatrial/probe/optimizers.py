@@ -86,7 +86,8 @@ class MasterCopies:
         new = [each for each in loose if id(each) not in self._tested or self._tested[id(each)]() is not each]
         self._tested.update({id(each): weakref.ref(each) for each in new})
         waiting: dict[Any, list[ModelTensor]] = defaultdict(list)
-        for each in unheld if new else ():
+        # A teacher may start as the student does, but gets no gradient.
+        for each in sorted(unheld, key=lambda each: not each.accumulated()) if new else ():
             waiting[each.parameter.shape].append(each)
         for master in new:
             alike = waiting[master.shape]

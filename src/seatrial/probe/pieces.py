@@ -8,6 +8,7 @@ Otherwise the trainer may have split the tensor by hand, and where they lie is u
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 import zlib
@@ -21,7 +22,8 @@ from torch import Tensor
 Runs = tuple[range, ...]
 """Indices along one dimension, in the order in which a rank keeps them."""
 
-_mesh_keys: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+_meshes: weakref.WeakKeyDictionary[Any, tuple[int, list[tuple[int, int]]]] = weakref.WeakKeyDictionary()
+"""Each device mesh's key, and along each of its dimensions the number of ranks and this rank's place."""
 
 
 def key_of(*facts: Any) -> int:
@@ -118,15 +120,15 @@ class Span(NamedTuple):
 
     def read(self, like: Any) -> Piece | None:
         """Return the piece of a tensor that is laid out like `tensor`: itself, its gradient or a moment."""
-        values, own = local_tensor(like), local_tensor(self.tensor)
-        if values is None:
+        if (values := local_tensor(like)) is None:
             return None
         if like.is_sparse:
             return Piece(values, Place(copies=self.place.copies))
-        if is_dtensor(like) and self.within is None:
+        if like is not self.tensor and is_dtensor(like) and self.within is None:
             place = place_of_dtensor(like)
             is_known = self.place.block is not None
             return piece_at(values, place if is_known else Place(copies=place.copies))
+        own = values if like is self.tensor else local_tensor(self.tensor)
         if own is not None and values.numel() != own.numel():
             return None
         if self.within is None:
@@ -191,28 +193,51 @@ def _wrapped_by(tensor: Any) -> Tensor | None:
     return alike[0] if len(alike) == 1 else None
 
 
+class _Axis(NamedTuple):
+    """One dimension of a device mesh, and what a DTensor's placement does along it."""
+
+    ranks: int
+    at: int
+    kind: str
+    dim: int
+    stride: int
+
+
 def place_of_dtensor(tensor: Any) -> Place:
     """Work out the place from the placements alone, so that no collective is made."""
-    mesh, shape = tensor.device_mesh, tuple(tensor.shape)
-    if mesh not in _mesh_keys:
-        _mesh_keys[mesh] = key_of(mesh.mesh.tolist())
+    mesh = tensor.device_mesh
+    if mesh not in _meshes:
+        _meshes[mesh] = key_of(mesh.mesh.tolist()), list(zip(mesh.shape, mesh.get_coordinate() or ()))
+    mesh_key, coordinates = _meshes[mesh]
+    axes = tuple(
+        _Axis(ranks, at, _kind_of(each), getattr(each, "dim", 0), int(getattr(each, "split_factor", 1)))
+        for (ranks, at), each in zip(coordinates, tensor.placements)
+    )
+    return _place_on_mesh(mesh_key, axes, tuple(tensor.shape), tuple(tensor._local_tensor.shape))
+
+
+def _kind_of(placement: Any) -> str:
+    kind = type(placement).__name__
+    return str(placement.reduce_op) if kind == "Partial" else kind
+
+
+@functools.lru_cache(maxsize=1024)
+def _place_on_mesh(
+    mesh: int, axes: tuple[_Axis, ...], shape: tuple[int, ...], local: tuple[int, ...]
+) -> Place:
     block: list[Runs] = [(range(length),) for length in shape]
-    split: list[int | None] = []
     addend, scale, is_known = [], 1.0, True
-    for axis, (placement, at) in enumerate(zip(tensor.placements, mesh.get_coordinate() or ())):
-        split.append(None if placement.is_replicate() else at)
-        if type(placement).__name__ in ("Shard", "_StridedShard"):
-            stride = int(getattr(placement, "split_factor", 1))
-            block[placement.dim] = shard_of(block[placement.dim], mesh.size(axis), at, stride)
-        elif type(placement).__name__ == "Partial" and placement.reduce_op in ("sum", "avg"):
-            addend.append(at)
-            scale /= mesh.size(axis) if placement.reduce_op == "avg" else 1
-        elif not placement.is_replicate():
+    for axis in axes:
+        if axis.kind in ("Shard", "_StridedShard"):
+            block[axis.dim] = shard_of(block[axis.dim], axis.ranks, axis.at, axis.stride)
+        elif axis.kind in ("sum", "avg"):
+            addend.append(axis.at)
+            scale /= axis.ranks if axis.kind == "avg" else 1
+        elif axis.kind != "Replicate":
             is_known = False
-    copies = key_of(_mesh_keys[mesh], split)
+    copies = key_of(mesh, [None if axis.kind == "Replicate" else axis.at for axis in axes])
     place = Place(shape, tuple(block), copies=copies, addend=tuple(addend), scale=scale)
-    fits = place.block_shape == tuple(tensor._local_tensor.shape)
-    return place if is_known and fits else replace(place, block=None)
+    return place if is_known and place.block_shape == local else replace(place, block=None)
 
 
 def shard_of(runs: Runs, shards: int, number: int, stride: int = 1) -> Runs:

@@ -13,6 +13,9 @@ from .pieces import local_tensor
 
 SAMPLES = 6
 """The values of each tensor that are written out."""
+_ROW = 4096
+_SCATTER = 1540483477
+"""An odd number with no pattern in its bits."""
 _MOST_CONVERTED = 1 << 20
 """Of a tensor that must be copied to get its norm, only so many values are read."""
 
@@ -28,11 +31,19 @@ def local_values(tensor: Any) -> Tensor | None:
 
 
 def _checksum(values: Tensor) -> Tensor:
-    """Add up the bits as 32-bit words, wrapping around. Unlike a sum of floats, no order changes it."""
+    """Add up the bits as 32-bit words, each weighted by its place, wrapping around.
+
+    Large tensors are first summed by rows and by columns, so that they are not copied.
+    """
     size = values.element_size()
     if values.numel() * size % 4 or values.storage_offset() * size % 4:
         values = torch.nn.functional.pad(values.view(torch.uint8), (0, -values.numel() * size % 4)).clone()
-    return values.view(torch.int32).sum(dtype=torch.int32)
+    words = values.view(torch.int32)
+    if (in_rows := len(words) - len(words) % _ROW) > _ROW:
+        table = words[:in_rows].view(-1, _ROW)
+        words = torch.cat([*(table.sum(axis, dtype=torch.int32) for axis in (0, 1)), words[in_rows:]])
+    weights = torch.arange(1, len(words) + 1, dtype=torch.int32, device=words.device) * _SCATTER
+    return (words * ((weights ^ (weights >> 15)) * _SCATTER | 1)).sum(dtype=torch.int32)
 
 
 def _norm(values: Tensor) -> Tensor:

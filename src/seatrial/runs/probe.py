@@ -2,9 +2,9 @@
 
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,6 +33,8 @@ class Process:
     def __init__(self, records: Iterable[schema.Event] = (), last_active: float = 0.0) -> None:
         self.last_active = last_active
         """When it last wrote a record of its work, in seconds since the epoch."""
+        self.names_of_several_stages: set[str] = set()
+        """The names under which pipeline stages each have a tensor of their own."""
         self._by_kind: defaultdict[type[schema.Event], list[Any]] = defaultdict(list)
         for record in records:
             self._by_kind[type(record)].append(record)
@@ -104,7 +106,20 @@ class Process:
     @cached_property
     def tensor_info(self) -> dict[str, schema.TensorInfo]:
         """The tensors that could be read, by name, in the order of the records' lists."""
-        return {tensor.name: tensor for record in self.all(schema.Tensors) for tensor in record.tensors}
+        return {tensor.name: tensor for tensor in map(self._named_by_stage, self.described)}
+
+    @property
+    def described(self) -> list[schema.TensorInfo]:
+        """The tensors as the probe named them."""
+        return [tensor for record in self.all(schema.Tensors) for tensor in record.tensors]
+
+    def _named_by_stage(self, tensor: schema.TensorInfo) -> schema.TensorInfo:
+        if tensor.stage is None or (tensor.master_of or tensor.name) not in self.names_of_several_stages:
+            return tensor
+        suffix = f" of stage {tensor.stage}"
+        return replace(
+            tensor, name=tensor.name + suffix, master_of=tensor.master_of and tensor.master_of + suffix
+        )
 
     @cached_property
     def unreadable(self) -> dict[str, int]:
@@ -112,7 +127,8 @@ class Process:
         sizes = {
             name: size for record in self.all(schema.Tensors) for name, size in record.unreadable.items()
         }
-        return {name: size for name, size in sizes.items() if name not in self.tensor_info}
+        read = {tensor.name for tensor in self.described}
+        return {name: size for name, size in sizes.items() if name not in read}
 
     def by_name(self, values: Sequence[Value | None] | None) -> dict[str, Value]:
         """Return one of a record's lists by the tensors' names, without those that were not read."""
@@ -140,6 +156,11 @@ class Process:
         first: dict[str, int] = {}
         sums = (pair for record in self.all(schema.Weights) for pair in self.by_name(record.sums).items())
         return {name for name, checksum in sums if first.setdefault(name, checksum) != checksum}
+
+    def with_gradient(self, *moments: str) -> set[str]:
+        """Return the tensors that had a gradient other than zero at one of these moments, or at any."""
+        records = (each for each in self.all(schema.Gradients) if each.when in moments or not moments)
+        return {name for record in records for name, norm in self.by_name(record.norms).items() if norm}
 
     @property
     def _loss_by_pass(self) -> dict[int, float]:
@@ -205,7 +226,12 @@ def training_ranks(processes: list[Process]) -> list[Process]:
     world = max((process.world for process in trained), default=0)
     busiest_last = sorted(trained, key=lambda process: process.backwards)
     by_rank = {process.rank: process for process in busiest_last if process.world == world}
-    return [by_rank[rank] for rank in sorted(by_rank)]
+    ranks = [by_rank[rank] for rank in sorted(by_rank)]
+    staged = {(each.name, each.stage) for rank in ranks for each in rank.described if each.stage is not None}
+    repeated = {name for name, stages in Counter(name for name, _ in staged).items() if stages > 1}
+    for process in ranks:
+        process.names_of_several_stages = repeated
+    return ranks
 
 
 def read_ranks(folder: Path, first_only: bool = False) -> list[Process]:

@@ -31,6 +31,7 @@ def rank_process(job, rank):
         runpy.run_path(sys.modules["sitecustomize"].__file__)
         del os.environ["SEATRIAL_PROBE"]
     sys.argv = job["argv"]
+    sys.path.insert(0, str(Path(sys.argv[0]).parent))
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")
     except SystemExit as error:

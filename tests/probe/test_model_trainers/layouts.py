@@ -7,11 +7,12 @@ import sys
 import torch
 import torch.distributed as dist
 from seatrial_probe.model import Model
+from seatrial_probe.tensors import checksums
+from subclass import Wrapper
 from torch import nn
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.tensor import Replicate, Shard
 from torch.distributed.tensor import parallel as tp
-from torch.utils._pytree import tree_map_only
 
 
 class Net(nn.Module):
@@ -24,25 +25,6 @@ class Net(nn.Module):
 
     def forward(self, inputs):
         return self.head(self.up(self.norm(self.first(inputs))).tanh())
-
-
-class Wrapper(torch.Tensor):
-    """Keeps its values in another tensor, as the weights of float8 training do."""
-
-    @staticmethod
-    def __new__(cls, inner):
-        return torch.Tensor._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype)
-
-    def __init__(self, inner):
-        self.inner = inner
-
-    def __tensor_flatten__(self):
-        return ["inner"], None
-
-    @classmethod
-    def __torch_dispatch__(cls, function, types, arguments, keywords=None):
-        result = function(*tree_map_only(cls, lambda each: each.inner, arguments), **(keywords or {}))
-        return cls(result) if function is torch.ops.aten.detach.default else result
 
 
 def mesh(*shape):
@@ -142,6 +124,19 @@ def check(layout):
         torch.testing.assert_close(found, {name: expected(each) for name, each in parameters.items()})
 
 
+def check_checksums(size):
+    """Neither a shift, nor a swap, nor two changes that cancel in a plain sum go unseen."""
+    values = torch.rand(size)
+    swapped, nudged = values.clone(), values.clone()
+    swapped[[1, -2]] = values[[-2, 1]]
+    nudged.view(torch.int32)[:2] += torch.tensor([1, -1], dtype=torch.int32)
+    found = checksums([values, values.clone(), values.roll(3), swapped, nudged])
+    assert found[0] == found[1] and len(set(found)) == 4
+
+
+torch.manual_seed(0)
+for size in (10, 20_000):
+    check_checksums(size)
 rank = int(os.environ["RANK"])
 dist.init_process_group("gloo", os.environ["MEETING_PLACE"], rank=rank, world_size=4)
 for name in sys.argv[1:]:
