@@ -94,3 +94,5 @@ class Training(Strict):
     """Whether data-parallel ranks read the same batches on purpose, as some that sample from prompts do."""
     dtypes: dict[Literal["weights", "compute", "reduction", "export"], str] = {}
     """Templates of the dtypes that the trainer is asked for, such as bfloat16. A result may be empty."""
+    tied: list[Annotated[list[str], Field(min_length=1)]] = []
+    """Lists of parameters' names that are one tensor, of which several pipeline stages keep a copy."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import inspect
 import os
 import threading
 import traceback
@@ -203,7 +204,13 @@ def _watch_backward(gate: Gate) -> None:
 
 
 def _watch_steps(gate: Gate) -> None:
+    # These end a compiled graph at each step anyway. Ending it just before lets our hooks run uncompiled.
+    kinds = (each for each in vars(torch.optim).values() if isinstance(each, type))
+    breaking = tuple(each for each in kinds if "differentiable" in inspect.signature(each).parameters)
+
     def before_step(optimizer: Any, arguments: Any, keywords: Any) -> None:
+        if is_compiling() and type(optimizer) in breaking:
+            torch._dynamo.graph_break()
         closure = keywords.get("closure", arguments[1] if len(arguments) > 1 else None)
         gate.tell(Tracker.before_step, optimizer, closure)
 

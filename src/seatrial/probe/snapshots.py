@@ -1,4 +1,4 @@
-"""Records of the weights, the optimizer's state and the gradients at one moment."""
+"""Records of the weights and the gradients at one moment, by which `updates` and `replicas` judge."""
 
 from __future__ import annotations
 

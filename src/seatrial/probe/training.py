@@ -1,8 +1,8 @@
 """Following a training by its batches, backward passes, updates and saves.
 
 An update is all the optimizer steps that follow one or more backward passes, so that nested optimizers,
-a step for each group and a dummy step before a load do not count. Reading a value waits
-for the GPU, so values are read at a few updates only.
+a step for each group and a dummy step before a load do not count. Reading a value waits for the GPU, so
+values are read at a few updates only.
 """
 
 from __future__ import annotations
@@ -90,7 +90,7 @@ class Tracker:
         self._gpu: Any = None
         """The device of the trained tensors. Any other might be one that this process has never used."""
         self._passes_since_update = self._passes_under_way = 0
-        self._in_closure = self._is_timing = False
+        self._in_closure = self._is_timing = self._has_new_gradients = False
         self._dummy_steps = DummySteps()
         self._dummies_under_way = 0
         self._own_time, self._recorded_at = pace.OwnTime(), 0.0
@@ -157,7 +157,7 @@ class Tracker:
 
     def on_differentiation(self) -> None:
         """Autograd runs for gradients that it returns, and does not accumulate."""
-        self._dummy_steps.has_differentiated = True
+        self._dummy_steps.has_differentiated = self._has_new_gradients = True
 
     def before_backward(self, losses: Any) -> None:
         self.on_differentiation()
@@ -227,8 +227,9 @@ class Tracker:
         self.model.replaced.discard(optimizer)
         if not self.updates:
             self.model.pass_over_replaced(optimizer)
-        # With no backward pass at all, the trainer takes its gradients in another way.
-        if not self._in_closure and (self._passes_since_update or closure or not self.backwards):
+        # Gradients may come from autograd.grad, as in a zero-bubble pipeline, or not from autograd at all.
+        is_new = self._has_new_gradients or closure or not self._dummy_steps.has_differentiated
+        if is_new and not self._in_closure:
             self._begin_update()
             self._in_closure = callable(closure)
         if self.updates and (self._passes_since_update or not self._in_closure):
@@ -298,7 +299,7 @@ class Tracker:
     def _use_gradients(self, optimizer: Any) -> None:
         self._announce("before_step", optimizer)
         are_new = self._passes_since_update or self._gradients_written_for < self.updates
-        self._passes_since_update = 0
+        self._passes_since_update, self._has_new_gradients = 0, False
         if are_new and self._is_read(self.updates):
             self._write_gradients(self.updates, "step")
         number = next((number for number, each in self.model.live_optimizers() if each is optimizer), -1)
