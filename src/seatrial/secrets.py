@@ -1,5 +1,6 @@
 """The one definition of a secret: by the name that it goes under, and by the look of its value."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -301,3 +302,8 @@ def redacted(environment: Mapping[str, str]) -> dict[str, str]:
 def without_own_secrets(environment: Mapping[str, str]) -> dict[str, str]:
     """Return variables for a job, a trainer or a build: none gets the secrets that are meant for Seatrial."""
     return {name: value for name, value in environment.items() if name not in _FOR_SEATRIAL_ALONE}
+
+
+def take_webhook() -> str:
+    """Return the webhook's address, or nothing, and remove it so that no step or trainer inherits it."""
+    return os.environ.pop(WEBHOOK_VARIABLE, "").strip()

@@ -31,9 +31,10 @@ def shared_cache(tmp_path_factory):
 
 @pytest.fixture
 def reference(tmp_path, shared_cache):
-    """Without the audit and the resume trial, which the first test has."""
+    """Without the audit, the resume trial and the evaluation, which the first test has."""
     project = Project(tmp_path / "reference", CUDA_VISIBLE_DEVICES="")
-    return project.configure(cache_dir=str(shared_cache), dataset={"audit": False}, checks={"resume": "off"})
+    checks = {"resume": "off", "metrics": "off"}
+    return project.configure(cache_dir=str(shared_cache), dataset={"audit": False}, checks=checks)
 
 
 @pytest.fixture
@@ -83,6 +84,7 @@ def test_the_installed_wheel_runs_the_main_job_for_an_ordinary_user(open_folder)
     assert block in first.stdout
     assert "GPUs:        1 x 1  (FSDP=1, CP=1)  CPU" in block
     assert "Iters:       E1=10, E2=10, E3=50\nVerdict:     E1 PASS, E2 PASS, E3 PASS" in block
+    assert 0.5 < float(re.search(r"E1: eval_loss=(\S+)", block)[1]) < 3
     second = run("snakemake", "--cores", "all", "report")
     assert (block in second.stdout, "Nothing to be done" in second.stdout + second.stderr) == (True, True)
     run("snakemake", "--report", "summary.html")

@@ -18,6 +18,7 @@ def test_trainer_passes_and_then_fails_on_a_diverging_rate(tmp_path):
     losses = [loss for loss in columns["loss"] if loss is not None]
     assert (len(losses), mean(losses[-5:]) < mean(losses[:5]) - 0.5) == (30, True)
     assert list(project.folder.glob("checkpoints/*/checkpoint-30/model.safetensors"))
+    assert run["metrics"]["accuracy"] > 0.5  # one guess in 64 is right by chance
 
     project.configure(overrides=["--learning-rate 1e30"]).validate()
     assert project.verdicts() == {"count-1gpu": "nonfinite_loss"}

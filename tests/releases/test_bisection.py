@@ -18,6 +18,7 @@ from seatrial.releases.bisect.commit_range import CommitRange
 from seatrial.releases.bisect.symptoms import Outcome
 from seatrial.releases.commits import CLUSTER_FAULT, NOT_AVAILABLE
 from seatrial.runs.comparison import Repeatability
+from seatrial.runs.report import MetricCurve
 from seatrial.runs.verdict import CheckResult
 from tests.report.reports import run as row
 from tests.support.project import ROOT
@@ -58,7 +59,7 @@ class MadeUpTester:
         )
         outcome = Outcome(commit, facts.get("cause"), "", [facts.get("error", "")], state)
         rows = [
-            row(step_seconds=each.get("seconds", 1), loss_curve=each.get("loss", curve()))
+            row(step_seconds=each.get("seconds", 1), loss_curve=each.get("loss", curve()), **scored(each))
             for each in (facts, *(each for each, _ in repeats))
         ]
         noise = {"loss": LOSS.distance(rows[-1].loss_curve, rows[0].loss_curve)}
@@ -67,6 +68,12 @@ class MadeUpTester:
         )
         vars(outcome)["result"] = rows[0].model_copy(update={"repeatability": known if repeats else None})
         return outcome
+
+
+def scored(training):
+    if "score" not in training:
+        return {}
+    return {"metric_curves": {"score": MetricCurve(values={10: training["score"]}, better="higher")}}
 
 
 def curve(factor=1, spread=0, chance=random):
@@ -103,6 +110,15 @@ def test_a_crash_is_confirmed_at_the_culprit_and_its_parent(culprit):
     assert (answer.first_bad, answer.cause, answer.flaky) == (str(culprit), "exception", {})
     repeated = {int(commit) for (commit, _), trainings in tester.done.items() if len(trainings) > 1}
     assert (repeated, answer.trainings) == ({culprit - 1, culprit}, BOUND + 2)
+
+
+def test_a_metric_is_followed_past_commits_that_change_the_loss_or_improve_it():
+    def behaviour(n, run):
+        return {"loss": curve(1.2 if n >= 3 else 1), "score": 0.6 if n >= 11 else 0.9 if n >= 5 else 0.8}
+
+    answer, _ = bisect(behaviour)
+    assert (answer.first_bad, answer.cause) == ("11", "regression")
+    assert "`score` at step 10 is 0.6" in answer.evidence[0]
 
 
 def with_one_flake(at, usual, flake):

@@ -84,7 +84,7 @@ def test_curves_leave_out_compilation_and_span_all_nodes(tmp_path):
         path = Attempt(tmp_path / made.folder).node_file(node)
         telemetry.append(path, sample=telemetry.Sample(1000, [None, None], [None, None]))
         telemetry.append(path, sample=telemetry.Sample(1060, busy, used))
-    curves = plotted_curves(read_steps(made, tmp_path), read_gpu_samples(made, tmp_path))
+    curves = plotted_curves(read_steps(made, tmp_path), read_gpu_samples(made, tmp_path), {})
     assert np.ravel(curves.seconds).tolist() == [2, 1, 1, 1]
     assert np.ravel(curves.utilisation).tolist() == [1, 50, 5, 95]
     assert np.ravel(curves.memory).tolist() == [1, 3, 3, 3]

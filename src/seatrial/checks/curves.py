@@ -11,6 +11,8 @@ from seatrial.diagnosis.attempt import JudgedAttempt
 from seatrial.runs.report import RunResult
 
 Curve = Mapping[int, float]
+_MARGIN_TO_WIDEN, _MARGIN_TO_TIGHTEN = 4, 10
+"""Times the noise. Two trainings measure it roughly, so tightening a tolerance takes the larger margin."""
 
 
 class Quantity(NamedTuple):
@@ -71,6 +73,19 @@ QUANTITIES = (
     _GRAD_NORM._replace(column="probed_grad_norm", title="gradient norm on rank 0", is_probed=True),
     _LEARNING_RATE._replace(column="probed_lr", title="optimizer's learning rate", is_probed=True),
 )
+
+
+class Tolerance(NamedTuple):
+    share: float
+    basis: str = ""
+    """Where it comes from, if it was measured."""
+
+
+def from_noise(quantity: Quantity, noise: float) -> Tolerance:
+    """Return the tolerance for a trainer whose repeats differ by the share `noise`."""
+    tightened = min(_MARGIN_TO_TIGHTEN * noise, quantity.default_tolerance)
+    basis = f"repeats differ by {noise * 100:.2g}%" if noise else "the trainer repeats exactly"
+    return Tolerance(max(_MARGIN_TO_WIDEN * noise, tightened, quantity.tightest_tolerance), basis)
 
 
 def change(new: float, old: float) -> float:

@@ -28,18 +28,31 @@ def sources_from(files: list[Path] | None, values: list[str] | None, profile: st
         last = Sources.cached(LAST_SOURCES) or Sources()
     else:
         sources = last = Sources.find(LAST_SOURCES) or Sources()
-    name = profile and Path(profile).name.lower()
-    if name and name not in get_args(BackendName):
-        raise InputError(f"--profile {profile}: choose from {', '.join(get_args(BackendName))}.")
-    if name:
+    if name := _backend(profile):
         return sources.model_copy(update={"profile": name})
     # A back end that the config names comes before the last command's.
     return sources.model_copy(update={"profile": None if "backend" in sources.read() else last.profile})
 
 
+def _backend(profile: str | None) -> BackendName | None:
+    if not profile:
+        return None
+    names: tuple[BackendName, ...] = get_args(BackendName)
+    for name in names:
+        if name == Path(profile).name.lower():
+            return name
+    raise InputError(f"--profile {profile}: choose from {', '.join(names)}.")
+
+
 def with_intended_backend(sources: Sources) -> Sources:
     """Return the sources with the profile that the config is written for, if they name none."""
     return sources.model_copy(update={"profile": sources.profile or load(sources)[0].intended_backend})
+
+
+def own_sources(files: list[Path] | None, values: list[str] | None, profile: str | None) -> Sources:
+    """Return the config that the options name. An unattended command must not take the last command's."""
+    sources = Sources(files=files or [], values=parse_assignments(values or []), profile=_backend(profile))
+    return with_intended_backend(sources)
 
 
 def settings_for_results(files: list[Path] | None, values: list[str] | None, profile: str | None) -> Settings:

@@ -118,6 +118,14 @@ class JudgedAttempt:
         stored = StoredSteps.cached(self._steps_file) if self._current else None
         return stored.columns if stored else self._from_logs.columns
 
+    @property
+    def log_format(self) -> LogFormat:
+        """The rules' format, unless it takes steps from events that the job was not told to follow."""
+        tag = self.rules.logs.tensorboard
+        return (
+            self.attempt.spec.logs if tag and tag != self.attempt.spec.logs.tensorboard else self.rules.logs
+        )
+
     @cached_property
     def key(self) -> str:
         return evidence_key(self.attempt, self.rules)
@@ -163,7 +171,11 @@ class JudgedAttempt:
         rules = self.rules
         cut = [log for log, size in self._largest_sizes.items() if _size(log) < size]
         judgement, series = judge_chain(
-            jobs_of(self.attempt), format=rules.logs, min_iters=rules.floor, waive=rules.waive, cut_logs=cut
+            jobs_of(self.attempt),
+            format=self.log_format,
+            min_iters=rules.floor,
+            waive=rules.waive,
+            cut_logs=cut,
         )
         if cut and self._stored and self._stored.judgement.verdict == "FAIL":
             judgement = self._stored.judgement  # the lines that showed the cause may be among those lost

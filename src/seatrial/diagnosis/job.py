@@ -190,7 +190,10 @@ def _with_no_step_found(reason: Reason, found: Evidence, logs: Sequence[Path]) -
     """Say that no step line was found, since that may be a fault of the format and not of the run."""
     all_were_tried = len(candidate_formats(found.progress.format)) > 1
     fitting = None if all_were_tried else recognise_format(logs)
-    if fitting:
+    if tag := found.progress.format.tensorboard:
+        detail = f"no event file in the output folder has the tag {tag!r}"
+        remedy = "Have the trainer write its event files there. The attempt's scalars.json has their tags."
+    elif fitting:
         detail = "the recipe's log format fits no line"
         remedy = (
             f"The log is in the known format `{fitting}`. Write `logs: {{format: {fitting}}}` in the recipe."

@@ -13,6 +13,7 @@ _NUMBER = re.compile(
     r"|[-+]?(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?",
     re.IGNORECASE,
 )
+_GROUPED = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!\d)")
 NO_NUMBER = re.compile(rf"[-+]?(?<![\w.])(?:{_NOT_FINITE}|{_NO_VALUE})(?![a-z_])", re.IGNORECASE)
 """What is printed where a finite number should be."""
 
@@ -25,6 +26,12 @@ def read_number(text: str | None, absent: float | None = None) -> float | None:
     if match["word"]:
         return absent if match["none"] else math.nan
     return float(match[0])
+
+
+def read_only_number(text: str) -> float | None:
+    """Like `read_number`, but None for a text with several, such as `3/4` or `0,85`. `1,234.5` is one."""
+    text = _GROUPED.sub(lambda match: match[0].replace(",", ""), text)
+    return read_number(text) if len(_NUMBER.findall(text)) == 1 else None
 
 
 def read_count(text: str | None) -> int | None:

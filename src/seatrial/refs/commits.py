@@ -1,11 +1,15 @@
 """Reading history: the commits between two others, and what they changed."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
+from seatrial import owned
 from seatrial.records import Frozen
 from seatrial.refs.git import run_git
 
 _PLAIN_DIFF = ("--no-ext-diff", "--no-textconv", "--no-color")
+_MOST_FILES = 30
 
 
 class Commit(Frozen):
@@ -31,11 +35,19 @@ def commits(folder: Path, *revisions: str) -> list[Commit]:
     ]
 
 
-def diffstat(folder: Path, before: str, after: str, most_files: int = 30) -> list[str]:
-    """Return a line for each file that differs, and one with the totals."""
-    text = run_git(
-        folder, "diff-tree", "-r", "-M", *_PLAIN_DIFF, f"--stat=100,70,{most_files}", before, after
-    )
+def changed_files(folder: Path, before: str, after: str) -> list[str]:
+    """Return the path of each file that differs. One that was renamed has both."""
+    listed = run_git(folder, "diff-tree", "-r", "-z", "--name-only", "--no-renames", before, after)
+    return [name for name in _readable(listed).split("\0") if name]
+
+
+def diffstat(folder: Path, before: str, after: str, first: Sequence[str] = ()) -> list[str]:
+    """Return a line for each file that differs, beginning with those in `first`, and one with the totals."""
+    with owned.temporary_folder() as scratch:
+        # git takes the order from a file of globs.
+        owned.write(scratch / "order", "".join(re.sub(r"([^\w/])", r"\\\1", name) + "\n" for name in first))
+        options = [f"--stat=100,70,{max(_MOST_FILES, len(first))}", f"-O{scratch / 'order'}"]
+        text = run_git(folder, "diff-tree", "-r", "-M", *_PLAIN_DIFF, *options, before, after)
     return [line.strip() for line in _readable(text).splitlines()]
 
 

@@ -1,10 +1,12 @@
-"""Training a config at commits of the caller's choice, without Snakemake, for `compare` and `bisect`."""
+"""Training a config at commits of the caller's choice, without Snakemake, as `compare` and `bisect` do."""
 
+import os
 import re
 import shutil
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from seatrial.backends import backend_for
 from seatrial.datasets.workers import available_cores
@@ -14,7 +16,7 @@ from seatrial.inputs.inventory import Inputs
 from seatrial.owned import NotOursError
 from seatrial.plan.matrix import Plan
 from seatrial.releases.command_log import logging_to
-from seatrial.runs.attempt import Attempt, all_attempts
+from seatrial.runs.attempt import Attempt, all_attempts, now_utc
 from seatrial.validation.admission import gpu_hours_by_attempt
 from seatrial.validation.states import Validation
 from seatrial.workflow.claims import claim, temporary_claims
@@ -23,6 +25,7 @@ from seatrial.workflow.jobs import unsettled
 from seatrial.workflow.settle import settle_left_behind
 from seatrial.workflow.staging import Staging, StagingError
 from seatrial.workflow.step_logs import log_folder
+from seatrial.workflow.turns import Turns, is_followed, sharing_results
 from seatrial.workflow.watcher import Watcher
 
 CLUSTER_FAULT = "cluster_fault"
@@ -60,8 +63,8 @@ def _unfit(cause: str, error: InputError, plan: Plan) -> UnfitCommitError:
 class CommitTrainer:
     """Stages and trains plans that each name a commit. It is made by `training_commits`."""
 
-    def __init__(self, invocation: Invocation) -> None:
-        self.invocation = invocation
+    def __init__(self, invocation: Invocation, turns: Turns | None = None) -> None:
+        self.invocation, self.turns = invocation, turns
         self.spent: dict[Attempt, float] = {}
         """The GPU-hours of each attempt that this command has made or used."""
         self.submitted: list[Attempt] = []
@@ -96,7 +99,7 @@ class CommitTrainer:
 
     def train(self, *plans: Plan) -> list[Validation]:
         """Train what these prepared plans lack, all at once, and return the state of each."""
-        watcher = Watcher(list(plans), available_cores(), self.invocation.interrupted, self.spent)
+        watcher = Watcher(list(plans), available_cores(), self.invocation.interrupted, self.spent, self.turns)
         # Ctrl-C reaches the watcher as a flag, so that the jobs are cancelled and recorded before it goes.
         before = signal.signal(signal.SIGINT, lambda *_: self.invocation.interrupt())
         try:
@@ -109,16 +112,39 @@ class CommitTrainer:
 
 
 @contextmanager
-def training_commits(plan: Plan, command: str, each_job: bool) -> Iterator[CommitTrainer]:
-    """Hold the results folder. The terminal gets events and warnings, and logs/COMMAND.log gets all."""
-    settings, invocation = plan.settings, Invocation(plan.settings.results_dir)
-    log_name = f"{command}.log"
-    with invocation.running():
+def training_commits(
+    plan: Plan, command: str, each_job: bool, shared: bool = False
+) -> Iterator[CommitTrainer]:
+    """Hold the results folder. The terminal gets events and warnings, and logs/COMMAND.log gets all.
+
+    With `shared`, take turns at the folder with other such commands, and have a log of its own.
+    """
+    settings = plan.settings
+    with _holding(settings.results_dir, shared) as trainer:
+        turns = trainer.turns
+        log_name = f"{command}/{now_utc()}-{os.getpid()}.log" if shared else f"{command}.log"
         settings.cache_dir.mkdir(parents=True, exist_ok=True)
-        with temporary_claims(settings), logging_to(log_folder([log_name]) / log_name, each_job):
+        with (
+            temporary_claims(settings, lambda: turns is None or turns.is_alone),
+            logging_to(log_folder([log_name]) / log_name, each_job),
+        ):
             point_tools_at(settings.cache_dir)
             if settings.lock:
                 Inputs(plan).record_locked()
-            yield CommitTrainer(invocation)
+            yield trainer
             # A command that was killed may have left jobs that this one turned out not to need.
-            settle_left_behind(unsettled(all_attempts(settings.results_dir)), settings)
+            left = unsettled(all_attempts(settings.results_dir))
+            settle_left_behind([attempt for attempt in left if not is_followed(attempt)], settings)
+
+
+@contextmanager
+def _holding(results: Path, shared: bool) -> Iterator[CommitTrainer]:
+    if shared:
+        with sharing_results(results) as turns:
+            invocation = Invocation(results, turns.folder)
+            invocation.open(trains=True)
+            yield CommitTrainer(invocation, turns)
+    else:
+        invocation = Invocation(results)
+        with invocation.running():
+            yield CommitTrainer(invocation)

@@ -7,14 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from seatrial.checks.curves import QUANTITIES, Quantity
-from seatrial.checks.regression import (
-    Tolerance,
-    curve_difference,
-    from_noise,
-    time_difference,
-    tolerance_for,
-)
+from seatrial.checks.curves import QUANTITIES, Quantity, Tolerance, change, from_noise
+from seatrial.checks.metric_changes import METRIC, metric_difference, metric_tolerance
+from seatrial.checks.regression import curve_difference, time_difference, tolerance_for
 from seatrial.checks.repeatability import comparable
 from seatrial.config.outputs import Tolerances
 from seatrial.releases.bisect.search import Mark
@@ -164,12 +159,35 @@ class CurveChange(Regression):
         return self.have_one_curve(outcome, self.good) or self.have_one_curve(outcome, self.bad)
 
 
+class MetricChange(Regression):
+    """A metric that has become worse."""
+
+    def __init__(self, good: Outcome, bad: Outcome, rule: Tolerances, name: str) -> None:
+        super().__init__(good, bad, rule)
+        self.name = name
+        self.tolerance = metric_tolerance(name, bad.result, good.result)
+        self.has_own_tolerance = bad.result.metric_curves[name].tolerance is not None
+
+    @property
+    def knows_its_noise(self) -> bool:
+        return self.has_own_tolerance or bool(self.tolerance.basis)
+
+    def difference(self, outcome: Outcome) -> Difference | None:
+        """Tolerate a change that is small beside the bad commit's, unless the recipe has a tolerance."""
+        tolerance, whole = self.tolerance, metric_difference(self.name, self.bad.result, self.good.result)
+        if whole and not self.has_own_tolerance:
+            halfway = min(abs(change(whole.value, whole.baseline_value)) / 2, METRIC.default_tolerance)
+            tolerance = max(tolerance, Tolerance(float(f"{halfway:.2g}")))
+        return metric_difference(self.name, outcome.result, self.good.result, tolerance)
+
+
 def regressions(good: Outcome, bad: Outcome, rule: Tolerances) -> list[Regression]:
-    """Return the ways in which the bad commit seems worse, the plainest first."""
+    """Return the ways in which the bad commit seems worse: its metrics first, and then the plainest."""
     curves, slowdown = [CurveChange(good, bad, rule, each) for each in QUANTITIES], Slowdown(good, bad, rule)
     large = [each for each in curves if each.gap > each.quantity.default_tolerance]
     small = [each for each in curves if each not in large]
     time = slowdown.difference(bad)
     much_slower = time is not None and time.value > _PLAINLY_SLOWER * time.baseline_value
     ordered = [*large, slowdown, *small] if much_slower else [*large, *small, slowdown]
-    return [each for each in ordered if each.is_shown]
+    metrics = [MetricChange(good, bad, rule, name) for name in bad.result.metric_curves]
+    return [each for each in (*metrics, *ordered) if each.is_shown]

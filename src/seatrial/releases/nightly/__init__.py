@@ -1,0 +1,1 @@
+"""Validating a branch night after night, and finding the commit that broke it."""
