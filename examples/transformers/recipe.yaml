@@ -10,6 +10,7 @@ experiments:
   count:
     floor: 30
     samples_per_step: "{{ given.get('per_device_train_batch_size', 8) | int * gpus }}"
+    expect: {accuracy: {min: 0.5}}
 
 launch:
   launcher:
@@ -53,3 +54,22 @@ logs:
   zero_loss_fails: true
 log_variables:
   max_steps: "{{ given.get('max_steps') or stop_step or 1000 }}"
+
+metrics:
+  accuracy: {pattern: 'accuracy: (?P<value>\S+)', better: higher}
+
+evaluate:
+  command: ["{{ python }}", "{{ files_dir }}/accuracy.py", "{{ checkpoint }}"]
+  files:
+    accuracy.py: |
+      """How often the saved model names the next number."""
+      import sys
+
+      import torch
+      from transformers import GPT2LMHeadModel
+
+      model = GPT2LMHeadModel.from_pretrained(sys.argv[1])
+      numbers = model.config.vocab_size
+      tokens = (torch.arange(numbers)[:, None] + torch.arange(model.config.n_positions)) % numbers
+      guesses = model(tokens).logits.argmax(-1)
+      print("accuracy:", (guesses == (tokens + 1) % numbers).float().mean().item())

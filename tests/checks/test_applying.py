@@ -84,6 +84,7 @@ def test_checks_with_nothing_to_examine_deny_nothing_even_when_off(results):
         "gradients",
         "start",
         "memory",
+        "metrics",
     ]
     assert gate(results) == ("PASS", [])
     results.configure(checks=dict.fromkeys(["replicas", "gradients", "memory"], "off"))

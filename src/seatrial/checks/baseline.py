@@ -10,6 +10,7 @@ from seatrial.checks.regression import (
     STEP_TIME,
     compare,
     differs_at_all,
+    is_golden_of_other_hardware,
     mostly_equal,
     not_compared,
     step_times,
@@ -23,6 +24,7 @@ from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.variations import REPEAT, at_commit, only
 from seatrial.runs.attempt import attempts_in, run_folder
 from seatrial.runs.comparison import Comparison
+from seatrial.runs.golden import GoldenReport
 from seatrial.runs.report import Report, RunResult
 from seatrial.runs.report_loading import load_baseline
 from seatrial.runs.state import RunState
@@ -115,7 +117,7 @@ class BaselineCheck(Check[BaselineFacts]):
             self._undecided.add(state.run.name)
         new, old = comparable(state, run.judged), self._counterpart(run)
         comparison = self._compare(new, old)
-        if old is None or comparison.state == "not_compared":
+        if old is None or comparison.state == "not_compared" or is_golden_of_other_hardware(new, old):
             return []
         slow = any(each.beyond and each.quantity == STEP_TIME for each in comparison.differences)
         needs_timing = slow and not was_timed_twice(new)
@@ -155,8 +157,8 @@ class BaselineCheck(Check[BaselineFacts]):
 
     @cached_property
     def _report(self) -> Report | None:
-        """The baseline, if it is an earlier report."""
-        return load_baseline(self._rule.path) if self._rule.path else None
+        """The baseline, if it is an earlier report or a golden file."""
+        return load_baseline(path) if (path := self.plan.baseline_file) else None
 
     @cached_property
     def _reference(self) -> Inputs | None:
@@ -196,7 +198,8 @@ def _was_trained(inputs: Inputs, run: Run) -> bool:
 def describe_comparison(runs: list[RunResult], earlier: Report, ref: str | None = None) -> str:
     """Say which report the runs were compared with, and how many of them."""
     count = sum(run.baseline is not None and run.baseline.state != "not_compared" for run in runs)
-    source = f"{earlier.recipe} at {earlier.sha_tested}, " + (ref or f"of {earlier.created_at}")
+    made = "a golden file" if isinstance(earlier, GoldenReport) else f"of {earlier.created_at}"
+    source = f"{earlier.recipe} at {earlier.sha_tested}, {ref or made}"
     if not count:
         return f"Nothing was compared: no run is comparable with one in the baseline: {source}."
     return f"{count} of {len(runs)} runs were compared with the baseline: {source}."

@@ -10,6 +10,7 @@ from seatrial.checks.data import DataCheck
 from seatrial.checks.gradients import GradientsCheck
 from seatrial.checks.loss import LossCheck
 from seatrial.checks.memory import MemoryCheck
+from seatrial.checks.metrics import MetricsCheck
 from seatrial.checks.objective import ObjectiveCheck
 from seatrial.checks.replicas import ReplicasCheck
 from seatrial.checks.resume import ResumeCheck
@@ -31,6 +32,7 @@ CHECKS: tuple[type[Check[Any]], ...] = (
     StartCheck,
     LossCheck,
     MemoryCheck,
+    MetricsCheck,
     BaselineCheck,
     CanaryCheck,
 )

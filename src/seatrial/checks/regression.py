@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from decimal import Decimal
-from typing import NamedTuple
 
-from seatrial.checks.curves import LOSS, QUANTITIES, Curve, Quantity, change
+from seatrial.checks.curves import LOSS, QUANTITIES, Curve, Quantity, Tolerance, change, from_noise
+from seatrial.checks.metric_changes import metric_differences
+from seatrial.checks.other_hardware import mean_loss_difference, without_what_does_not_carry_over
 from seatrial.config.outputs import Tolerances
 from seatrial.runs.comparison import Comparison, Difference
+from seatrial.runs.golden import GoldenRun
 from seatrial.runs.report import RunResult
 
 STEP_TIME = "step_seconds"
 _ROUNDING = 1e-9
 """Added to each tolerance, so that a difference of exactly the tolerance is within it in floating point."""
-_MARGIN_TO_WIDEN, _MARGIN_TO_TIGHTEN = 4, 10
-"""Times the noise. Two trainings measure it roughly, so tightening a tolerance takes the larger margin."""
 _COARSE_SECONDS = 0.01
 """The last digit of the step times in many logs."""
 _NOISE_UNKNOWN = (
@@ -22,24 +22,21 @@ _NOISE_UNKNOWN = (
 )
 
 
-class Tolerance(NamedTuple):
-    share: float
-    basis: str = ""
-    """Where it comes from, if it was measured."""
-
-
 def compare(new: RunResult, old: RunResult | None, rule: Tolerances) -> Comparison:
     """Compare a run whose logs passed with the baseline's run of the same experiment and shape."""
     if old is None:
         return not_compared("the baseline has no run of this experiment at this shape")
+    if is_golden_of_other_hardware(new, old) and _shape(new) == _shape(old):
+        return _across_hardware(new, old, rule)
     if reason := _why_not_comparable(new, old):
         return not_compared(reason)
     found = [curve_difference(each, new, old, tolerance_for(each, new, old, rule)) for each in QUANTITIES]
     loss, time = found[QUANTITIES.index(LOSS)], time_difference(new, old, rule.time_tolerance)
-    differences = [each for each in (*found, time) if each]
+    metrics, gaps = metric_differences(new, old)
+    differences = [each for each in (*metrics, *found, time) if each]
     if not differences:
         return not_compared("the two runs share no step with a loss, and no step time")
-    beyond, gaps = any(each.beyond for each in differences), []
+    beyond = any(each.beyond for each in differences)
     if loss is None:
         gaps.append("The loss was not compared with the baseline's: they share no step.")
     if time is None:
@@ -54,6 +51,31 @@ def compare(new: RunResult, old: RunResult | None, rule: Tolerances) -> Comparis
         loss=loss.value if loss else None,
         baseline_loss=loss.baseline_value if loss else None,
         baseline_step_seconds=old.step_seconds,
+        differences=differences,
+        gaps=gaps,
+    )
+
+
+def is_golden_of_other_hardware(new: RunResult, old: RunResult) -> bool:
+    return isinstance(old, GoldenRun) and _hardware(new) != _hardware(old)
+
+
+def _across_hardware(new: RunResult, golden: RunResult, rule: Tolerances) -> Comparison:
+    """Compare only what carries over, and say so."""
+    old, unrepeated = without_what_does_not_carry_over(golden), new.model_copy(update={"repeatability": None})
+    metrics, gaps = metric_differences(unrepeated, old)
+    rates = [curve_difference(each, new, old, Tolerance(each.default_tolerance)) for each in QUANTITIES]
+    loss = mean_loss_difference(new, golden, rule.loss_tolerance)
+    differences = [each for each in (*metrics, loss, *rates) if each]
+    where = f"the golden file is from {_hardware(golden)}, and this ran on other hardware, {_hardware(new)}"
+    if not differences:
+        return not_compared(f"{where}, and the two runs share no step")
+    gaps.append(
+        f"Only the metrics, the mean loss and the learning rate were compared, not the step time: {where}."
+    )
+    return Comparison(
+        state="beyond" if any(each.beyond for each in differences) else "within",
+        summary=" ".join([each.text for each in differences] + gaps),
         differences=differences,
         gaps=gaps,
     )
@@ -93,13 +115,6 @@ def tolerance_for(quantity: Quantity, new: RunResult, old: RunResult, rule: Tole
         if (noise := known.noise.get(quantity.column)) is not None:
             return from_noise(quantity, noise)
     return Tolerance(quantity.default_tolerance)
-
-
-def from_noise(quantity: Quantity, noise: float) -> Tolerance:
-    """Return the tolerance for a trainer whose repeats differ by the share `noise`."""
-    tightened = min(_MARGIN_TO_TIGHTEN * noise, quantity.default_tolerance)
-    basis = f"repeats differ by {noise * 100:.2g}%" if noise else "the trainer repeats exactly"
-    return Tolerance(max(_MARGIN_TO_WIDEN * noise, tightened, quantity.tightest_tolerance), basis)
 
 
 def curve_difference(

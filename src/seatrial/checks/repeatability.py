@@ -5,13 +5,15 @@ from itertools import combinations
 from typing import Any
 
 from seatrial.checks.curves import QUANTITIES, curves_of, thinned
+from seatrial.checks.metric_changes import metric_noise
+from seatrial.checks.metric_values import RunMetrics
 from seatrial.checks.probed_curves import probed_curves
 from seatrial.diagnosis.attempt import JudgedAttempt, rules_for, step_columns
 from seatrial.errors import InputError
 from seatrial.plan.variations import REPEAT
 from seatrial.runs.attempt import Attempt, attempts_in
 from seatrial.runs.comparison import Repeatability
-from seatrial.runs.report import RunResult
+from seatrial.runs.report import MetricCurve, RunResult
 from seatrial.runs.state import RunState
 
 _DISTINCT_LOSSES = 3
@@ -43,7 +45,8 @@ def _noise_between_repeats(state: RunState) -> Repeatability | None:
         if known := [distance for distance in distances if distance is not None]:
             noise[quantity.column] = max(known)
     times = [seconds for each in passed if (seconds := each.judgement.step_seconds)]
-    return Repeatability(trainings=len(passed), noise=noise, step_seconds=times)
+    metrics = metric_noise([_metrics(state, each)["metric_curves"] for each in passed], noise.get("loss"))
+    return Repeatability(trainings=len(passed), noise=noise, step_seconds=times, metric_noise=metrics)
 
 
 def _exactness_shown_by_equal_losses(state: RunState, judged: JudgedAttempt) -> Repeatability | None:
@@ -79,11 +82,26 @@ def _trained_alike(attempt: Attempt, latest: Attempt) -> bool:
     return record.outcome == "trained" and not record.restarts and same_gpus
 
 
+def _metrics(state: RunState, judged: JudgedAttempt) -> dict[str, Any]:
+    own = RunMetrics(state, judged)
+    usable = {name: each for name, each in own.measured.items() if each.last is not None}
+    curves = {
+        name: MetricCurve(
+            values=thinned(each.values),
+            better=own.declared[name].better,
+            tolerance=own.declared[name].tolerance,
+        )
+        for name, each in usable.items()
+    }
+    return {"metrics": {name: each.last for name, each in usable.items()}, "metric_curves": curves}
+
+
 def measurements(state: RunState, judged: JudgedAttempt | None = None) -> dict[str, Any]:
     """Return the fields of a finished run's row in the report by which another run is compared with it."""
     judged = judged or JudgedAttempt(state.attempts[-1], rules_for(state.plan, state.run))
     curves = {f"{name}_curve": thinned(curve) for name, curve in curves_of(judged).items()}
     return curves | {
+        **_metrics(state, judged),
         "probed_tensors": probed_curves(judged.attempt).tensors,
         "repeatability": _noise_between_repeats(state) or _exactness_shown_by_equal_losses(state, judged),
     }
@@ -95,6 +113,11 @@ def comparable(state: RunState, judged: JudgedAttempt | None = None) -> RunResul
     if logs := state.from_logs:
         facts = logs.model_dump(include={"verdict", "summary", "step_seconds"}) | measurements(state, judged)
         facts["gpu_model"] = state.attempts[-1].record().gpu_model
+    return described(state, **facts)
+
+
+def described(state: RunState, **facts: Any) -> RunResult:
+    """Return a row with what the plan says of a run, and these facts."""
     return RunResult(
         experiment=state.run.experiment,
         floor=state.run.floor,

@@ -40,7 +40,7 @@ HTML_HELP = "Where to write the page. With a ref, there is one in the results fo
 
 
 def compare(
-    a: Annotated[str, typer.Argument(help="The baseline: a ref, or a report.json.")],
+    a: Annotated[str, typer.Argument(help="The baseline: a ref, a report.json or a golden file.")],
     b: Annotated[str, typer.Argument(help="What to compare with it: a ref, or a report.json.")],
     html: Annotated[Path | None, typer.Option(help=HTML_HELP)] = None,
     configfile: ConfigFiles = None,
@@ -76,7 +76,7 @@ def compare(
 
 
 def _is_file(name: str) -> bool:
-    return name.lower().endswith(".json") or os.path.isfile(name)  # noqa: PTH113 (false, too, for a long ref)
+    return name.lower().endswith((".json", ".yaml", ".yml")) or os.path.isfile(name)  # noqa: PTH113 (false, too, for a long ref)
 
 
 def _read(name: str) -> Report:

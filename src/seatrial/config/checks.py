@@ -63,6 +63,7 @@ class Checks(Strict):
     start: CheckSettings = Field(default_factory=CheckSettings)
     loss: LossSettings = Field(default_factory=LossSettings)
     memory: MemorySettings = Field(default_factory=MemorySettings)
+    metrics: CheckSettings = Field(default_factory=CheckSettings)
 
     @model_validator(mode="before")
     @classmethod
@@ -75,7 +76,8 @@ class Checks(Strict):
 
     @property
     def need_the_probe(self) -> bool:
-        return any(self.action(name) != "off" for name in CHECK_NAMES if name not in ("checkpoint", "loss"))
+        without_it = ("checkpoint", "loss", "metrics")
+        return any(self.action(name) != "off" for name in CHECK_NAMES if name not in without_it)
 
 
 CHECK_NAMES = tuple(Checks.model_fields)

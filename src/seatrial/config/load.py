@@ -11,6 +11,7 @@ from pydantic import field_validator
 
 from seatrial.config.base import nearest, spelling
 from seatrial.config.credentials import without_credentials
+from seatrial.config.metrics import with_known_names
 from seatrial.config.reading import merged, read_yaml, validate
 from seatrial.config.recipe import Recipe
 from seatrial.config.recipes import load_recipe
@@ -137,6 +138,10 @@ def resolve(settings: Settings, recipe: Recipe) -> Settings:
         update["overrides"] = override_table(settings.overrides, experiments)
     except ValueError as error:
         problems.append(f"config: `overrides`: {error}.")
+    try:
+        update["expect"] = with_known_names(settings.expect, list(recipe.metrics))
+    except ValueError as error:
+        problems.append(f"config: `expect`: {error}")
     if problems:
         raise InputError(*problems)
     return settings.model_copy(update=update)

@@ -32,7 +32,8 @@ Role = Literal[
 ]
 
 
-def _groups(needed: str = "", optional: str = "") -> AfterValidator:
+def with_groups(needed: str = "", optional: str = "") -> AfterValidator:
+    """Check that a text is a pattern with the `needed` groups, and no others but the `optional` ones."""
     known = [*needed.split(), *optional.split()]
 
     def check(pattern: str) -> str:
@@ -71,13 +72,19 @@ def _known_format(name: str | None) -> str | None:
 
 
 OneOrMore = BeforeValidator(_listed)
-Text = Annotated[str, _groups()]
+Text = Annotated[str, with_groups()]
 AnyText = Annotated[Text, BeforeValidator(_either)]
-StepPattern = Annotated[str, _groups(optional="step epoch itr batch batches loss grad_norm lr seconds ms")]
-StampPattern = Annotated[str, _groups("month day hour minute second", "year")]
+StepPattern = Annotated[
+    str, with_groups(optional="step epoch itr batch batches loss grad_norm lr seconds ms")
+]
+StampPattern = Annotated[str, with_groups("month day hour minute second", "year")]
 Count = PositiveInt | str
 """A number, or the name of a variable that holds it."""
 
+EVENT_STEP = (
+    r"\[seatrial\] event file: step (?P<step>\d+), loss (?P<loss>[^\s,]+)(?:, (?P<seconds>[\d.]+) s)?"
+)
+"""The line that the supervisor adds to job.out for each step that it finds in an event file."""
 _GRAD_NORM = r"(?:.{0,200}? \| Grad norm: (?P<grad_norm>[^\s|]+))?"
 
 
@@ -165,6 +172,8 @@ class LogFormat(Strict):
     That is `step`; or `epoch` and `itr` (from 0); or `batch`, which may start again at each `epoch`.
     `batches` is the length of an epoch.
     """
+    tensorboard: str | None = None
+    """The loss's tag in the event files under `output_dir`, which then give the steps in place of `steps`."""
     bar: Bar | None = None
     """Take steps from a progress bar, for loss lines that have no step number."""
     loss_every: Count = 1
@@ -181,7 +190,7 @@ class LogFormat(Strict):
     """For trainers that print 0.0 in place of NaN. `when_sudden` lets a loss be 0.0 that was always small."""
     nan_grace_steps: NonNegativeInt = 0
     """For trainers that print NaN until they have a loss: for so many steps it means none yet."""
-    nonfinite: Annotated[tuple[Annotated[str, _groups(optional="step rank")], ...], OneOrMore] = (
+    nonfinite: Annotated[tuple[Annotated[str, with_groups(optional="step rank")], ...], OneOrMore] = (
         r"(?:\[RANK (?P<rank>\d+)\] )?Unstable loss(?:.{0,200}? at iteration (?P<step>\d+))?",
         r"\| Loss: [-+]?(?i:nan|inf)",
     )
@@ -196,10 +205,10 @@ class LogFormat(Strict):
         "Saving last checkpoint file ",
     )
     """A save. Used only for jobs that Seatrial did not run; for its own it looks at the disk."""
-    resumed: Annotated[str, _groups("step")] | None = r"Resuming from iteration (?P<step>\d+)"
-    rank: Annotated[str, _groups("rank world", "node")] | None = None
+    resumed: Annotated[str, with_groups("step")] | None = r"Resuming from iteration (?P<step>\d+)"
+    rank: Annotated[str, with_groups("rank world", "node")] | None = None
     """A line that every rank prints. With it, all ranks must report the planned world size."""
-    throughput: Annotated[str, _groups(optional="samples flops")] | None = None
+    throughput: Annotated[str, with_groups(optional="samples flops")] | None = None
     """Groups: `samples` and `flops`, each for one step of the whole job."""
     signatures: tuple[Signature, ...] = ()
     """Tried before the built-in ones."""
@@ -208,9 +217,12 @@ class LogFormat(Strict):
     @classmethod
     def _fill_from_format(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
         given = handler({"format": data} if isinstance(data, str) else data)
-        if not given.format or isinstance(data, cls):
+        if not (given.format or given.tensorboard) or isinstance(data, cls):
             return given
-        return handler(FORMATS[given.format] | given.model_dump(exclude_unset=True))
+        keys = (FORMATS[given.format] if given.format else {}) | given.model_dump(exclude_unset=True)
+        if given.tensorboard:
+            keys |= {"steps": EVENT_STEP, "bar": None, "running_mean": False}
+        return handler(keys)
 
     @model_validator(mode="after")
     def _steps_can_be_counted(self) -> Self:

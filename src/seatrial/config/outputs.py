@@ -24,9 +24,11 @@ class Tolerances(Strict):
 
 
 class Baseline(Tolerances):
-    """What to compare with: an earlier report.json, or a ref. A bare path will do."""
+    """What to compare with: a golden file or an earlier report.json, or a ref. A bare path will do."""
 
     path: UserPath | None = None
+    in_release: Path | None = None
+    """Like `path`, but from the top of the release, so that each commit brings its own golden file."""
     ref: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
     """A commit, tag or branch of the release's repository. Its runs are trained once, if they are missing."""
 
@@ -37,8 +39,10 @@ class Baseline(Tolerances):
 
     @model_validator(mode="after")
     def _name_one_source(self) -> Self:
-        if (self.path is None) == (self.ref is None):
-            raise ValueError("give either `path`, for a report.json, or `ref`")
+        if [self.path, self.in_release, self.ref].count(None) != 2:
+            raise ValueError(
+                "give either `path`, for a report.json or a golden file, or `ref`, or `in_release`"
+            )
         return self
 
 

@@ -9,6 +9,7 @@ from seatrial.config.checks import Training
 from seatrial.config.dataset import DatasetLayout
 from seatrial.config.launch import Checkpoints, Launch, PrepareOnce
 from seatrial.config.logs import LogFormat
+from seatrial.config.metrics import Bounds, Evaluation, Metric, MetricName, with_known_names
 from seatrial.config.settings import Tier
 from seatrial.config.twins import Twins
 from seatrial.config.values import Minutes, Name, Variables
@@ -72,6 +73,8 @@ class Experiment(Strict):
     """A template, for MFU."""
     samples_per_step: str | None = None
     """A template, for throughput."""
+    expect: dict[str, Bounds] = {}
+    """Bounds on metrics, `step_seconds`, `mfu` and `peak_gpu_gb`, for any run but a dry run."""
 
 
 class TierRules(Strict):
@@ -175,8 +178,29 @@ class Recipe(Strict):
     logs: LogFormat = Field(default_factory=LogFormat)
     log_variables: dict[str, str] = {}
     """Templates of the numbers that the log patterns need."""
+    metrics: dict[MetricName, Metric] = {}
+    evaluate: Evaluation | None = None
     requires: Requirements = Field(default_factory=Requirements)
     as_shipped: AsShipped = Field(default_factory=AsShipped)
+
+    def metrics_of(self, experiment: str) -> dict[str, Metric]:
+        return {name: metric for name, metric in self.metrics.items() if metric.is_for(experiment)}
+
+    @model_validator(mode="after")
+    def _check_metrics(self) -> Self:
+        if len({name.lower() for name in self.metrics}) < len(self.metrics):
+            raise ValueError("metrics' names must differ by more than letter case")
+        known = [name.lower() for name in self.experiments]
+        parts = {"evaluate": self.evaluate} | {f"metrics.{name}": each for name, each in self.metrics.items()}
+        for key, part in parts.items():
+            if part and (unknown := [name for name in part.experiments if name.lower() not in known]):
+                raise ValueError(f"`{key}` names {', '.join(unknown)}, which is not under `experiments`")
+        for name, experiment in self.experiments.items():
+            try:
+                with_known_names(experiment.expect, list(self.metrics_of(name)))
+            except ValueError as error:
+                raise ValueError(f"`experiments.{name}.expect`: {error}") from None
+        return self
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

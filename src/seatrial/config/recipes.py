@@ -21,6 +21,11 @@ def recipe_path(name_or_path: str | Path) -> Path:
     return known[text.lower()].absolute()
 
 
+def is_shipped(name_or_path: str) -> bool:
+    """Tell whether a recipe comes with Seatrial, and so changes with an upgrade."""
+    return recipe_path(name_or_path).resolve().is_relative_to(SHIPPED.resolve() / "config/recipes")
+
+
 def load_recipe(name_or_path: str | Path) -> Recipe:
     path = recipe_path(name_or_path)
     recipe = validate(Recipe, read_yaml(path), str(path))

@@ -18,6 +18,7 @@ from seatrial.config.base import AnyCase, Strict, UserPath, Words, nearest
 from seatrial.config.checks import UNMEASURED, Checks
 from seatrial.config.dataset import DatasetSettings
 from seatrial.config.kubernetes import Kubernetes
+from seatrial.config.metrics import Bounds
 from seatrial.config.outputs import Baseline, Publish, Wandb
 from seatrial.config.overrides import assignments, refuse_secrets
 from seatrial.config.site import Site, Slurm, Supervisor
@@ -142,6 +143,8 @@ class Settings(Strict):
     checks: Checks = Field(default_factory=Checks)
     twins: Twins = {}
     """Beside the recipe's. One of the same name replaces the recipe's, and `NAME: off` drops it."""
+    expect: dict[str, Bounds] = {}
+    """Bounds on the recipe's metrics, and on `step_seconds`, `mfu` and `peak_gpu_gb`."""
     canary: bool = False
     nsys: bool = False
     wandb: Wandb | None = None

@@ -332,3 +332,15 @@ memory_leak:
   meaning: A rank's memory grows with every step
   blame: release
   remedy: Look for a list or a running total that keeps tensors; keep `.item()` or `.detach().cpu()` summaries instead.
+metric_missed:
+  meaning: A metric is beyond its bounds, is not a number, or never appeared
+  blame: release
+  remedy: Check that the recipe reads the right value, and then find what changed; `seatrial bisect` can. A changed pattern or bound trains nothing again.
+evaluation_failed:
+  meaning: The release's own evaluation failed on the run's newest checkpoint
+  blame: release
+  remedy: Make the checkpoint and the code that loads it agree. If the recipe's `evaluate` is wrong, correct it, which trains nothing again.
+not_evaluated:
+  meaning: A metric has bounds, and the evaluation that may report it has not been made
+  blame: setup
+  remedy: Run the command again, which evaluates a checkpoint that is still kept.

@@ -18,9 +18,11 @@ from seatrial.job.progress import Decision, TrainerProgress
 from seatrial.job.supervision import Supervision
 from seatrial.probe import schema
 from seatrial.runs.attempt import Attempt
+from seatrial.runs.event_files import EventFiles
 from seatrial.runs.markers import End, Problem, Start, StopReason
 from seatrial.runs.output_folder import aside_folder, original_of, standing_in
 from seatrial.runs.probe import save_options
+from seatrial.runs.scalars import Scalars
 from seatrial.runs.spec import ANY_CHECKPOINT, Resume
 from seatrial.runs.trials import FurtherEnding, FurtherLaunch
 
@@ -73,6 +75,7 @@ def make_start(job: JobContext, start: FurtherStart) -> FurtherResult:
     unshare_checkpoints(output_dir, job.spec.checkpoints)
     with standing_in(stand_in, output_dir), closing(Logs(attempt, job.secrets)) as logs:
         supervision = Supervision(job, logs)
+        events = EventFiles(output_dir, only_new=True) if start.launch.alone else None
         try:
             if problem := supervision.start_agents() or next(iter(supervision.agents.problems), None):
                 return FurtherResult("cut_short", problem.message, problem=problem)
@@ -80,6 +83,8 @@ def make_start(job: JobContext, start: FurtherStart) -> FurtherResult:
         finally:
             supervision.stop()
         logs.mark(End(exit_code=result.exit_code))
+        if events:
+            Scalars.read(events, was_stopped=result.ending != "exited").keep_in(attempt.folder)
         if start.read_output:
             start.read_output(output_dir, result)
     return result

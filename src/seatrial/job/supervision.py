@@ -6,6 +6,7 @@ from seatrial import owned
 from seatrial.job.agents import Agents
 from seatrial.job.context import JobContext
 from seatrial.job.deadlock import DeadlockWatch
+from seatrial.job.event_steps import EventSteps
 from seatrial.job.logs import Logs
 from seatrial.job.progress import SIGNAL_GRACE_SECONDS, Decision, Goal, TrainerProgress
 from seatrial.runs.markers import Problem
@@ -23,6 +24,7 @@ class Supervision:
         self.progress = TrainerProgress(self.attempt.spec, time.monotonic())
         self.heard_at = self.progress.began
         """When the logs last gained a line, on the monotonic clock."""
+        self._event_steps: EventSteps | None = None
 
     def start_agents(self) -> Problem | None:
         """Return what kept the agents from getting ready. Faults of their nodes are in `agents.problems`."""
@@ -35,6 +37,8 @@ class Supervision:
 
     def start_trainer(self, spec: Spec, checkpoint: str | None = None) -> list[str]:
         """Have the trainer started, and return the nodes in order."""
+        if spec.logs.tensorboard:
+            self._event_steps = EventSteps(self.logs, spec.logs.tensorboard)
         nodes = self.agents.go(checkpoint, self.job.service_token)
         self.progress = TrainerProgress(spec, time.monotonic())
         self.heard_at = self.progress.began
@@ -78,6 +82,8 @@ class Supervision:
     def read_logs(self) -> bool:
         """Read what the logs have gained, and tell whether more is waiting."""
         now = time.monotonic()
+        if self._event_steps:
+            self._event_steps.follow(now)
         for stream, line in self.logs.lines():
             self.heard_at = now
             self.progress.read(line, stream, now)
@@ -88,5 +94,7 @@ class Supervision:
     def stop(self) -> None:
         """End the agents and all that they started, and read the rest of the logs."""
         self.agents.stop()
+        if self._event_steps:
+            self._event_steps.finish()
         while self.read_logs():
             pass

@@ -13,6 +13,7 @@ from seatrial.files import is_disk_full
 from seatrial.job import processes, reads, verify
 from seatrial.job.context import JobContext
 from seatrial.job.early_checkpoint import EarlyCheckpoint
+from seatrial.job.evaluation import evaluate_alone
 from seatrial.job.logs import Logs
 from seatrial.job.planned_starts import PlannedStarts
 from seatrial.job.recorder import Recorder
@@ -40,6 +41,10 @@ def run_job(job: JobContext, logs: Logs, recorder: Recorder, stack: ExitStack) -
     stack.callback(tidy_up, job.spec)
     if job.spec.rehearsals:
         rehearse(job, recorder)
+        return
+    if job.spec.run.evaluates:
+        with reads.recording(job.attempt):
+            evaluate_alone(job, logs, recorder)
         return
     training = RunTraining(job, logs, recorder, stack.enter_context(closing(EarlyCheckpoint(job.spec))))
     # A node that fails its checks can give a verdict too, and none counts without the record of reads.

@@ -41,7 +41,7 @@ def start_marker(spec: Spec) -> Start:
         floor=spec.run.floor,
         resumed_from=spec.resumed_from,
         variables=spec.log_variables,
-        measuring=spec.same_batch is not None,
+        measuring=spec.same_batch is not None or spec.run.evaluates is not None,
     )
 
 

@@ -6,6 +6,7 @@ what it returns, and a check reads the result with `checks.further_starts.record
 
 from collections.abc import Callable
 
+from seatrial.plan.evaluation import evaluation_starts
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.same_batch import same_batch_starts
 from seatrial.plan.twins import twin_starts
@@ -16,6 +17,6 @@ _KINDS: tuple[Callable[[Plan, Run], list[WantedStart]], ...] = (same_batch_start
 
 
 def wanted_starts(plan: Plan, run: Run) -> list[WantedStart]:
-    if run.only_serves_a_check:
-        return []
-    return [start for kind in _KINDS for start in kind(plan, run)]
+    """The evaluation comes last, since a small job of its own can make up for it."""
+    kinds = () if run.only_serves_a_check else _KINDS
+    return [start for kind in (*kinds, evaluation_starts) for start in kind(plan, run)]

@@ -31,6 +31,8 @@ class Run(Frozen):
     floor: int
     variant: str | None = None
     """Set for a run that a check asks for, such as the canary."""
+    evaluates: str | None = None
+    """Set for a run that trains nothing, and only evaluates an attempt's checkpoint: E1-8gpu/001."""
     needs: tuple[str, ...] = ()
     """The names of the runs that must pass before this one starts."""
 
@@ -100,6 +102,14 @@ class Plan(Record):
     @property
     def workdir(self) -> Path:
         return self.release_dir / self.recipe.workdir
+
+    @property
+    def baseline_file(self) -> Path | None:
+        """The report or golden file that runs are compared with, if the baseline is one."""
+        baseline = self.settings.baseline
+        if baseline and baseline.in_release:
+            return self.release_dir / baseline.in_release
+        return baseline.path if baseline else None
 
     def run(self, name: str) -> Run:
         return next(run for run in self.runs if run.name == name)

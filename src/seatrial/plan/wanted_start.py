@@ -18,6 +18,8 @@ class WantedStart(Frozen):
     It has the run's environment and GPUs, and `{{ checkpoint }}` is the path of the newest checkpoint. What
     it reads is not held against the run.
     """
+    files: dict[str, str] = {}
+    """Templates of files for the command, which are written to its `files_dir`."""
     from_checkpoint: bool = False
     """Whether the output folder holds a copy of the newest checkpoint. Otherwise it is empty."""
     updates: int | None = None

@@ -63,6 +63,11 @@ def loss_range(run: RunResult) -> str:
     return "-" if run.loss_min is None else f"{run.loss_min:.4f}..{run.loss_max:.4f}"
 
 
+def metrics_line(run: RunResult) -> str:
+    """Return the last value of each metric, as in `accuracy=0.91, reward=2.5`, or nothing."""
+    return ", ".join(f"{name}={value:.5g}" for name, value in run.metrics.items())
+
+
 def _layout(runs: list[RunResult]) -> str:
     splits = {run.experiment: f"FSDP={run.fsdp}, CP={run.cp}" for run in runs}
     if len(set(splits.values())) == 1:
@@ -77,7 +82,7 @@ def notes(report: Report, runs: list[RunResult]) -> list[str]:
     """Return the notes on these runs, each said once, and then the notes on the whole report."""
     experiments_by_note: dict[str, list[str]] = {}
     for run in runs:
-        own = run_notes(run)
+        own = [*filter(None, [metrics_line(run)]), *run_notes(run)]
         if run.verdict != "PASS":
             own.insert(0, f"{run.cause or run.verdict}: {run.summary} {run.remedy or ''}")
         for note in own:

@@ -19,8 +19,8 @@ def collect(validation: Validation) -> Report:
     plan, report = validation.plan, _own_facts(validation)
     if (baseline := plan.settings.baseline) is None:
         return report
-    if baseline.path:
-        earlier, name = load_baseline(baseline.path), baseline.path.name
+    if path := plan.baseline_file:
+        earlier, name = load_baseline(path), path.name
     else:
         reference = baseline_plan(plan)
         assert reference and baseline.ref

@@ -1,15 +1,18 @@
 """Two validations side by side, and what changed between them."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from seatrial.checks.regression import compare, not_compared
 from seatrial.config.outputs import Tolerances
 from seatrial.errors import InputError
-from seatrial.refs.commits import commits, diffstat
+from seatrial.refs.commits import changed_files, commits, diffstat
 from seatrial.refs.pins import Refs
+from seatrial.report.files_read import files_read
 from seatrial.report.tables import tally
 from seatrial.runs.comparison import Changes, RunPair, RunSide, Side, SideBySide, ValueChange
+from seatrial.runs.golden import GoldenReport
 from seatrial.runs.report import Report, RunResult
 
 MOST_COMMITS = 200
@@ -47,7 +50,9 @@ def _side(report: Report, name: str) -> Side:
 
 
 def _run_side(run: RunResult) -> RunSide:
-    kept = run.model_dump(include={"verdict", "cause", "summary", "folder", "step_seconds", "loss_curve"})
+    kept = run.model_dump(
+        include={"verdict", "cause", "summary", "folder", "step_seconds", "loss_curve", "metrics"}
+    )
     checks = {check.name: check.status for check in run.checks if check.name != "baseline"}
     return RunSide(
         checks=checks,
@@ -64,12 +69,16 @@ def _changes(a: Report, b: Report, refs: Refs | None) -> Changes:
     with suppress(InputError):
         if refs and a.sha and b.sha and not history and (folder := refs.repository.holding(a.sha, b.sha)):
             added = commits(folder, b.sha, f"^{a.sha}")
+            read = _read_among(changed_files(folder, a.sha, b.sha), (a, b), refs.settings.results_dir)
             history = {
                 "commits": added[:MOST_COMMITS],
                 "commit_count": len(added),
                 "commits_only_in_a": commits(folder, f"--max-count={MOST_COMMITS}", a.sha, f"^{b.sha}"),
-                "diffstat": diffstat(folder, a.sha, b.sha),
+                "diffstat": diffstat(folder, a.sha, b.sha, first=read or []),
+                "files_read": read,
             }
+    if isinstance(a, GoldenReport) or isinstance(b, GoldenReport):
+        return Changes(inputs_known=False, **history)
     return Changes(
         packages=_differing(a.provenance.packages, b.provenance.packages),
         assets=_differing(a.provenance.assets, b.provenance.assets),
@@ -77,6 +86,17 @@ def _changes(a: Report, b: Report, refs: Refs | None) -> Changes:
         settings=_differing(*({"recipe": each.recipe} | each.provenance.settings for each in (a, b))),
         **history,
     )
+
+
+def _read_among(changed: list[str], reports: tuple[Report, Report], results: Path) -> list[str] | None:
+    """Return the changed files that a run read. B's record is needed, and A's adds those that B has lost."""
+    before, after = (files_read(report, results) for report in reports)
+    if after is None:
+        return None
+    read = after | (before or set())
+    # A submodule is one name in a diff.
+    read |= {str(folder) for name in read for folder in Path(name).parents}
+    return [name for name in changed if name in read]
 
 
 def _data(report: Report) -> dict[str, Any]:

@@ -11,11 +11,17 @@ REPORT_FILES = ("report.md", "report.html", "report.json", "report.csv", "junit.
 LOCK_FILE = "lock.json"
 COMPARISON_PAGE = "comparison.html"
 HISTORY_PAGE = "history.html"
+COMMITS = "commits"
+"""The folder with the reports of `seatrial validate` and `seatrial nightly`."""
 
 
 def comparison_folder(results: Path, a: str, b: str) -> Path:
     """Return where `seatrial compare` keeps its page, and the report of each ref."""
     return results / "comparisons" / f"{a[:12]}-{b[:12]}"
+
+
+def commit_folder(results: Path, commit: str, config_digest: str) -> Path:
+    return results / COMMITS / f"{commit[:12]}-{config_digest[:8]}"
 
 
 def keep_for_history(report: Report, folder: Path) -> None:
@@ -26,8 +32,8 @@ def keep_for_history(report: Report, folder: Path) -> None:
 
 
 def stored_reports(results: Path) -> list[Path]:
-    """Return every report.json: those of comparisons, those moved aside, and the current one."""
-    patterns = ("comparisons/*/*.json", "archive/*/report.json", "report.json")
+    """Return every report.json: those of comparisons and of refs, those moved aside, and the current one."""
+    patterns = ("comparisons/*/*.json", f"{COMMITS}/*/report.json", "archive/*/report.json", "report.json")
     return [path for pattern in patterns for path in sorted(results.glob(pattern))]
 
 

@@ -22,6 +22,7 @@ class RunFigures(Frozen):
     step_seconds: float | None
     peak_memory: int | None
     final_loss: float | None
+    metrics: dict[str, float] = {}
 
 
 class HistoryEntry(Frozen):
@@ -90,6 +91,8 @@ class Trend(Frozen):
             ],
             "Final loss": [point.final_loss for point in self.points],
         }
+        for name in dict.fromkeys(name for point in self.points for name in point.metrics):
+            values[name] = [point.metrics.get(name) for point in self.points]
         return {
             name: [
                 (point, value) for point, value in zip(self.points, column, strict=True) if value is not None
@@ -121,7 +124,11 @@ def read_history(results: Path) -> History:
         for run in (run for run in entry.runs if run.iters >= run.floor):
             points = trends.setdefault((entry.recipe, entry.tier, run.run, run.hardware), {})
             point = Point(sha=entry.sha, commit=entry.short_sha, date=entry.date, **dict(run))
-            points.setdefault((entry.sha_tested, run.folder), point)
+            first = points.setdefault((entry.sha_tested, run.folder), point)
+            # A metric may have been added to the recipe since the run was first reported.
+            points[entry.sha_tested, run.folder] = first.model_copy(
+                update={"metrics": first.metrics | run.metrics}
+            )
     return History(
         validations=list(entries.values()),
         trends=[

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from seatrial import owned
 from seatrial.charts.curve import Values
+from seatrial.checks.metric_values import METRICS_FILE, StoredMetrics
 from seatrial.diagnosis.attempt import step_columns
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.report import RunResult
@@ -18,6 +19,8 @@ from seatrial.runs.telemetry import read_node
 
 Columns = dict[str, Values]
 """A table as named arrays of equal length, with NaN for a missing value."""
+Metrics = dict[str, dict[int, float]]
+"""Each of a recipe's metrics, by step."""
 
 _STEP_TYPES = {"step": "int64", "loss": "float64", "grad_norm": "float64", "seconds": "float64"}
 _SCHEMA = pa.schema([("experiment", "string"), ("gpus", "int64"), *_STEP_TYPES.items()])
@@ -31,6 +34,13 @@ def read_steps(run: RunResult, results: Path) -> Columns:
     attempt = _judged_attempt(run, results)
     columns = step_columns(attempt) if attempt else {}
     return {name: np.array(columns.get(name, []), dtype=kind) for name, kind in _STEP_TYPES.items()}
+
+
+def read_metrics(run: RunResult, results: Path) -> Metrics:
+    """Return all stored values of the run's metrics, or else the sparser ones in its row."""
+    stored = StoredMetrics.cached(results / run.folder / METRICS_FILE) if run.folder else None
+    whole = stored.metrics if stored else {}
+    return {name: whole.get(name, curve).values for name, curve in run.metric_curves.items()}
 
 
 def read_gpu_samples(run: RunResult, results: Path) -> Columns:
@@ -47,17 +57,36 @@ def read_gpu_samples(run: RunResult, results: Path) -> Columns:
 
 
 @contextmanager
-def metrics_file(path: Path) -> Iterator[Callable[[RunResult, Columns], None]]:
-    """Yield a function that adds a run's steps to the file, so that only one run is in memory at a time."""
-    with owned.replacing(path) as partial, pq.ParquetWriter(partial, _SCHEMA) as writer:
+def metrics_file(path: Path, names: list[str]) -> Iterator[Callable[[RunResult, Columns, Metrics], None]]:
+    """Yield a function that adds a run's steps to the file, so that only one run is in memory at a time.
 
-        def add(run: RunResult, steps: Columns) -> None:
-            count = len(steps["step"])
-            numbers = [np.full(count, run.gpus, dtype="int64"), *steps.values()]
+    Each of the metrics in `names` gets a column. One named like a fixed column is `metrics.NAME` there.
+    """
+    columns = [f"metrics.{name}" if name in _SCHEMA.names else name for name in names]
+    schema = pa.schema([*_SCHEMA, *(pa.field(column, "float64") for column in columns)])
+    with owned.replacing(path) as partial, pq.ParquetWriter(partial, schema) as writer:
+
+        def add(run: RunResult, steps: Columns, metrics: Metrics) -> None:
+            table = _with_metrics(steps, [metrics.get(name, {}) for name in names])
+            count = len(table[0])
+            numbers = [np.full(count, run.gpus, dtype="int64"), *table]
             arrays = [_repeated(run.experiment, count), *map(_nullable, numbers)]
-            writer.write_table(pa.Table.from_arrays(arrays, schema=_SCHEMA))
+            writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
 
         yield add
+
+
+def _with_metrics(steps: Columns, metrics: list[dict[int, float]]) -> list[npt.NDArray[np.number]]:
+    """Return the columns of both, with a row for each step at which either has a value."""
+    every = np.union1d(steps["step"], [step for values in metrics for step in values]).astype("int64")
+
+    def spread(at: npt.ArrayLike, values: npt.ArrayLike) -> Values:
+        column = np.full(len(every), np.nan)
+        column[np.searchsorted(every, at)] = values
+        return column
+
+    logged = [spread(steps["step"], values) for name, values in steps.items() if name != "step"]
+    return [every, *logged, *(spread(list(values), list(values.values())) for values in metrics)]
 
 
 # Both build on buffers, since `pa.array` imports pandas, which takes longer than a whole small report.

@@ -14,6 +14,7 @@ from seatrial.runs.comparison import RunSide, SideBySide
 from seatrial.runs.report import RunResult
 
 Lines = Mapping[str, Curve]
+_NO_POINTS = Curve.through(np.array([]), np.array([]))
 
 
 def plots_of(runs: list[RunResult], curves: Mapping[str, RunCurves]) -> list[Chart]:
@@ -22,9 +23,14 @@ def plots_of(runs: list[RunResult], curves: Mapping[str, RunCurves]) -> list[Cha
     def lines(name: str) -> Lines:
         return {shape_name(run): getattr(curves[run.name], name) for run in runs}
 
+    def metric(name: str) -> Lines:
+        return {shape_name(run): curves[run.name].metrics.get(name, _NO_POINTS) for run in runs}
+
+    metrics = dict.fromkeys(name for run in runs for name in curves[run.name].metrics)
     capacity = max((run.sanity.capacity or 0 for run in runs if run.sanity), default=0) / GIB
     found = [
         by_step("Loss", "loss", lines("loss")),
+        *(by_step(name, name, metric(name)) for name in metrics),
         by_step("Step time, without the first step", "seconds", lines("seconds"), from_zero=True),
         _scaling(runs),
         _by_minute("GPU utilisation", "%", lines("utilisation"), 100),

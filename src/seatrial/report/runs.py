@@ -6,9 +6,7 @@ from typing import Any
 from seatrial.checks.stored import last_checks
 from seatrial.diagnosis.attempt import JudgedAttempt, last_rules
 from seatrial.diagnosis.table import describe
-from seatrial.plan.command import Derived, run_context
-from seatrial.plan.matrix import Plan, Run
-from seatrial.plan.templates import render_number
+from seatrial.plan.figures import recipe_figures
 from seatrial.runs.attempt import Attempt, RunRecord, attempts_in
 from seatrial.runs.ending import Ending
 from seatrial.runs.report import CheckOutcome, EarlierAttempt, RunResult
@@ -66,7 +64,7 @@ def _why_unstarted(attempt: Attempt) -> dict[str, Any]:
 def _from_judgement(state: RunState, attempt: Attempt, judgement: Judgement) -> dict[str, Any]:
     run = state.run
     facts = judgement.model_dump(include=_FROM_JUDGEMENT)
-    facts |= _recipe_figures(state.plan, run)
+    facts |= recipe_figures(state.plan, run)
     facts["sacct"] = judgement.sacct and judgement.sacct.line
     facts["notes"] += _notes(attempt)
     for check in state.checks:
@@ -90,14 +88,6 @@ def _from_record(attempt: Attempt, record: RunRecord, results: Path) -> dict[str
         if record.checkpoints
         else None,
     }
-
-
-def _recipe_figures(plan: Plan, run: Run) -> dict[str, float]:
-    templates = plan.recipe.experiments[run.experiment].model_dump(
-        include={"flops_per_step", "samples_per_step"}, exclude_none=True
-    )
-    context = run_context(plan, run, Derived.for_display(plan, run)) if templates else {}
-    return {name: figure for name, text in templates.items() if (figure := render_number(text, context))}
 
 
 def _notes(attempt: Attempt) -> list[str]:

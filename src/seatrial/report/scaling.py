@@ -1,27 +1,11 @@
 """An experiment across its shapes: throughput, scaling efficiency, MFU and first-step loss."""
 
-import re
-
 from seatrial.report.tables import shape_name
 from seatrial.runs.report import Report, RunResult
 
 FIRST_LOSS_TOLERANCE = 0.05
 """The relative difference in first-step loss, between shapes with one batch size, that earns a note."""
-# Dense bf16 TFLOP/s, by NVML's whole name: a MIG slice, a mix of models or an unlisted variant has no peak.
-_PEAKS = {
-    r"H100 80GB HBM3|H100[- ]SXM5?([- ]80GB)?|H200|GH200( \d+GB?)?( HBM3e?)?": 989.4,
-    r"H[12]00 NVL": 835.5,
-    r"H100 PCIe": 756.0,
-    r"A100([- ](SXM4|PCIe|[48]0GB))*": 312.0,
-    r"B200": 2250.0,
-}
-
-
-def peak_flops(gpu_model: str | None) -> float | None:
-    for names, peak in _PEAKS.items():
-        if re.fullmatch(f"(NVIDIA )?({names})", gpu_model or "", re.IGNORECASE):
-            return peak * 1e12
-    return None
+_MEASURED_ANYWAY = ("regression", "metric_missed")
 
 
 def by_experiment(runs: list[RunResult]) -> dict[str, list[RunResult]]:
@@ -33,7 +17,7 @@ def by_experiment(runs: list[RunResult]) -> dict[str, list[RunResult]]:
 
 def across_shapes(report: Report) -> Report:
     """Add the figures that compare shapes. A crashed or diverged run gets none: its speed means nothing."""
-    trained = [run for run in report.runs if run.verdict == "PASS" or run.cause == "regression"]
+    trained = [run for run in report.runs if run.verdict == "PASS" or run.cause in _MEASURED_ANYWAY]
     measured: dict[str, RunResult] = {}
     first_losses, warnings = {}, []
     for experiment, runs in by_experiment(trained).items():
@@ -60,16 +44,9 @@ def _with_figures(run: RunResult, shapes: list[RunResult]) -> RunResult:
         for other in shapes
         if other.gpu_model == run.gpu_model and (throughput := _throughput(other))
     }
-    figures = {"samples_per_second": _throughput(run)}
+    figures = {"samples_per_second": _throughput(run), "mfu": run.share_of_peak_flops}
     if run.gpus in per_gpu and len(per_gpu) > 1:
         figures["scaling_efficiency"] = per_gpu[run.gpus] / per_gpu[min(per_gpu)]
-    if (
-        run.device == "GPU"
-        and run.flops_per_step
-        and run.steps_per_second
-        and (peak := peak_flops(run.gpu_model))
-    ):
-        figures["mfu"] = run.flops_per_step * run.steps_per_second / (peak * run.gpus)
     return run.model_copy(update=figures)
 
 

@@ -3,8 +3,9 @@
 from contextlib import suppress
 from pathlib import Path
 
+from seatrial.checks.metric_values import RunMetrics
 from seatrial.config.settings import BACKEND_KEYS
-from seatrial.diagnosis.attempt import evidence_key, rules_for
+from seatrial.diagnosis.attempt import JudgedAttempt, evidence_key, rules_for
 from seatrial.files import file_digest, source_digest, value_digest
 from seatrial.records import Record
 from seatrial.report.files import LOCK_FILE, REPORT_FILES
@@ -37,7 +38,7 @@ class _Stamp(Record):
 def report_key(validation: Validation) -> str:
     """Return a digest of all that a report is made from, the code that makes it included."""
     inputs, plan, settings = validation.inputs, validation.plan, validation.plan.settings
-    given = [settings.lock, settings.baseline and settings.baseline.path]
+    given = [settings.lock, plan.baseline_file]
     return value_digest(
         [
             source_digest("report", "charts"),
@@ -59,6 +60,7 @@ def _run_key(state: RunState) -> list[object]:
         state.action,
         state.rehearsal and state.rehearsal.line,
         judgement and [judgement.verdict, judgement.cause],
+        judgement and RunMetrics(state, JudgedAttempt(state.attempts[-1], rules)).key,
         [[check.name, check.status, check.applies, check.detail] for check in state.checks],
         [[each.number, each.record().outcome, evidence_key(each, rules)] for each in state.attempts],
     ]

@@ -54,8 +54,9 @@ def figures(runs: list[RunResult]) -> list[list[str]]:
     rows = [_figures(run) for run in runs if run.iters]
     if not rows:
         return []
-    header = [name for name in rows[0] if any(row[name] for row in rows)]
-    return [header, *([row[name] or "-" for name in header] for row in rows)]
+    names = dict.fromkeys(name for row in rows for name in row)
+    header = [name for name in names if any(row.get(name) for row in rows)]
+    return [header, *([row.get(name) or "-" for name in header] for row in rows)]
 
 
 def measurements(run: RunResult) -> dict[str, str]:
@@ -76,6 +77,7 @@ def _figures(run: RunResult) -> dict[str, str]:
     return {
         "Run": run.name,
         "First loss": _number(run.first_loss, ".4f"),
+        **{name: f"{value:.5g}" for name, value in run.metrics.items()},
         "Step (s)": _number(run.step_seconds, ".3g"),
         "Samples/s": _number(run.samples_per_second, ",.2f"),
         "Scaling": _number(run.scaling_efficiency, ".0%"),

@@ -18,13 +18,15 @@ class Repeatability(Frozen):
     trainings: int
     noise: dict[str, FiniteFloat] = {}
     """For `loss`, `grad_norm`, `lr` and their `probed_` forms, as a fraction. 0 means an exact repeat."""
+    metric_noise: dict[str, FiniteFloat] = {}
+    """The same for the recipe's metrics."""
     step_seconds: list[float] = []
     """The step time of each training with the same inputs, oldest first, if there were several."""
 
 
 class Difference(Frozen):
     quantity: str
-    """`loss`, `grad_norm`, `lr` or `step_seconds`."""
+    """`loss`, `grad_norm`, `lr`, `step_seconds` or a metric's name."""
     step: int | None = None
     value: float
     baseline_value: float
@@ -75,6 +77,7 @@ class RunSide(Frozen):
     step_seconds: float | None
     peak_memory: int | None
     loss_curve: dict[int, FiniteFloat]
+    metrics: dict[str, FiniteFloat] = {}
 
 
 class RunPair(Frozen):
@@ -103,7 +106,7 @@ class RunPair(Frozen):
 
     @property
     def figures(self) -> str:
-        """The final loss, step time and memory in one line, as far as both runs have them."""
+        """The final loss, metrics, step time and memory in one line, as far as both runs have them."""
         a, b = (_figures(side) if side else {} for side in (self.a, self.b))
         return " ".join(f"{title} {a[title]} -> {b[title]}." for title in a if a[title] and b.get(title))
 
@@ -139,6 +142,7 @@ def _shown(side: RunSide, checks: list[str]) -> dict[str, str]:
 def _figures(side: RunSide) -> dict[str, str | None]:
     return {
         "Final loss": None if side.final_loss is None else f"{side.final_loss:.5g}",
+        **{name: f"{value:.5g}" for name, value in side.metrics.items()},
         "Step time": f"{side.step_seconds:.3g} s" if side.step_seconds else None,
         "Peak GPU memory": f"{side.peak_memory / 2**30:.1f} GiB" if side.peak_memory else None,
     }
@@ -155,10 +159,23 @@ class Changes(Frozen):
     commit_count: int | None = None
     commits_only_in_a: list[Commit] = []
     diffstat: list[str] = []
+    """The files that a run read come first."""
+    files_read: list[str] | None = None
+    """The changed files that a run of either side read. None where the runs' records are not at hand."""
+    inputs_known: bool = True
+    """False beside a golden file, which has no packages, assets, data or settings."""
     packages: dict[str, ValueChange] = {}
     assets: dict[str, ValueChange] = {}
     data: dict[str, ValueChange] = {}
     settings: dict[str, ValueChange] = {}
+
+
+def _about_reads(files_read: list[str] | None) -> list[str]:
+    if files_read is None:
+        return []
+    if not files_read:
+        return ["The runs read none of the changed files."]
+    return [f"The runs read {counted(len(files_read), 'changed file')}, listed first."]
 
 
 class SideBySide(Record):
@@ -179,7 +196,8 @@ class SideBySide(Record):
         for kind in _KINDS:
             if names := list(getattr(changes, kind)):
                 parts.append(f"{kind} ({some(names, _MOST_NAMED)})")
-        return f"Changed since {self.a.name}: {'; '.join(parts) or 'nothing'}."
+        nothing = "nothing" if changes.inputs_known else "no code"
+        return f"Changed since {self.a.name}: {'; '.join(parts) or nothing}."
 
     @property
     def changed(self) -> dict[str, list[str]]:
@@ -192,8 +210,10 @@ class SideBySide(Record):
             commits.append(f"and {more:,} more")
         commits += [f"only in {self.a.name}: {commit.title}" for commit in changes.commits_only_in_a]
         commits += [f"{side.name} has uncommitted changes" for side in (self.a, self.b) if side.dirty]
-        lines = {"Commits": commits} | ({"Files": changes.diffstat} if changes.diffstat else {})
-        for kind in _KINDS:
+        lines = {"Commits": commits}
+        if changes.diffstat:
+            lines["Files"] = [*_about_reads(changes.files_read), *changes.diffstat]
+        for kind in _KINDS if changes.inputs_known else ():
             lines[kind.title()] = [
                 f"{name}: {'none' if each.a is None else each.a} -> {'none' if each.b is None else each.b}"
                 for name, each in getattr(changes, kind).items()

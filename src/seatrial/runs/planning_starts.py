@@ -5,13 +5,14 @@ from pathlib import Path
 
 from seatrial.files import value_digest
 from seatrial.plan.checks import early_save, why_no_resume
-from seatrial.plan.command import Command, Derived, run_context
+from seatrial.plan.command import Command, Derived
+from seatrial.plan.evaluation import command_context
 from seatrial.plan.further_starts import wanted_starts
 from seatrial.plan.identity import Identity
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.preparing import preparation, preparing_command
 from seatrial.plan.shapes import user_overrides
-from seatrial.plan.templates import render_words
+from seatrial.plan.templates import render_table, render_words
 from seatrial.plan.variations import with_overrides
 from seatrial.plan.wanted_start import WantedStart
 from seatrial.runs.attempt import Attempt
@@ -108,10 +109,11 @@ def _launch(plan: Plan, run: Run, derived: Derived, wanted: WantedStart) -> Furt
     launch = further_launch(plan, run, derived, wanted.name)
     if not wanted.command:
         return launch
-    context = run_context(plan, run, _in_subfolder(derived, wanted.name))
-    words = render_words(wanted.command, context | {"checkpoint": f"{derived.output_dir}/{ANY_CHECKPOINT}"})
+    places = _in_subfolder(derived, wanted.name)
+    context = command_context(plan, run, places, checkpoint=f"{derived.output_dir}/{ANY_CHECKPOINT}")
+    words, files = render_words(wanted.command, context), render_table(wanted.files, context)
     command = Command(launcher=[], program=words, arguments=[], overrides=[], variables={})
-    return launch.model_copy(update={"command": command, "alone": True})
+    return launch.model_copy(update={"command": command, "files": launch.files | files, "alone": True})
 
 
 def _batch_folder(plan: Plan, run: Run, identity: Identity) -> Path:

@@ -4,7 +4,9 @@ from typing import Any, Literal
 
 from pydantic import FiniteFloat
 
+from seatrial.config.metrics import Direction
 from seatrial.datasets.record import DatasetRecord
+from seatrial.plan.figures import peak_flops
 from seatrial.records import Frozen, Record
 from seatrial.runs.comparison import Comparison, Repeatability, SideBySide
 from seatrial.runs.rehearsals import Rehearsal
@@ -36,6 +38,15 @@ class CheckOutcome(Frozen):
     def shown(self) -> str:
         """The status as people see it, which tells `not_applicable` from `not_measured`."""
         return self.status if self.applies else "not_applicable"
+
+
+class MetricCurve(Frozen):
+    """A metric through a run, and how it is compared with another run's."""
+
+    values: dict[int, FiniteFloat]
+    """By step, as sparse as `loss_curve`."""
+    better: Direction | None = None
+    tolerance: float | None = None
 
 
 class RunResult(Frozen):
@@ -107,6 +118,9 @@ class RunResult(Frozen):
     """With `probed_grad_norm_curve`, what the probe saw on rank 0, by update."""
     probed_tensors: str | None = None
     """A digest of the tensors whose gradients the probe saw. Norms compare only if it is the same."""
+    metrics: dict[str, FiniteFloat] = {}
+    """The last value of each of the recipe's metrics that has one."""
+    metric_curves: dict[str, MetricCurve] = {}
     repeatability: Repeatability | None = None
     """Known once the run has passed twice with the same inputs."""
 
@@ -134,6 +148,14 @@ class RunResult(Frozen):
         if self.sanity and self.sanity.steps_per_second:
             return self.sanity.steps_per_second
         return 1 / self.step_seconds if self.step_seconds else None
+
+    @property
+    def share_of_peak_flops(self) -> float | None:
+        """What `mfu` is set to, for a run whose speed means something."""
+        peak = peak_flops(self.gpu_model) if self.device == "GPU" else None
+        if not (peak and self.flops_per_step and self.steps_per_second):
+            return None
+        return self.flops_per_step * self.steps_per_second / (peak * self.gpus)
 
 
 class Shortfall(Frozen):

@@ -61,6 +61,11 @@ class RunState:
         return self.action in ("train", "wait")
 
     @property
+    def awaits_its_verdict(self) -> bool:
+        """Whether it is still to be trained, or to be evaluated."""
+        return self.pending or (self.judgement is not None and self.judgement.verdict == "NOT_RUN")
+
+    @property
     def gpu_hours(self) -> float:
         """What the attempts that have ended cost, with each CPU rank counted as a GPU."""
         seconds = sum(each.record().elapsed_seconds for each in self.attempts)

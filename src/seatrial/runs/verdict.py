@@ -11,6 +11,8 @@ from seatrial.runs.markers import StopReason
 
 EVIDENCE_LOST = "evidence_lost"
 """The cause for a check whose evidence and whose earlier result are both gone. It may have failed."""
+NOT_EVALUATED = "not_evaluated"
+"""The cause for a run whose metrics have bounds and still lack their evaluation. It has no verdict yet."""
 
 
 class CheckResult(Frozen):
@@ -81,8 +83,9 @@ class Judgement(Frozen):
         update: dict[str, Any] = {"notes": self.notes + [note for check in checks for note in check.notes]}
         failures = [check for check in checks if check.status == "fail"]
         failures += [check for check in checks if check.cause == EVIDENCE_LOST]
-        if failures and self.verdict == "PASS":
-            failed = failures[0]
+        undecided = [check for check in checks if check.cause == NOT_EVALUATED]
+        if (failures or undecided) and self.verdict == "PASS":
+            failed = (failures or undecided)[0]
             update |= failed.model_dump(include={"cause", "remedy", "evidence", "blame", "rank", "node"})
-            update |= {"verdict": "FAIL", "summary": failed.detail}
+            update |= {"verdict": "FAIL" if failures else "NOT_RUN", "summary": failed.detail}
         return self.model_copy(update=update)

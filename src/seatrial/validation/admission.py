@@ -5,7 +5,7 @@ from enum import Enum
 from pathlib import Path
 
 from seatrial.backends.base import Backend
-from seatrial.plan.matrix import REHEARSAL
+from seatrial.plan.matrix import REHEARSAL, Run
 from seatrial.plan.rehearsal import waits_for_rehearsal
 from seatrial.plan.variations import CANARY
 from seatrial.runs.attempt import Attempt
@@ -47,11 +47,14 @@ def awaited_by(state: RunState, validation: Validation) -> list[RunState]:
     return [
         other
         for other in validation.further
-        if other.pending
-        and other.run.experiment == state.run.experiment
-        and other.run.shape.gpus == state.run.shape.gpus
-        and other.run.variant not in (CANARY, REHEARSAL)
+        if other.pending and other.run.variant not in (CANARY, REHEARSAL) and _serves(other.run, state.run)
     ]
+
+
+def _serves(further: Run, planned: Run) -> bool:
+    if further.evaluates:
+        return further.evaluates.startswith(f"{planned.name}/")
+    return (further.experiment, further.shape.gpus) == (planned.experiment, planned.shape.gpus)
 
 
 @dataclass

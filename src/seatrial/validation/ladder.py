@@ -16,7 +16,7 @@ def after_smaller_shapes(state: RunState, planned: Mapping[str, RunState]) -> Ru
     if state.action != "train":
         return state
     for needed in unmet_needs(state, planned):
-        if not needed.pending:
+        if not needed.awaits_its_verdict:
             return replace(state, action="blocked", reason=held_back(needed))
         state = replace(state, reason=f"{state.reason}; it waits until {needed.run.title} has passed")
     return state
@@ -24,4 +24,5 @@ def after_smaller_shapes(state: RunState, planned: Mapping[str, RunState]) -> Ru
 
 def held_back(needed: RunState) -> str:
     """Return the reason for not training a run that needs this one."""
-    return f"held back by the ladder: {needed.run.title} {'has not passed' if needed.pending else 'failed'}"
+    how = "has not passed" if needed.awaits_its_verdict else "failed"
+    return f"held back by the ladder: {needed.run.title} {how}"

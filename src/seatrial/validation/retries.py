@@ -112,7 +112,9 @@ def runs_to_retry(planned: list[RunState], further: list[RunState], even_passed:
 
     A run that a check asks for may well fail, as a baseline can. It is retried only if that proves nothing.
     """
-    finished = [state for state in planned if state.judgement and (even_passed or not state.passed)]
+    finished = [
+        state for state in planned if state.judgement and (even_passed or state.judgement.verdict == "FAIL")
+    ]
     return finished + [state for state in further if is_inconclusive(state) and state.run.variant != CANARY]
 
 

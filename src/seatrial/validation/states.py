@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from types import MappingProxyType
 
+from seatrial.checks.metric_values import RunMetrics
 from seatrial.diagnosis.attempt import JudgedAttempt, rules_for
 from seatrial.errors import InputError
 from seatrial.inputs.inventory import Inputs
@@ -76,6 +77,9 @@ class Validation:
         """Save the judgements and the checks' results beside their attempts. Hold the results lock."""
         for judged in self._judged.values():
             judged.store()
+        for state in self.planned + self.checking.further:
+            if state.from_logs and not state.run.evaluates:
+                RunMetrics(state, self._judged[state.attempts[-1]]).store()
         self.checking.store()
         self.inputs.store()
 

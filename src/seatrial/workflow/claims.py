@@ -1,7 +1,7 @@
 """What each pipeline needs of a cache that several may share, so that `seatrial clean` leaves it there."""
 
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -83,13 +83,13 @@ def claim(settings: Settings, needs: set[Path], only: bool = False) -> None:
 
 
 @contextmanager
-def temporary_claims(settings: Settings) -> Iterator[None]:
-    """Give up, at the end of the block, what was claimed inside it."""
+def temporary_claims(settings: Settings, is_alone: Callable[[], bool] = lambda: True) -> Iterator[None]:
+    """Give up, at the end of the block, what was claimed inside it, unless another command may need that."""
     before = set(_stored(settings).needs)
     try:
         yield
     finally:
-        claim(settings, before, only=True)
+        claim(settings, before, only=is_alone())
 
 
 def _claims_file(settings: Settings) -> Path:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from seatrial.errors import InputError
 from seatrial.plan.matrix import Plan
 from seatrial.report.staleness import current_summary
-from seatrial.secrets import WEBHOOK_VARIABLE
+from seatrial.secrets import take_webhook
 from seatrial.workflow.engine import LogHandler, say
 from seatrial.workflow.invocation import Invocation
 
@@ -31,7 +31,7 @@ class Closing:
         self._shown: set[str] = set()
         self._lock = threading.Lock()
         self._interrupted = False
-        self._webhook = os.environ.pop(WEBHOOK_VARIABLE, "").strip()  # so that no step inherits it
+        self._webhook = take_webhook()
 
     def interrupt(self, *_: object) -> None:
         """Handle Ctrl-C: tell the steps, so that they cancel their jobs, and stop Snakemake.

@@ -13,7 +13,7 @@ import psutil
 from seatrial import owned
 from seatrial.config.load import LAST_SOURCES, Sources
 from seatrial.records import Record
-from seatrial.runs.results_folder import holding_results, reserve_results
+from seatrial.runs.results_folder import holding_results, reserve_results, sharers
 
 _SET_BY_SNAKEMAKE = (
     *("OMP_NUM_THREADS", "GOTO_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
@@ -40,10 +40,12 @@ class _Command(Record):
 @dataclass(frozen=True)
 class Invocation:
     results: Path
+    own_folder: Path | None = None
+    """For a command that shares the results folder with others."""
 
     @property
     def _folder(self) -> Path:
-        return self.results / ".command"
+        return self.own_folder or self.results / ".command"
 
     @contextmanager
     def running(self, trains: bool = True, quiet: bool = False) -> Iterator[None]:
@@ -57,7 +59,8 @@ class Invocation:
 
     def open(self, trains: bool, quiet: bool = False) -> None:
         reserve_results(self.results)
-        owned.discard(self._folder)
+        if self.own_folder is None:
+            owned.discard(self._folder)
         variables = {name: os.environ[name] for name in _SET_BY_SNAKEMAKE if name in os.environ}
         command = _Command(pid=os.getpid(), trains=trains, quiet=quiet, variables=variables)
         command.save(self._folder / "command.json")
@@ -78,8 +81,10 @@ class Invocation:
         os.environ.update(self.command.variables)
 
     def interrupt(self) -> None:
-        with suppress(OSError):
-            (self._folder / "interrupted").touch()
+        """Tell this command to stop; or, without a folder of its own, every command in the results folder."""
+        for folder in [self.own_folder] if self.own_folder else [self._folder, *sharers(self.results)]:
+            with suppress(OSError):
+                (folder / "interrupted").touch()
 
     @property
     def was_told_to_stop(self) -> bool:

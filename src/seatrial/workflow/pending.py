@@ -48,6 +48,8 @@ def _further_starts(validation: Validation) -> list[str]:
     """Say what else the jobs will start. It is inside their time limit, so the cost covers it."""
     runs: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for state in validation.pending:
+        if state.run.evaluates:
+            continue
         for start in wanted_starts(state.plan, state.run):
             runs[start.title, _length_of(start)].append(label(state, validation.plan))
     return [f"{title} in {', '.join(names)}: {length}" for (title, length), names in runs.items()]
@@ -65,7 +67,12 @@ def _starts_never_planned(validation: Validation) -> list[str]:
     for state in validation.planned:
         if not (state.logs_passed and state.attempts[-1].spec.probed):
             continue
-        wanted = [start for start in wanted_starts(state.plan, state.run) if not start.if_one_differs]
+        # A small job of its own makes up for an evaluation.
+        wanted = [
+            start
+            for start in wanted_starts(state.plan, state.run)
+            if not (start.command or start.if_one_differs)
+        ]
         if titles := [start.title for start in wanted if not planner_of(state.attempts[-1], start)]:
             lines.append(
                 f"not measured in {state.run.name}, which was trained without {' and '.join(titles)}: "

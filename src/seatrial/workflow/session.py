@@ -132,13 +132,10 @@ def _without_secrets(word: str) -> str:
 
 def _check_baseline(plan: Plan) -> None:
     """Find out before any training that the baseline cannot be used."""
-    baseline = plan.settings.baseline
-    if baseline and baseline.path:
-        if baseline.path.resolve() == (plan.settings.results_dir / "report.json").resolve():
-            raise ReportInUseError(
-                f"`baseline` is {baseline.path}, which the new report replaces. Name a copy of it."
-            )
-        load_baseline(baseline.path)
+    if path := plan.baseline_file:
+        if path.resolve() == (plan.settings.results_dir / "report.json").resolve():
+            raise ReportInUseError(f"`baseline` is {path}, which the new report replaces. Name a copy of it.")
+        load_baseline(path)
     try:
         if reference := baseline_plan(plan):
             Validation(Inputs(reference))

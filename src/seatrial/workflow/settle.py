@@ -18,6 +18,7 @@ from seatrial.runs.ending import Ending, Exit
 from seatrial.runs.markers import Problem
 from seatrial.runs.output_folder import adopt_output, tidy_up
 from seatrial.runs.reads_origin import complete_reads
+from seatrial.runs.scalars import scalars_of
 from seatrial.runs.scrubbing import known_secrets, scrub_attempt
 from seatrial.secrets import hide
 
@@ -49,6 +50,7 @@ def settle(attempt: Attempt, job: Job | None, ending: Ending, settings: Settings
     is_judged = record.outcome == "trained" and row is not None
     if is_judged:
         contents_of(attempt, checkpoint_dir=settings.checkpoint_dir)  # if the job did not come to that
+        scalars_of(attempt, settings.checkpoint_dir).keep_in(attempt.folder)
     record.model_copy(update={"job_id": job.id if job else record.job_id}).save(attempt.record_file)
     if is_judged and row and (folder := adopt_output(attempt.spec, settings.checkpoint_dir)):
         # A run that may yet be continued keeps a checkpoint to continue from.

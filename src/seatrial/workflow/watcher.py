@@ -15,7 +15,7 @@ from seatrial.config.settings import BackendName
 from seatrial.errors import InputError
 from seatrial.inputs.inventory import Inputs
 from seatrial.plan.matrix import Plan
-from seatrial.runs.attempt import Attempt, Job
+from seatrial.runs.attempt import Attempt, Job, attempts_in
 from seatrial.runs.ending import Ending
 from seatrial.runs.freeze import freeze
 from seatrial.runs.freeze_rehearsal import freeze_rehearsal
@@ -34,6 +34,7 @@ from seatrial.workflow.claims import claim, needs_of
 from seatrial.workflow.pending import label
 from seatrial.workflow.settle import settle
 from seatrial.workflow.staging import Staging
+from seatrial.workflow.turns import Turns, is_followed
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,8 @@ class _DueRun(NamedTuple):
 class Watcher:
     """Trains one plan, or several that differ in their commit alone. Its command holds the results lock.
 
-    `spent` has the GPU-hours of other attempts that count towards `max_gpu_hours`.
+    `spent` has the GPU-hours of other attempts that count towards `max_gpu_hours`. With `turns`, the
+    command gives the lock up while it waits.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class Watcher:
         cores: int,
         interrupted: Callable[[], bool],
         spent: Mapping[Attempt, float] = MappingProxyType({}),
+        turns: Turns | None = None,
     ) -> None:
         self.plans, self.plan, self.cores, self.interrupted = plans, plans[0], cores, interrupted
         self.submitted: list[Attempt] = []
@@ -76,6 +79,11 @@ class Watcher:
         self._due: list[_DueRun] = []
         """The due runs that have not been considered since the last snapshot."""
         self._snapshot_is_stale = True
+        self._turns = turns
+        self._followed_by_others: set[Attempt] = set()
+        """The attempts that this command needs, and whose jobs another command follows."""
+        self._known: set[Attempt] = set()
+        """The attempts that the due runs' folders had at the last snapshot."""
 
     def withheld(self, plan: Plan) -> dict[str, str]:
         """Say, by run name, why this command has left runs that were due without a verdict."""
@@ -89,15 +97,23 @@ class Watcher:
                 validations = self._take_snapshots()
                 continue
             self._start_due_runs()
-            if not (self._snapshot_is_stale or self._under_way):
+            if not (self._snapshot_is_stale or self._under_way or self._followed_by_others):
                 return validations
-            time.sleep(TICK_SECONDS)
+            self._wait()
             self._settle_ended()
         self._cancel()
         raise KeyboardInterrupt
 
+    def _wait(self) -> None:
+        if self._turns is None:
+            time.sleep(TICK_SECONDS)
+            return
+        self._turns.pause()
+        self._snapshot_is_stale |= not all(map(is_followed, self._followed_by_others))
+
     def _take_snapshots(self) -> list[Validation]:
         self._snapshot_is_stale = False
+        self._followed_by_others.clear()
         validations = [Validation(Inputs(plan)) for plan in self.plans]
         for validation in validations:
             validation.store()
@@ -106,6 +122,8 @@ class Watcher:
         if self.plan.settings.max_gpu_hours:
             self._spent |= gpu_hours_by_attempt(validations)
         self._due = [due for validation in validations for due in self._due_runs(validation)]
+        if self._turns:
+            self._known = {attempt for due in self._due for attempt in attempts_in(due.state.folder)}
         return validations
 
     def _due_runs(self, validation: Validation) -> list[_DueRun]:
@@ -145,12 +163,16 @@ class Watcher:
         """Follow the jobs of earlier commands, and settle the attempts that never got one."""
         submitted = {state.attempts[-1]: state for state in validation.pending if state.action == "wait"}
         new = [attempt for attempt in submitted if attempt not in self._run_of]
+        if self._turns:
+            self._followed_by_others |= {attempt for attempt in new if not self._turns.follow(attempt)}
+            new = [attempt for attempt in new if attempt not in self._followed_by_others]
         for attempt, polled in poll_attempts(new, self.plan.settings).items():
             # A known job can be followed while its back end is silent, since the tracker asks again.
             if polled.error and not (polled.job and isinstance(polled.error, NoAnswerError)):
                 raise polled.error
             if polled.job is None:
                 settle(attempt, None, Ending(), self.plan.settings)
+                self._let_go(attempt)
                 self._snapshot_is_stale = True
                 continue
             state = submitted[attempt]
@@ -176,13 +198,26 @@ class Watcher:
                 continue
             decision = admission.decide(state)
             if decision is When.NOW:
-                decision = self._restore_checkout(state) or self._stage(state) or When.NOW
+                decision = (
+                    self._look_again(state) or self._restore_checkout(state) or self._stage(state) or When.NOW
+                )
             if decision is When.NOW:
                 self._submit(state, tracker)
             elif isinstance(decision, str):
                 log.warning("%s: NOT_RUN: %s", self._label(state), decision)
                 self._withheld[key_of(state)] = decision
                 self._snapshot_is_stale = True  # what waited for this run may start now
+
+    def _look_again(self, state: RunState) -> StartDecision | None:
+        """Put a run off if another command may have submitted it since the last snapshot."""
+        if self._turns is None or set(attempts_in(state.folder)) <= {*self._known, *self.submitted}:
+            return None
+        self._due, self._snapshot_is_stale = [], True
+        return When.LATER
+
+    def _let_go(self, attempt: Attempt) -> None:
+        if self._turns:
+            self._turns.let_go(attempt)
 
     def _restore_checkout(self, state: RunState) -> StartDecision | None:
         """Undo what a trainer did to a ref's files, once the other jobs that use them have ended."""
@@ -219,6 +254,8 @@ class Watcher:
         attempt = make_attempt(
             state, backend.resources(state.plan, state.run).cpus_per_node, backend.launch_options
         )
+        if self._turns:
+            self._turns.follow(attempt)
 
         def submitted(job: Job) -> None:
             job.save(attempt.job_file)
@@ -233,6 +270,7 @@ class Watcher:
             for ended in tracker.advance():
                 attempt = Attempt(ended.request.folder)
                 settle(attempt, ended.job, ended.ending, self.plan.settings, ended.refusal)
+                self._let_go(attempt)
                 self._under_way.pop(self._run_of.pop(attempt), None)
                 self._snapshot_is_stale = True
 

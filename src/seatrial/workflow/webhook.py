@@ -11,11 +11,11 @@ import requests
 
 from seatrial.files import value_digest
 from seatrial.records import Record
-from seatrial.report.block import grade
+from seatrial.report.block import grade, metrics_line
 from seatrial.report.checks import verdict_line
 from seatrial.report.tables import tally
 from seatrial.report.text import one_line, shortened
-from seatrial.runs.report import Report
+from seatrial.runs.report import Report, RunResult
 
 LINK_VARIABLE = "SEATRIAL_REPORT_URL"
 TIMEOUT_SECONDS = 10
@@ -35,7 +35,7 @@ def post_verdict(results: Path, address: str) -> str | None:
     posted = Posted(key=value_digest([address, message]))
     if Posted.cached(record) == posted:
         return None
-    if problem := _post(address, message):
+    if problem := post(address, message):
         return f"warning: the verdict was not posted: {problem}. The next command tries again."
     with suppress(OSError):
         posted.save(record)
@@ -53,19 +53,30 @@ def payload(report: Report, link: str | None) -> dict[str, Any]:
     ]
     if len(failed) > _MOST_FAILURES:
         lines.append(f"{len(failed) - _MOST_FAILURES} more failed.")
-    # Escaped and with no markup, a log's text can neither mention anyone nor disguise a link.
-    lines = [shortened(html.escape(one_line(line), quote=False), _LONGEST_LINE) for line in lines]
+    measured = [f"{run.name}: {metrics_line(run)}" for run in report.runs if run.metrics]
+    lines += measured[: max(_MOST_FAILURES - len(failed), 0)]
     facts = {"verdict", "release_grade", "recipe", "sha", "created_at"}
     return {
-        "text": "\n".join([*lines, html.escape(link, quote=False)] if link else lines),
-        "mrkdwn": False,
-        "unfurl_links": False,
+        **chat_message(lines, link),
         **report.model_dump(include=facts),
-        "runs": [{"name": run.name, "verdict": run.verdict, "cause": run.cause} for run in report.runs],
+        "runs": list(map(_run, report.runs)),
     }
 
 
-def _post(address: str, message: dict[str, Any]) -> str | None:
+def _run(run: RunResult) -> dict[str, Any]:
+    fields = {"name": run.name, "verdict": run.verdict, "cause": run.cause}
+    return {**fields, "metrics": run.metrics} if run.metrics else fields
+
+
+def chat_message(lines: list[str], link: str | None) -> dict[str, Any]:
+    """Return the fields that a chat shows."""
+    # Escaped and with no markup, a log's text can neither mention anyone nor disguise a link.
+    lines = [shortened(html.escape(one_line(line), quote=False), _LONGEST_LINE) for line in lines]
+    text = "\n".join([*lines, html.escape(link, quote=False)] if link else lines)
+    return {"text": text, "mrkdwn": False, "unfurl_links": False}
+
+
+def post(address: str, message: dict[str, Any]) -> str | None:
     """Return what went wrong. The client's own words are left out, since they hold the address."""
     try:
         # A redirect would be followed without the message, and so look like success.

@@ -13,6 +13,7 @@ from seatrial.releases.bisect.proof import Tally
 from seatrial.releases.bisect.search import Search
 from seatrial.releases.bisect.symptoms import (
     CurveChange,
+    MetricChange,
     Outcome,
     SameFailure,
     Slowdown,
@@ -207,6 +208,8 @@ class Bisection:
                 self._time_again(bad)
             elif isinstance(first, CurveChange) and not self._noise_is_known(first):
                 self._is_noisy = True
+                self._repeat(good)
+            elif isinstance(first, MetricChange) and not first.knows_its_noise:
                 self._repeat(good)
         return None
 
