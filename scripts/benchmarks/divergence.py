@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from seatrial.probe import HOOK
-from tests.support.caches import frameworks_environment
+from tests.support.caches import torch_environment
 from tests.support.planted.trace_cases import TRAINERS
 from tests.support.project import ROOT
 from tests.support.traced import Traced
@@ -35,7 +35,7 @@ def score(traced: Traced, trainer: str) -> None:
 
 
 def main() -> None:
-    python = os.environ.get("SEATRIAL_TEST_PYTHON") or str(frameworks_environment())
+    python = os.environ.get("SEATRIAL_TEST_PYTHON") or str(torch_environment())
     variables = os.environ | {"PYTHONPATH": str(HOOK), "OMP_NUM_THREADS": "1"}
     with tempfile.TemporaryDirectory() as root:
         for trainer in sys.argv[1:] or TRAINERS:

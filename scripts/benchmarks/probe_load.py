@@ -1,4 +1,4 @@
-"""The training that the probe's benchmark times: DDP, torch.compile, bfloat16, clipping and two saves."""
+"""The training that the probe's benchmark times: DDP, bfloat16, clipping and two saves, compiled or not."""
 
 import json
 import sys
@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 
-def main(steps: int, folder: Path) -> None:
+def main(steps: int, folder: Path, compiled: bool) -> None:
     began = time.perf_counter()
     import torch
 
@@ -29,7 +29,7 @@ def main(steps: int, folder: Path) -> None:
 
     with torch.device(device):
         model = torch.nn.Sequential(torch.nn.Embedding(1000, width), *(Block() for _ in range(30)))
-    for number in range(1, len(model)):
+    for number in range(1, len(model)) if compiled else ():
         model[number] = torch.compile(model[number], backend="inductor" if gpu else "aot_eager")
     wrapped = torch.nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
@@ -57,4 +57,4 @@ def main(steps: int, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]))
+    main(int(sys.argv[1]), Path(sys.argv[2]), sys.argv[3] == "compiled")

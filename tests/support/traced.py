@@ -21,7 +21,11 @@ class Traced:
 
     def train(self, trainer, words, options=None, steps=4, probed=True):
         """Return the folder of the training's logs, which holds the probe's."""
-        folder = self.folder / trainer / f"{words or 'plain'}-{steps}{'' if probed else '-unprobed'}"
+        folder = (
+            self.folder
+            / trainer
+            / f"{words.replace('+', '-') or 'plain'}-{steps}{'' if probed else '-unprobed'}"
+        )
         if not (folder / "done").exists():
             folder.mkdir(parents=True)
             if probed:

@@ -23,6 +23,8 @@ class Axis:
     whole: bool = False
     names: tuple[str, ...] = ()
     """The names of the positions 0, 1, 2 and so on, for an axis of commits and not of numbers."""
+    hover_names: tuple[str, ...] = ()
+    """The same for names that are too long for labels."""
 
     def shares(self, values: Values) -> Values:
         """Return each value's place on the axis, from 0 to 1."""
@@ -39,8 +41,8 @@ class Axis:
         return next(labels for labels in written if len(set(labels)) == len(set(self.ticks)))
 
     def name_of(self, value: float) -> str:
-        if self.names:
-            return self.names[round(value)]
+        if names := self.names or self.hover_names:
+            return names[round(value)]
         # Steps are whole, though the middle of a stretch of steps need not be.
         return number(round(value) if self.whole else value)
 

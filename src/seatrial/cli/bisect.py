@@ -43,6 +43,7 @@ def bisect(
     if json:
         fields = ("first_bad", "candidates", "cause", "skipped", "trainings")
         shown = {name: getattr(answer, name) for name in fields} | {"flaky": list(answer.flaky)}
+        shown["divergence"] = answer.divergence.model_dump() if answer.divergence else None
         print(jsonlib.dumps(shown, indent=1))
     raise typer.Exit(0 if answer.first_bad else 1)
 

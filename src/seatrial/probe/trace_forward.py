@@ -45,8 +45,8 @@ class _Call:
     draws: int = 0
 
 
-def _random_state() -> int:
-    """Return a digest of the default generators of torch, Python and NumPy."""
+def _random_state() -> list[int]:
+    """Return a digest of each of the default generators of torch, Python and NumPy."""
     with unseen():
         states = [
             torch.get_rng_state(),
@@ -57,7 +57,7 @@ def _random_state() -> int:
     if hasattr(generator := sys.modules.get("numpy.random"), "get_state"):
         state = generator.get_state(legacy=False)["state"]  # type: ignore[union-attr]
         digests.append(key_of(state.get("pos"), list(state.get("key", ())[:2])))
-    return hash(tuple(digests))
+    return digests
 
 
 def _tensors_in(value: Any, depth: int = 0) -> Iterator[Tensor]:
@@ -130,7 +130,9 @@ class ForwardTrace:
         Two trainings with the same digest gave the same numbers to the same samples.
         """
         before, self._state = self._state, _random_state()
-        return 0 if before == self._state else key_of(self._state, self._batch_digest, self.compiled, facts)
+        # A generator that is not in use need not be seeded.
+        used = [each for each in self._state if each not in before]
+        return key_of(used, self._batch_digest, self.compiled, facts) if used else 0
 
     def begin_call(self, module: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         if not self._inputs:

@@ -140,7 +140,7 @@ class Batches:
     def _how(self, name: str) -> str:
         new, old = self.new.loaded[name], self.old.loaded[name]
         if new.rows != old.rows:
-            return f"has {new.rows:,} samples in place of {old.rows:,}"
+            return f"has {'more' if new.rows > old.rows else 'fewer'} samples"
         others = [
             each for each, is_equal in self._loaded.items() if is_equal and self.new.loaded[each].varies
         ]
@@ -152,12 +152,13 @@ class Batches:
         moved = [name for name in shared if self.new.loaded[name].order != self.old.loaded[name].order]
         return moved[0] if 0 < len(moved) < len(shared) else None
 
-    @cached_property
-    def other_fields(self) -> Finding | None:
-        """A field that only one side has. A refactor may do that too."""
-        for new, old in ((self.new.loaded, self.old.loaded), (self.new.fed, self.old.fed)):
-            for ours, theirs, text in ((old, new, "is missing"), (new, old, "is new")):
-                for name, field in ours.items() if new and old and len(new) != len(old) else ():
-                    if name not in theirs and not any(_are_equal(field, each) for each in theirs.values()):
-                        return Finding("data", name, f"{_title(name)} {text}")
+
+def other_fields(new: Fields, old: Fields) -> Finding | None:
+    """Find a field that only one side has. A refactor may add or drop one too."""
+    if not (new and old) or len(new) == len(old):
         return None
+    for ours, theirs, text in ((old, new, "is missing"), (new, old, "is new")):
+        for name, field in ours.items():
+            if name not in theirs and not any(_are_equal(field, each) for each in theirs.values()):
+                return Finding("data", name, f"{_title(name)} {text}")
+    return None

@@ -8,10 +8,10 @@ import math
 import statistics
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from seatrial.checks.coverage import Coverage
-from seatrial.checks.traces.batches import Batches
+from seatrial.checks.traces.batches import Batches, other_fields
 from seatrial.checks.traces.finding import Finding, times
 from seatrial.checks.traces.forward import Forward
 from seatrial.checks.traces.gradients import Gradients
@@ -30,9 +30,11 @@ EXCUSES: dict[Excuse, str] = {
 }
 _SAME_LOSS = 1e-6
 """Two losses within this share of each other come from the same random numbers."""
+_FAINTER = 4
 _FACTOR_OF_NOISE, _STEADY_FACTOR = 1.65, 0.2
 """Other random numbers do not scale the gradients by more than this, to within that share, at every step."""
 _COMPILED = "Modules inside torch.compile cannot be watched, so a difference in one shows at a later stage."
+_SIZE_UNKNOWN = "The trainer's own code clips the gradients before they are seen, so their size is unknown."
 _CUT_SHORT = "An update has too many module calls to watch them all."
 
 
@@ -46,7 +48,9 @@ class TraceComparison:
     split_may_explain: bool = False
     """Whether `divergence` may come from samples that interact and are split differently, as negatives do."""
     same_samples: bool = False
-    """Whether the first update's samples are shown to be the same."""
+    """Whether the samples of the last step that was compared are shown to be the same."""
+    has_scale: bool = True
+    """False if the trainer's own clipping hides the size of the first gradients."""
     factor: float | None = None
     """The median gradient's norm as a multiple of the other's, at the step of the difference or the first."""
     steps: int = 0
@@ -59,6 +63,16 @@ class TraceComparison:
     gaps: list[str] = field(default_factory=list)
     """Sentences on what could not be compared."""
     profile: DepthProfile | None = None
+
+    @property
+    def difference(self) -> Divergence | None:
+        return self.divergence or self.excused
+
+    def report_fields(self) -> dict[str, Any]:
+        """Return the divergence for a run's row in the report, as `CheckResult.report_fields` takes it."""
+        if not (self.divergence and self.profile):
+            return {}
+        return {"divergence": self.divergence.model_dump(), "depth_profile": self.profile.model_dump()}
 
 
 @dataclass(frozen=True)
@@ -128,9 +142,21 @@ class _StepComparison:
         if is_first and (weights := other_values(*traces)):
             return weights
         structure = other_structure(*traces) if is_first else None
-        if structure and (self.forward.difference or (effect and not self.forward.is_whole)):
+        if structure and (self.forward.difference or not self.forward.is_whole):
             return structure
-        return data or (effect and self.batches.other_fields) or self._with_precision(effect)
+        if effect and not data:
+            data = other_fields(self.new.loaded, self.old.loaded)
+            if self.forward.difference or not self.forward.is_whole:
+                data = data or other_fields(self.new.fed, self.old.fed)
+        return data or self._with_precision(effect)
+
+    def earliest_sign_of(self, finding: Finding) -> Finding:
+        """Prefer to a gradient the module that holds it, if that module's output stands out a little."""
+        if finding.stage != "gradients":
+            return finding
+        finer = self.noise._replace(output=self.noise.output / _FAINTER)
+        found = Forward(self.batches, self._pairing, finer, self._inherited).difference
+        return found if found and (finding.where or "").startswith(f"{found.where}.") else finding
 
     def _with_precision(self, finding: Finding | None) -> Finding | None:
         new, old = self.new.precision, self.old.precision
@@ -221,7 +247,7 @@ def compare_traces(new: Trace, old: Trace, against: str, rules: Rules | None = N
         if step.finding:
             result.profile, result.factor = step.profile(), step.gradients.factor
             result.split_may_explain, result.excuse = step.split_may_explain, step.excuse
-            result.divergence = step.finding.at(number, against)
+            result.divergence = step.earliest_sign_of(step.finding).at(number, against)
             if result.excuse:
                 later = [
                     _StepComparison(new, old, each, pairing, rules, 1) for each in range(number, steps + 1)
@@ -248,21 +274,17 @@ def compare_traces(new: Trace, old: Trace, against: str, rules: Rules | None = N
 def _take_in(result: TraceComparison, step: _StepComparison, number: int, coverage: Coverage) -> None:
     result.steps = number
     result.identical &= step.gradients.are_identical
+    result.same_samples = step.has_same_samples or not step.finding
     if number == 1:
-        result.same_samples = step.has_same_samples or not step.finding
+        result.has_scale = step.gradients.has_scale
         result.coverage, result.factor = coverage, step.gradients.factor
         sides = (step.new, step.old)
         gaps = {
             _COMPILED: any(each.compiled for each in sides),
             _CUT_SHORT: any(each.cut_short for each in sides),
-            SIZE_UNKNOWN: not step.gradients.has_scale,
+            _SIZE_UNKNOWN: not step.gradients.has_scale,
         }
         result.gaps += [text for text, applies in gaps.items() if applies]
-
-
-SIZE_UNKNOWN = (
-    "The trainer's own code clips the gradients before they can be seen, so only their directions count."
-)
 
 
 def _coverage(step: _StepComparison, old: Trace, pairing: Pairing) -> Coverage:

@@ -162,11 +162,10 @@ class Forward:
         if not input_agrees:
             text = f"the input of {where or 'the model'} {differs_by(call.input or 0)}"
             return Finding("forward", where, text, call.input or 0)
-        text = f"{_title(name)} {differs_by(self.outputs[first])}"
-        if name != first:
-            text += f" by the end of its {first.removeprefix(f'{name}.')}"
+        size = self.outputs[name if name in self._jumps else first]
+        text = f"{_title(name)} {differs_by(size)}" + ("" if name in self._jumps else f" at {first}")
         text += "; its weights agree" if call.input is None else "; its input and weights agree"
-        return Finding("forward", where, text, self.outputs[first])
+        return Finding("forward", where, text, size)
 
     @property
     def mixing(self) -> Mixing:

@@ -259,7 +259,9 @@ def read_trace(folder: Path, after: int = 0) -> Trace | None:
             if isinstance(record, Header | TrainingBegan):
                 continue
             assert isinstance(record, TracedWeights | TracedForward | TracedGradients | TracedUpdate)
-            if after < record.update <= after + _MOST_STEPS:
+            if record.update > after + _MOST_STEPS:
+                break
+            if record.update > after:
                 updates[record.update].add(record, path)
     first, ranks = updates[after + 1], len(files)
     if not (files and first.has(TracedWeights, ranks)):

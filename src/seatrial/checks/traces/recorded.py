@@ -2,10 +2,9 @@
 
 from functools import lru_cache
 
-from seatrial.checks.evidence import AttemptEvidence, NoEvidenceError, ProbeFailedError
+from seatrial.checks.evidence import AttemptEvidence, NoEvidenceError
 from seatrial.checks.traces.reading import read_trace
 from seatrial.checks.traces.trace import Trace
-from seatrial.probe.schema import ListenerFailed
 from seatrial.runs.attempt import Attempt
 
 
@@ -18,12 +17,14 @@ def require_trace(evidence: AttemptEvidence) -> Trace:
     name, ranks = evidence.attempt.spec.run.name, evidence.require_ranks()
     if trace := _first_updates(evidence.attempt):
         return trace
-    for failure in (each for rank in ranks for each in rank.all(ListenerFailed)):
-        if failure.name == "trace":
-            raise ProbeFailedError(f"The probe could not trace {name}: {failure.message}.")
+    evidence.require_listener("trace")
     if not any(rank.updates for rank in ranks):
         raise NoEvidenceError(f"No optimizer step of torch's was seen in {name}.")
     raise NoTraceError(f"{name} was trained before Seatrial recorded traces. {evidence.how_to_measure}")
+
+
+def has_trace(evidence: AttemptEvidence) -> bool:
+    return _first_updates(evidence.attempt) is not None
 
 
 @lru_cache(maxsize=8)
@@ -34,7 +35,7 @@ def _first_updates(attempt: Attempt) -> Trace | None:
 @lru_cache(maxsize=256)
 def packed_trace(attempt: Attempt) -> str | None:
     """Return, for the report, the trace of the first updates of a training that has ended."""
-    # A resumed trainer's updates are counted from its new start.
+    # A resumed or restarted trainer's updates are counted from its new start.
     first = attempt.chain()[0]
-    trace = None if first.spec.resume or first.record().restarts else _first_updates(first)
+    trace = None if first.record().restarts else _first_updates(first)
     return trace.packed() if trace else None

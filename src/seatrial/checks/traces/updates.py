@@ -16,6 +16,8 @@ _OTHER_KERNEL = 5e-4
 """How far two implementations of one optimizer may differ on the very same gradients."""
 _ACROSS_VALUES = 0.6
 """What an optimizer that mixes a matrix's values, such as Muon, may make of noise in its weak directions."""
+_NEARLY_ALL = 0.75
+"""Of the tensors. The updates of the others may be mostly noise."""
 _IN_16_BITS = 0.02
 """How far two implementations may differ that compute in 16 bits, before they round."""
 
@@ -78,14 +80,23 @@ class Updates:
         apart, size = separation(a, b), max(norms(a, b))
         return apart == math.inf or apart > self._tolerance(name, a, b) * size + self._rounding(name, size)
 
+    @property
+    def _common_factor(self) -> float | None:
+        """The factor by which nearly all updates differ, as with another learning rate."""
+        moved = [pair for pair in self.pairs.values() if any(norms(*pair))]
+        factor = statistics.median(factor_between(*pair) for pair in moved)
+        alike = sum(factor_between(*pair) == factor or is_scaled(*pair, factor) for pair in moved)
+        return factor if factor != 1 and len(moved) > 1 and alike >= _NEARLY_ALL * len(moved) else None
+
     def difference(self) -> Finding | None:
         apart = [name for name, pair in self.pairs.items() if self._is_beyond(name, *pair)]
         if not apart:
             return None
-        moved = [pair for pair in self.pairs.values() if any(norms(*pair))]
-        factor = statistics.median(factor_between(*pair) for pair in moved)
-        if len(moved) > 1 and sum(is_scaled(*pair, factor) for pair in moved) >= 0.9 * len(moved):
-            return Finding("update", None, f"all weights move {times(factor)} as far; their gradients agree")
+        if (factor := self._common_factor) is not None:
+            text = {0: "no weight moves", math.inf: "the weights move, and the other's do not"}.get(
+                factor, f"all weights move {times(factor)} as far"
+            )
+            return Finding("update", None, f"{text}; the gradients agree")
         text = describe("update", apart[0], *self.pairs[apart[0]])
         if len(apart) > 1:
             text += f", and {len(apart) - 1} more of {len(self.pairs)} differ"
