@@ -18,6 +18,8 @@ NAMES = (
     "bugs",
     "probe",
     "rehearsal",
+    "divergence",
+    "traces",
 )
 
 if unknown := [name for name in sys.argv[1:] if name not in NAMES]:

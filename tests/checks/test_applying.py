@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from seatrial.checks.data import DataCheck
-from seatrial.checks.outcomes import passed
+from seatrial.checks.outcomes import failed, passed
 from seatrial.checks.registry import CHECKS
-from seatrial.checks.stored import last_checks
+from seatrial.checks.stored import Findings, Measurement, last_checks
 from seatrial.config.checks import CHECK_NAMES
 from seatrial.probe.schema import Fault
 from seatrial.report.checks import verdict_line
@@ -19,6 +19,7 @@ from seatrial.report.grade import gate_problems
 from seatrial.runs.checkpoint_contents import Contents
 from seatrial.runs.checkpoints import SavedCheckpoint
 from tests.checks import records
+from tests.checks.made_up_traces import write_trace
 from tests.checks.test_resume import resumed_records, trial, unbroken_records
 from tests.validation.results import Results
 
@@ -169,16 +170,33 @@ def test_a_failure_in_the_first_format_of_the_findings_is_kept(results):
     assert (judged(results).verdict, judged(results).summary) == ("FAIL", "It was lost.")
 
 
-def test_a_mismatch_between_shapes_outlasts_the_smaller_shapes_records(results):
+def train_two_shapes(results, factor=None):
+    """The larger one's gradients are scaled by `factor`. Without one, neither has a trace."""
     results.configure(gpus=[1, 2], checks={"resume": "off", "checkpoint": "off", "data": "off"})
     one, two = results.train("E1-1gpu"), results.train("E1-2gpu")
-    same = {"tensors": records.alike(**records.DDP), "gradient": records.learning}
-    records.write(one.probe, records.training(**same))
-    for rank in range(2):
-        summed = same | {"gradient": lambda *at: 2 * records.learning(*at)}
-        records.write(two.probe, records.training(rank=rank, world=2, **summed))
+    for attempt, rank, world in ((one, 0, 1), (two, 0, 2), (two, 1, 2)):
+        training = records.training(rank=rank, world=world, tensors=records.alike(**records.DDP))
+        records.write(attempt.probe, training)
+        if factor:
+            write_trace(attempt.probe, rank, world, factor if world > 1 else 1)
+    return one, two
+
+
+@pytest.mark.parametrize(
+    "earlier", [passed("They agree."), failed("gradient_mismatch", "They differ."), None]
+)
+def test_runs_from_before_traces_keep_what_was_found_of_their_gradients(results, earlier):
+    _, two = train_two_shapes(results)
+    Findings(measurements={"gradients": Measurement(result=earlier)} if earlier else {}).store(two)
+    (shown,) = (each for each in results.state("E1-2gpu").checks if each.name == "gradients")
+    assert shown.status == (earlier.status if earlier else "not_measured")
+    assert (earlier.detail if earlier else "seatrial retry") in shown.detail
+
+
+def test_a_mismatch_between_shapes_outlasts_the_smaller_shapes_records(results):
+    one, _ = train_two_shapes(results, factor=2)
     judged(results)
-    for lost in (one.probe, one.folder):
+    for lost in (*one.probe.glob("*.trace"), one.probe, one.folder):
         delete(lost)
         results.configure(checks=results.config["checks"] | ANOTHER_TOLERANCE)
         assert results.state("E1-2gpu").judgement.cause == "gradient_mismatch"

@@ -20,6 +20,7 @@ from seatrial.releases.commits import CLUSTER_FAULT, NOT_AVAILABLE
 from seatrial.runs.comparison import Repeatability
 from seatrial.runs.report import MetricCurve
 from seatrial.runs.verdict import CheckResult
+from tests.checks.made_up_traces import trace
 from tests.report.reports import run as row
 from tests.support.project import ROOT
 
@@ -59,7 +60,12 @@ class MadeUpTester:
         )
         outcome = Outcome(commit, facts.get("cause"), "", [facts.get("error", "")], state)
         rows = [
-            row(step_seconds=each.get("seconds", 1), loss_curve=each.get("loss", curve()), **scored(each))
+            row(
+                step_seconds=each.get("seconds", 1),
+                loss_curve=each.get("loss", curve()),
+                trace=each.get("trace"),
+                **scored(each),
+            )
             for each in (facts, *(each for each, _ in repeats))
         ]
         noise = {"loss": LOSS.distance(rows[-1].loss_curve, rows[0].loss_curve)}
@@ -232,3 +238,11 @@ def test_a_cluster_that_spoils_every_commit_stops_the_search_and_blames_none():
     answer, _ = bisect(lambda n, run: crash() if n == LAST else {"cause": CLUSTER_FAULT} if n else {})
     assert (answer.first_bad, len(answer.candidates), answer.trainings) == (None, LAST, 4)
     assert "The cluster failed every try" in answer.stopped
+
+
+@pytest.mark.parametrize("loss", [curve(), curve(1.2)])
+def test_the_answer_says_where_the_commit_parts_from_its_parent_even_if_the_curves_agree(loss):
+    good, bad = {"trace": trace().packed()}, {"trace": trace(wrong_layer="b", off=0.2).packed(), "loss": loss}
+    answer, _ = bisect(lambda commit, _: bad if commit >= 11 else good)
+    assert (answer.first_bad, answer.divergence.against, answer.divergence.where) == ("11", "its parent", "b")
+    assert "\n".join(answer.evidence).count("forward: b differs") == 1

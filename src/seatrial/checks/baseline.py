@@ -17,6 +17,7 @@ from seatrial.checks.regression import (
     was_timed_twice,
 )
 from seatrial.checks.repeatability import comparable
+from seatrial.checks.traces.between_runs import TRACE
 from seatrial.config.outputs import Baseline
 from seatrial.inputs.inventory import Inputs
 from seatrial.plan.identity import identity_of
@@ -32,7 +33,7 @@ from seatrial.runs.verdict import CheckResult
 
 _REMEDY = (
     "Find what changed since the baseline's commit; `seatrial bisect` can. If the change is meant, take a "
-    "new baseline or widen its tolerances."
+    "new baseline, or widen its tolerances and set `gate_traces: false`."
 )
 
 
@@ -85,8 +86,9 @@ class BaselineCheck(Check[BaselineFacts]):
         comparison, gates = facts.comparison, facts.rule.gate
         beyond = [each for each in comparison.differences if each.beyond]
         failing = [each for each in beyond if gates and (facts.time_confirmed or each.quantity != STEP_TIME)]
+        failing = [each for each in failing if facts.rule.gate_traces or each.quantity != TRACE]
         warnings = [f"Warning: {each.text}" for each in beyond if each not in failing]
-        if gates and warnings:
+        if gates and any(each.quantity == STEP_TIME and each not in failing for each in beyond):
             warnings[-1] += " No repeat has confirmed that, so it fails nothing; `seatrial retry` makes one."
         if repeat := facts.unfinished_repeat:
             warnings.append(f"The repeat {repeat.run.name} has not passed: {repeat.reason.rstrip('.')}.")
@@ -182,7 +184,11 @@ class BaselineCheck(Check[BaselineFacts]):
 
     def _noise_matters(self, state: RunState, new: RunResult, old: RunResult, comparison: Comparison) -> bool:
         """Tell whether to measure the noise: for a large difference, and at the cheapest shape for any."""
-        if self._rule.loss_tolerance is not None or old.repeatability or new.repeatability:
+        if old.repeatability or new.repeatability:
+            return False
+        if self._rule.gate_traces and any(each.quantity == TRACE for each in comparison.differences):
+            return not mostly_equal(new, old)
+        if self._rule.loss_tolerance is not None:
             return False
         if any(each.beyond and each.quantity != STEP_TIME for each in comparison.differences):
             return not mostly_equal(new, old)

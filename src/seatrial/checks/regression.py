@@ -6,6 +6,7 @@ from decimal import Decimal
 from seatrial.checks.curves import LOSS, QUANTITIES, Curve, Quantity, Tolerance, change, from_noise
 from seatrial.checks.metric_changes import metric_differences
 from seatrial.checks.other_hardware import mean_loss_difference, without_what_does_not_carry_over
+from seatrial.checks.traces.between_runs import with_traces
 from seatrial.config.outputs import Tolerances
 from seatrial.runs.comparison import Comparison, Difference
 from seatrial.runs.golden import GoldenRun
@@ -44,7 +45,7 @@ def compare(new: RunResult, old: RunResult | None, rule: Tolerances) -> Comparis
     noise_is_unknown = rule.loss_tolerance is None and not (old.repeatability or new.repeatability)
     if noise_is_unknown and not beyond and differs_at_all(new, old):
         gaps.append(_NOISE_UNKNOWN)
-    return Comparison(
+    curves = Comparison(
         state="beyond" if beyond else "within",
         summary=" ".join([each.text for each in differences] + gaps),
         step=loss.step if loss else None,
@@ -54,6 +55,7 @@ def compare(new: RunResult, old: RunResult | None, rule: Tolerances) -> Comparis
         differences=differences,
         gaps=gaps,
     )
+    return with_traces(curves, new, old)
 
 
 def is_golden_of_other_hardware(new: RunResult, old: RunResult) -> bool:
@@ -133,15 +135,17 @@ def curve_difference(
             allowed[step] = max(tolerance.share, min(rounding, quantity.default_tolerance))
     step = quantity.deciding_step({step: abs(changes[step]) - allowed[step] for step in changes})
     basis = f", since {tolerance.basis}" if tolerance.basis else ""
+    apart = [each for each in changes if abs(changes[each]) > allowed[each] + _ROUNDING]
+    since = f" It is first beyond that at step {min(apart)}." if step in apart and min(apart) < step else ""
     return Difference(
         quantity=quantity.column,
         step=step,
         value=now[step],
         baseline_value=before[step],
         tolerance=allowed[step],
-        beyond=abs(changes[step]) > allowed[step] + _ROUNDING,
+        beyond=step in apart,
         text=f"The {quantity.title} at step {step} is {now[step]:.5g} against the baseline's "
-        f"{before[step]:.5g} ({changes[step]:+.1%}; tolerance {allowed[step] * 100:.3g}%{basis}).",
+        f"{before[step]:.5g} ({changes[step]:+.1%}; tolerance {allowed[step] * 100:.3g}%{basis}).{since}",
     )
 
 

@@ -8,6 +8,8 @@ from seatrial.checks.curves import QUANTITIES, curves_of, thinned
 from seatrial.checks.metric_changes import metric_noise
 from seatrial.checks.metric_values import RunMetrics
 from seatrial.checks.probed_curves import probed_curves
+from seatrial.checks.traces.between_runs import compare_packed
+from seatrial.checks.traces.recorded import packed_trace
 from seatrial.diagnosis.attempt import JudgedAttempt, rules_for, step_columns
 from seatrial.errors import InputError
 from seatrial.plan.variations import REPEAT
@@ -46,7 +48,11 @@ def _noise_between_repeats(state: RunState) -> Repeatability | None:
             noise[quantity.column] = max(known)
     times = [seconds for each in passed if (seconds := each.judgement.step_seconds)]
     metrics = metric_noise([_metrics(state, each)["metric_curves"] for each in passed], noise.get("loss"))
-    return Repeatability(trainings=len(passed), noise=noise, step_seconds=times, metric_noise=metrics)
+    traces = compare_packed(packed_trace(passed[-1].attempt), packed_trace(passed[0].attempt), "its repeat")
+    divergence = traces.divergence if traces else None
+    return Repeatability(
+        trainings=len(passed), noise=noise, step_seconds=times, metric_noise=metrics, divergence=divergence
+    )
 
 
 def _exactness_shown_by_equal_losses(state: RunState, judged: JudgedAttempt) -> Repeatability | None:
@@ -102,6 +108,7 @@ def measurements(state: RunState, judged: JudgedAttempt | None = None) -> dict[s
     curves = {f"{name}_curve": thinned(curve) for name, curve in curves_of(judged).items()}
     return curves | {
         **_metrics(state, judged),
+        "trace": packed_trace(judged.attempt),
         "probed_tensors": probed_curves(judged.attempt).tensors,
         "repeatability": _noise_between_repeats(state) or _exactness_shown_by_equal_losses(state, judged),
     }

@@ -12,7 +12,14 @@ from seatrial.runs.verdict import CheckResult
 
 _FINDINGS_FILES = ("findings.json", "findings.copy.json")
 """The record is kept twice, since it cannot be made again once its evidence is gone."""
-_EVIDENCE_FILES = ("probe/*.jsonl", "*/*/probe/*.jsonl", "*/*/trial.json", "*/*/start.json")
+_EVIDENCE_FILES = (
+    "probe/*.jsonl",
+    "probe/*.trace",
+    "*/*/probe/*.jsonl",
+    "*/*/probe/*.trace",
+    "*/*/trial.json",
+    "*/*/start.json",
+)
 """The probe's records of the training and of each further start. The judge watches over the logs."""
 
 

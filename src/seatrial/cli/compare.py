@@ -1,4 +1,4 @@
-"""`seatrial compare`: two refs or two reports, side by side."""
+"""`seatrial compare`: two refs, reports or configs, side by side."""
 
 import math
 import os
@@ -20,6 +20,7 @@ from seatrial.plan.matrix import Plan, load_plan
 from seatrial.plan.variations import at_commit
 from seatrial.releases.command_log import events
 from seatrial.releases.commits import CommitTrainer, UnfitCommitError, training_commits
+from seatrial.releases.configs import is_config, plan_with
 from seatrial.report.collect import collect
 from seatrial.report.comparison import side_by_side
 from seatrial.report.files import COMPARISON_PAGE, comparison_folder, keep_for_history
@@ -40,16 +41,16 @@ HTML_HELP = "Where to write the page. With a ref, there is one in the results fo
 
 
 def compare(
-    a: Annotated[str, typer.Argument(help="The baseline: a ref, a report.json or a golden file.")],
-    b: Annotated[str, typer.Argument(help="What to compare with it: a ref, or a report.json.")],
+    a: Annotated[str, typer.Argument(help="The baseline: a ref, a config, a report.json or a golden file.")],
+    b: Annotated[str, typer.Argument(help="What to compare with it: a ref, a config or a report.json.")],
     html: Annotated[Path | None, typer.Option(help=HTML_HELP)] = None,
     configfile: ConfigFiles = None,
     config: ConfigValues = None,
     profile: Profile = None,
     json: Annotated[bool, typer.Option("--json")] = False,
 ) -> None:
-    """Train what is missing of two refs, and show what differs. Exit 1 if B's verdict is FAIL."""
-    reports = {name: _read(name) for name in (a, b) if _is_file(name)}
+    """Train what is missing of two refs or configs, and show what differs. Exit 1 if B's verdict is FAIL."""
+    reports = {name: _read(name) for name in (a, b) if _is_file(name) and not is_config(name)}
     page = None
     if len(reports) < len({a, b}):
         sources = with_intended_backend(sources_from(configfile, config, profile))
@@ -91,39 +92,52 @@ def _side_by_side(reports: dict[str, Report], names: tuple[str, str], plan: Plan
 def _train_and_compare(
     sources: Sources, names: tuple[str, str], from_files: dict[str, Report]
 ) -> tuple[SideBySide, Path]:
-    """Validate those of the names that are refs. Return the comparison, and its page in the results."""
-    plan = load_plan(sources)
+    """Validate the names that are refs or configs. Return the comparison, and its page in the results."""
+    configs = [name for name in names if is_config(name)]
+    refs = [name for name in names if name not in from_files and name not in configs]
+    plan = load_plan(sources) if refs else plan_with(sources, configs[0], None)
     results = plan.settings.results_dir
-    commits = {name: plan.refs.repository.resolve(name) for name in names if name not in from_files}
+    commits = {name: plan.refs.repository.resolve(name) for name in refs}
+    plans = {name: at_commit(plan, commit) for name, commit in commits.items()}
+    plans |= {name: plan_with(sources, name, results) for name in configs}
     with training_commits(plan, "compare", each_job=True) as trainer:
-        remember(sources)
-        trained = _validate(trainer, plan, commits)
+        if refs:
+            remember(sources)
+        trained = _validate(trainer, plan, plans, refs)
         reports = from_files | trained
         folder = comparison_folder(results, reports[names[0]].sha or "a", reports[names[1]].sha or "b")
-        for report in trained.values():
-            keep_for_history(report, folder)
+        for name in refs:
+            keep_for_history(trained[name], folder)
         write_history_page(read_history(results), results)
         both = _side_by_side(reports, names, plan)
         owned.write(folder / COMPARISON_PAGE, comparison_page_text(both))
     return both, folder / COMPARISON_PAGE
 
 
-def _validate(trainer: CommitTrainer, plan: Plan, commits: dict[str, str]) -> dict[str, Report]:
-    """Train what each ref's commit lacks, and return each ref's report."""
-    plans = {commit: at_commit(plan, commit) for commit in commits.values()}
+def _validate(
+    trainer: CommitTrainer, plan: Plan, plans: dict[str, Plan], refs: list[str]
+) -> dict[str, Report]:
+    """Train what each name's plan lacks, and return each name's report."""
     stored = {}
-    for ref, commit in commits.items():
-        with _naming(ref):
-            stored[commit] = trainer.validation_of(plans[commit])
+    for name, each in plans.items():
+        with _naming(name):
+            stored[each.settings.model_dump_json()] = trainer.validation_of(each)
     due = sum(len(validation.pending) for validation in stored.values())
     hours = sum(map(most_gpu_hours, stored.values()))
     hours = min(hours, plan.settings.max_gpu_hours or hours)
     events.info(f"{counted(due, 'run')} to train: at most {hours:,.1f} GPU-hours.")
-    for ref, commit in commits.items():
-        with _naming(ref):
-            trainer.prepare(plans[commit])
-    reports = dict(zip(plans, map(collect, trainer.train(*plans.values())), strict=True))
-    return {ref: reports[commit].model_copy(update={"ref": ref}) for ref, commit in commits.items()}
+    for name, each in plans.items():
+        with _naming(name):
+            trainer.prepare(each)
+    commits = {plans[ref].settings.release_ref: plans[ref] for ref in refs}
+    trained = dict(zip(commits, trainer.train(*commits.values()), strict=True)) if commits else {}
+    reports = {
+        ref: collect(trained[plans[ref].settings.release_ref]).model_copy(update={"ref": ref}) for ref in refs
+    }
+    # One watcher tells runs apart by their commits, so configs take turns.
+    return reports | {
+        name: collect(trainer.train(each)[0]) for name, each in plans.items() if name not in refs
+    }
 
 
 @contextmanager

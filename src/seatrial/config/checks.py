@@ -27,7 +27,7 @@ class CheckSettings(Strict):
 
 class GradientSettings(CheckSettings):
     tolerance: PositiveFloat | None = None
-    """How far a tensor's gradient norm may differ between shapes: 0.02 in float32, and otherwise 0.1."""
+    """How far a tensor's gradient may differ between shapes, as a share. By default it follows the noise."""
     same_batch: bool = False
     """Train one more step at each shape with one batch on all ranks, for a batch that grows with DP."""
 

@@ -21,6 +21,8 @@ class Tolerances(Strict):
     """How much slower the median steady step may be."""
     gate: bool = False
     """Whether going beyond a tolerance fails the run, or only warns."""
+    gate_traces: bool = True
+    """With `gate`, whether a divergence of the traces fails the run too. False is for an intended change."""
 
 
 class Baseline(Tolerances):

@@ -10,6 +10,7 @@ from .loads import Loads
 from .objective import Objective
 from .saves import Saves
 from .settings import Settings
+from .trace import TraceListener
 
 LISTENERS: tuple[type[Listener], ...] = (
     WeightEnds,
@@ -19,4 +20,5 @@ LISTENERS: tuple[type[Listener], ...] = (
     Evaluation,
     Objective,
     Settings,
+    TraceListener,
 )

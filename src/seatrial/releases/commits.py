@@ -61,7 +61,7 @@ def _unfit(cause: str, error: InputError, plan: Plan) -> UnfitCommitError:
 
 
 class CommitTrainer:
-    """Stages and trains plans that each name a commit. It is made by `training_commits`."""
+    """Stages and trains plans, most of which name a commit. It is made by `training_commits`."""
 
     def __init__(self, invocation: Invocation, turns: Turns | None = None) -> None:
         self.invocation, self.turns = invocation, turns
@@ -72,12 +72,12 @@ class CommitTrainer:
     def validation_of(self, plan: Plan) -> Validation:
         """Return what is stored of a plan. This checks its commit out, and stages nothing else."""
         checkout, inputs = plan.refs.release(), Inputs(plan)
-        assert checkout
-        claim(plan.settings, {checkout.top.relative_to(inputs.cache)})
-        try:
-            checkout.staged()
-        except InputError as error:
-            raise _unfit(NOT_AVAILABLE, error, plan) from None
+        if checkout:
+            claim(plan.settings, {checkout.top.relative_to(inputs.cache)})
+            try:
+                checkout.staged()
+            except InputError as error:
+                raise _unfit(NOT_AVAILABLE, error, plan) from None
         try:
             assert inputs.release and inputs.trainer.key  # these read the commit's requirements
         except InputError as error:

@@ -95,7 +95,9 @@ def notes(report: Report, runs: list[RunResult]) -> list[str]:
 
 def run_notes(run: RunResult) -> list[str]:
     failed = [old for old in run.earlier if old.verdict == "FAIL" and old.same_inputs]
-    return run.notes + [f"Attempt {old.attempt} failed ({old.cause})." for old in failed]
+    parting = [run.divergence.sentence] if run.divergence else []
+    unsaid = [text for text in parting if not any(text in said for said in (run.summary, *run.notes))]
+    return unsaid + run.notes + [f"Attempt {old.attempt} failed ({old.cause})." for old in failed]
 
 
 def grade(report: Report) -> str:

@@ -33,8 +33,14 @@ def collect(validation: Validation) -> Report:
         pair.model_copy(update={"comparison": judged.get(pair.run, pair.comparison)}) for pair in both.runs
     ]
     both = both.model_copy(update={"runs": pairs})
+    partings = {
+        pair.run: {"divergence": pair.divergence, "depth_profile": pair.depth_profile}
+        for pair in pairs
+        if pair.divergence
+    }
+    runs = [run.model_copy(update=partings.get(run.name)) for run in report.runs]
     return report.model_copy(
-        update={"notes": [*report.notes, compared], "baseline": compared, "comparison": both}
+        update={"runs": runs, "notes": [*report.notes, compared], "baseline": compared, "comparison": both}
     )
 
 

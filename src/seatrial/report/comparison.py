@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from seatrial.checks.regression import compare, not_compared
+from seatrial.checks.traces.between_runs import compare_runs
 from seatrial.config.outputs import Tolerances
 from seatrial.errors import InputError
 from seatrial.refs.commits import changed_files, commits, diffstat
@@ -32,7 +33,9 @@ def side_by_side(
         else:
             found = compare(new[name], old.get(name), rule)
         sides = [_run_side(runs[name]) if name in runs else None for runs in (old, new)]
-        pairs.append(RunPair(run=name, a=sides[0], b=sides[1], comparison=found))
+        have_both = name in new and name in old and a.recipe == b.recipe
+        parting = compare_runs(new[name], old[name]).report_fields() if have_both else {}
+        pairs.append(RunPair(run=name, a=sides[0], b=sides[1], comparison=found, **parting))
     return SideBySide(a=_side(a, names[0]), b=_side(b, names[1]), runs=pairs, changes=_changes(a, b, refs))
 
 

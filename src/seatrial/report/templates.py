@@ -6,6 +6,7 @@ import jinja2
 
 from seatrial.charts.figure import figure, style_sheet
 from seatrial.report import block, checks, tables
+from seatrial.report.depth import depth_plots
 from seatrial.report.text import printable, shortened
 
 _LONGEST_LINE = 2_000
@@ -22,6 +23,11 @@ def render(template: str, **context: object) -> str:
     )
     templates.filters["log"] = lambda lines: "\n".join(shortened(line, _LONGEST_LINE) for line in lines)
     templates.globals.update(
-        block=block, checks=checks, tables=tables, figure=figure, chart_style=style_sheet()
+        block=block,
+        checks=checks,
+        tables=tables,
+        figure=figure,
+        depth_plots=depth_plots,
+        chart_style=style_sheet(),
     )
     return printable(templates.get_template(template).render(**context))

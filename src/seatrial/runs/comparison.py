@@ -6,6 +6,7 @@ from pydantic import FiniteFloat
 
 from seatrial.records import Frozen, Record
 from seatrial.refs.commits import Commit
+from seatrial.runs.divergence import DepthProfile, Divergence
 from seatrial.text import counted, some
 
 _KINDS = ("packages", "assets", "data", "settings")
@@ -22,11 +23,13 @@ class Repeatability(Frozen):
     """The same for the recipe's metrics."""
     step_seconds: list[float] = []
     """The step time of each training with the same inputs, oldest first, if there were several."""
+    divergence: Divergence | None = None
+    """Where the traces of two such trainings part, as they do if the trainer is not seeded."""
 
 
 class Difference(Frozen):
     quantity: str
-    """`loss`, `grad_norm`, `lr`, `step_seconds` or a metric's name."""
+    """`loss`, `grad_norm`, `lr`, `step_seconds` or a metric's name. A divergence is `trace`, 1 against 0."""
     step: int | None = None
     value: float
     baseline_value: float
@@ -85,6 +88,9 @@ class RunPair(Frozen):
     a: RunSide | None
     b: RunSide | None
     comparison: Comparison
+    divergence: Divergence | None = None
+    """Where B parts from A. It is given even for runs that have failed, or that differ in their hardware."""
+    depth_profile: DepthProfile | None = None
 
     @property
     def differs(self) -> bool:
@@ -122,6 +128,8 @@ class RunPair(Frozen):
         lines += [
             f"{'BEYOND' if each.beyond else 'Within'}: {each.text}" for each in self.comparison.differences
         ]
+        if self.divergence and self.comparison.state == "not_compared":
+            lines.append(self.divergence.sentence)
         return lines + self.comparison.gaps
 
 

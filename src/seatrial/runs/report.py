@@ -9,6 +9,7 @@ from seatrial.datasets.record import DatasetRecord
 from seatrial.plan.figures import peak_flops
 from seatrial.records import Frozen, Record
 from seatrial.runs.comparison import Comparison, Repeatability, SideBySide
+from seatrial.runs.divergence import DepthProfile, Divergence
 from seatrial.runs.rehearsals import Rehearsal
 from seatrial.runs.sanity import Sanity
 
@@ -108,6 +109,10 @@ class RunResult(Frozen):
     mfu: float | None = None
     """A share of the GPUs' dense bf16 peak."""
     baseline: Comparison | None = None
+    divergence: Divergence | None = None
+    """Where it parts from the baseline's run, or else from what a failed check compared it with."""
+    depth_profile: DepthProfile | None = None
+    """How far the two differ along the model, at the step of `divergence`."""
     loss_curve: dict[int, FiniteFloat] = {}
     """By step, and sparser as the run goes on: what a later report compares its own losses with."""
     grad_norm_curve: dict[int, FiniteFloat] = {}
@@ -123,6 +128,8 @@ class RunResult(Frozen):
     metric_curves: dict[str, MetricCurve] = {}
     repeatability: Repeatability | None = None
     """Known once the run has passed twice with the same inputs."""
+    trace: str | None = None
+    """The trace of its first updates, packed, for a later comparison. Only Seatrial reads it."""
 
     @property
     def name(self) -> str:

@@ -21,8 +21,10 @@ from seatrial.releases.bisect.symptoms import (
     regressions,
 )
 from seatrial.releases.bisect.tester import CommitTester, StoppedError, outcome_of
+from seatrial.releases.bisect.trace_change import TraceChange, divergence_between
 from seatrial.releases.command_log import events
 from seatrial.releases.commits import CLUSTER_FAULT, NOT_AVAILABLE
+from seatrial.runs.divergence import Divergence
 from seatrial.text import counted
 
 _LONGEST_REASON = 160
@@ -40,6 +42,8 @@ class Answer:
     evidence: list[str] = field(default_factory=list)
     flaky: dict[str, Tally] = field(default_factory=dict)
     """The commits that showed the failure in some trainings and not in others."""
+    divergence: Divergence | None = None
+    """Where the first bad commit's training parts from its parent's."""
 
     @property
     def first_bad(self) -> str | None:
@@ -76,7 +80,7 @@ class Bisection:
         return self._answer(None)
 
     def _answer(self, stopped: str | None) -> Answer:
-        candidates, evidence = self.search.candidates, []
+        candidates, evidence, divergence = self.search.candidates, [], None
         if self.symptom and not stopped:
             trainings = self._confirmation.trainings(candidates[0])
             outcome = trainings[self._confirmation.tally(candidates[0]).marks.index("bad")]
@@ -85,10 +89,13 @@ class Bisection:
                 f"{self.runs[-1].title}: {why}",
                 *(f"  {line}" for line in outcome.evidence if line != why),
             ]
+            parents = [self.tried[each] for each in self.range.parents[candidates[0]] if each in self.tried]
+            divergence = divergence_between(outcome, parents[0] if parents else None, "its parent")
+            evidence += [divergence.sentence] if divergence and divergence.detail not in why else []
             evidence += [f"Logs: {outcome.state.attempts[-1].folder}"] if outcome.state else []
         skipped = [commit for commit, mark in self.search.marks.items() if mark == "skip"]
         cause, flaky = (self.symptom.cause, self._confirmation.flaky) if self.symptom else (None, {})
-        return Answer(candidates, cause, skipped, self.tester.trainings, stopped, evidence, flaky)
+        return Answer(candidates, cause, skipped, self.tester.trainings, stopped, evidence, flaky, divergence)
 
     def _runs_to_try(self) -> list[Run]:
         """Return the runs to try the bad commit with: those up to a stored failure, and then the cheapest."""
@@ -211,7 +218,8 @@ class Bisection:
                 self._repeat(good)
             elif isinstance(first, MetricChange) and not first.knows_its_noise:
                 self._repeat(good)
-        return None
+        change = TraceChange(self.tried[good], self.tried[bad], self.rule)
+        return change if change.is_shown else None
 
     def _noise_is_known(self, change: CurveChange) -> bool:
         """Tell whether the noise is known without a repeat. The first commits tried may show it."""
