@@ -10,6 +10,7 @@ from pathlib import Path
 
 GIT_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 """How a file starts whose content was never pulled."""
+_LONGEST_POINTER = 1024
 
 
 def is_disk_full(error: Exception) -> bool:
@@ -57,3 +58,12 @@ def source_digest(*packages: str) -> str:
     root = Path(__file__).parent
     files = [path for name in packages for path in (root / name).rglob("*.*") if path.suffix != ".pyc"]
     return value_digest({str(path.relative_to(root)): file_digest(path) for path in files if path.is_file()})
+
+
+def is_lfs_pointer(path: Path) -> bool:
+    """Tell whether a file is git-LFS's stand-in for content that was not fetched."""
+    try:
+        is_small = path.is_file() and path.stat().st_size < _LONGEST_POINTER
+        return is_small and path.read_bytes().startswith(GIT_LFS_POINTER)
+    except OSError:
+        return False

@@ -182,6 +182,21 @@ def test_doctor_lists_every_problem_at_once(toy):
     assert not toy.cache.exists()
 
 
+def test_an_lfs_pointer_stops_a_run_only_if_the_trainer_reads_it(toy):
+    (toy.release / "unused.pt").write_text(
+        "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
+    )
+    shutil.copy(toy.release / "unused.pt", toy.release / "model.pt")
+    trainer = toy.release / "train.py"
+    reading = "if config['experiment'] == 'E2':\n    Path('model.pt').read_bytes()\n\ndef log("
+    trainer.write_text(trainer.read_text().replace("def log(", reading))
+    toy.validate(code=None)
+    assert toy.verdicts()["E1-1gpu"] == "PASS"
+    unread = toy.runs()["E2-1gpu"]
+    assert (unread["verdict"], unread["blame"]) == ("NOT_RUN", "setup")
+    assert "model.pt, of which the release has only a git-LFS pointer" in unread["summary"]
+
+
 def test_too_few_clips_stop_a_shape_before_it_is_queued(toy):
     ran = toy.configure(gpus=[1, 5], gpus_per_node=5).validate(code="error")
     assert ("E1 on 5 GPUs needs 5 usable clips" in ran.output, ran.trained) == (True, [])

@@ -14,6 +14,7 @@ from seatrial.inputs.caches import inherited
 from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.release import read_release
 from seatrial.plan.matrix import load_plan
+from seatrial.preflight.release import checkout
 from seatrial.refs.repository import Repository
 from seatrial.releases.bisect.commit_range import CommitRange
 from seatrial.secrets import CREDENTIALS_VARIABLE
@@ -171,7 +172,7 @@ def test_submodules_are_checked_out_at_the_commits_own_versions(repo, tmp_path):
 
 
 @needs_lfs
-def test_lfs_files_come_from_the_users_clone_and_a_missing_one_is_named(repo):
+def test_lfs_files_come_from_the_users_clone_and_a_missing_one_stays_a_pointer(repo):
     old = add_large_file(repo, "old weights")
     add_large_file(repo, "new weights")
     before = stamps(repo)
@@ -179,8 +180,21 @@ def test_lfs_files_come_from_the_users_clone_and_a_missing_one_is_named(repo):
     assert ((staged / "weights").read_text(), read_release(staged).dirty) == ("old weights", False)
     assert stamps(repo) == before
     shutil.rmtree(repo / ".git/lfs/objects")
-    with pytest.raises(InputError, match="git-LFS file weights"):
-        code(release_dir=repo, release_ref="next")
+    lacking = plan(release_dir=repo, release_ref="next")
+    (finding,) = checkout(lacking)
+    assert (finding.blocks, "git-LFS pointer, such as weights" in finding.text) == (False, True)
+    assert not read_release(lacking.release_dir).dirty
+    (finding,) = checkout(plan(release_dir=repo, release_ref="next", overrides=["hold=./weights"]))
+    assert (finding.blocks, "is given weights" in finding.text) == (True, True)
+
+
+def test_a_file_that_is_missing_from_another_commit_stops_nothing(repo):
+    lost = git(repo, "rev-parse", "HEAD:code")
+    save(repo, code="3")
+    (repo / ".git/objects" / lost[:2] / lost[2:]).unlink()
+    assert [code(release_dir=repo, release_ref=ref) for ref in ("next", "v1")] == ["3", "1"]
+    with pytest.raises(InputError, match="lacks files of the commit"):
+        code(release_dir=repo, release_ref="next~")
 
 
 @needs_lfs

@@ -1,6 +1,6 @@
 """What the supervisor finds wrong or noteworthy once the trainer has ended, beyond what the logs say."""
 
-from seatrial.job import ranks, verify
+from seatrial.job import ranks, reads, verify
 from seatrial.job.progress import TrainerProgress
 from seatrial.job.saves import Saves
 from seatrial.job.stopping import StopRules
@@ -11,6 +11,7 @@ from seatrial.runs.probe import read_processes, training_ranks
 from seatrial.runs.sanity import unused_node
 from seatrial.runs.spec import Manifests
 from seatrial.runs.telemetry import NodeReport
+from seatrial.text import some
 
 Remarks = list[Problem | str]
 """A problem fails the run. A string is a note."""
@@ -27,6 +28,14 @@ def excuse_for_failure(
     if disk_full_at is not None and disk_full_at > progress.progressed_at - _LATE_READING_SECONDS:
         return Problem(cause="disk_full", message=DISK_WAS_FULL)
     return verify.lost_inputs(manifests)
+
+
+def pointer_in_place_of_a_file(attempt: Attempt) -> Problem | None:
+    """A training that has read a git-LFS pointer says nothing about the release, however it has ended."""
+    if pointers := reads.pointers_read(attempt):
+        message = f"the trainer read {some(pointers, 2)}, of which the release has only a git-LFS pointer"
+        return Problem(cause="lfs_pointer", message=message)
+    return None
 
 
 def why_no_checkpoint(saves: Saves, rules: StopRules, damaged: str | None, complete: bool) -> Remarks:

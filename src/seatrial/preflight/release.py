@@ -4,45 +4,58 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from seatrial.files import GIT_LFS_POINTER
+from seatrial.files import is_lfs_pointer
 from seatrial.findings import Finding
 from seatrial.inputs.caches import inherited
 from seatrial.inputs.inventory import Inputs
+from seatrial.inputs.named_files import paths_in_command
 from seatrial.inputs.own_code import own_code
 from seatrial.inputs.release import missing_submodules, tree_files
-from seatrial.plan.command import Derived, derived_context
+from seatrial.plan.command import Derived, command_for, derived_context, run_context
 from seatrial.plan.matrix import Plan
-from seatrial.plan.templates import render
+from seatrial.plan.templates import render, render_words
 from seatrial.runtimes import runtime_for
 from seatrial.text import counted, some
 
-_LONGEST_POINTER = 1024
 _FIND_HEADER = (
     "import os, sys, sysconfig; sys.exit(not os.path.exists(sysconfig.get_path('include') + '/Python.h'))"
 )
 
 
 def checkout(plan: Plan) -> Iterator[Finding]:
-    release, pointers = plan.release_dir, []
-    for path in tree_files(release):
-        with suppress(OSError):
-            if (
-                path.is_file()
-                and path.stat().st_size < _LONGEST_POINTER
-                and path.read_bytes().startswith(GIT_LFS_POINTER)
-            ):
-                pointers.append(str(path.relative_to(release)))
-    if pointers:
-        yield Finding(
-            f"The release has {counted(len(pointers), 'git-LFS pointer')}, such as {pointers[0]}. "
-            f"Run `git lfs install && git lfs pull` in {release}."
-        )
+    release = plan.release_dir
+    if pointers := [path for path in tree_files(release) if is_lfs_pointer(path)]:
+        yield _about_pointers(plan, pointers)
     if absent := [os.path.relpath(path, release.resolve()) for path in missing_submodules(release)]:
         remedy = "If the trainer needs them, run `git submodule update --init --recursive`."
         yield Finding(f"Submodules are not checked out: {some(absent)}. {remedy}", blocks=False)
+
+
+def _about_pointers(plan: Plan, pointers: list[Path]) -> Finding:
+    """Only a pointer that a run is known to need blocks it. If it reads another, the job says so."""
+    release, ref = plan.release_dir, plan.refs.release()
+    remedy = f"run `git lfs install && git lfs pull` in {release}."
+    if ref:
+        remedy = f"install git-lfs, see that its content can be fetched, and delete the checkout {ref.top}."
+    named = _named_by_the_runs(plan)
+    if needed := [path for path in pointers if not named.isdisjoint((path, *path.parents))]:
+        return Finding(f"The trainer is given {needed[0].relative_to(release)}, a git-LFS pointer: {remedy}")
+    found = f"{counted(len(pointers), 'git-LFS pointer')}, such as {pointers[0].relative_to(release)}"
+    return Finding(f"The release has {found}. If the trainer needs one, {remedy}", blocks=False)
+
+
+def _named_by_the_runs(plan: Plan) -> set[Path]:
+    """Return the files and folders in the commands. Those in variables are mostly paths for imports."""
+    named: list[str] = []
+    for run in plan.runs:
+        derived = replace(Derived.for_display(plan, run), release=str(plan.release_dir))
+        command = command_for(plan, run, derived).model_copy(update={"variables": {}})
+        data = render_words(plan.recipe.fingerprint, run_context(plan, run, derived))
+        named += paths_in_command(command, plan.workdir, data)
+    return {Path(os.path.normpath(path)) for path in named} - {plan.workdir, *plan.workdir.parents}
 
 
 def installed_copies(inputs: Inputs) -> Iterator[Finding]:

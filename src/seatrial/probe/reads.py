@@ -29,6 +29,8 @@ MISSED = "missed"
 """Any other file that was asked for and is not there."""
 LOOKED_UP = "looked up"
 """A folder, for a module."""
+TINY = "tiny"
+"""A data file of the release that is small enough to be a git-LFS pointer."""
 LISTED = "listed"
 RESOLVED = "resolved"
 """A path that leads through a link."""
@@ -51,6 +53,7 @@ _MOST_LINES = 5000
 """Of each kind in one process, code aside. More than this are a dataset, such as a caption for each clip."""
 _LARGEST_LOG = 16 << 20
 """Bytes. Beyond it only code is noted, since each epoch's loader workers would note that dataset again."""
+_LONGEST_POINTER = 1024
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _LISTING = ("os.listdir", "os.scandir")
 _EVENTS = frozenset(("open", "import", "ctypes.dlopen", "os.rename", "subprocess.Popen", *_LISTING))
@@ -87,7 +90,7 @@ class _Recorder:
         self._standard_library = os.path.dirname(os.__file__) + "/"
         self._noted = {(WRITTEN, self._log, "")}
         self._lines_left = dict.fromkeys(
-            (READ, WRITTEN, EXECUTED, TESTED, MISSED, LISTED, RESOLVED), _MOST_LINES
+            (READ, WRITTEN, EXECUTED, TESTED, MISSED, TINY, LISTED, RESOLVED), _MOST_LINES
         )
 
     def is_watched(self, path: str) -> bool:
@@ -143,6 +146,7 @@ class _Recorder:
         path = _absolute(name.decode(errors="surrogateescape") if isinstance(name, bytes) else name)
         suffix = suffix_of(path)
         if kind == READ and suffix in DATA_SUFFIXES:
+            self._note_if_tiny(path)
             kind = MISSED  # the stamp will tell whether it was
         if (kind, path, "") in self._noted or "/__pycache__/" in path or not self.is_watched(path):
             return
@@ -154,6 +158,12 @@ class _Recorder:
         stamp = _stamp(path) if kind in (READ, TESTED, MISSED) else ""
         if not (kind == MISSED and stamp):
             self.write(kind, path, stamp)
+
+    def _note_if_tiny(self, path: str) -> None:
+        if self._lines_left[TINY] > 0 and path.startswith(self._release):
+            self._lines_left[TINY] -= 1
+            if 0 < int(_stamp(path).partition(" ")[0] or 0) < _LONGEST_POINTER:
+                self.write(TINY, path, "")
 
     def find_spec(self, name: str, path: Iterable[str] | None = None, target: object = None) -> None:
         """Note where a module is looked for, and leave the finding to Python's own finders."""

@@ -2,11 +2,11 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from seatrial import owned
 from seatrial.config.credentials import without_credentials
-from seatrial.errors import InputError
 from seatrial.files import file_digest
 from seatrial.refs.git import GitError, ask_git, change_with_git, run_git
 from seatrial.refs.repository import Repository
@@ -15,28 +15,23 @@ _LONG_AGO = 1e9  # seconds since 1970
 
 
 def pull_large_files(checkout: Path, repository: Repository, mirror: Path) -> None:
-    """Replace the pointers, from the user's own clone where it has the content, and else from the server."""
+    """Replace the pointers, from the user's own clone where it has the content, and else from the server.
+
+    One whose content cannot be had stays, since the trainer may never read it. Preflight names it.
+    """
     names = run_git(checkout, "ls-files", "-z", ":(attr:filter=lfs)").split("\0")[:-1]
-    if not names:
+    if not names or ask_git(checkout, "lfs", "version") is None:
         return
-    if ask_git(checkout, "lfs", "version") is None:
-        raise InputError(f"{repository.address} keeps {names[0]} in git-LFS. Install `git-lfs`.")
     storage = mirror.resolve() / "lfs"
     change_with_git(checkout, "config", "lfs.storage", os.path.relpath(storage, checkout.resolve() / ".git"))
     change_with_git(checkout, "lfs", "install", "--local", "--skip-repo")
     change_with_git(checkout, "config", "remote.origin.url", (repository.upstream or repository).address)
     if repository.folder and (url := ask_git(repository.folder, "config", "lfs.url")):
         change_with_git(checkout, "config", "lfs.url", without_credentials(url))
-    if missing := _copy_local_content(checkout, repository.folder, mirror):
-        try:
-            if repository.folder and not repository.upstream:
-                raise GitError("the repository lacks it, and has no `origin`.")
+    has_server = repository.upstream or not repository.folder
+    if _copy_local_content(checkout, repository.folder, mirror) and has_server:
+        with suppress(GitError):
             _lfs(checkout, mirror, "fetch", "--include=", "--exclude=", "origin", "HEAD")
-        except GitError as error:
-            raise InputError(
-                f"The git-LFS file {missing[0]} of {repository.address} cannot be fetched; {error} "
-                "Check that its content was pushed."
-            ) from None
     _lfs(checkout, mirror, "checkout")
     # git would read a file as young as its index again at each `status`, and need git-lfs on the nodes.
     for name in names:

@@ -112,7 +112,14 @@ class Repository:
             return self
         if self.upstream and self.upstream != self and not self.in_folder(commit):
             return self.upstream.with_commit(commit)
-        self._fetch(f"+{commit}:refs/seatrial/{commit}")
+        refspec = f"+{commit}:refs/seatrial/{commit}"
+        try:
+            self._fetch(refspec)
+        except InputError:
+            if not self.folder:
+                raise
+            # A clone may lack files of earlier commits, which this one does not need.
+            self._fetch(refspec, with_history=False)
         return self
 
     def holding(self, *commits: str) -> Path | None:
@@ -146,10 +153,14 @@ class Repository:
         self.mirror.parent.mkdir(parents=True, exist_ok=True)
         return FileLock(self.mirror.with_suffix(".lock"))
 
-    def _fetch(self, *refspecs: str, prune: bool = False, source: str | None = None) -> None:
+    def _fetch(
+        self, *refspecs: str, prune: bool = False, source: str | None = None, with_history: bool = True
+    ) -> None:
         fetch = ["fetch", "--quiet", "--update-shallow", "--no-write-fetch-head"]
         if prune:
             fetch.append("--prune")
+        if not with_history:
+            fetch.append("--depth=1")
         fetch += ["--", source or self.address, *refspecs]
         likely_format = "sha256" if re.match(r"\+[0-9a-f]{64}:", refspecs[0]) else "sha1"
         try:
@@ -163,7 +174,7 @@ class Repository:
                 self._run_in_mirror(fetch, likely_format)
         except GitError as error:
             remedy = (
-                f"Check the space in {self.cache}. If it is a partial clone, set `release_url` in its place."
+                f"Check the space in {self.cache}. If the clone lacks files of the commit, set `release_url`."
                 if self.folder
                 else "Check the URL and the network, and that `git ls-remote` can read it unprompted."
             )
