@@ -256,6 +256,10 @@ inputs_changed:
   meaning: Staged inputs changed between submission and launch
   blame: setup
   remedy: Leave the cache alone while jobs wait, and run the validation again.
+lfs_pointer:
+  meaning: The trainer read a git-LFS pointer in place of the file
+  blame: setup
+  remedy: Fetch the file as preflight's warning says, such as with `git lfs pull`, and run the validation again.
 tree_modified:
   meaning: The run wrote to the release tree
   blame: release

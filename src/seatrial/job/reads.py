@@ -5,6 +5,7 @@ attempt's folder. The supervisor takes the digests, so a file is hashed once how
 """
 
 import json
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,8 +13,9 @@ from pathlib import Path
 
 from seatrial import owned
 from seatrial.errors import InputError
+from seatrial.files import is_lfs_pointer
 from seatrial.job.reads_ledger import Ledger, mounts_of
-from seatrial.probe.reads import VARIABLE, Options
+from seatrial.probe.reads import READ, TINY, VARIABLE, Options
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.reads import READS_FILE, Reads
 from seatrial.runs.spec import Spec
@@ -90,6 +92,17 @@ def recording(attempt: Attempt) -> Iterator[None]:
             yield
     finally:
         _guarded(finish)
+
+
+def pointers_read(attempt: Attempt) -> list[str]:
+    """Return the release's git-LFS pointers that the trainer has opened. Call it while `recording`."""
+    origin, logs = attempt.spec.origin, attempt.folder.glob(_FORWARDED.format(node="*"))
+    if origin is None:
+        return []
+    lines = (os.fsdecode(line).split("\t") for log in logs for line in _Tail(log).new_lines())
+    opened = {line[1] for line in lines if line[0] in (READ, TINY) and len(line) > 1}
+    of_the_release = [path for path in opened if origin.folder_around(path)[1] == "release"]
+    return sorted(path for path in of_the_release if is_lfs_pointer(Path(path)))
 
 
 class _Tail:

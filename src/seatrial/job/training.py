@@ -282,14 +282,15 @@ class RunTraining:
         )
 
     def _excuse(self, manifests: Manifests) -> final_checks.Remarks:
-        """Withhold a failed training from judgement, if it has an excuse. It is then submitted again."""
-        if self.ended_well or self.recorder.record.stop_reason not in (None, "crash", "hang"):
-            return []
-        problem = final_checks.excuse_for_failure(manifests, self.recorder.disk_full_at, self.progress)
+        """Withhold a training from judgement, if it has an excuse. It is then submitted again."""
+        problem = final_checks.pointer_in_place_of_a_file(self.attempt)
+        has_failed = not self.ended_well and self.recorder.record.stop_reason in (None, "crash", "hang")
+        if has_failed and not problem:
+            problem = final_checks.excuse_for_failure(manifests, self.recorder.disk_full_at, self.progress)
         if problem is None:
             return []
         self.recorder.save(
-            refusal=problem.message, start_failure=problem if problem.cause == "disk_full" else None
+            refusal=problem.message, start_failure=problem if problem.cause != "inputs_changed" else None
         )
         return [problem]
 
