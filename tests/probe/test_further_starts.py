@@ -155,9 +155,13 @@ def test_one_batch_reaches_every_loader_whichever_shape_is_first(warm_torch, tmp
     assert result.status == status, result.detail
 
 
-def test_one_batch_does_not_serve_shapes_whose_ranks_have_batches_of_other_sizes(warm_torch, tmp_path):
-    plan = plan_of(tmp_path, "loader=divided", gpus=[1, 2])
-    with pytest.raises(NoEvidenceError, match="has 8 samples at one and 4 at the other"):
+@pytest.mark.parametrize(
+    ("loader", "reason"),
+    [("divided", "has 8 samples at one and 4 at the other"), ("only_to_look", "have losses of their own")],
+)
+def test_steps_that_did_not_really_share_a_batch_are_not_compared(warm_torch, tmp_path, loader, reason):
+    plan = plan_of(tmp_path, f"loader={loader}", gpus=[1, 2])
+    with pytest.raises(NoEvidenceError, match=reason):
         same_batch_pair(*(AttemptEvidence(run_job(warm_torch, plan, run)) for run in plan.runs))
 
 

@@ -23,7 +23,7 @@ def write_text_and_tokenizer(release):
     vocabulary = {word: number for number, word in enumerate(["<s>", "</s>", "?", *WORDS])}
     model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "?"}
     files = {
-        "text/data.json": "\n".join(json.dumps({"text": passage}) for passage in passages),
+        "passages/data.json": "\n".join(json.dumps({"text": passage}) for passage in passages),
         "tokenizer/tokenizer.json": json.dumps(
             {"model": model, "pre_tokenizer": {"type": "WhitespaceSplit"}}
         ),

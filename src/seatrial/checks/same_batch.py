@@ -1,10 +1,17 @@
 """The same-batch steps of two shapes, and whether they really trained on one batch."""
 
+import math
+from itertools import pairwise
+
 from seatrial.checks.evidence import AttemptEvidence, NoEvidenceError
 from seatrial.checks.further_starts import recorded_start
+from seatrial.checks.traces.recorded import require_trace
 from seatrial.plan.same_batch import SAME_BATCH_STEP
 from seatrial.probe.schema import SameBatch, Update
 from seatrial.runs.probe import Process
+
+_SAME_LOSS = 1e-4
+"""The share within which two ranks that do the same sums get the same loss."""
 
 
 def same_batch_pair(
@@ -42,7 +49,21 @@ def _step_of(run: AttemptEvidence) -> AttemptEvidence:
         raise NoEvidenceError(f"The ranks of {name} could not be given one batch: {problem}.")
     if not any(map(_given, step.ranks)):
         raise NoEvidenceError("The same-batch step needs a trainer that takes its batches from a DataLoader.")
+    if _differ_by_rank(step):
+        raise NoEvidenceError(
+            f"On one batch, the data-parallel ranks of {name} still have losses of their own. They take "
+            "data or random numbers from elsewhere than a DataLoader and the default generators."
+        )
     return step
+
+
+def _differ_by_rank(step: AttemptEvidence) -> bool:
+    """Only ranks that split a sample may differ. The comparison itself allows for torch's random draws."""
+    shape, losses = step.attempt.spec.run.shape, sorted(rank.losses[0] for rank in step.ranks if rank.losses)
+    different = 1 + sum(not math.isclose(a, b, rel_tol=_SAME_LOSS) for a, b in pairwise(losses))
+    if different <= shape.gpus // shape.dp:
+        return False
+    return not any(call.draws for call in require_trace(step).steps[0].calls.values())
 
 
 def _given(rank: Process) -> list[SameBatch]:

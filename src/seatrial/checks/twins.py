@@ -190,7 +190,7 @@ def _judge_failure(title: str, twin: PlannedTwin, failure: Judgement) -> CheckRe
 
 
 def _judge_different(title: str, comparison: TraceComparison) -> CheckResult:
-    if difference := comparison.divergence or comparison.excused:
+    if difference := comparison.difference:
         return passed(
             f"{title} differs as it must, from the {difference.stage} of step {difference.step} on."
         )
@@ -211,7 +211,7 @@ def _judge_same(title: str, comparison: TraceComparison, facts: TwinFacts) -> Ch
         detail = f"{title} parts from the run at {divergence.detail}"
         if comparison.split_may_explain:
             return noted(f"{detail} Samples that act on each other are grouped otherwise, which can do that.")
-        return failed(_CAUSE, detail)
+        return failed(_CAUSE, detail).model_copy(update={"report_fields": comparison.report_fields()})
     if comparison.identical and not facts.has_an_effect:
         return noted(
             f"{title} changes nothing that can be seen: {_steps(comparison)} the run's, to the bit. "

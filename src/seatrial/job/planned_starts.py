@@ -27,6 +27,8 @@ _START_UP_FACTOR = 1.5
 _COPY_BYTES_PER_SECOND = 2e8
 _ROOM_IN_CHECKPOINTS = 1.2
 
+_HUNG_START_UP_FACTOR = 5
+"""A start that is like the run has hung if it takes this many of the run's start-ups."""
 _READING_SECONDS = 0.3
 """The probe's records are read at most this often."""
 
@@ -76,7 +78,8 @@ class PlannedStarts:
         if not self.recorder.record.trained_at:
             self.recorder.save(trained_at=now_utc())
         if planned.batch_folder:
-            owned.make_folder(planned.batch_folder)
+            owned.make_folder(planned.batch_folder.parent)
+            planned.batch_folder.mkdir(exist_ok=True)
         start = FurtherStart(
             name=wanted.name,
             launch=planned.launch,
@@ -99,11 +102,13 @@ class PlannedStarts:
         )
 
     def _patience(self, wanted: WantedStart) -> float:
-        """Allow for a much longer start-up than the run's, since other overrides may compile the model."""
         if wanted.updates is None:
             return wanted.seconds or math.inf
-        for_steps = self.training.rules.patience() if self.progress.step_seconds else 0
-        return self.spec.supervisor.watchdog.first_step + wanted.updates * for_steps
+        rules, progress = self.spec.supervisor.watchdog, self.progress
+        like_the_run = max(rules.at_least, _HUNG_START_UP_FACTOR * progress.start_up_seconds)
+        # Other overrides may make it compile the model.
+        to_start = rules.first_step if wanted.overrides else min(rules.first_step, like_the_run)
+        return to_start + wanted.updates * (self.training.rules.patience() if progress.step_seconds else 0)
 
     def _copy_output(self, target: Path) -> None:
         copy_checkpoint(self.newest, self.spec.output_dir, target)

@@ -7,7 +7,7 @@ from seatrial.records import Frozen, Record
 from seatrial.runs.trials import FurtherLaunch
 
 PREPARED_FOLDER = "prepared"
-"""In `checkpoint_dir`, where a purge of the cache does not reach."""
+"""In `checkpoint_dir`, where a purge of the cache does not reach. It also holds the shapes' same batch."""
 STEP = "prepare/once"
 """The step's own folder, in that of the attempt whose job made it."""
 _CONTENTS_FILE = ".seatrial-prepared.json"

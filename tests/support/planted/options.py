@@ -35,6 +35,9 @@ def batches(given):
     data = TensorDataset(*examples())
     size = given["batch"] // given["parts"] // (WORLD if given["loader"] == "divided" else 1)
     kind = {"own": OwnLoader, "moving": MovingLoader}.get(given["loader"], DataLoader)
+    if given["loader"] == "only_to_look":
+        next(iter(DataLoader(data, size)))
+        return (data[first : first + size] for first in range(RANK * size, len(data), WORLD * size))
     return iter(kind(data, size, sampler=DistributedSampler(data, WORLD, RANK)))
 
 
