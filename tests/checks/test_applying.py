@@ -83,6 +83,7 @@ def test_checks_with_nothing_to_examine_deny_nothing_even_when_off(results):
         "replicas",
         "objective",
         "gradients",
+        "twins",
         "start",
         "memory",
         "metrics",

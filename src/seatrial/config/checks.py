@@ -29,7 +29,7 @@ class GradientSettings(CheckSettings):
     tolerance: PositiveFloat | None = None
     """How far a tensor's gradient may differ between shapes, as a share. By default it follows the noise."""
     same_batch: bool = False
-    """Train one more step at each shape with one batch on all ranks, for a batch that grows with DP."""
+    """Make the same-batch step at every shape, not only at the two smallest where the batch grows."""
 
 
 class ResumeSettings(CheckSettings):

@@ -43,7 +43,7 @@ def why_no_checkpoint(saves: Saves, rules: StopRules, damaged: str | None, compl
     if damaged:
         return [Problem(cause="checkpoint_corrupt", message=damaged.rstrip("."))]
     # A trainer that writes each checkpoint over the last can be stopped with none whole.
-    if rules.saves.complete and not rules.spec.same_batch:
+    if rules.saves.complete:
         return [Problem(cause="checkpoint_corrupt", message="no complete checkpoint is left on disk")]
     if complete and (path := saves.only_untrained):
         return [

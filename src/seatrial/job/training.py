@@ -21,7 +21,7 @@ from seatrial.runs.attempt import Attempt, now_utc
 from seatrial.runs.checkpoints import complete_checkpoints, discard_unfinished, newest
 from seatrial.runs.markers import Checkpoint, End, Problem, Start
 from seatrial.runs.output_folder import make_output
-from seatrial.runs.probe import read_ranks, save_options
+from seatrial.runs.probe import save_options
 from seatrial.runs.spec import Manifests, Resume, Spec
 from seatrial.runs.telemetry import NodeReport
 
@@ -41,7 +41,7 @@ def start_marker(spec: Spec) -> Start:
         floor=spec.run.floor,
         resumed_from=spec.resumed_from,
         variables=spec.log_variables,
-        measuring=spec.same_batch is not None or spec.run.evaluates is not None,
+        measuring=spec.run.evaluates is not None,
     )
 
 
@@ -103,7 +103,6 @@ class RunTraining:
                 training=spec.checks.need_the_probe,
                 stop=spec.stop_step and spec.stop_step - spec.resumed_from,
                 saves=bool(spec.trials),
-                same_batch=str(spec.same_batch) if spec.same_batch else None,
             )
             self.recorder.write(lambda: save_options(self.attempt.probe, self.early.with_probe_copy(options)))
 
@@ -151,8 +150,6 @@ class RunTraining:
         if now - self._scanned_at > self._scan_interval(now):
             self._scanned_at = now
             self._scan()
-            if self.spec.same_batch and self._every_rank_has_stepped():
-                return Decision("evidence", "every rank has made its first gradient")
         found = self.gate.advance(self.progress, now)
         if found and found.state == "data_bound" and self.gate.rules.action == "stop":
             return Decision("gate", found.summary, Problem(cause="data_bound", message=found.summary))
@@ -163,12 +160,6 @@ class RunTraining:
         if self.spec.stop_step and (awaits_first or self.progress.at_floor):
             return _QUICK_SCAN_SECONDS
         return _SCAN_SECONDS
-
-    def _every_rank_has_stepped(self) -> bool:
-        stepped = [
-            rank for rank in read_ranks(self.attempt.probe) if rank.updates and rank.all(schema.Stepped)
-        ]
-        return len(stepped) == self.spec.run.shape.gpus
 
     def _scan(self, last: bool = False) -> None:
         """Look for new checkpoints, and bring run.json up to date."""
@@ -265,7 +256,7 @@ class RunTraining:
             remarks.append("For a while the disk of `results_dir` was full, so the logs may lack lines.")
         if not on_disk:
             remarks += final_checks.why_no_checkpoint(self.saves, self.rules, damaged, complete)
-        if complete and not self.spec.same_batch:
+        if complete:
             remarks += final_checks.rank_remarks(self.attempt, progress)
         remarks += final_checks.node_remarks(nodes, progress)
         remarks += self._excuse(manifests) or final_checks.release_remarks(manifests, ignored_before)

@@ -1,10 +1,8 @@
-"""What the checks need of a run: a resume trial, an early save, a run of one step."""
+"""What the checks need of a run: a resume trial, and an early save."""
 
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.shapes import Shape, shape_for
 
-SAME_BATCH = "same-batch"
-"""The variant of a run of one step in which every rank has one batch."""
 STEPS_AFTER_RESUME = 3
 
 

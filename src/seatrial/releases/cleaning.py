@@ -151,12 +151,14 @@ def _checkpoints(plan: Plan) -> Iterator[Item]:
 
 
 def _prepared(attempts: list[Attempt], kept: dict[str, str], settings: Settings) -> Iterator[Item]:
-    """Yield what `prepare_once` has left. It stays while the output of a run that started from it does."""
+    """Yield what the shapes of an experiment share. It stays while the output of a run that used it does."""
     reasons: dict[Path, str | None] = {}
     for spec in (attempt.spec for attempt in attempts):
-        for step in filter(None, [spec.preparation, *(each.preparation for each in spec.rehearsals)]):
-            folder = settings.checkpoint_dir / PREPARED_FOLDER / step.folder.name
-            reasons[folder] = reasons.get(folder) or kept.get(spec.output_dir.name)
+        used = [spec.preparation and spec.preparation.folder, *(start.batch_folder for start in spec.starts)]
+        for place in used:
+            if isinstance(place, Path):
+                folder = settings.checkpoint_dir / PREPARED_FOLDER / place.name
+                reasons[folder] = reasons.get(folder) or kept.get(spec.output_dir.name)
     for folder, reason in reasons.items():
         if folder.is_dir() and owned.is_ours(folder):
             yield Item("checkpoint", folder, reason)

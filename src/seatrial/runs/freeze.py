@@ -8,11 +8,11 @@ from seatrial import owned
 from seatrial.inputs.image import image_stamp
 from seatrial.inputs.inventory import Inputs
 from seatrial.inputs.release import ReleaseFiles, ignored_paths
-from seatrial.plan.checks import SAME_BATCH, STEPS_AFTER_RESUME, early_save, resharded, resumes, why_no_resume
+from seatrial.plan.checks import STEPS_AFTER_RESUME, early_save, resharded, resumes, why_no_resume
 from seatrial.plan.command import Derived, command_for
 from seatrial.plan.identity import assets_for
 from seatrial.plan.matrix import Plan, Run
-from seatrial.runs.attempt import Attempt, attempts_in, run_folder
+from seatrial.runs.attempt import Attempt, attempts_in
 from seatrial.runs.checkpoints import complete_checkpoints, newest
 from seatrial.runs.launching import make_spec, staged_places, write_files
 from seatrial.runs.output_folder import find_output
@@ -42,15 +42,6 @@ def _trials(plan: Plan, run: Run, derived: Derived) -> dict[TrialKind, FurtherLa
     if shape := resharded(plan, run):
         ways["resharded"] = (run.model_copy(update={"shape": shape}), later)
     return {kind: further_launch(plan, *way, f"resume/{kind}") for kind, way in ways.items()}
-
-
-def _batch_folder(due: RunState, attempt: Attempt) -> Path | None:
-    """Return where the smallest shape's run of one step leaves its batch. It is the first of the plan."""
-    if due.run.variant != SAME_BATCH:
-        return None
-    first = due.plan.runs[0]
-    source = attempt if first == due.run else attempts_in(run_folder(due.inputs.results, first.name))[-1]
-    return source.probe
 
 
 def resume_point(attempt: Attempt, checkpoint_dir: Path) -> Resume | None:
@@ -108,7 +99,6 @@ def freeze(due: RunState, cpus_per_node: int, launch_options: list[str]) -> Atte
             "trials": _trials(plan, run, further),
             "starts": planned_starts(plan, run, further, due.identity, earlier),
             "preparation": planned_preparation(plan, run, further),
-            "same_batch": _batch_folder(due, attempt),
             "automatic": due.automatic,
             "data_root": Path(places.data_root) if places.data_root else None,
         }

@@ -125,4 +125,4 @@ def _batch_folder(plan: Plan, run: Run, identity: Identity) -> Path:
         [recipe.experiments[run.experiment].overrides, recipe.experiments[run.experiment].values],
         [recipe.launch.overrides, recipe.launch.command, recipe.launch.base_config],
     ]
-    return settings.results_dir / "runs/.same-batch" / f"{run.experiment}-{value_digest(shared)[:12]}"
+    return settings.checkpoint_dir / PREPARED_FOLDER / f"{run.experiment}-batch-{value_digest(shared)[:12]}"

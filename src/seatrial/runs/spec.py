@@ -115,8 +115,7 @@ class Spec(Record):
     rehearsals: list[PlannedRehearsal] = []
     """Set for a job that rehearses these runs, and trains none."""
     records_reads: bool = True
-    same_batch: Path | None = None
-    """In a `same-batch` run, the folder that holds the batch that every rank gets."""
+    """False in a further start whose reads are no inputs of the run."""
     may_be_repeated: bool = True
     """Whether a check may train the run again unasked."""
 
