@@ -130,7 +130,15 @@ checkpoints:
     - "{{ '**/*optim*.pt' if 'save-only-model' not in given }}"
     - "{{ 'scheduler.pt' if 'save-only-model' not in given }}"
 
-training: {resumes: true}
+training:
+  resumes: true
+  # Each rank reads shards of its own, so two shapes never have the same samples in a step.
+  same_batch: ["global-batch-size={{ gpus }}"]
+
+# Each flag that keeps the result also changes which samples or noise a step gets, so no twin expects the same.
+twins:
+  # The launcher copies this flag by hand, through two configs, over the checkpoint's own value.
+  state_dropout: {overrides: [state-dropout-prob=0.9], expect: different}
 
 logs:
   steps: "\\{'loss': (?P<loss>[^,}]+)(?:, 'grad_norm': (?P<grad_norm>[^,}]+))?"

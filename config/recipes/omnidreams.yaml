@@ -205,6 +205,12 @@ checkpoints:
 # The same job.name resumes by itself. Neither the data's position nor the random state is saved.
 training: {resumes: true}
 
+twins:
+  # Two groups of half the size must train alike. E3 has no memory to spare for larger shards.
+  hybrid_sharding:
+    overrides: ["{{ 'model.config.fsdp_shard_size=' ~ fsdp // 2 if fsdp % 4 == 0 }}"]
+    experiments: [E1, E2]
+
 requires:
   gpu_affinity: true
   driver: "{{ '580' if options.cuda == 'cu130' else '570.124.06' }}"
