@@ -60,6 +60,16 @@ def test_the_same_batch_step_is_made_where_the_batch_may_grow(experiment, config
     assert [gpus for gpus, names in found.items() if names] == shapes
 
 
+def test_a_fixed_batch_of_other_samples_gets_the_same_batch_step_with_the_recipes_overrides():
+    recipe = {
+        "experiments": {"A": {"floor": 5, "samples_per_step": 64}},
+        "training": {"same_batch": ["batch={{ gpus }}"]},
+    }
+    plan = plan_of(recipe, gpus=[1, 2, 4])
+    overrides = [[start.overrides for start in wanted_starts(plan, run)] for run in plan.runs]
+    assert overrides == [[["batch=1"]], [["batch=2"]], []]
+
+
 def test_a_twin_runs_at_the_smallest_shape_for_which_it_has_overrides():
     twins = {
         "fused": ["fused=1"],

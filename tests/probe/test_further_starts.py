@@ -162,7 +162,7 @@ def test_one_batch_reaches_every_loader_whichever_shape_is_first(warm_torch, tmp
 def test_steps_that_did_not_really_share_a_batch_are_not_compared(warm_torch, tmp_path, loader, reason):
     plan = plan_of(tmp_path, f"loader={loader}", gpus=[1, 2])
     with pytest.raises(NoEvidenceError, match=reason):
-        same_batch_pair(*(AttemptEvidence(run_job(warm_torch, plan, run)) for run in plan.runs))
+        same_batch_pair(plan, *(AttemptEvidence(run_job(warm_torch, plan, run)) for run in plan.runs))
 
 
 def test_ranks_that_wait_in_different_collectives_are_seen_to(warm_torch, tmp_path):

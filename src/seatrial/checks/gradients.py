@@ -13,7 +13,7 @@ from seatrial.checks.traces.finding import times
 from seatrial.checks.traces.recorded import NoTraceError, has_trace, require_trace
 from seatrial.checks.traces.trace import Trace
 from seatrial.diagnosis.attempt import step_columns
-from seatrial.plan.same_batch import batch_may_grow, gets_same_batch
+from seatrial.plan.same_batch import batch_may_differ, gets_same_batch
 from seatrial.plan.shapes import Shape
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.state import RunState
@@ -78,8 +78,10 @@ class GradientsCheck(Check[ShapePair | CheckResult]):
         plan, own = self.plan, run.state.run
         if len(plan.settings.gpus) == 1:
             return _ONE_SHAPE
-        if not gets_same_batch(plan, own) and batch_may_grow(plan, own.experiment, own.shape.gpus):
-            return f"The batch grows with the shape, so the two smallest are compared. {_ASK_FOR_SAME_BATCH}"
+        if not gets_same_batch(plan, own) and batch_may_differ(plan, own.experiment, own.shape.gpus):
+            return (
+                f"The batch changes with the shape, so the two smallest are compared. {_ASK_FOR_SAME_BATCH}"
+            )
         return None
 
     def depends_on(self, run: FinishedRun) -> list[str]:
@@ -139,7 +141,7 @@ class GradientsCheck(Check[ShapePair | CheckResult]):
         if not has_same_batch or _start_differently(found) or (found.same_samples and not found.excuse):
             return own
         try:
-            base_step, larger_step = map(require_trace, same_batch_pair(base, larger))
+            base_step, larger_step = map(require_trace, same_batch_pair(self.plan, base, larger))
         except NoEvidenceError as error:
             if isinstance(error, LostEvidenceError) or not found.same_samples:
                 raise

@@ -6,7 +6,8 @@ from itertools import pairwise
 from seatrial.checks.evidence import AttemptEvidence, NoEvidenceError
 from seatrial.checks.further_starts import recorded_start
 from seatrial.checks.traces.recorded import require_trace
-from seatrial.plan.same_batch import SAME_BATCH_STEP
+from seatrial.plan.matrix import Plan
+from seatrial.plan.same_batch import same_batch_step
 from seatrial.probe.schema import SameBatch, Update
 from seatrial.runs.probe import Process
 
@@ -15,13 +16,13 @@ _SAME_LOSS = 1e-4
 
 
 def same_batch_pair(
-    base: AttemptEvidence, larger: AttemptEvidence
+    plan: Plan, base: AttemptEvidence, larger: AttemptEvidence
 ) -> tuple[AttemptEvidence, AttemptEvidence]:
     """Return the evidence of two runs' same-batch steps. Raises NoEvidenceError if they cannot be compared.
 
     Only their first updates mean anything. The step changes what the trainer reads, so its crash is no fault.
     """
-    pair = _step_of(base), _step_of(larger)
+    pair = _step_of(plan, base), _step_of(plan, larger)
     given = [_given(rank) for step in pair for rank in step.ranks]
     if len({frozenset(each.digest for each in batches) for batches in given if batches}) > 1:
         raise NoEvidenceError(
@@ -33,10 +34,10 @@ def same_batch_pair(
     return pair
 
 
-def _step_of(run: AttemptEvidence) -> AttemptEvidence:
+def _step_of(plan: Plan, run: AttemptEvidence) -> AttemptEvidence:
     name = run.attempt.spec.run.name
     try:
-        start = recorded_start(run, SAME_BATCH_STEP)
+        start = recorded_start(run, same_batch_step(plan, run.attempt.spec.run))
     except NoEvidenceError as error:
         raise type(error)(f"{name}: {error}") from None
     if start.record.ending in ("crashed", "hung"):

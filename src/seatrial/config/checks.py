@@ -94,6 +94,9 @@ class Training(Strict):
     """Whether a resumed run also has the same data order and random state, and so the same later weights."""
     shared_batches: bool = False
     """Whether data-parallel ranks read the same batches on purpose, as some that sample from prompts do."""
+    same_batch: list[str] = []
+    """For a fixed global batch whose samples depend on the shape: templates of overrides that give a rank's
+    batch the same size at every shape. The same-batch step is then made with them."""
     dtypes: dict[Literal["weights", "compute", "reduction", "export"], str] = {}
     """Templates of the dtypes that the trainer is asked for, such as bfloat16. A result may be empty."""
     tied: list[Annotated[list[str], Field(min_length=1)]] = []
