@@ -1,8 +1,14 @@
 """`seatrial rehearse` and `rehearse: true`, with the toy trainer, which needs no torch."""
 
 import json
+import subprocess
+import sys
 
 import pytest
+
+from seatrial.probe import HOOK
+from seatrial.probe.schema import Options
+from seatrial.runs.probe import save_options
 
 CRASH_ON_RANK_3 = ["fault=crash", "fault_rank=3"]
 
@@ -83,3 +89,10 @@ def test_on_slurm_one_node_rehearses_more_than_the_cluster_has(toy, cluster):
     toy.configure(gpus=[256], experiments=["E1"]).use_cluster(cluster)
     assert rehearsed(toy)["E1-256gpu"]["outcome"] == "ok"
     assert len(json.loads((toy.attempt("rehearsal") / "run.json").read_text())["nodes"]) == 1
+
+
+def test_a_judged_run_does_not_load_the_faked_world(tmp_path):
+    save_options(tmp_path, Options(training=True))
+    variables = {"PYTHONPATH": str(HOOK), "SEATRIAL_PROBE": str(tmp_path)}
+    loaded = subprocess.check_output([sys.executable, "-c", "import sys; print(*sys.modules)"], env=variables)
+    assert b"seatrial_probe.records" in loaded and b"rehearsal" not in loaded

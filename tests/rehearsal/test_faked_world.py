@@ -14,6 +14,7 @@ from tests.support.project import Project
 pytestmark = pytest.mark.slow
 
 NEEDS_REAL_PEERS = (
+    "sizes_by_a_sum",
     *("sums_the_ranks", "asks_a_helper", "calls_the_roll", "counts_the_hosts", "counts_the_samples"),
     *("passes_a_token", "merges_files", "counts_files", "wants_an_empty_folder", "builds_a_cache"),
     *(
@@ -52,7 +53,7 @@ def test_a_healthy_trainer_is_never_said_to_fail(stage, tmp_path, case):
 
 def test_a_hang_names_what_each_rank_calls_and_where(stage, tmp_path):
     first, last = stage.rehearse(Case("ddp", "barrier_on_the_first_rank", 16), tmp_path).evidence
-    assert "rank 0 calls barrier in step 2" in first and first.endswith("in exchange")
+    assert "rank 0 calls barrier after 1 optimizer step" in first and first.endswith("in exchange")
     assert last.startswith("rank 15 calls ") and "barrier" not in last and last.endswith("in train")
 
 

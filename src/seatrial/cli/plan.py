@@ -15,7 +15,7 @@ from seatrial.config.load import Sources
 from seatrial.errors import InputError
 from seatrial.plan.command import Derived, command_for
 from seatrial.plan.matrix import Plan, Run, load_plan
-from seatrial.plan.rehearsal import rehearsed_ranks, waits_for_rehearsal
+from seatrial.plan.rehearsal import rehearsed_ranks, waits_for_rehearsal, why_not_rehearsed
 from seatrial.preflight.trainer import overrides
 from seatrial.runs.attempt import run_folder
 
@@ -109,6 +109,8 @@ def _show(planned: Plan) -> None:
         table.add_row(*map(str, [*cells, run.floor, f"{planned.most_gpu_hours(run):,.1f}"]))
     print(f"Recipe {planned.recipe.name}, tier {planned.settings.tier}, on the {planned.device.upper()}")
     Console().print(table)
+    if planned.settings.rehearse and (reason := why_not_rehearsed(planned)):
+        print(reason)
     for run in planned.runs:
         if waits_for_rehearsal(planned, run):
             ranks = ", ".join(map(str, rehearsed_ranks(run.shape)))

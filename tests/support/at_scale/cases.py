@@ -45,6 +45,8 @@ FAULTS = [
     Case("ddp", "last_rank_skips_a_metric", 256, HANG),
     Case("ddp", "reduced_sizes_differ", 24, HANG),
     Case("ddp", "negatives_fill_the_memory", 256, MEMORY),
+    Case("ddp", "memory_after_a_token_count", 256, MEMORY),
+    Case("ddp", "table_after_a_token_count", 256, ERROR),
     Case("ddp", "group_beyond_the_world", 12, ERROR),
     Case("ddp", "gather_list_too_short", 32, ERROR),
     Case("ddp", "unused_head", 16, ("ddp_unused_parameters",)),
@@ -52,6 +54,7 @@ FAULTS = [
     Case("fsdp2", "heads_do_not_divide", 24, ERROR),
     Case("fsdp2", "too_few_chunks", 256, ERROR),
     Case("fsdp2", "first_rank_gathers_weights", 64, HANG),
+    Case("fsdp2", "nobody_joins_the_first_rank", 64, HANG),
     Case("fsdp2", "all_to_all_does_not_divide", 24, ERROR),
     Case("fsdp2", "last_rank_skips_a_block", 32, HANG),
     Case("fsdp2", "negatives_fill_the_memory", 256, MEMORY),
@@ -59,6 +62,7 @@ FAULTS = [
     Case("huggingface", "empty_loader", 256, (*ERROR, "too_few_iterations")),
     Case("huggingface", "barrier_in_a_callback", 64, HANG),
     Case("huggingface", "table_in_a_callback", 256, ERROR),
+    Case("huggingface", "memory_when_lengths_vary", 256, MEMORY),
     Case("huggingface", "positions_by_rank", 128, ERROR),
     _reference("too_few_clips", 256, ERROR, cp=2),
     _reference("shards_do_not_divide", 24, ERROR, fsdp=16),
@@ -72,6 +76,7 @@ _HEALTHY_WITH_DDP = (
     *("counts_the_samples", "shares_its_config", "last_rank_speaks", "scatters_the_work", "passes_a_token"),
     *("prepares_a_file", "merges_files", "counts_files", "wants_an_empty_folder", "builds_a_cache"),
     *("pads_to_the_longest", "stops_together", "joins", "guards_the_loss", "saves_its_best", "routes_tokens"),
+    "sizes_by_a_sum",
 )
 HEALTHY = [
     *(Case("ddp", name) for name in _HEALTHY_WITH_DDP),

@@ -12,6 +12,7 @@ from torch import nn
 given = dict(word.split("=", 1) for word in sys.argv[1:])
 CASE, FITS, STEPS = given["case"], int(given.get("fits", 8)), int(given.get("steps", 10))
 OUT, WIDTH = Path(given["out"]), int(given.get("width", 16))
+TIMEOUT = timedelta(seconds=int(given.get("timeout", 60)))
 RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 DEVICE = (
     torch.device("cuda", int(os.environ["LOCAL_RANK"]))
@@ -28,7 +29,7 @@ def join():
         init_method=os.environ.get("MEETING_PLACE"),
         rank=RANK,
         world_size=WORLD,
-        timeout=timedelta(seconds=int(given.get("timeout", 60))),
+        timeout=TIMEOUT,
         device_id=DEVICE if DEVICE.type == "cuda" else None,
     )
 

@@ -163,6 +163,11 @@ def exchange(step, x):
         dist.all_reduce(longest, dist.ReduceOp.MAX)
         padded = torch.zeros(int(longest), device=DEVICE)
         dist.all_gather([torch.empty_like(padded) for _ in range(WORLD)], padded)
+    if CASE == "sizes_by_a_sum":
+        rows = number(2**10 if RANK == 0 else 0)
+        dist.all_reduce(rows)
+        side = int(rows)
+        print(x.new_empty(side, side, side // 2**10).shape)
     if CASE == "routes_tokens":
         sent = torch.randint(0, 3, (WORLD,), generator=torch.Generator().manual_seed(RANK + step)).to(DEVICE)
         received = torch.empty_like(sent)
@@ -175,6 +180,13 @@ def all_have_data(batch):
     has_data = number(int(batch is not None))
     dist.all_reduce(has_data, dist.ReduceOp.MIN)
     return bool(has_data)
+
+
+def normalised(loss, x, tokens):
+    if CASE == "table_after_a_token_count":
+        print(range(FITS)[RANK])
+        return loss / tokens
+    return (loss + 0 * contrast(x).nan_to_num()) / tokens
 
 
 def train(model, loader):
@@ -193,7 +205,12 @@ def train(model, loader):
             loss = loss + 0 * contrast(x).nan_to_num()
         if CASE == "table_in_a_later_step" and step >= 3:
             loss = loss * weights[RANK]
-        loss.backward()
+        if CASE.endswith("after_a_token_count"):
+            tokens = number(1 + RANK)
+            dist.all_reduce(tokens)
+            normalised(loss, x, tokens.item()).backward()
+        else:
+            loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         logged = loss.item()

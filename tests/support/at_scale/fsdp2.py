@@ -3,7 +3,21 @@
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
-from common import CASE, DEVICE, FITS, OUT, RANK, STEPS, WORLD, Model, contrast, given, join, mean_over_ranks
+from common import (
+    CASE,
+    DEVICE,
+    FITS,
+    OUT,
+    RANK,
+    STEPS,
+    TIMEOUT,
+    WORLD,
+    Model,
+    contrast,
+    given,
+    join,
+    mean_over_ranks,
+)
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
@@ -41,6 +55,7 @@ def main():
     torch.manual_seed(0)
     model = sharded(Model().to(DEVICE))
     optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
+    everyone = dist.new_group(timeout=TIMEOUT)
     torch.manual_seed(RANK // 2)
     for step in range(1, STEPS + 1):
         x = torch.randn(int(given.get("batch", 2)), 16, device=DEVICE)
@@ -61,6 +76,8 @@ def main():
         logged = mean_over_ranks(loss)
         if CASE == "first_rank_gathers_weights" and WORLD > FITS and RANK == 0 and step == 2:
             print(model.head.weight.full_tensor().norm())
+        if CASE == "nobody_joins_the_first_rank" and WORLD > FITS and RANK == 0:
+            dist.barrier(everyone)
         if CASE == "saves_and_loads" and step == 2:
             checkpoint.save(model.state_dict(), checkpoint_id=OUT / "ckpt_2")
             checkpoint.load(model.state_dict(), checkpoint_id=OUT / "ckpt_2")

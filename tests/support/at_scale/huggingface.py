@@ -2,7 +2,7 @@
 
 import torch
 import torch.distributed as dist
-from common import CASE, DEVICE, FITS, OUT, RANK, STEPS, WIDTH, WORLD, given, join
+from common import CASE, DEVICE, FITS, OUT, RANK, STEPS, WIDTH, WORLD, contrast, given, join
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments
 
 LENGTH = 8
@@ -25,11 +25,18 @@ class Callback(TrainerCallback):
 
 def sample(start):
     tokens = [(start + offset) % 64 for offset in range(LENGTH)]
-    counted = 2 + start % 5 if CASE == "lengths_vary" else LENGTH
+    counted = 2 + start * 7 % 6 if CASE.endswith("lengths_vary") else LENGTH
     item = {"input_ids": tokens, "labels": tokens[:counted] + [-100] * (LENGTH - counted)}
     if CASE == "positions_by_rank":
         item["position_ids"] = list(range(RANK * LENGTH, (RANK + 1) * LENGTH))
     return item
+
+
+class Model(GPT2LMHeadModel):
+    def forward(self, input_ids, labels, position_ids=None, **more):
+        if CASE == "memory_when_lengths_vary":
+            contrast(input_ids)
+        return super().forward(input_ids, labels=labels, position_ids=position_ids, **more)
 
 
 join()
@@ -59,6 +66,4 @@ config = GPT2Config(
     eos_token_id=0,
 )
 data = [sample(start) for start in range(BATCH * (FITS if CASE == "empty_loader" else STEPS * WORLD))]
-Trainer(
-    GPT2LMHeadModel(config), arguments, train_dataset=data, eval_dataset=data[:WORLD], callbacks=[Callback]
-).train()
+Trainer(Model(config), arguments, train_dataset=data, eval_dataset=data[:WORLD], callbacks=[Callback]).train()

@@ -7,6 +7,7 @@ from seatrial.diagnosis.reason import Reason
 from seatrial.diagnosis.rehearsal.doubts import Doubts
 from seatrial.diagnosis.rehearsal.ranks import Rank
 from seatrial.probe.rehearsal.schema import Call
+from seatrial.text import counted
 
 
 class Side(NamedTuple):
@@ -21,14 +22,15 @@ class Side(NamedTuple):
     @property
     def action(self) -> str:
         call = self.call
-        words = f"calls {call.name} {call.agreed}".strip() if call else "has exited"
-        return f"rank {self.rank.number} {words}"
+        if call is None:
+            return f"rank {self.rank.number} {'has exited' if self.rank.has_finished else 'calls nothing'}"
+        return f"rank {self.rank.number} calls {call.name} {call.agreed}".strip()
 
     @property
     def line(self) -> str:
-        if call := self.call:
-            return f"{self.action} in step {call.updates + 1}, at {self.rank.account.sites[call.site].place}"
-        return f"{self.action} after {self.rank.account.updates} steps"
+        call, account = self.call, self.rank.account
+        line = f"{self.action} after {counted(call.updates if call else account.updates, 'optimizer step')}"
+        return f"{line}, at {account.sites[call.site].place}" if call else line
 
 
 class Disagreement(NamedTuple):
@@ -45,7 +47,7 @@ class Disagreement(NamedTuple):
             if side.rank.has_finished and side.rank.account.data_ended and not side.rank.account.batches:
                 detail = f"its loader gives no batch, so {detail}"
                 return Reason("dataset_error", detail, evidence, side.rank.number, remedy=MORE_DATA)
-            if side.call is None:
+            if side.call is None and side.rank.has_finished:
                 return Reason("rank_exited", detail, evidence, side.rank.number)
         return Reason("hang", detail, evidence, remedy=_SAME_COLLECTIVES, blame="release")
 
@@ -64,17 +66,25 @@ class Disagreement(NamedTuple):
         return None
 
 
+_MOST_STEPS_APART = 2
 MORE_DATA = "Add data, or use a smaller batch or fewer ranks."
 _SAME_COLLECTIVES = "Have every member of a process group make the same collectives, in the same order."
 
 
+def _may_yet_join(absent: Side, waiting: Side) -> bool:
+    """A rank that the rehearsal has ended might have made the call next, unless it is steps ahead by now."""
+    if absent.call or absent.rank.has_finished or waiting.call is None:
+        return False
+    return absent.rank.account.updates <= waiting.call.updates + _MOST_STEPS_APART
+
+
 def first_disagreement(first: Rank, later: Rank) -> Disagreement | None:
-    """Compare two sound ranks. One that the rehearsal has ended might have gone on to make any call."""
+    """Compare two sound ranks."""
     found = []
     for group in first.sequences.keys() & later.sequences.keys():
         for positions in zip_longest(first.sequences[group], later.sequences[group]):
             sides = Side(first, positions[0]), Side(later, positions[1])
-            if any(side.call is None and not side.rank.has_finished for side in sides):
+            if _may_yet_join(*sides) or _may_yet_join(*reversed(sides)):
                 break
             if len({side.call and (side.call.name, side.call.agreed) for side in sides}) > 1:
                 found.append(Disagreement(*sides, len(first.account.groups[group])))

@@ -27,6 +27,12 @@ class Doubts:
         """With no site, any answer may have had a part."""
         return self.about(rank, {*site.decided_by, *site.given} if site else None, before)
 
+    def about_memory(self, rank: Rank, error: Site) -> str | None:
+        """A count of tokens goes into the whole step, but takes no memory unless something is sized by it."""
+        counts = {call.site for call in rank.account.calls if call.name in ("all_reduce", "all_gather")}
+        machine = {call.site for call in rank.account.calls if not (call.group or call.size)}
+        return self.about(rank, set(error.decided_by) - counts | set(rank.account.sizing) - machine)
+
     def _is_trusted(self, rank: Rank, index: int) -> bool:
         if (rank, index) not in self._trusted:
             self._trusted[rank, index] = False  # ranks that disagree could make the question circular

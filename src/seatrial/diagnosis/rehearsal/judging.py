@@ -13,7 +13,7 @@ from seatrial.diagnosis.rehearsal.doubts import Doubts
 from seatrial.diagnosis.rehearsal.ranks import Rank, account_in
 from seatrial.diagnosis.wording import shown, summarise
 from seatrial.plan.matrix import Run
-from seatrial.plan.rehearsal import UPDATES
+from seatrial.plan.rehearsal import UPDATES, rehearsed_ranks
 from seatrial.probe.rehearsal.schema import Account
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.ending import Ending
@@ -22,9 +22,10 @@ from seatrial.text import counted
 
 _GIB = 2**30
 _LAST_LINES = 5
+_MEMORY_CAUSES = ("cuda_oom", "host_oom")
 _PROVABLE_CAUSES = (
     *("exception", "config_error", "shape_mismatch", "dataset_error", "import_error"),
-    *("cuda_oom", "host_oom", "cuda_error", "ddp_unused_parameters"),
+    *(*_MEMORY_CAUSES, "cuda_error", "ddp_unused_parameters"),
 )
 """Any other is about the machine, the network, a checkpoint or a loss, and none of those is the real one."""
 _NO_ACCOUNT = Account(ending="exited", doubt="no Python process of the rank has left an account")
@@ -125,6 +126,8 @@ class JudgedRehearsal:
             return f"a rehearsal cannot prove {reason.cause}"
         if reason.cause == "exception" and rank.account.is_internal:
             return "it arose inside torch's distributed code, which may need more than the faked world has"
+        if reason.cause in _MEMORY_CAUSES and rank.account.error:
+            return self._doubts.about_memory(rank, rank.account.error)
         # A kernel's error is raised later, by whatever call comes next.
         site = None if reason.cause == "cuda_error" else rank.account.error
         return self._doubts.about_site(rank, site)
@@ -146,7 +149,7 @@ class JudgedRehearsal:
             detail = f"it ended after {steps}, and the floor is {self._run.floor}"
             reason = Reason("too_few_iterations", detail, rank=rank.number)
         doubt = account.doubt or self._doubts.about_site(rank, account.data_ended)
-        if len(self._ranks) < len({0, self._run.shape.gpus - 1}):
+        if len(self._ranks) < len(rehearsed_ranks(self._run.shape)):
             doubt = "another rank may go on"
         yield Finding(reason, doubt, by_first_start=True)
 
@@ -165,6 +168,8 @@ class JudgedRehearsal:
             return None
         if repeat is None:
             return f"rank {first.number} was not started again to confirm it"
+        if not (first.is_sound or repeat.is_sound):
+            return f"rank {first.number} did not get far enough to do its part for the others"
         places = {rank.account.error.place for rank in self._ranks[1:] if rank.account.error}
         fails_alike = repeat.account.error is not None and repeat.account.error.place in places
         is_hang = all(rank.is_sound for rank in self._ranks)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .flows import Flows, Key, Statement, attribute, called_name, own_parts
+from .flows import SIZES, Flows, Key, Statement, attribute, called_name, own_parts, parameters_given
 from .schema import Site
 from .stacks import Holders, Stack
 
@@ -46,6 +46,10 @@ class Dependence:
         statements = self._statements(stack) if self._sources else []
         return self._site(stack, statements, self._reach(), tests=on_purpose)
 
+    def sizing(self) -> list[int]:
+        """Return the sources whose answer may decide how large a tensor or a batch is."""
+        return [number for number, keys in self._reach().items() if keys is None or SIZES in keys]
+
     def statement_at(self, stack: Stack) -> Statement | None:
         return self._flows.statement_at(stack[0].file, stack[0].line) if stack else None
 
@@ -77,18 +81,30 @@ class Dependence:
         if not known or len(known) < len(statements):
             return Site(_shown(stack), decided_by=list(reach))
         innermost, site = known[0], Site(_shown(stack))
-        # What a caller passes down may decide anything in the function that it calls.
-        callers = {key for each in known[1:] for key in (*each.uses - {each.result}, each.reached)}
         tested = innermost.parent.uses if innermost.parent else set()
         for number, keys in reach.items():
             is_local = self._sources[number].names_the_machine
             if is_local and not tests:
                 continue
-            if keys is None or not keys.isdisjoint(tested if is_local else {innermost.reached, *callers}):
+            if keys is not None and not is_local:
+                keys = self._passed_down(keys, known)
+            if keys is None or not keys.isdisjoint(tested if is_local else {innermost.reached}):
                 site.decided_by.append(number)
             elif not keys.isdisjoint(innermost.uses):
                 site.given.append(number)
         return site
+
+    def _passed_down(self, keys: set[Key], stack: list[Statement]) -> set[Key] | None:
+        """Add what the callers' arguments carry down a stack. None means that they may decide anything."""
+        for caller, callee in zip(stack[:0:-1], stack[-2::-1]):
+            if caller.reached in keys:
+                return None
+            if not keys.isdisjoint(caller.uses - {caller.result}):
+                parameters = parameters_given(caller, callee.scope, keys)
+                if parameters is None:
+                    return None
+                keys = keys | self._flows.spread(parameters, stack)
+        return keys
 
 
 def _shown(stack: Stack) -> str:

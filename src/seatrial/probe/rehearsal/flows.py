@@ -10,10 +10,14 @@ import linecache
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import NamedTuple
 
 Key = Hashable
 """A variable, an attribute, the result of a statement's calls, or the fact that a statement is reached."""
+
+SIZES: Key = "sizes"
+"""Stands for the sizes of all tensors and batches that the program makes."""
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -21,6 +25,10 @@ _BLOCKS = ("body", "orelse", "finalbody")
 # Which device holds a tensor changes none of its values.
 _DEVICE_CALLS = ("to", "cuda", "device", "set_device")
 _DEVICE_KEYWORDS = ("device", "device_id", "device_ids", "output_device", "map_location")
+_SIZED_CALLS = (
+    *("empty", "zeros", "ones", "full", "rand", "randn", "arange", "new_empty", "new_zeros", "new_ones"),
+    *("pad", "repeat", "repeat_interleave", "expand", "tile", "DataLoader"),
+)
 _FILLING_METHODS = ("append", "extend", "add", "update", "insert", "setdefault", "copy_", "add_", "fill_")
 
 
@@ -29,6 +37,7 @@ class Scope:
     """A module or a function."""
 
     parent: Scope | None
+    node: ast.FunctionDef | ast.AsyncFunctionDef | None = None
     names: set[str] = field(default_factory=set)
     statements: list[Statement] = field(default_factory=list)
     returns: list[Statement] = field(default_factory=list)
@@ -143,6 +152,33 @@ def _names_called(statement: Statement) -> Iterator[str]:
             yield f".{node.attr}"
 
 
+def _sizes_in(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    for node in (each for part in nodes for each in ast.walk(part)):
+        if isinstance(node, ast.Call) and called_name(node) in _SIZED_CALLS:
+            yield from node.args
+        elif isinstance(node, ast.keyword) and (node.arg or "").endswith(("size", "length")):
+            yield node.value
+
+
+def parameters_given(caller: Statement, callee: Scope, keys: set[Key]) -> set[Key] | None:
+    """Return the parameters to which a statement passes any of `keys`, or None if that cannot be told."""
+    nodes = (node for part in own_parts(caller.node) for node in ast.walk(part))
+    name = callee.node and callee.node.name
+    call = next((node for node in nodes if isinstance(node, ast.Call) and called_name(node) == name), None)
+    if call is None or callee.node is None or not keys.isdisjoint(_reads([call.func], caller.scope)):
+        return None
+    if any(isinstance(argument, ast.Starred) for argument in call.args):
+        return None
+    signature = callee.node.args
+    names = [each.arg for each in signature.posonlyargs + signature.args if each.arg not in ("self", "cls")]
+    passed: list[tuple[str | None, ast.expr]] = [*zip_longest(names[: len(call.args)], call.args)]
+    passed += [(each.arg, each.value) for each in call.keywords]
+    given = {name for name, value in passed if not keys.isdisjoint(_reads([value], caller.scope))}
+    if not given <= {*names, *(each.arg for each in signature.kwonlyargs)}:
+        return None
+    return {callee.variable(name) for name in given if name}
+
+
 def _unpacked(statement: Statement) -> list[ast.expr]:
     """Return the targets of `a, b = function()`."""
     node = statement.node
@@ -223,7 +259,7 @@ class Flows:
             # A block on its header's line, as in `if done: break`, depends on that header anyway.
             lines.update(dict.fromkeys(range(node.lineno, (node.end_lineno or node.lineno) + 1), statement))
             if isinstance(node, _FUNCTIONS):
-                own = Scope(scope, _local_names(node))
+                own = Scope(scope, node, _local_names(node))
                 is_property = any("property" in ast.dump(each) for each in node.decorator_list)
                 functions[f".{node.name}" if is_property else node.name].append(own)
                 self._read_block(node.body, own, None, lines, functions)
@@ -236,6 +272,7 @@ class Flows:
         statement.uses = _reads(parts, scope) | {statement.result}
         scope.statements.append(statement)
         self._add([*statement.uses, statement.reached], _writes(parts, scope))
+        self._add(_reads(_sizes_in(parts), scope), [SIZES])
         if parent:
             self._add([*parent.uses, parent.reached], [statement.reached])
         earlier_exits = [each.reached for each in scope.returns if isinstance(each.node, ast.Return)]

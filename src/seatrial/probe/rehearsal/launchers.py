@@ -38,7 +38,7 @@ def replace_agent(api: ModuleType, options: Options) -> None:
     """Make torchrun, and all that builds on it such as `accelerate launch`, become the rehearsed rank."""
 
     def seatrial_hook(
-        config: Any, entrypoint: Callable[..., Any] | str, arguments: list[Any], *_: Any
+        config: Any, entrypoint: Callable[..., Any] | str, arguments: list[Any], **_: Any
     ) -> Any:
         port = config.rdzv_endpoint.rpartition(":")[2]
         os.environ.update(

@@ -126,7 +126,7 @@ class Ledger:
         sites = [failure.site() for failure in failures]
         causes = {number for site in sites for number in site.decided_by + site.given}
         fields: dict[str, Any] = {"error": schema.Site(sites[-1].place, sorted(causes))}
-        fields["is_internal"] = failures[-1].is_internal()
+        fields |= {"is_internal": failures[-1].is_internal(), "sizing": dependence.sizing()}
         fields["refusal"] = next((str(each) for each in chain if isinstance(each, RefusedError)), None)
         if doubt := (error and errors.lacks_a_peer(error)) or self._doubt_about_numbers(failures):
             fields["doubt"] = doubt

@@ -101,5 +101,7 @@ class Account:
     """The members of each group, under a name that all of them give it."""
     calls: list[Call] = field(default_factory=list)
     sites: list[Site] = field(default_factory=list)
+    sizing: list[int] = field(default_factory=list)
+    """After an error, the sites whose faked answers may have decided the size of a tensor or a batch."""
     peak_gpu_bytes: int | None = None
     """The most that torch's allocator held."""
