@@ -49,6 +49,7 @@ CASES = {
         "forward: a",
     ),
     "dropout, summed at each step": (DROPOUT, OTHER_DRAWS | {"factors": (1.9, 2.1)}, MISMATCH, "summed"),
+    "dropout before a layer of zeros": (DROPOUT, UNEVEN | {"draws": 2, "compiled": True}, "note", "random"),
     "draws that change nothing": (
         DROPOUT,
         {"draws": 2, "factors": (1, 1, 1, 1.4)},

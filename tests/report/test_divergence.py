@@ -80,9 +80,7 @@ def test_the_terminal_says_it_once_and_the_page_draws_it_along_the_depth():
     fields = compare_runs(traced(names=names, **WRONG), traced(names=names)).report_fields()
     both = report(RunResult(**failed().model_dump() | fields))
     assert terminal_summary(both).count("It parts from") == 1
-    page = page_text(
-        both, {"E1-8gpu": RunCurves(*[binned(np.empty(0), np.empty(0))] * len(RunCurves._fields))}
-    )
+    page = page_text(both, {"E1-8gpu": RunCurves(*[binned(np.empty(0), np.empty(0))] * 4, metrics={})})
     assert ("modules, from input to output: d" in page, "<script>" in page) == (True, False)
 
 

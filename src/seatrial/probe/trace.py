@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _FIRST_UPDATES, _UPDATES_AFTER_A_SAVE = 3, 2
 _UPDATES_OF_A_RESUME_TRIAL = 3
+_MOST_PASSES = 512
+"""In one update. After more, the optimizer must be stepping where the probe cannot see it."""
 _MOST_STEPS_IN_AN_UPDATE = 8
 """At which gradients are looked for. ZeRO shows those of one group at each."""
 _ELEMENTWISE = (
@@ -40,6 +42,8 @@ class _Calls:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self.thread: int | None = None
+        self.passing_over: int | None = None
+        """The id of a module whose call is of no interest, as in a rollout. Those within are skipped."""
 
     def _tell(self, method: Any, *arguments: Any) -> None:
         if self._gate.tracker is None or TraceListener not in self._gate.tracker.listeners:
@@ -48,10 +52,13 @@ class _Calls:
             self._gate.tell_listener(TraceListener, method, *arguments)
 
     def call_begins(self, module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        self._tell(TraceListener.begin_call, module, arguments, keywords)
+        if self.passing_over is None:
+            self._tell(TraceListener.begin_call, module, arguments, keywords)
 
     def call_ends(self, module: Any, output: Any) -> None:
-        self._tell(TraceListener.end_call, module, output)
+        if self.passing_over in (None, id(module)):
+            self.passing_over = None
+            self._tell(TraceListener.end_call, module, output)
 
     def compiled_code_ran(self) -> None:
         self._tell(TraceListener.see_compiled_code)
@@ -81,6 +88,7 @@ class TraceListener(Listener):
         self._samples: GradientSamples | None = None
         self._steps = _MOST_STEPS_IN_AN_UPDATE
         self._with_gradient: set[str] = set()
+        self._in_backward = False
 
     @classmethod
     def attach(cls, gate: Gate) -> None:
@@ -128,6 +136,7 @@ class TraceListener(Listener):
     def begin_call(self, module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         if self._forward:
             self._forward.begin_call(module, arguments, keywords)
+            self._calls.passing_over = id(module) if self._forward.is_passing_over else None
 
     def end_call(self, module: Any, output: Any) -> None:
         if self._forward and (last := self._forward.end_call(module, output)):
@@ -138,18 +147,29 @@ class TraceListener(Listener):
             self._forward.compiled = True
 
     def see_gradient(self, key: CallKey, gradient: Any) -> None:
-        if self._forward:
+        if self._forward and self._in_backward:
             self._forward.see_gradient(key, gradient)
+        elif self._forward and not (
+            self.tracker.backwards or self.tracker.updates or torch.is_grad_enabled()
+        ):
+            # The gradient trains nothing. Nor did the pass, as when a pipeline finds out its tensors' shapes.
+            self._forward.forget_calls()
+            self._forward.pass_over_draws()
 
     def before_backward(self, losses: Any) -> None:
+        self._in_backward = True
         self._before_clipping = None  # after an overflow, no step has used them
         if self._forward:
             self._forward.end_pass(losses)
 
     def after_backward(self) -> None:
+        self._in_backward = False
         if self._forward:
             self._forward.pass_over_draws()
             self._samples = GradientSamples(self._optimizers)
+            if self._forward.passes > _MOST_PASSES:
+                self._forward = self._samples = None
+                eager_calls.unwatch(self._calls)
 
     def before_clipping(self) -> None:
         if self._forward and not self._before_clipping:
@@ -206,8 +226,11 @@ class TraceListener(Listener):
     def _end_forward(self, update: int) -> None:
         forward, self._forward, self._samples = self._forward, None, None
         if forward:
-            names = {id(module): name for name, module in self.tracker.model.named_modules()}
-            self._records.write(forward.record(update, names))
+            model = self.tracker.model
+            names = {id(module): name for name, module in model.named_modules()}
+            self._records.write(
+                forward.record(update, names, any(each.training for each in model.batch_norms()))
+            )
         if update < self._last:
             self._watch_next_update()
         else:

@@ -110,7 +110,7 @@ class ForwardTrace:
         """With the autograd node that made it, and its place among that node's outputs."""
         self._is_watched = self._pass_has_calls = self._cut_short = False
         self._state, self._batch_digest = _random_state(), 0
-        self._draws_before = self._draws_after = self._passes = 0
+        self._draws_before = self._draws_after = self.passes = 0
         self._work = 0.0
         self._values: set[tuple[str, str]] = set()
         """The device types and dtypes that have been seen."""
@@ -136,6 +136,8 @@ class ForwardTrace:
 
     def begin_call(self, module: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         if not self._inputs:
+            if next(module.parameters(), None) is None:  # a transform, or a loss that may call the model
+                return
             self._begin_outermost(module, arguments, keywords)
         self._inputs.append(None)
         if self._is_readable and (first := next(_tensors_in((arguments, keywords)), None)) is not None:
@@ -144,9 +146,10 @@ class ForwardTrace:
     def _begin_outermost(
         self, module: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> None:
-        """Pass over transforms, which have no parameters, and over evaluations and rollouts."""
-        is_trained = [each.requires_grad for each in module.parameters()]
-        self._is_watched = bool(is_trained) and (torch.is_grad_enabled() or not any(is_trained))
+        """Pass over evaluations and rollouts."""
+        self._is_watched = torch.is_grad_enabled() or not any(
+            each.requires_grad for each in module.parameters()
+        )
         if not self._is_readable:
             return
         if not self._pass_has_calls:
@@ -159,6 +162,10 @@ class ForwardTrace:
         self._repeats.clear()
         if self._work > _MOST_WORK:
             self._cut_short, self._is_watched = True, False
+
+    @property
+    def is_passing_over(self) -> bool:
+        return bool(self._inputs) and not self._is_watched
 
     @property
     def _is_readable(self) -> bool:
@@ -196,7 +203,8 @@ class ForwardTrace:
         if values is not None:
             call.output = _added(call.output, self._fingerprint(values))
             self._see_precision(values)
-            if values.dim() > 1 and values.grad_fn is not None:
+            is_passed_on = self._last_output and self._last_output[1:] == (values.grad_fn, values.output_nr)
+            if values.dim() > 1 and values.grad_fn is not None and not is_passed_on:
                 self._last_output = (key, values.grad_fn, values.output_nr)
 
     def _fingerprint(self, values: Tensor) -> Fingerprint:
@@ -220,15 +228,20 @@ class ForwardTrace:
             for table, as_directions in ((self._gradients, False), (self._directions, True)):
                 table[key] = _added(table.get(key), self._fingerprinter.of_activation(values, as_directions))
 
+    def forget_calls(self) -> None:
+        self._fed, self._draws_before = BatchFields(), 0
+        for table in (self._calls, self._gradients, self._directions):
+            table.clear()
+
     def end_pass(self, losses: tuple[Any, ...]) -> None:
         self._draws_after += self._draws()
-        self._passes += 1
+        self.passes += 1
         self._pass_has_calls = False
         for loss in (getattr(each, "_local_tensor", each) for each in losses):
             if type(loss) is Tensor and loss.numel() == 1:
                 self._loss = (self._loss or 0) + float(loss.detach())
 
-    def record(self, update: int, modules: Mapping[int, str]) -> TracedForward:
+    def record(self, update: int, modules: Mapping[int, str], batch_norm: bool) -> TracedForward:
         """`modules` has the names of the model's modules by their ids."""
         names = {
             key: _call_name(modules[key.module], key.repeat) for key in self._calls if key.module in modules
@@ -244,7 +257,7 @@ class ForwardTrace:
         )
         return TracedForward(
             update=update,
-            passes=self._passes,
+            passes=self.passes,
             buffers=as_record(buffers),
             loaded=self._loaded.fields,
             fed=self._fed.fields,
@@ -257,6 +270,7 @@ class ForwardTrace:
             compiled=self.compiled,
             cut_short=self._cut_short or self._work >= 2 * _MOST_WORK,
             loss=self._loss,
+            batch_norm=batch_norm,
         )
 
     def _named_calls(self, names: Mapping[CallKey, str]) -> TracedCalls:
@@ -280,7 +294,7 @@ class ForwardTrace:
 
 def _coarsest(values: set[tuple[str, str]]) -> Precision:
     """Any kernel on a GPU may round float32 to TF32, and a model that was not seen may use anything."""
-    seen = {dtype.removeprefix("torch.") for _, dtype in values}
+    seen = {dtype.removeprefix("torch.").replace("float64", "float32") for _, dtype in values}
     seen.update("tf32" for device, _ in values if device != "cpu")
     return next((each for each in reversed(PRECISIONS) if each in seen), "bfloat16")
 

@@ -69,8 +69,14 @@ class Feedforward(nn.Module):
         super().__init__()
         self.up, self.down = nn.Linear(WIDTH, 2 * WIDTH), nn.Linear(2 * WIDTH, WIDTH)
         self.dropout = nn.Dropout(0.2 if has("more_dropout") else 0.1 * has("dropout"))
+        self.batch_norm = nn.BatchNorm1d(WIDTH) if has("batch_norm") else None
+        if has("starts_at_zero"):
+            self.dropout, self.down = nn.Identity(), nn.Sequential(self.dropout, self.down)
+            nn.init.zeros_(self.down[1].weight)
 
     def forward(self, states):
+        if self.batch_norm:
+            states = self.batch_norm(states.flatten(0, 1)).view_as(states)
         hidden = (functional.relu if has("activation") else functional.gelu)(self.up(states))
         return self.dropout(self.down(hidden)) / (2 if has("moved_scale") else 1)
 
@@ -127,7 +133,7 @@ def collate(texts):
 
 def batches(size, ranks):
     generator = torch.Generator().manual_seed(1)
-    lengths = torch.randint(4, LENGTH + 2, (256,), generator=generator).tolist()
+    lengths = torch.randint(4, LENGTH + 2, (512,), generator=generator).tolist()
     texts = [torch.randint(1, WORDS, (length,), generator=generator) for length in lengths]
     sampler = DistributedSampler(texts, ranks, run.rank % ranks, seed=int(has("other_order")))
     loader = iter(DataLoader(texts, size, sampler=sampler, collate_fn=collate))

@@ -85,6 +85,10 @@ LANGUAGE = {
             "bf16: other_kernel",
             "bf16: renamed fused moved_scale accumulate",
             "bf16: two sharded",
+            "bf16 dropout: accumulate",
+            "dropout starts_at_zero: accumulate",
+            "batch_norm: accumulate",
+            "batch_norm compiled: accumulate",
             "bf16: two tensor_parallel",
         )
     ),

@@ -25,12 +25,17 @@ from seatrial.runs.divergence import DepthProfile, Divergence
 
 Excuse = Literal["random", "batch_norm"]
 EXCUSES: dict[Excuse, str] = {
-    "random": "The two drew other random numbers there, so what follows was compared only in size.",
-    "batch_norm": "That batch norm sees other batches, so what follows was compared only in size.",
+    "random": "The two drew other random numbers by then, so what follows was compared only in size.",
+    "batch_norm": "A batch norm sees other batches, so what follows was compared only in size.",
 }
 _SAME_LOSS = 1e-6
 """Two losses within this share of each other come from the same random numbers."""
 _FAINTER = 4
+"""A module whose own gradient differs is suspected at so many times less than would count otherwise."""
+_REGROUPED = 4
+"""Adding the samples' gradients up in other groups makes so many times less than the usual noise."""
+_PLAIN_CAUSE = 10
+"""Times the usual noise. A module that differs by more does not just round differently."""
 _FACTOR_OF_NOISE, _STEADY_FACTOR = 1.65, 0.2
 """Other random numbers do not scale the gradients by more than this, to within that share, at every step."""
 _COMPILED = "Modules inside torch.compile cannot be watched, so a difference in one shows at a later stage."
@@ -106,7 +111,7 @@ class _StepComparison:
 
     @cached_property
     def _loss_gap(self) -> float | None:
-        """None if unknown, or if the two only differ in where they divide by the passes, ranks or a scale."""
+        """A whole factor that the gradients do not share only shows where each trainer divides."""
         new, old = self.new.loss, self.old.loss
         if new is None or old is None:
             return None
@@ -119,30 +124,41 @@ class _StepComparison:
 
     @cached_property
     def _loss(self) -> Finding | None:
-        if self._loss_gap is None or self._loss_gap <= max(self.noise.loss, self.forward.level):
+        gap, is_reweighted = self._loss_gap, self.forward.reweighted
+        if gap is None or (gap <= max(self.noise.loss, self.forward.level) and not is_reweighted):
             return None
         text = f"it is {self.new.loss:.6g} in place of {self.old.loss:.6g}"
-        if self.forward.reweighted:
+        if self.gradients.are_evenly_scaled:
+            text += f", and all gradients are {times(self.gradients.factor)} as large"
+        elif is_reweighted:
             text += "; the samples count in other proportions"
         elif self.forward.is_whole:
             text += "; the model's output agrees"
-        return Finding("loss", None, text, self._loss_gap)
+        return Finding("loss", None, text, gap)
+
+    @property
+    def _has_same_loss(self) -> bool:
+        return self._loss_gap is not None and self._loss_gap < _SAME_LOSS
 
     @property
     def has_same_samples(self) -> bool:
-        is_shown_by_effects = self.gradients.are_evenly_scaled or self.forward.same_directions
+        pull_alike = self.forward.same_directions and not self.batches.difference
+        is_shown_by_effects = self.gradients.are_evenly_scaled or pull_alike
         return self.batches.are_same or (is_shown_by_effects and not self.batches.split_alike)
 
     @cached_property
     def _cause(self) -> Finding | None:
         """The first difference before the gradients."""
+        if self.gradients.are_evenly_scaled:  # nothing before the loss could do just that
+            return self._loss
         effect = self.forward.difference or self._loss
         traces, is_first = (*self._traces, self._pairing), self._number == 1
         data = None if self.has_same_samples and not self.batches.split_alike else self.batches.difference
         if is_first and (weights := other_values(*traces)):
             return weights
         structure = other_structure(*traces) if is_first else None
-        if structure and (self.forward.difference or not self.forward.is_whole):
+        is_harmless = self.forward.is_whole or self._has_same_loss
+        if structure and (self.forward.difference or not is_harmless):
             return structure
         if effect and not data:
             data = other_fields(self.new.loaded, self.old.loaded)
@@ -160,7 +176,7 @@ class _StepComparison:
 
     def _with_precision(self, finding: Finding | None) -> Finding | None:
         new, old = self.new.precision, self.old.precision
-        if finding and new != old and "tf32" not in (new, old):
+        if finding and self._rules.same_precision and new != old and "tf32" not in (new, old):
             return finding._replace(text=f"{finding.text}, but it computes in {new} in place of {old}")
         return finding
 
@@ -169,15 +185,19 @@ class _StepComparison:
         """Noise in the forward pass is magnified in the gradients. A cause that was seen needs less proof."""
         if self._rules.tolerance:
             return self._rules.tolerance
-        level = self.forward.level
-        if not self.forward.is_whole and self._loss_gap != 0:
-            level = max(level, self.noise.usual)
-        loose = max(self.noise.gradient, after_flips(level))
-        if self._inherited:
-            return loose
-        if cause := self.forward.difference or self._loss:
-            return min(loose, max(self.noise.gradient, cause.size / 2))
-        return loose if level else self.noise.gradient
+        noise, level, cause = self.noise, self.forward.level, self.forward.difference or self._loss
+        if self.batches.difference and self._loss_gap and self.forward.is_whole and not level:
+            return NOISE["float32"].gradient  # other targets change the loss of the very same outputs
+        if cause or (not self.forward.is_whole and self._loss_gap != 0):
+            level = max(level, noise.usual)
+        elif not self.batches.in_same_order:
+            level = max(level, noise.usual / _REGROUPED)
+        loose = max(noise.gradient, after_flips(level))
+        if cause and not self._inherited:
+            if cause.stage == "forward" and cause.size < _PLAIN_CAUSE * noise.usual:  # it may be noise itself
+                return max(loose, after_flips(cause.size))
+            return min(loose, max(noise.behind_a_cause, cause.size / 2))
+        return loose if level else noise.gradient
 
     @cached_property
     def finding(self) -> Finding | None:
@@ -186,20 +206,24 @@ class _StepComparison:
         return None
 
     @property
+    def agrees_closely(self) -> bool:
+        """Other large batches can give gradients that are within the noise, but not as near as this."""
+        usual = statistics.median(self.gradients.distances.values() or [0])
+        return not self.finding and (not self.batches.difference or usual <= self.noise.gradient / 2)
+
+    @property
     def excuse(self) -> Excuse | None:
         if self.finding is None or self.finding.stage in ("weights", "data"):
             return None
-        if self.gradients.are_evenly_scaled or self.forward.same_directions:
+        forward = self.forward
+        if self.gradients.are_evenly_scaled:
             return None
-        is_forward = self.finding.stage == "forward"
-        if self.finding.stage == "gradients" and (
-            self.forward.is_whole or (self._loss_gap or 0) < _SAME_LOSS
-        ):
-            return None
-        if self.forward.drew_differently(to_the_end=not is_forward):
+        if not forward.is_identical and forward.drew_differently:
             return "random"
-        is_regrouped = not self.batches.grouped_alike
-        return "batch_norm" if is_forward and self.forward.mixing == "batch_norm" and is_regrouped else None
+        if not forward.is_identical and forward.follows_a_batch_norm and not self.batches.grouped_alike:
+            return "batch_norm"
+        loss_may_differ = not (forward.difference or forward.same_directions or self._has_same_loss)
+        return "random" if loss_may_differ and forward.loss_drew_differently else None
 
     @property
     def split_may_explain(self) -> bool:
@@ -274,7 +298,7 @@ def compare_traces(new: Trace, old: Trace, against: str, rules: Rules | None = N
 def _take_in(result: TraceComparison, step: _StepComparison, number: int, coverage: Coverage) -> None:
     result.steps = number
     result.identical &= step.gradients.are_identical
-    result.same_samples = step.has_same_samples or not step.finding
+    result.same_samples = step.has_same_samples or step.agrees_closely
     if number == 1:
         result.has_scale = step.gradients.has_scale
         result.coverage, result.factor = coverage, step.gradients.factor

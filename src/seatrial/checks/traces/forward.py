@@ -1,12 +1,13 @@
 """The `forward` stage: the first module that makes something else of the same input."""
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 from seatrial.checks.traces.batches import Batches
 from seatrial.checks.traces.finding import Finding, differs_by
-from seatrial.checks.traces.noise import Noise
+from seatrial.checks.traces.noise import NOISE, Noise
 from seatrial.checks.traces.pairing import Pairing, parent_of
 from seatrial.checks.traces.trace import Activation, Call, Step
 from seatrial.checks.traces.wholes import root_mean_square
@@ -81,7 +82,7 @@ class Forward:
         for name, apart in self.outputs.items():
             if apart > (allowed := max(noise.output, _JUMP * self.level)):
                 self._jumps[name] = allowed
-            elif not self._has_lasting_jump:
+            elif all(map(self._is_absorbed, self._jumps)):
                 self.level = max(self.level, apart)
 
     def _compare(self, new: Call, old: Call) -> _Compared:
@@ -111,7 +112,16 @@ class Forward:
     @property
     def is_whole(self) -> bool:
         """Whether the passes were compared up to the model's last output."""
-        return any(name in self.outputs for name in self._new.directions)
+        old_names = {self._pairing.old_name(name) for name in self.outputs}
+        return bool(
+            self.outputs.keys() & self._new.directions.keys() or old_names & self._old.directions.keys()
+        )
+
+    @property
+    def is_identical(self) -> bool:
+        """Whether all modules were seen to agree, even those whose outputs are multiplied by zeros."""
+        is_hidden = any(each.compiled or each.cut_short for each in (self._new, self._old))
+        return self.is_whole and not is_hidden and max(self.outputs.values()) <= NOISE["float32"].output
 
     def _enclosing(self, call: str) -> list[str]:
         """Return the calls of the modules around one, from the innermost on."""
@@ -127,11 +137,7 @@ class Forward:
         later = [name for name in self._enclosing(call) if name in self.outputs]
         return any(self.outputs[name] <= most for name in later)
 
-    @property
-    def _has_lasting_jump(self) -> bool:
-        return self._first_jump is not None
-
-    @property
+    @cached_property
     def _first_jump(self) -> str | None:
         return next((name for name in self._jumps if not self._is_absorbed(name)), None)
 
@@ -175,43 +181,63 @@ class Forward:
         call = self._calls[self._blamed[0]]
         return call.new.mixing if call.new.mixing == call.old.mixing else "unknown"
 
-    def drew_differently(self, to_the_end: bool) -> bool:
-        """Tell whether both drew random numbers at one place, and other ones, up to the first difference.
+    @property
+    def _up_to_the_difference(self) -> list[str]:
+        names = list(self._calls)
+        return names[: names.index(first) + 1] if (first := self._first_jump) is not None else names
 
-        Where only one of the two draws, that is a difference in its own right.
-        """
-        new, old, last = self._new, self._old, None if to_the_end else self._first_jump
-        draws = [(new.draws_before, old.draws_before)] if self._batches.fed_differently else []
-        ours = _draws_up_to(new, list(self._calls))
-        theirs = _draws_up_to(old, [self._pairing.old_name(name) for name in self._calls])
-        for name, old_name in ((name, self._pairing.old_name(name)) for name in self._calls):
-            draws.append((ours[name], theirs[old_name]))
-            if name == last:
-                break
-        else:
-            draws.append((ours[None], theirs[None]))
-        return any(a and b and a != b for a, b in draws)
+    @cached_property
+    def _draws(self) -> dict[str | None, bool]:
+        """Where both drew random numbers, and other ones. Where only one draws, that is a true difference."""
+        old_names = {name: self._pairing.old_name(name) for name in self._calls}
+        ours, theirs = _draws_by_call(self._new, old_names), _draws_by_call(self._old, old_names.values())
+        found: dict[str | None, bool] = {
+            name: _are_other_draws(ours[name], theirs[old]) for name, old in old_names.items()
+        }
+        return {None: _are_other_draws(ours[None], theirs[None]), **found}
+
+    @property
+    def drew_differently(self) -> bool:
+        """Whether other random numbers went into the model, up to its first difference."""
+        if self._batches.fed_differently and _are_other_draws(self._new.draws_before, self._old.draws_before):
+            return True
+        return any(self._draws[name] for name in self._up_to_the_difference)
+
+    @property
+    def loss_drew_differently(self) -> bool:
+        return self._draws[None]
+
+    @property
+    def follows_a_batch_norm(self) -> bool:
+        """A batch norm's own output has the same sum and norm for any batch, so it shows only later."""
+        calls = (self._calls[name] for name in self._up_to_the_difference)
+        return self._hides_a_batch_norm or any(
+            each.new.mixing == each.old.mixing == "batch_norm" for each in calls
+        )
+
+    @property
+    def _hides_a_batch_norm(self) -> bool:
+        sides = (self._new, self._old)
+        return any(each.compiled or not each.calls for each in sides) and all(
+            each.batch_norm for each in sides
+        )
 
     def _at_last_output(
         self, new: dict[str, Activation], old: dict[str, Activation]
     ) -> list[tuple[Activation, Activation]]:
-        pairs = [
-            (each, old.get(self._pairing.old_name(name))) for name, each in new.items() if name in self._calls
-        ]
+        pairs = [(each, old.get(self._pairing.old_name(name))) for name, each in new.items()]
+        if len(new) == len(old) == 1:  # a compiled model has no name for its last module
+            pairs = list(zip(new.values(), old.values(), strict=True))
         return [(a, b) for a, b in pairs if b and a.width and a.width == b.width and a.norm and b.norm]
 
     @cached_property
     def same_directions(self) -> bool:
         """Whether the loss pulls each sample's output the same way in both, however strongly.
 
-        Then the samples and their targets are the same, and they do not interact in the loss.
+        Then the targets are the same, and the samples do not interact in the loss.
         """
         pairs = self._at_last_output(self._new.directions, self._old.directions)
-        # Padding has no direction, so the norm counts the vectors that have one.
-        counted = [[each._replace(vectors=round(each.norm**2) or 1) for each in pair] for pair in pairs]
-        return bool(pairs) and all(
-            activation_distance(a, b, False) <= self._noise.gradient for a, b in counted
-        )
+        return bool(pairs) and all(_distance_of_directions(a, b) <= self._noise.gradient for a, b in pairs)
 
     @cached_property
     def reweighted(self) -> bool:
@@ -226,7 +252,18 @@ def _unit(values: tuple[float, ...]) -> list[float]:
     return [value / length for value in values]
 
 
-def _draws_up_to(step: Step, shared: list[str]) -> dict[str | None, int]:
+def _distance_of_directions(a: Activation, b: Activation) -> float:
+    """Return about 1 for other samples, however many. The norm counts the vectors, but not the padding."""
+    fewer = min(a.norm, b.norm)
+    ours, theirs = ([value * (fewer / each.norm) ** 2 for value in each.projections] for each in (a, b))
+    return math.dist(ours, theirs) / math.sqrt(len(ours)) / fewer
+
+
+def _are_other_draws(a: int, b: int) -> bool:
+    return bool(a and b and a != b)
+
+
+def _draws_by_call(step: Step, shared: Iterable[str]) -> dict[str | None, int]:
     """Give the draws of calls that the other lacks to the next shared call, or to None at the end."""
     found: dict[str | None, int] = dict.fromkeys(shared, 0)
     waiting = 0

@@ -7,7 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import count, takewhile
 from pathlib import Path
 
@@ -35,9 +35,10 @@ _KINDS = {
     each.kind: each
     for each in (Header, TrainingBegan, TracedWeights, TracedForward, TracedGradients, TracedUpdate)
 }
-_CLIPPED = ((2, 2e-5), (1, 4e-3))
-"""Pairs of digits and a share. A total norm that near to a number of so few digits has been clipped to it.
-The second pair allows for gradients of 16 bits."""
+_CLIPPED = 2e-5
+"""A total norm that is within this share of a number of two digits has been clipped to it."""
+_CLIPPED_ROUGHLY = 4e-3
+"""The same for gradients of 16 bits, which counts only if every step has that norm."""
 _UNSCALED = 1e-6
 _MOST_STEPS = 3
 
@@ -78,10 +79,6 @@ def _digest(digests: Iterable[int]) -> int:
     """Ranks that drew the same numbers for the same samples count as one."""
     different = sorted(set(digests) - {0})
     return zlib.crc32(repr(different).encode()) if different else 0
-
-
-def _is_round(norm: float) -> bool:
-    return any(math.isclose(norm, float(f"{norm:.{digits}g}"), rel_tol=share) for digits, share in _CLIPPED)
 
 
 class _Tensors:
@@ -194,12 +191,21 @@ class _StepOfRanks:
         step.precision = max(step.precision, record.precision, key=PRECISIONS.index)
         step.compiled |= record.compiled
         step.cut_short |= record.cut_short
+        step.batch_norm |= record.batch_norm
 
     def has(self, kind: type[Event], ranks: int) -> bool:
         return len(self.ranks_by_kind[kind]) == ranks
 
-    def step(self, ranks: int) -> Step:
-        gradients, clipped = self._unclipped(self._gradients.wholes())
+    @cached_property
+    def _seen_gradients(self) -> dict[str, Whole]:
+        return self._gradients.wholes()
+
+    @property
+    def total_norm(self) -> float:
+        return math.hypot(*(each.norm for each in self._seen_gradients.values()))
+
+    def step(self, ranks: int, clipping_share: float) -> Step:
+        gradients, clipped = self._unclipped(self._seen_gradients, clipping_share)
         return replace(
             self._step,
             gradients=gradients,
@@ -232,10 +238,10 @@ class _StepOfRanks:
             for name in names
         }
 
-    def _unclipped(self, gradients: dict[str, Whole]) -> tuple[dict[str, Whole], bool]:
+    def _unclipped(self, gradients: dict[str, Whole], share: float) -> tuple[dict[str, Whole], bool]:
         """Undo a clipping by the trainer's own code where its factor was measured, or say that it remains."""
-        total = math.hypot(*(each.norm for each in gradients.values()))
-        if not (self._scalings and total and _is_round(total)):
+        total = self.total_norm
+        if not (self._scalings and total and math.isclose(total, float(f"{total:.2g}"), rel_tol=share)):
             return gradients, False
         factors = [each for each in self._scalings if each]
         if not factors:
@@ -268,5 +274,7 @@ def read_trace(folder: Path, after: int = 0) -> Trace | None:
         return None
     candidates = (updates[number] for number in count(after + 1))
     whole = list(takewhile(lambda each: each.has(TracedForward, ranks), candidates))
-    steps = [each.step(ranks) for each in whole]
+    totals = [each.total_norm for each in whole]
+    is_steady = len(totals) > 1 and math.isclose(min(totals), max(totals), rel_tol=_CLIPPED_ROUGHLY)
+    steps = [each.step(ranks, _CLIPPED_ROUGHLY if is_steady else _CLIPPED) for each in whole]
     return Trace(first.weights.wholes(), first.dtypes, first.buffers.wholes(), steps) if steps else None

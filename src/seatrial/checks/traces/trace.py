@@ -58,6 +58,7 @@ class Step:
     precision: Precision = "bfloat16"
     compiled: bool = False
     cut_short: bool = False
+    batch_norm: bool = False
 
 
 @with_config(ConfigDict(ser_json_inf_nan="constants"))
