@@ -47,8 +47,10 @@ class ShapePair:
     @classmethod
     def of(cls, larger: Trace, base: Trace, shape: Shape, base_shape: Shape, rules: Rules) -> "ShapePair":
         comparison = compare_traces(larger, base, _title(base_shape), rules)
-        if (found := comparison.difference) and found.step > 1 and not _is_proof(comparison):
-            comparison = compare_traces(larger, base, found.against, replace(rules, steps=found.step - 1))
+        while comparison.steps > 1 and _ends_in_doubt(comparison):
+            comparison = compare_traces(
+                larger, base, _title(base_shape), replace(rules, steps=comparison.steps - 1)
+            )
         return cls(larger, base, shape, base_shape, comparison)
 
     @property
@@ -176,8 +178,8 @@ def _logged_factor(larger: Attempt, base: Attempt) -> float | None:
     return norm / base_norm if norm and base_norm and step == base_step and (step or 0) <= 1 else None
 
 
-def _is_proof(found: TraceComparison) -> bool:
-    return bool(found.divergence and found.same_samples and not found.split_may_explain)
+def _ends_in_doubt(found: TraceComparison) -> bool:
+    return bool(found.excuse or found.split_may_explain or not found.same_samples)
 
 
 def _start_differently(found: TraceComparison) -> bool:

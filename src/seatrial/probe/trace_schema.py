@@ -105,6 +105,8 @@ class TracedForward(Event):
     """Whether there were too many calls to watch them all."""
     loss: float | None = None
     """The sum of the values on which the backward passes were called."""
+    batch_norm: bool = False
+    """Whether the model has one in training mode, even where it cannot be watched."""
 
 
 @dataclass(frozen=True)
