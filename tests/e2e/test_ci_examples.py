@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
+from seatrial.locks import try_lock
 from seatrial.runs.results_folder import ResultsInUseError, holding_results, results_holder
 from tests.support import chat
 from tests.support.history import as_json, commit, in_loop, trainings
@@ -139,3 +140,25 @@ def test_a_nightly_posts_the_culprit_once_and_tells_a_flaky_run(ci, tmp_path):
     assert (both["changes"]["files_read"], both["changes"]["diffstat"][0][:8]) == (["train.py"], "train.py")
     both, _ = as_json(ci, "compare", culprit, head, code=1)
     assert both["changes"]["files_read"] == []
+
+
+@pytest.mark.slow
+def test_a_nightly_keeps_its_budget_never_overlaps_and_bisects_a_failure_only_once(ci):
+    def night(*options, code=1):
+        return as_json(ci, "nightly", "main", *options, code=code)[0]["failures"]
+
+    ci.configure(release_dir="release")
+    night(code=0)
+    (lock,) = ci.results.glob("commits/nightly-*.lock")
+    with try_lock(lock):
+        assert "is still running" in ci.seatrial("nightly", "main", code=2).output
+
+    broken = commit(ci, "Divide by zero", *in_loop("1 / 0"))
+    (failure,) = night("--budget", "0")
+    assert (failure["culprit"], "seatrial bisect --good" in failure["finding"]) == (None, True)
+    commit(ci, "A comment")
+    assert (night()[0]["since"], len(trainings(ci))) == (broken, 3)
+
+    (ci.release / "requirements.txt").write_text("--no-index\nno-such-package\n")
+    unbuilt = commit_all(ci.release)
+    assert [(each["run"], each["culprit"]) for each in night()] == [("build", unbuilt)]

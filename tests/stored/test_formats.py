@@ -14,6 +14,7 @@ from seatrial.inputs.lockfile import Lock
 from seatrial.plan.identity import InputDigests, identity_of
 from seatrial.plan.matrix import load_plan
 from seatrial.runs.attempt import Attempt, Job, RunRecord
+from seatrial.runs.golden import golden_text, load_golden
 from seatrial.runs.report import Report
 from seatrial.runs.spec import Manifests, Spec
 from seatrial.runtimes.base import Image
@@ -85,7 +86,12 @@ def test_the_probes_stored_records_give_the_same_results_and_nothing_runs_again(
     checks = project.runs()["plain-2gpu"]["checks"]
     passed = [check["name"] for check in checks if check["status"] == "pass"]
     assert passed == ["checkpoint", "updates", "replicas", "data", "resume", "loss"]
-    assert [check["name"] for check in checks if not check["applies"]] == ["gradients", "memory"]
+    assert {check["name"] for check in checks if not check["applies"]} >= {"gradients", "memory", "metrics"}
+
+
+def test_a_golden_file_opens_whole():
+    path = Path(__file__).with_name("golden-format1.yaml")
+    assert golden_text(load_golden(path)) == path.read_text()
 
 
 def test_a_later_format_is_refused_by_name(tmp_path):

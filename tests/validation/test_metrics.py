@@ -12,6 +12,7 @@ from seatrial.errors import InputError
 from seatrial.report.collect import collect
 from seatrial.report.history import read_history
 from seatrial.report.write import write_report
+from seatrial.runs.golden import golden_text
 from seatrial.runs.sanity import Sanity
 from seatrial.runs.scalars import scalars_of
 from seatrial.workflow.webhook import payload
@@ -79,6 +80,17 @@ def test_a_changed_bound_only_judges_again_and_the_configs_replaces_the_recipes(
     assert outcome(results)[0] == "metric_missed"
     declare(results, expect={"accuracy": {"min": 0.7}}, experiments=experiments)
     assert (outcome(results)[0], results.validation().pending) == ("pass", [])
+
+
+def test_a_release_is_held_to_its_own_golden_file(results):
+    declare(results)
+    results.train(out=f"{HEALTHY}accuracy 0.8\n")
+    Path("release/golden.yaml").write_text(golden_text(collect(results.validation())))
+    results.configure(baseline={"in_release": "golden.yaml", "gate": True})
+    results.train(out=f"{HEALTHY}accuracy 0.7\n")
+    report = collect(results.validation())
+    assert (report.runs[0].cause, "a golden file" in report.baseline) == ("regression", True)
+    assert ("accuracy", "0.8", "0.7") in report.comparison.runs[0].rows
 
 
 def test_step_time_mfu_and_memory_have_bounds_too(results):
@@ -152,6 +164,7 @@ def test_a_larger_shape_need_not_have_what_only_the_evaluation_reports(results):
             {"experiments": {"E1": {"floor": 3, "expect": {"reward": {"min": 1}}}}},
             "E1.expect`: .* no 'reward'",
         ),
+        ({"evaluate": EVALUATE | {"files": "score.py"}}, "score.py cannot be read"),
         ({"evaluate": EVALUATE | {"experiments": "E9"}}, "`evaluate` names E9"),
     ],
 )

@@ -9,6 +9,7 @@ from seatrial.files import value_digest
 from seatrial.plan.evaluation import EVALUATION, evaluation_alone, evaluation_starts
 from seatrial.plan.matrix import Plan
 from seatrial.runs.attempt import Attempt, attempts_in, run_folder
+from seatrial.runs.ending import Ending
 from seatrial.runs.freeze import resume_point
 from seatrial.runs.further_starts import START_FILE, StartRecord
 from seatrial.runs.state import RunState
@@ -20,7 +21,6 @@ def failure_of(start: RecordedStart) -> Judgement | None:
     if start.record.ending == "exited":
         return None
     from seatrial.diagnosis.job import judge_chain  # a rerun with nothing to do judges nothing
-    from seatrial.runs.ending import Ending
 
     logs, spec = start.attempt, start.attempt.spec
     format = spec.logs.model_copy(update={"rank": None})

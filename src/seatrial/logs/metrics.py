@@ -38,6 +38,8 @@ class MetricReader:
         self._format = format
         self._patterns = {name: re.compile(pattern) for name, pattern in patterns.items()}
         steps = [pattern for each in candidate_formats(format) for pattern in step_patterns(each)]
+        if format.tensorboard:
+            steps = []  # their lines are added late, and so say nothing about the lines around them
         self._filter = LineFilter([list(patterns.values()), steps])
 
     def read_job(self, out: Path, err: Path, variables: Mapping[str, int], last_step: int) -> None:
