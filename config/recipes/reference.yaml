@@ -106,37 +106,8 @@ metrics:
 
 evaluate:
   experiments: [E1]
-  command: ["{{ python }}", "{{ files_dir }}/evaluate.py", "{{ checkpoint }}"]
-  # The script is here and not beside the trainer, whose files are part of every stored run's identity.
-  files:
-    evaluate.py: |
-      """Load a sharded checkpoint into one plain model, and measure its loss on a sample with unseen noise."""
-      import gc
-      import sys
-      from types import SimpleNamespace
-
-      gc.disable()
-      import torch
-      from torch.distributed.checkpoint import load
-
-      from reference_trainer import config, context_parallel, data, inputs, objectives, tokenizer
-
-      UNSEEN_STEP = 10**9
-      settings = config.load({{ arguments | tojson }})
-      device, whole = torch.device(settings.trainer.device.name), context_parallel.SequenceSplit()
-      with device:
-          model = objectives.build(settings, whole).eval()
-      load({"model": model.state_dict()}, checkpoint_id=sys.argv[1], no_dist=True)
-
-      encoder = tokenizer.Tokenizer(settings.model.config.patch)
-      encoder.load_pretrained(settings.model.pretrained)
-      settings.dataloader_train.batch_size = 1
-      batch = data.StepBatches(settings, SimpleNamespace(rank=0, dp_rank=0, dp_size=1))[UNSEEN_STEP]
-      batch = data.Batch(*(part.to(device) for part in batch))
-      with torch.no_grad():
-          sample = inputs.prepare(settings, encoder.to(device), whole, batch, range(UNSEEN_STEP, UNSEEN_STEP + 1))
-          print(f"Evaluation loss: {model(*sample).item():.6f}")
-      gc.freeze()
+  files: [reference_evaluation.py]
+  command: ["{{ python }}", "{{ files_dir }}/reference_evaluation.py", "{{ checkpoint }}", "{{ arguments | tojson }}"]
 
 requires:
   python_headers: true

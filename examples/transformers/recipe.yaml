@@ -60,16 +60,4 @@ metrics:
 
 evaluate:
   command: ["{{ python }}", "{{ files_dir }}/accuracy.py", "{{ checkpoint }}"]
-  files:
-    accuracy.py: |
-      """How often the saved model names the next number."""
-      import sys
-
-      import torch
-      from transformers import GPT2LMHeadModel
-
-      model = GPT2LMHeadModel.from_pretrained(sys.argv[1])
-      numbers = model.config.vocab_size
-      tokens = (torch.arange(numbers)[:, None] + torch.arange(model.config.n_positions)) % numbers
-      guesses = model(tokens).logits.argmax(-1)
-      print("accuracy:", (guesses == (tokens + 1) % numbers).float().mean().item())
+  files: [accuracy.py]

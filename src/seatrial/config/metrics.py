@@ -3,9 +3,10 @@
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, FiniteFloat, StringConstraints, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from seatrial.config.base import AnyCase, Strict, Words, nearest
-from seatrial.config.logs import with_groups
+from seatrial.config.logs import OneOrMore, with_groups
 
 FIGURES = ("step_seconds", "mfu", "peak_gpu_gb")
 """What Seatrial measures by itself, and `expect` can bound like a metric."""
@@ -55,8 +56,10 @@ class Evaluation(ForExperiments):
 
     command: Annotated[list[str], Field(min_length=1)]
     """Templates, which also have `checkpoint`, its path, and `arguments`, the trainer's own as a list."""
-    files: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], str] = {}
-    """Templates written to `files_dir`, by name."""
+    files: Annotated[list[str], OneOrMore] = []
+    """Text files, from the recipe's folder, that are copied to `files_dir`, such as a script."""
+    texts: SkipJsonSchema[dict[str, str]] = {}
+    """What they hold, by name, once the recipe is loaded."""
     shapes: Annotated[Literal["smallest", "all"], AnyCase] = "smallest"
 
 

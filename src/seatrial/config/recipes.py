@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from seatrial.config.base import nearest
-from seatrial.config.reading import read_yaml, validate
+from seatrial.config.reading import read_text, read_yaml, validate
 from seatrial.config.recipe import Recipe
 from seatrial.errors import InputError
 from seatrial.shipped import SHIPPED
@@ -29,6 +29,15 @@ def is_shipped(name_or_path: str) -> bool:
 def load_recipe(name_or_path: str | Path) -> Recipe:
     path = recipe_path(name_or_path)
     recipe = validate(Recipe, read_yaml(path), str(path))
+    if evaluate := recipe.evaluate:
+        texts = {Path(name).name: read_text(_beside(path, name)) for name in evaluate.files}
+        recipe = recipe.model_copy(update={"evaluate": evaluate.model_copy(update={"texts": texts})})
     if recipe.embedded is None:
         return recipe
     return recipe.model_copy(update={"embedded": str((path.parent / recipe.embedded).resolve())})
+
+
+def _beside(recipe_file: Path, name: str) -> Path:
+    """Find a file that a recipe names. A copy of a shipped recipe may go on using the shipped one."""
+    own, shipped = (folder / Path(name).expanduser() for folder in (recipe_file.parent, _FOLDERS[0]))
+    return shipped if shipped.is_file() and not own.exists() else own

@@ -8,7 +8,7 @@ from seatrial.files import file_digest, value_digest
 from seatrial.plan.command import Derived, command_for, run_context
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.shapes import Shape
-from seatrial.plan.templates import render_table, render_words
+from seatrial.plan.templates import render_words
 from seatrial.plan.variations import CANARY
 from seatrial.plan.wanted_start import WantedStart
 
@@ -40,13 +40,13 @@ def evaluation_starts(plan: Plan, run: Run) -> list[WantedStart]:
         return []
     context = command_context(plan, run, Derived(stop_step=1 if plan.stops_at_floor else None), "/CHECKPOINT")
     words = render_words(evaluate.command, context)
-    key = value_digest([words, render_table(evaluate.files, context), _digests_of_scripts(words)])
+    key = value_digest([words, evaluate.texts, _digests_of_scripts(words)])
     return [
         WantedStart(
             name=EVALUATION,
             title="the evaluation",
             command=evaluate.command,
-            files=evaluate.files,
+            files=evaluate.texts,
             key=key,
             from_checkpoint=True,
         )

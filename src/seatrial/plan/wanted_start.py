@@ -19,7 +19,7 @@ class WantedStart(Frozen):
     it reads is not held against the run.
     """
     files: dict[str, str] = {}
-    """Templates of files for the command, which are written to its `files_dir`."""
+    """The texts of files for the command, by name. They are written to its `files_dir`."""
     from_checkpoint: bool = False
     """Whether the output folder holds a copy of the newest checkpoint. Otherwise it is empty."""
     updates: int | None = None

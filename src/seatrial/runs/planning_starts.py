@@ -12,7 +12,7 @@ from seatrial.plan.identity import Identity
 from seatrial.plan.matrix import Plan, Run
 from seatrial.plan.preparing import preparation, preparing_command
 from seatrial.plan.shapes import user_overrides
-from seatrial.plan.templates import render_table, render_words
+from seatrial.plan.templates import render_words
 from seatrial.plan.variations import with_overrides
 from seatrial.plan.wanted_start import WantedStart
 from seatrial.runs.attempt import Attempt
@@ -111,9 +111,9 @@ def _launch(plan: Plan, run: Run, derived: Derived, wanted: WantedStart) -> Furt
         return launch
     places = _in_subfolder(derived, wanted.name)
     context = command_context(plan, run, places, checkpoint=f"{derived.output_dir}/{ANY_CHECKPOINT}")
-    words, files = render_words(wanted.command, context), render_table(wanted.files, context)
+    words, files = render_words(wanted.command, context), launch.files | wanted.files
     command = Command(launcher=[], program=words, arguments=[], overrides=[], variables={})
-    return launch.model_copy(update={"command": command, "files": launch.files | files, "alone": True})
+    return launch.model_copy(update={"command": command, "files": files, "alone": True})
 
 
 def _batch_folder(plan: Plan, run: Run, identity: Identity) -> Path:

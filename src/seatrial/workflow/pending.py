@@ -19,11 +19,7 @@ def describe(validation: Validation, staging: bool) -> list[str]:
     lacks = validation.inputs.lacks if staging else {}
     lines = [f"stage {step}: {problems[0]}" + _more(problems) for step, problems in lacks.items()]
     lines += [
-        f"rehearse {state.reason}"
-        if state.rehearses
-        else f"{state.action} {label(state, validation.plan)}: {state.reason}"
-        for state in validation.all_runs
-        if state.action != "done"
+        _what_is_next(state, validation.plan) for state in validation.all_runs if state.action != "done"
     ]
     lines += [
         f"rehearsed {state.run.name}: {state.rehearsal.line}"
@@ -32,6 +28,14 @@ def describe(validation: Validation, staging: bool) -> list[str]:
     ]
     lines += [*_resume_trials(validation), *_further_starts(validation)]
     return [*lines, *_never_probed(validation), *_starts_never_planned(validation), cost(validation)]
+
+
+def _what_is_next(state: RunState, plan: Plan) -> str:
+    if state.rehearses:
+        return f"rehearse {state.reason}"
+    if state.run.evaluates and state.action == "train":
+        return f"evaluate the checkpoint of {state.run.evaluates}, as {label(state, plan)}: {state.reason}"
+    return f"{state.action} {label(state, plan)}: {state.reason}"
 
 
 def _resume_trials(validation: Validation) -> list[str]:

@@ -157,7 +157,10 @@ class Watcher:
             awaited = awaited_by(state, validation) if validation.is_planned(state) else []
             if all(key_of(other) in self._withheld for other in awaited):
                 self._announced.add(latest)
-                log.info("%s: %s. %s", self._label(state), state.judgement.verdict, state.reason)
+                if state.run.evaluates and state.passed:  # what it has found is the evaluated run's verdict
+                    log.info("%s: ended", self._label(state))
+                else:
+                    log.info("%s: %s. %s", self._label(state), state.judgement.verdict, state.reason)
 
     def _pick_up_jobs(self, validation: Validation) -> None:
         """Follow the jobs of earlier commands, and settle the attempts that never got one."""
