@@ -14,7 +14,7 @@ from tests.support.project import Project
 pytestmark = pytest.mark.slow
 
 NEEDS_REAL_PEERS = (
-    "sizes_by_a_sum",
+    *("sizes_by_a_sum", "inverts_what_it_gathers"),
     *("sums_the_ranks", "asks_a_helper", "calls_the_roll", "counts_the_hosts", "counts_the_samples"),
     *("passes_a_token", "merges_files", "counts_files", "wants_an_empty_folder", "builds_a_cache"),
     *(

@@ -76,7 +76,7 @@ _HEALTHY_WITH_DDP = (
     *("counts_the_samples", "shares_its_config", "last_rank_speaks", "scatters_the_work", "passes_a_token"),
     *("prepares_a_file", "merges_files", "counts_files", "wants_an_empty_folder", "builds_a_cache"),
     *("pads_to_the_longest", "stops_together", "joins", "guards_the_loss", "saves_its_best", "routes_tokens"),
-    "sizes_by_a_sum",
+    *("sizes_by_a_sum", "inverts_what_it_gathers"),
 )
 HEALTHY = [
     *(Case("ddp", name) for name in _HEALTHY_WITH_DDP),

@@ -168,6 +168,12 @@ def exchange(step, x):
         dist.all_reduce(rows)
         side = int(rows)
         print(x.new_empty(side, side, side // 2**10).shape)
+    if CASE == "inverts_what_it_gathers":
+        rows = x.new_empty(WORLD * 128)
+        dist.all_gather_into_tensor(
+            rows, torch.randn(128, generator=torch.Generator().manual_seed(RANK)).to(x)
+        )
+        torch.linalg.inv(rows.view(WORLD, 128).diff(dim=0)[0].diag())
     if CASE == "routes_tokens":
         sent = torch.randint(0, 3, (WORLD,), generator=torch.Generator().manual_seed(RANK + step)).to(DEVICE)
         received = torch.empty_like(sent)

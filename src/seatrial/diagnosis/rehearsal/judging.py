@@ -124,8 +124,8 @@ class JudgedRehearsal:
     def _doubt_about_crash(self, rank: Rank, reason: Reason) -> str | None:
         if reason.cause not in _PROVABLE_CAUSES:
             return f"a rehearsal cannot prove {reason.cause}"
-        if reason.cause == "exception" and rank.account.is_internal:
-            return "it arose inside torch's distributed code, which may need more than the faked world has"
+        if reason.cause == "exception" and rank.account.doubt_if_unnamed:
+            return rank.account.doubt_if_unnamed
         if reason.cause in _MEMORY_CAUSES and rank.account.error:
             return self._doubts.about_memory(rank, rank.account.error)
         # A kernel's error is raised later, by whatever call comes next.

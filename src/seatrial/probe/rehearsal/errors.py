@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import pickle
+import re
 import sys
 import traceback
 from types import FrameType
@@ -16,6 +17,10 @@ from .stacks import frames_from, is_trainers, place_of, torch_path
 Frames = list[tuple[FrameType, int]]
 """Each with its line, innermost first."""
 
+NUMBERS = "it may rest on weights, gradients or a loss, which mean nothing in a faked world"
+
+_REFUSED_VALUE = re.compile(r"(?i)LinAlg|\b(?:nan|inf|finite)\b|probabilit|between 0 and 1|\bstd\b")
+"""How torch's kernels refuse a number, such as a matrix whose gathered rows are all the same."""
 _NEEDS_A_PEER = (OSError, EOFError, pickle.UnpicklingError)
 """What a missing file, a closed port or a timeout raises."""
 _DISTRIBUTED = ("/distributed/", "/nn/parallel/")
@@ -77,21 +82,24 @@ class Failure:
         self._stack = tuple(place_of(frame, line) for frame, line in own)
         self._variables = {**own[0][0].f_globals, **own[0][0].f_locals} if own else {}
         self._statement = dependence.statement_at(self._stack)
-        in_testing = bool(frames) and (torch_path(frames[0][0].f_code.co_filename) or "").startswith(
-            "/testing/"
-        )
-        self._on_purpose = is_exit or in_testing or bool(self._statement and self._statement.is_check)
+        innermost = place_of(*frames[0]) if frames else None
+        self._in_torch = (innermost and torch_path(innermost.file)) or ""
+        raising = dependence.statement_at((innermost,)) if innermost else None
+        self._was_raised = bool(raising and raising.is_check)
+        """Whether a `raise` or an `assert` made it, and not an operation that went wrong."""
+        is_trainers_check = bool(self._statement and self._statement.is_check)
+        self._on_purpose = is_exit or is_trainers_check or self._in_torch.startswith("/testing/")
 
     def site(self) -> Site:
         return self._dependence.error_site(self._stack, self._on_purpose)
 
-    def is_internal(self) -> bool:
-        """Tell whether torch's distributed code broke, perhaps on a part of a group that is not faked."""
-        frame, line = self._frames[0] if self._frames else (None, 0)
-        if frame is None or not (torch_path(frame.f_code.co_filename) or "").startswith(_DISTRIBUTED):
-            return False
-        statement = self._dependence.statement_at((place_of(frame, line),))
-        return not (statement and statement.is_check)
+    def doubt_if_unnamed(self, error: BaseException | None, has_faked_numbers: bool) -> str | None:
+        """Say why it proves nothing unless its words show a cause, such as sizes that do not match."""
+        if self._was_raised:
+            return None
+        if self._in_torch.startswith(_DISTRIBUTED):
+            return "it arose inside torch's distributed code, which may need more than the faked world has"
+        return NUMBERS if has_faked_numbers and _REFUSED_VALUE.search(repr(error)) else None
 
     def rests_on_numbers(self) -> bool:
         """Tell whether weights, losses or gradients may be behind it. In a faked world they mean nothing."""

@@ -126,7 +126,10 @@ class Ledger:
         sites = [failure.site() for failure in failures]
         causes = {number for site in sites for number in site.decided_by + site.given}
         fields: dict[str, Any] = {"error": schema.Site(sites[-1].place, sorted(causes))}
-        fields |= {"is_internal": failures[-1].is_internal(), "sizing": dependence.sizing()}
+        fields["sizing"] = dependence.sizing()
+        fields["doubt_if_unnamed"] = failures[-1].doubt_if_unnamed(
+            chain[-1] if chain else None, self.has_faked_numbers
+        )
         fields["refusal"] = next((str(each) for each in chain if isinstance(each, RefusedError)), None)
         if doubt := (error and errors.lacks_a_peer(error)) or self._doubt_about_numbers(failures):
             fields["doubt"] = doubt
@@ -135,7 +138,7 @@ class Ledger:
     def _doubt_about_numbers(self, failures: list[errors.Failure]) -> str | None:
         with suppress(RuntimeError):  # after a CUDA error, or with no memory left, no tensor can be read
             if self.has_faked_numbers and any(failure.rests_on_numbers() for failure in failures):
-                return "it may rest on weights, gradients or a loss, which mean nothing in a faked world"
+                return errors.NUMBERS
         return None
 
 

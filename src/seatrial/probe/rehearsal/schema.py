@@ -91,8 +91,8 @@ class Account:
     doubt: str | None = None
     """Why a failure of this process proves nothing, whatever its sites say."""
     error: Site | None = None
-    is_internal: bool = False
-    """Whether the error arose in torch's distributed code, and not from a check of its arguments."""
+    doubt_if_unnamed: str | None = None
+    """Why the error proves nothing, unless the log shows a cause for it."""
     refusal: str | None = None
     """What is wrong with a collective that no real back end would accept."""
     data_ended: Site | None = None
