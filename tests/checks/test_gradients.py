@@ -13,7 +13,7 @@ UNEVEN = {"factors": (1.2, 0.9)}
 OTHER_LOSS = UNEVEN | {"loss": 2.1}
 DROPOUT = {"draws": 1}
 OTHER_DRAWS = {"draws": 2, "wrong_layer": "b", "loss": 2.1, "targets": 1, "off": 0.3}
-CLIPPED = {"clipped": True}
+CLIPPED = {"clipped": True, "scaled_by": None}
 
 
 def pair(both, larger, tolerance=None, **facts):
@@ -61,6 +61,14 @@ CASES = {
     "other names": ({}, {"names": "wxyz"}, "pass", "4 of 4 trained tensors"),
     "an overflow": ({"precision": "float16"}, {"factors": (math.inf,)}, "not_measured", "overflowed"),
     "zero": ({"factors": (0,)}, {}, "not_measured", "are zero"),
+    "clipped by a measured factor": (
+        {"scaled_by": 0.5},
+        {"clipped": True, "scaled_by": 0.25},
+        MISMATCH,
+        "2 times",
+    ),
+    "clipped alike, though only one shows it": ({"scaled_by": 0.05}, {"clipped": True}, "pass", "agree"),
+    "divided after the backward pass": ({}, {"scaled_by": 0.25}, "pass", "agree"),
     "clipped by hand": (CLIPPED, {}, "not_measured", "code of its own"),
     "clipped by hand, one tensor summed": (CLIPPED, {"factors": (1, 2, 1, 1)}, MISMATCH, "b.weight"),
 }
@@ -104,3 +112,13 @@ def test_only_the_larger_shape_is_blamed_and_gets_the_divergence():
 
 def test_the_tolerance_comes_from_the_config():
     assert_concludes(GradientsCheck, pair({}, {"off": 0.03}, tolerance=0.1), "pass", "agree")
+
+
+@pytest.mark.parametrize(("tokens", "outcome"), [(9, "pass"), (8, MISMATCH)])
+def test_an_expert_that_rounding_gave_another_token_may_differ(tokens, outcome):
+    one, two = trace(precision="bfloat16"), trace(precision="bfloat16", factors=(1, 1.5, 1, 1))
+    for step in two.steps:
+        a, b = step.calls["a"], step.calls["b"]
+        step.calls["a"] = a._replace(output=a.output._replace(norm=1.005))
+        step.calls["b"] = b._replace(output=b.output._replace(vectors=tokens))
+    assert_concludes(GradientsCheck, ShapePair.of(two, one, shape(2), shape(1), Rules()), outcome, "")

@@ -16,7 +16,7 @@ from seatrial.checks.traces.finding import Finding, times
 from seatrial.checks.traces.forward import Forward
 from seatrial.checks.traces.gradients import Gradients
 from seatrial.checks.traces.noise import NOISE, after_flips
-from seatrial.checks.traces.pairing import Pairing
+from seatrial.checks.traces.pairing import Pairing, parent_of
 from seatrial.checks.traces.trace import Trace
 from seatrial.checks.traces.updates import Updates
 from seatrial.checks.traces.weights import other_structure, other_values
@@ -115,6 +115,8 @@ class _StepComparison:
         new, old = self.new.loss, self.old.loss
         if new is None or old is None:
             return None
+        if math.isclose(new * self.new.loss_ranks, old * self.old.loss_ranks, rel_tol=self.noise.loss):
+            new, old = new * self.new.loss_ranks, old * self.old.loss_ranks  # each rank has its share of it
         small, large = sorted((abs(new), abs(old)))
         if small and large > 1.5 * small and not math.isclose(new / old, self.gradients.factor, rel_tol=0.25):
             multiple = round(large / small)
@@ -156,15 +158,20 @@ class _StepComparison:
         data = None if self.has_same_samples and not self.batches.split_alike else self.batches.difference
         if is_first and (weights := other_values(*traces)):
             return weights
-        structure = other_structure(*traces) if is_first else None
+        # Other samples explain more than a buffer does, which may only count them.
+        structure = other_structure(*traces) if is_first and not data else None
         is_harmless = self.forward.is_whole or self._has_same_loss
-        if structure and (self.forward.difference or not is_harmless):
+        if structure and (self.forward.difference or not is_harmless) and not self._is_left_to_chance:
             return structure
         if effect and not data:
             data = other_fields(self.new.loaded, self.old.loaded)
             if self.forward.difference or not self.forward.is_whole:
                 data = data or other_fields(self.new.fed, self.old.fed)
         return data or self._with_precision(effect)
+
+    @property
+    def _is_left_to_chance(self) -> bool:
+        return not self.forward.is_identical and self.forward.drew_differently
 
     def earliest_sign_of(self, finding: Finding) -> Finding:
         """Prefer to a gradient the module that holds it, if that module's output stands out a little."""
@@ -194,14 +201,27 @@ class _StepComparison:
             level = max(level, noise.usual / _REGROUPED)
         loose = max(noise.gradient, after_flips(level))
         if cause and not self._inherited:
-            if cause.stage == "forward" and cause.size < _PLAIN_CAUSE * noise.usual:  # it may be noise itself
-                return max(loose, after_flips(cause.size))
+            if cause.stage == "forward" and self._may_be_noise(self.forward.jump):
+                return max(loose, 2 * cause.size)
             return min(loose, max(noise.behind_a_cause, cause.size / 2))
         return loose if level else noise.gradient
 
+    def _may_be_noise(self, size: float) -> bool:
+        """Tell whether a module may only round differently, or choose other experts after rounding."""
+        return size < _PLAIN_CAUSE * self.noise.usual or (
+            self._is_noisy and size < after_flips(self.forward.level)
+        )
+
+    @property
+    def _is_noisy(self) -> bool:
+        return self.forward.level > NOISE["float32"].output
+
     @cached_property
     def finding(self) -> Finding | None:
-        if apart := self.gradients.beyond(self._tolerance):
+        rerouted = self.forward.rerouted if self._is_noisy else ()
+        if apart := [
+            name for name in self.gradients.beyond(self._tolerance) if parent_of(name) not in rerouted
+        ]:
             return self._cause or self.gradients.finding(apart)
         return None
 
@@ -218,7 +238,7 @@ class _StepComparison:
         forward = self.forward
         if self.gradients.are_evenly_scaled:
             return None
-        if not forward.is_identical and forward.drew_differently:
+        if self._is_left_to_chance:
             return "random"
         if not forward.is_identical and forward.follows_a_batch_norm and not self.batches.grouped_alike:
             return "batch_norm"

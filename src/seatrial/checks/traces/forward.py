@@ -47,6 +47,12 @@ def activation_distance(a: Activation, b: Activation, ordered: bool) -> float:
     return max(found)
 
 
+def _are_other_vectors(a: Activation, b: Activation) -> bool:
+    """Tell whether the counts differ by more than that several ranks have computed the same."""
+    fewer, more = sorted((a.vectors, b.vectors))
+    return more / fewer < 1.5 and more != fewer
+
+
 def _module_of(call: str) -> str:
     module, mark, repeat = call.rpartition("#")
     return module if mark and repeat.isdecimal() else call
@@ -96,7 +102,7 @@ class Forward:
         is_partial = self._new.cut_short or self._old.cut_short
         if is_partial and not (self._batches.in_same_order and a.vectors == b.vectors):
             return None
-        if a.vectors != b.vectors and not self._batches.are_same:
+        if a.vectors != b.vectors and (_are_other_vectors(a, b) or not self._batches.are_same):
             return None
         return activation_distance(a, b, ordered=self._batches.in_same_order)
 
@@ -108,6 +114,13 @@ class Forward:
     def order(self) -> dict[str, int]:
         """Each module's place in the order of execution."""
         return {name: place for place, name in enumerate(self._calls)}
+
+    @property
+    def rerouted(self) -> set[str]:
+        """The modules that got a few other tokens of the same samples, as experts do after rounding."""
+        outputs = {name: (each.new.output, each.old.output) for name, each in self._calls.items()}
+        found = {name for name, (a, b) in outputs.items() if a and b and _are_other_vectors(a, b)}
+        return found if self._batches.are_same and next(iter(outputs), None) not in found else set()
 
     @property
     def is_whole(self) -> bool:
@@ -172,6 +185,11 @@ class Forward:
         text = f"{_title(name)} {differs_by(size)}" + ("" if name in self._jumps else f" at {first}")
         text += "; its weights agree" if call.input is None else "; its input and weights agree"
         return Finding("forward", where, text, size)
+
+    @property
+    def jump(self) -> float:
+        """How far the first output differs that noise does not explain."""
+        return 0 if self._first_jump is None else self.outputs[self._first_jump]
 
     @property
     def mixing(self) -> Mixing:

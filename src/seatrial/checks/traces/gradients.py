@@ -50,9 +50,13 @@ class Gradients:
         pairs = pairing.pairs(new.gradients, old.gradients) if new.gradients and old.gradients else {}
         names = _that_count(list(pairs), pairing, new, old)
         self.pairs: Pairs = {name: pairs[name] for name in reversed(_in_order(names, order))}
-        self.has_scale = not (new.clipped or old.clipped)
+        is_clipped = new.clipped or old.clipped
+        self.has_scale = not is_clipped or bool(new.scaled_by and old.scaled_by)
         """Whether the sizes before clipping are known. If not, only the directions are compared."""
-        if not self.has_scale and 0 < self.factor < math.inf:
+        if is_clipped and new.scaled_by and old.scaled_by:
+            ours, theirs = 1 / new.scaled_by, 1 / old.scaled_by
+            self.pairs = {name: (a.times(ours), b.times(theirs)) for name, (a, b) in self.pairs.items()}
+        elif is_clipped and 0 < self.factor < math.inf:
             self.pairs = {name: (a.times(1 / self.factor), b) for name, (a, b) in self.pairs.items()}
             del self.factor
 

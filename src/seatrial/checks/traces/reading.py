@@ -7,7 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from itertools import count, takewhile
 from pathlib import Path
 
@@ -35,11 +35,8 @@ _KINDS = {
     each.kind: each
     for each in (Header, TrainingBegan, TracedWeights, TracedForward, TracedGradients, TracedUpdate)
 }
-_CLIPPED = 2e-5
-"""A total norm that is within this share of a number of two digits has been clipped to it."""
-_CLIPPED_ROUGHLY = 4e-3
-"""The same for gradients of 16 bits, which counts only if every step has that norm."""
-_UNSCALED = 1e-6
+_EXACTLY, _ROUGHLY = 2e-5, 0.01
+"""How near a clipped total norm is to its limit in float32, and in 16 bits, where it takes several steps."""
 _MOST_STEPS = 3
 
 
@@ -196,20 +193,18 @@ class _StepOfRanks:
     def has(self, kind: type[Event], ranks: int) -> bool:
         return len(self.ranks_by_kind[kind]) == ranks
 
-    @cached_property
-    def _seen_gradients(self) -> dict[str, Whole]:
-        return self._gradients.wholes()
-
     @property
-    def total_norm(self) -> float:
-        return math.hypot(*(each.norm for each in self._seen_gradients.values()))
+    def _scaled_by(self) -> float | None:
+        if factors := [each for each in self._scalings if each]:
+            return statistics.median(factors)
+        return None if self._scalings else 1
 
-    def step(self, ranks: int, clipping_share: float) -> Step:
-        gradients, clipped = self._unclipped(self._seen_gradients, clipping_share)
+    def step(self, ranks: int) -> Step:
         return replace(
             self._step,
-            gradients=gradients,
-            clipped=clipped,
+            gradients=self._gradients.wholes(),
+            scaled_by=self._scaled_by,
+            loss_ranks=len(self._losses),
             changes=self._changes.wholes() if self.has(TracedUpdate, ranks) else None,
             calls=self._calls(),
             output_gradients=self._output_gradients.by_name(),
@@ -238,18 +233,17 @@ class _StepOfRanks:
             for name in names
         }
 
-    def _unclipped(self, gradients: dict[str, Whole], share: float) -> tuple[dict[str, Whole], bool]:
-        """Undo a clipping by the trainer's own code where its factor was measured, or say that it remains."""
-        total = self.total_norm
-        if not (self._scalings and total and math.isclose(total, float(f"{total:.2g}"), rel_tol=share)):
-            return gradients, False
-        factors = [each for each in self._scalings if each]
-        if not factors:
-            return gradients, True
-        factor = statistics.median(factors)
-        if factor > 1 - _UNSCALED:
-            return gradients, False
-        return {name: each.times(1 / factor) for name, each in gradients.items()}, False
+
+def _mark_clipped(steps: list[Step]) -> None:
+    """Gradients that were scaled to a round total norm have been clipped. Another factor may be a mean's."""
+    totals = [math.hypot(*(each.norm for each in step.gradients.values())) for step in steps]
+    at_limit = [
+        total for total in totals if total and math.isclose(total, float(f"{total:.1g}"), rel_tol=_ROUGHLY)
+    ]
+    is_steady = len(at_limit) > 1 and math.isclose(min(at_limit), max(at_limit), rel_tol=2 * _ROUGHLY)
+    for step, total in zip(steps, totals, strict=True):
+        is_round = total > 0 and math.isclose(total, float(f"{total:.2g}"), rel_tol=_EXACTLY)
+        step.clipped = step.scaled_by != 1 and (is_round or (is_steady and total in at_limit))
 
 
 def read_trace(folder: Path, after: int = 0) -> Trace | None:
@@ -274,7 +268,6 @@ def read_trace(folder: Path, after: int = 0) -> Trace | None:
         return None
     candidates = (updates[number] for number in count(after + 1))
     whole = list(takewhile(lambda each: each.has(TracedForward, ranks), candidates))
-    totals = [each.total_norm for each in whole]
-    is_steady = len(totals) > 1 and math.isclose(min(totals), max(totals), rel_tol=_CLIPPED_ROUGHLY)
-    steps = [each.step(ranks, _CLIPPED_ROUGHLY if is_steady else _CLIPPED) for each in whole]
+    steps = [each.step(ranks) for each in whole]
+    _mark_clipped(steps)
     return Trace(first.weights.wholes(), first.dtypes, first.buffers.wholes(), steps) if steps else None

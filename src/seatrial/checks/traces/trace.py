@@ -40,8 +40,10 @@ class Step:
     """One update. `probe/trace_schema.py` explains the fields."""
 
     gradients: dict[str, Whole] = field(default_factory=dict)
+    scaled_by: float | None = 1
+    """What the trainer's own code had multiplied the gradients by when they were seen, if that is known."""
     clipped: bool = False
-    """Whether the trainer's own code has scaled the gradients to a fixed norm, from one that is unknown."""
+    """Whether that was a clipping."""
     changes: dict[str, Whole] | None = None
     """None if the training ended before the next update."""
     elementwise: bool = True
@@ -54,6 +56,7 @@ class Step:
     draws_after: int = 0
     loss: float | None = None
     """The mean over the ranks that have one."""
+    loss_ranks: int = 1
     passes: int = 0
     precision: Precision = "bfloat16"
     compiled: bool = False
