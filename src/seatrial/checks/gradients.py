@@ -148,6 +148,8 @@ class GradientsCheck(Check[ShapePair | CheckResult]):
             if isinstance(error, LostEvidenceError) or not found.same_samples:
                 raise
             return own
+        for step, trace in ((larger_step, own.larger), (base_step, own.base)):
+            step.steps[0].clipped |= trace.steps[0].clipped  # one step alone may not show it
         return ShapePair.of(larger_step, base_step, *shapes, replace(rules, steps=1, same_samples=True))
 
 
