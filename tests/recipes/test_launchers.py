@@ -15,6 +15,7 @@ def test_one_task_for_each_gpu_forms_one_world(tmp_path, cluster):
         gpus=2,
         gpus_per_node=1,
         floors=25,
+        checks={"twins": "off"},
         overrides=["data.batch_size=2"],
         options={"flops_per_sample": "1e9"},
         dataset={"generate": {"clips": 4, "size": "64x64", "frames": 4}, "audit": False},

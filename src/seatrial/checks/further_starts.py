@@ -42,7 +42,7 @@ def recorded_start(evidence: AttemptEvidence, wanted: WantedStart) -> RecordedSt
     if maker is None:
         raise NoEvidenceError(f"The run was trained without {wanted.title}. {evidence.how_to_measure}")
     if wanted.name not in maker.record().further_starts:
-        raise NoEvidenceError(f"The job ended before {wanted.title} was made. {evidence.how_to_measure}")
+        raise NoEvidenceError(f"The job ended without {wanted.title}. {evidence.how_to_measure}")
     (evidence if maker == evidence.attempt else AttemptEvidence(maker)).require_intact(wanted.name)
     try:
         record = StartRecord.load(maker.folder / wanted.name / START_FILE)

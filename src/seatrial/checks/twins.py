@@ -13,6 +13,7 @@ from seatrial.checks.coverage import Coverage
 from seatrial.checks.evidence import AttemptEvidence, LostEvidenceError, NoEvidenceError
 from seatrial.checks.further_starts import RecordedStart, judge_start, recorded_start
 from seatrial.checks.outcomes import failed, not_applicable, not_measured, noted, passed
+from seatrial.checks.traces.batches import Batches
 from seatrial.checks.traces.comparison import EXCUSES, TraceComparison, compare_traces
 from seatrial.checks.traces.reading import read_trace
 from seatrial.checks.traces.recorded import require_trace
@@ -27,7 +28,7 @@ from seatrial.runs.verdict import CheckResult, Judgement
 _CAUSE = "twin_mismatch"
 _RUN = "the run"
 _WORST_FIRST = ("fail", "not_measured", "note", "pass")
-_NO_FAULT_OF_THE_CODE = ("cuda_oom", "import_error", "no_evidence")
+_NO_FAULT_OF_THE_CODE = ("cuda_oom", "import_error")
 """A twin may well need more memory than the run, or a package that the environment lacks."""
 
 
@@ -41,6 +42,8 @@ class TwinFacts:
     """Whether the comparison is of two starts that had their dropout turned off."""
     has_an_effect: bool = False
     """Whether its overrides are seen to change how it computes, whatever the result."""
+    same_samples: bool = False
+    """Whether its first update is shown to have the run's samples."""
     failure: Judgement | None = None
     missing: str = ""
 
@@ -113,7 +116,10 @@ def _trace_of_twin(start: RecordedStart, reference: _Reference) -> Trace:
     if start.record.ending in ("crashed", "hung"):
         trace = read_trace(start.attempt.probe)
         if trace is None or len(trace.steps) < min(TWIN_UPDATES, len(reference.trace.steps)):
-            raise _TwinFailedError(judge_start(start.attempt))
+            failure = judge_start(start.attempt)
+            if failure.cause in (None, "no_evidence"):
+                raise LostEvidenceError(f"The logs in {start.attempt.folder} no longer show how it failed.")
+            raise _TwinFailedError(failure)
     return require_trace(start.evidence)
 
 
@@ -137,7 +143,9 @@ def _compare(twin: PlannedTwin, reference: _Reference) -> TwinFacts:
     has_other_shape = start.attempt.spec.run.shape != reference.evidence.attempt.spec.run.shape
     has_an_effect = has_other_shape or _way_of_computing(trace) != _way_of_computing(own)
     difference = comparison.divergence or (comparison.excused if comparison.excuse == "random" else None)
-    if twin.must_differ or difference is None:
+    if twin.must_differ:
+        return TwinFacts(twin, comparison, same_samples=Batches(trace.steps[0], own.steps[0]).are_same)
+    if difference is None:
         return TwinFacts(twin, comparison, has_an_effect=has_an_effect)
     repeated = require_trace(recorded_start(reference.evidence, RUN_WITHOUT_DROPOUT).evidence)
     _require_repeatable(own, repeated, difference, twin)
@@ -179,21 +187,24 @@ def _judge(facts: TwinFacts) -> CheckResult:
         return noted(f"{title} was not started, since the run has these very settings.")
     if not comparison.steps:
         return not_measured(" ".join([f"{title} could not be compared.", *comparison.gaps]))
-    return _judge_different(title, comparison) if twin.must_differ else _judge_same(title, comparison, facts)
+    judge = _judge_different if twin.must_differ else _judge_same
+    return judge(title, comparison, facts)
 
 
 def _judge_failure(title: str, twin: PlannedTwin, failure: Judgement) -> CheckResult:
     detail = f"{title} did not train, as {twin.start.name}/job.err shows. {failure.summary}"
-    if failure.blame in (None, "release") and failure.cause not in (None, *_NO_FAULT_OF_THE_CODE):
+    if failure.blame in (None, "release") and failure.cause not in _NO_FAULT_OF_THE_CODE:
         return failed(_CAUSE, detail)
     return not_measured(f"{detail} `twins: {{{twin.name}: off}}` in the config drops a recipe's twin.")
 
 
-def _judge_different(title: str, comparison: TraceComparison) -> CheckResult:
+def _judge_different(title: str, comparison: TraceComparison, facts: TwinFacts) -> CheckResult:
     if difference := comparison.difference:
-        return passed(
-            f"{title} differs as it must, from the {difference.stage} of step {difference.step} on."
-        )
+        detail = f"{title} differs as it must, from the {difference.stage} of step {difference.step} on."
+        is_other_seed = difference.stage == "weights" or comparison.excuse == "random"
+        if is_other_seed and facts.same_samples:
+            return noted(f"{detail} But it reads the same first samples. Should the seed reach the data too?")
+        return passed(detail)
     if not comparison.identical and not comparison.largest:
         return passed(f"{title} differs as it must, if only slightly, in its updates.")
     how = "to the bit" if comparison.identical else "up to rounding"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from seatrial import owned
 from seatrial.checks.twins import is_called_for
-from seatrial.job.further_start import FurtherStart, make_start
+from seatrial.job.further_start import HUNG_START_UP_FACTOR, FurtherStart, make_start, seconds_needed
 from seatrial.job.output_copy import copy_checkpoint, copy_the_rest
 from seatrial.job.progress import TrainerProgress
 from seatrial.job.ranks import first_rank_of
@@ -22,13 +22,8 @@ from seatrial.runs.output_folder import original_of
 from seatrial.runs.probe import read_ranks
 from seatrial.text import counted
 
-# What a start is expected to need.
-_START_UP_FACTOR = 1.5
-_COPY_BYTES_PER_SECOND = 2e8
 _ROOM_IN_CHECKPOINTS = 1.2
-
-_HUNG_START_UP_FACTOR = 5
-"""A start that is like the run has hung if it takes this many of the run's start-ups."""
+"""The free space that a copy of the checkpoint needs, as a multiple of its size."""
 _READING_SECONDS = 0.3
 """The probe's records are read at most this often."""
 
@@ -38,7 +33,7 @@ class PlannedStarts:
         self.training, self.job, self.spec = training, training.job, training.job.spec
         self.progress, self.recorder = training.progress, training.recorder
         self.newest = checkpoints.newest(self.recorder.record.checkpoints)
-        self.training_ranks = len(read_ranks(self.job.attempt.probe))
+        self.training_ranks = sum(rank.updates > 0 for rank in read_ranks(self.job.attempt.probe))
         self._read_at = 0.0
 
     def run(self) -> None:
@@ -46,6 +41,8 @@ class PlannedStarts:
             if self.job.is_signalled():
                 return
             try:
+                if planned.wanted.if_one_differs and not is_called_for(planned.wanted, self.job.attempt):
+                    continue
                 reason = self._why_not_start(planned)
                 record = StartRecord(ending="not_made", detail=reason) if reason else self._make(planned)
             except Exception as error:  # the training has its result, whatever happens here
@@ -58,15 +55,10 @@ class PlannedStarts:
         wanted, progress = planned.wanted, self.progress
         if not self.training.ended_well or progress.step < self.spec.run.floor:
             return "Too little time was left: the run used all of it."
-        if wanted.if_one_differs and not is_called_for(wanted, self.job.attempt):
-            return "No twin differed from the run in a way that called for it."
         if wanted.updates and not self.training_ranks:
-            return "The probe saw no training with torch."
+            return "The probe saw no optimizer step of torch's."
         size = sum(part.size for part in self.newest) if wanted.from_checkpoint else 0
-        needed = size / _COPY_BYTES_PER_SECOND
-        if wanted.updates:
-            needed += _START_UP_FACTOR * progress.start_up_seconds
-            needed += (wanted.updates + 1) * (progress.step_seconds or 0)
+        needed = seconds_needed(progress, wanted.updates, size)
         if self.job.seconds_left() < needed:
             return f"Too little time was left: it needs about {math.ceil(needed)} s more. Raise `time`."
         if shutil.disk_usage(self.spec.output_dir).free < _ROOM_IN_CHECKPOINTS * size:
@@ -105,7 +97,7 @@ class PlannedStarts:
         if wanted.updates is None:
             return wanted.seconds or math.inf
         rules, progress = self.spec.supervisor.watchdog, self.progress
-        like_the_run = max(rules.at_least, _HUNG_START_UP_FACTOR * progress.start_up_seconds)
+        like_the_run = max(rules.at_least, HUNG_START_UP_FACTOR * progress.start_up_seconds)
         # Other overrides may make it compile the model.
         to_start = rules.first_step if wanted.overrides else min(rules.first_step, like_the_run)
         return to_start + wanted.updates * (self.training.rules.patience() if progress.step_seconds else 0)

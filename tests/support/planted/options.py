@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
-DEFAULTS = {"steps": 4, "batch": 8, "parts": 1, "seed": 0, "dropout": 0.0, "recompute": 0, "unused": 0}
+DEFAULTS = {"steps": 4, "batch": 8, "parts": 1, "seed": 0, "dropout": 0.0, "recompute": 0}
 DEFAULTS |= {"bug": "", "loader": "torch", "out": ""}
 RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
@@ -34,11 +34,12 @@ class MovingLoader(DataLoader):
 def batches(given):
     data = TensorDataset(*examples())
     size = given["batch"] // given["parts"] // (WORLD if given["loader"] == "divided" else 1)
+    seed = 0 if given["bug"] in ("fixed_seed", "fixed_order") else given["seed"]
     kind = {"own": OwnLoader, "moving": MovingLoader}.get(given["loader"], DataLoader)
     if given["loader"] == "only_to_look":
         next(iter(DataLoader(data, size)))
         return (data[first : first + size] for first in range(RANK * size, len(data), WORLD * size))
-    return iter(kind(data, size, sampler=DistributedSampler(data, WORLD, RANK)))
+    return iter(kind(data, size, sampler=DistributedSampler(data, WORLD, RANK, seed=seed)))
 
 
 class Recomputed(Network):
@@ -47,6 +48,7 @@ class Recomputed(Network):
         self.given = given
 
     def forward(self, inputs):
+        inputs = functional.dropout(inputs, self.given["dropout"])
         if not self.given["recompute"]:
             return super().forward(inputs)
         if self.given["bug"] == "crash":
