@@ -33,7 +33,7 @@ def shared_cache(tmp_path_factory):
 def reference(tmp_path, shared_cache):
     """Without the audit, the resume trial and the evaluation, which the first test has."""
     project = Project(tmp_path / "reference", CUDA_VISIBLE_DEVICES="")
-    checks = {"resume": "off", "metrics": "off"}
+    checks = {"resume": "off", "metrics": "off", "twins": "off"}
     return project.configure(cache_dir=str(shared_cache), dataset={"audit": False}, checks=checks)
 
 

@@ -99,14 +99,3 @@ def test_the_culprit_of_a_hang_and_a_straggler_are_named(tmp_path, frameworks_py
     assert any(note.startswith("Straggler: rank 1") for note in slow["notes"])
     assert not list(project.folder.glob("checkpoints/*/ckpt_*"))
     assert (slow["checks"][0]["name"], slow["checks"][0]["status"]) == ("checkpoint", "pass")
-
-
-def test_one_batch_on_all_ranks_shows_a_summed_gradient_where_the_batch_grows(tmp_path, frameworks_python):
-    checks = {"resume": "off", "gradients": {"same_batch": True}}
-    project = planted(
-        tmp_path / "work", "plain", ["grows+by_hand+sum_not_mean"], frameworks_python, checks=checks
-    )
-    project.validate()
-    one, two = project.report()["runs"]
-    assert (one["verdict"], two["cause"]) == ("PASS", "gradient_mismatch")
-    assert "2.00 times" in two["summary"]

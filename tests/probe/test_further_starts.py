@@ -2,6 +2,7 @@
 
 import json
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -15,6 +16,8 @@ from seatrial.config.settings import Settings
 from seatrial.diagnosis.attempt import JudgedAttempt, last_rules
 from seatrial.inputs.inventory import Inputs
 from seatrial.job.deadlock import DeadlockWatch
+from seatrial.job.planned_starts import PlannedStarts
+from seatrial.job.recorder import Recorder
 from seatrial.plan.command import Derived
 from seatrial.plan.identity import Identity
 from seatrial.plan.matrix import make_plan
@@ -115,7 +118,7 @@ def result_of(name, plan, attempts):
     [
         ("", ACCUMULATION, "pass", "agrees: its first 3 steps", 1),
         ("bug=not_divided", ACCUMULATION, "fail", "parts from the run at step 1", 2),
-        ("dropout=0.3 loader=moving", ["parts=8"], "pass", "agrees", None),
+        ("dropout=0.3", ACCUMULATION, "pass", "with dropout off in both, agrees", 3),
         ("dropout=0.3 bug=not_divided", ACCUMULATION, "fail", "parts from the run at step 1", None),
         ("dropout=0.3", RECOMPUTATION, "note", "changes nothing that can be seen", 1),
         ("dropout=0.3 bug=other_draws", RECOMPUTATION, "fail", "step 1, gradients", 2),
@@ -123,6 +126,7 @@ def result_of(name, plan, attempts):
         ("bug=too_large", RECOMPUTATION, "not_measured", "GPU memory ran out", 1),
         ("bug=no_seed", ACCUMULATION, "not_measured", "does not repeat", 2),
         ("", SEED, "pass", "differs as it must, from the weights of step 1", 1),
+        ("bug=fixed_order", SEED, "note", "reads the same first samples", 1),
         ("bug=fixed_seed", SEED, "fail", "must change the training", 1),
         ("seed=5", SEED, "note", "the run has these very settings", 0),
     ],
@@ -135,6 +139,22 @@ def test_a_twin_is_judged_by_what_it_was_meant_to_do(
     result = result_of("twins", plan, [attempt])
     assert (result.status, words in result.detail) == (status, True), result.detail
     assert starts in (None, len(attempt.record().further_starts))
+
+
+def test_a_twin_for_which_too_little_time_is_left_is_not_started_and_not_measured(warm_torch, tmp_path):
+    plan = plan_of(tmp_path, "", twins={"seed": SEED})
+    attempt = make_attempt(plan, plan.runs[0])
+    train(warm_torch, attempt, Options(training=True))
+    job = SimpleNamespace(
+        spec=attempt.spec, attempt=attempt, is_signalled=lambda: False, seconds_left=lambda: 9
+    )
+    progress = SimpleNamespace(step=4, start_up_seconds=10, step_seconds=1)
+    recorder = Recorder(attempt, logs=None, job_id="1")
+    PlannedStarts(SimpleNamespace(job=job, progress=progress, recorder=recorder, ended_well=True)).run()
+    recorder.save(ended_at=now_utc())
+    recorder.record.own_ending().save(attempt.ending_file)
+    result = result_of("twins", plan, [attempt])
+    assert (result.status, "needs about 19 s more" in result.detail) == ("not_measured", True), result.detail
 
 
 def test_a_twin_that_is_added_later_is_not_measured_and_says_how_to_be(warm_torch, tmp_path):

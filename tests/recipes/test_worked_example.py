@@ -11,7 +11,9 @@ from tests.support.project import ROOT, Project
 @pytest.mark.slow
 def test_trainer_passes_and_then_fails_on_a_diverging_rate(tmp_path):
     project = Project.with_torch(tmp_path / "work")
-    project.configure(recipe=str(ROOT / "examples/transformers/recipe.yaml"), device="cpu").validate()
+    project.configure(
+        recipe=str(ROOT / "examples/transformers/recipe.yaml"), device="cpu", checks={"twins": "off"}
+    ).validate()
     (run,) = project.report()["runs"]
     assert (run["verdict"], run["iters"]) == ("PASS", 30), run["summary"]
     columns = json.loads((project.attempt("count-1gpu") / "steps.json").read_text())["columns"]

@@ -20,7 +20,7 @@ from seatrial.runs.state import RunState
 from seatrial.validation.checking import Checking
 
 HERE = Path(__file__).parent
-_KEPT_SUFFIXES = {".json", ".jsonl", ".out", ".err"}
+_KEPT_SUFFIXES = {".json", ".jsonl", ".trace", ".out", ".err"}
 _LEFT_OUT = re.compile(r"(findings.*|checks|verdict|steps|manifests|reads|job)\.json")
 """What judging works out again, and the lists of the trainer's files."""
 _OTHER_FOLDERS = re.compile(rb"(?<![\w.>-])/(?:tmp|home|root|work|opt|mnt|scratch)(?:/[\w.+@-]+)*/")

@@ -26,6 +26,12 @@ from seatrial.runs.scalars import Scalars
 from seatrial.runs.spec import ANY_CHECKPOINT, Resume
 from seatrial.runs.trials import FurtherEnding, FurtherLaunch
 
+HUNG_START_UP_FACTOR = 5
+"""A start that is like the run has hung if it takes this many of the run's start-ups."""
+# What a start is expected to need. It may also load a checkpoint.
+_START_UP_FACTOR = 1.5
+_COPY_BYTES_PER_SECOND = 2e8
+
 _MARKED_AS: dict[FurtherEnding, StopReason] = {"crashed": "crash", "hung": "hang"}
 """In the log, any other ending is our own stop, whose effects are excused."""
 
@@ -63,6 +69,12 @@ class FurtherResult(NamedTuple):
     """The last step number in its log."""
     problem: Problem | None = None
     """What was wrong with the nodes, if the trainer was never started."""
+
+
+def seconds_needed(run: TrainerProgress, steps: int | None, copied_bytes: int) -> float:
+    """Estimate a start's length from the run's own. Of one that makes no steps, only the copying is known."""
+    training = _START_UP_FACTOR * run.start_up_seconds + (steps + 1) * (run.step_seconds or 0) if steps else 0
+    return training + copied_bytes / _COPY_BYTES_PER_SECOND
 
 
 def make_start(job: JobContext, start: FurtherStart) -> FurtherResult:

@@ -12,7 +12,13 @@ from functools import partial
 from pathlib import Path
 
 from seatrial import owned
-from seatrial.job.further_start import FurtherResult, FurtherStart, make_start
+from seatrial.job.further_start import (
+    HUNG_START_UP_FACTOR,
+    FurtherResult,
+    FurtherStart,
+    make_start,
+    seconds_needed,
+)
 from seatrial.job.output_copy import copy_checkpoint, copy_the_rest
 from seatrial.job.progress import TrainerProgress
 from seatrial.job.ranks import first_rank_of
@@ -25,13 +31,8 @@ from seatrial.runs.checkpoints import SavedCheckpoint
 from seatrial.runs.output_folder import aside_folder
 from seatrial.runs.trials import Trial, TrialKind
 
-# What a trial is expected to need. It also loads the checkpoint, and may save one beside the copy.
-_START_UP_FACTOR = 1.5
-_COPY_BYTES_PER_SECOND = 2e8
 _ROOM_IN_CHECKPOINTS = 2.2
-
-_HUNG_START_UP_FACTOR = 5
-"""A trial has hung if it takes this many of the run's start-ups, beyond the run's whole length."""
+"""A trial needs a copy of the checkpoint, and may save one beside it."""
 
 
 class ResumeTrials:
@@ -53,7 +54,7 @@ class ResumeTrials:
     def _patience(self) -> float:
         rules, progress = self.spec.supervisor.watchdog, self.progress
         # A trainer may go through all of its data again to find its place.
-        to_start = _HUNG_START_UP_FACTOR * progress.start_up_seconds + time.monotonic() - progress.began
+        to_start = HUNG_START_UP_FACTOR * progress.start_up_seconds + time.monotonic() - progress.began
         seconds = min(rules.first_step, max(rules.at_least, to_start))
         if progress.step_seconds:
             seconds += (STEPS_AFTER_RESUME + 1) * self.training.rules.patience()
@@ -73,9 +74,7 @@ class ResumeTrials:
         return None
 
     def _seconds_needed(self) -> float:
-        progress, size = self.progress, sum(part.size for part in self.newest)
-        needed = _START_UP_FACTOR * progress.start_up_seconds + size / _COPY_BYTES_PER_SECOND
-        return needed + (STEPS_AFTER_RESUME + 1) * (progress.step_seconds or 0)
+        return seconds_needed(self.progress, STEPS_AFTER_RESUME, sum(part.size for part in self.newest))
 
     def run(self) -> None:
         if early := self._early_checkpoint():

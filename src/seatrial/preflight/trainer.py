@@ -173,7 +173,7 @@ def _composition_of_starts(plan: Plan, runs: list[Run], places: Derived) -> Iter
     for (title, *_), error in zip(starts, errors, strict=True):
         if error and error[0] != _CANNOT_CHECK_HERE:
             yield Finding(
-                f"The trainer refuses the overrides of {title}. Correct `twins` in the config.\n{error[1]}",
+                f"The trainer refuses the overrides of {title}. Correct them.\n{error[1]}",
                 blocks=plan.settings.release_ref is None,
             )
 
