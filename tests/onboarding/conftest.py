@@ -30,15 +30,15 @@ class Onboarding:
         (self.release / name).parent.mkdir(parents=True, exist_ok=True)
         (self.release / name).write_text(text)
 
-    def start(self, *command):
-        words = [BIN / "seatrial", "recipe", "new", "--release-dir", self.release, "--out", self.out, "--"]
+    def start(self, *command, options=()):
+        words = [BIN / "seatrial", "recipe", "new", "--release-dir", self.release, "--out", self.out]
         variables = os.environ | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "TMPDIR": str(self.tmp)}
         variables.pop("PYTHONDONTWRITEBYTECODE", None)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.Popen([*words, *command], env=variables, **pipes)
+        return subprocess.Popen([*words, *options, "--", *command], env=variables, **pipes)
 
-    def run(self, *command, code=0):
-        before, process = snapshot(self.release), self.start(*command)
+    def run(self, *command, code=0, options=()):
+        before, process = snapshot(self.release), self.start(*command, options=options)
         self.said = process.communicate()[0]
         assert process.returncode == code, self.said
         assert snapshot(self.release) == before

@@ -1,7 +1,9 @@
 """`recipe new` on trainers without torch, each with another way to take its settings."""
 
+import shutil
 import signal
 import sys
+import venv
 
 import psutil
 import pytest
@@ -166,6 +168,7 @@ def test_a_trainer_that_starts_afresh_beside_its_checkpoint_is_not_said_to_resum
     assert (recipe.checkpoints.glob, recipe.launch.resume) == ("last.pkl", [])
     assert not recipe.training.resumes
     assert any("No way to resume was found" in line for line in onboarding.to_do)
+    assert recipe.todo == ["No way to resume is known."]
 
 
 def test_what_was_not_learnt_is_marked_in_a_recipe_that_loads(onboarding):
@@ -202,3 +205,70 @@ def test_a_terminated_command_leaves_no_trainer_running(onboarding):
     process.communicate()
     assert (process.returncode, trainer.is_running(), onboarding.out.exists()) == (143, False, False)
     assert not any(onboarding.tmp.iterdir())
+
+
+RESUMING = """import argparse, glob, sys, loop
+parser = argparse.ArgumentParser()
+for flag in ("--steps", "--save-every"):
+    parser.add_argument(flag, type=int, default=10)
+for flag in ("--out-dir", "--tokenizer-checkpoint", "--load-path", "--snapshot"):
+    parser.add_argument(flag)
+{more}
+args = parser.parse_args()
+loop.run(args.out_dir, args.steps, args.save_every, 1, {start})
+"""
+NEWEST = 'max(glob.glob(args.out_dir + "/state_*"), key=lambda name: (len(name), name), default=None)'
+
+
+def resuming(onboarding, start, more="", options=()):
+    onboarding.write("train.py", RESUMING.format(more=more, start=start))
+    command = ["train.py", "--steps", "30", "--save-every", "10", "--out-dir", "out"]
+    return onboarding.run(sys.executable, *command, options=options)
+
+
+def test_a_trainer_that_resumes_by_itself_gets_no_setting_for_it(onboarding):
+    recipe = resuming(onboarding, NEWEST)
+    assert (recipe.launch.resume, recipe.training.resumes, onboarding.to_do) == ([], True, [])
+
+
+def test_a_resume_may_take_a_switch_and_a_path(onboarding):
+    switch = 'parser.add_argument("--resume", action="store_true")'
+    recipe = resuming(onboarding, "args.resume and args.load_path", switch)
+    assert (recipe.launch.resume, onboarding.to_do) == (["resume", "load-path={{ resume_path }}"], [])
+
+
+def test_a_crash_under_the_right_flag_stays_a_failure_and_its_log_is_kept(onboarding, tmp_path):
+    recipe = resuming(onboarding, "args.resume and 1 / 0", 'parser.add_argument("--resume")')
+    assert (recipe.launch.resume, recipe.training.resumes) == (["resume={{ resume_path }}"], True)
+    assert "mine.logs/run-1" in onboarding.said
+    assert "ZeroDivisionError" in (tmp_path / "mine.logs/run-1/resume/unchanged/job.err").read_text()
+    project = Project.with_torch(tmp_path / "my work")
+    project.configure(recipe=str(onboarding.out), release_dir=str(onboarding.release), gpus=1).validate()
+    assert project.verdicts() == {"train-1gpu": "resume_mismatch"}
+
+
+def test_the_flags_that_a_user_knows_are_not_guessed(onboarding):
+    options = ["--steps-flag", "--steps", "--save-flag", "save_every", "--resume-flag", "snapshot"]
+    recipe = resuming(onboarding, "args.snapshot", options=options)
+    assert (recipe.launch.resume, onboarding.to_do) == (["snapshot={{ resume_path }}"], [])
+    assert (onboarding.said.count("Trying"), onboarding.said.count("Making a supervised run")) == (1, 1)
+
+
+def test_no_path_of_the_trainers_environment_is_written(onboarding, tmp_path):
+    venv.create(environment := tmp_path / "its-own-environment", symlinks=True)
+    packages = next(environment.glob("lib/python3*/site-packages"))
+    shutil.copy(onboarding.release / "loop.py", packages)
+    (packages / "script.py").write_text(RESUMING.format(more="", start=NEWEST))
+    command = [
+        packages / "script.py",
+        "--steps",
+        "30",
+        "--out-dir",
+        "out",
+        "--snapshot",
+        packages / "loop.py",
+    ]
+    recipe = onboarding.run(environment / "bin/python", *command)
+    assert recipe.launch.command == ["{{ python }}", "{{ site_packages }}/script.py"]
+    assert "its-own-environment" not in onboarding.out.read_text()
+    assert "It passed a supervised run" in onboarding.said

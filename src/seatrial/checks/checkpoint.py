@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from seatrial.checks.base import Check, FinishedRun
-from seatrial.checks.coverage import LEAST_COVERAGE
+from seatrial.checks.coverage import LEAST_COVERAGE, trained_tensors
 from seatrial.checks.evidence import NoEvidenceError
-from seatrial.checks.live_tensors import live_tensors
+from seatrial.checks.live_tensors import LiveTensor, is_constant, live_tensors
 from seatrial.checks.outcomes import failed, name_tensors, not_measured, noted, passed
 from seatrial.checks.saved_tensors import SavedTensors
 from seatrial.probe.ends_schema import END
@@ -106,17 +106,17 @@ def _against_live_tensors(facts: CheckpointFacts, contents: Contents, detail: st
     assert contents.outlines
     outlines, name = contents.outlines, contents.paths[-1]
     saved = SavedTensors(outlines)
-    trained = [tensor for tensor in tensors if not tensor.is_frozen]
+    trained = _trained(tensors, facts.ranks)
     is_stale = [found for found in map(saved.has_only_the_start_of, trained) if found is not None]
     if sum(is_stale) > _STALE_SHARE * len(is_stale):
         detail = f"{name} holds the weights from before the first step, not the trained ones."
         return failed("no_checkpoint", f"{detail} Is a stale copy of the model saved?")
     is_all_there = not (contents.unread_files or _may_have_been_saving(facts))
     if parts := list(saved.saved_in_part(tensors)):
-        first, names = parts[0], dict.fromkeys(part.stored.name for part in parts)
+        first, stored = parts[0], dict.fromkeys(part.stored.name for part in parts)
         rest = "zeros in place of the rest" if first.is_zero_elsewhere else "the rest is not there"
         what = f"rank {first.rank}'s part" if len(first.live.pieces) > 1 else "the beginning"
-        found = f"{first.stored.file} holds only {what} of {name_tensors(names)}, and {rest}."
+        found = f"{first.stored.file} holds only {what} of {name_tensors(stored)}, and {rest}."
         if first.is_zero_elsewhere or (is_all_there and first.stored.family not in outlines.cut_families):
             return failed("checkpoint_corrupt", f"{found} Are the shards gathered, or saved by every rank?")
         return noted(f"{detail} {found} The other parts may have been unread, or not yet written.")
@@ -128,6 +128,16 @@ def _against_live_tensors(facts: CheckpointFacts, contents: Contents, detail: st
     if missing and is_too_small and is_all_there and not outlines.cut_families:
         return noted(f"{detail} It is too small to hold {name_tensors(each.name for each in missing)} too.")
     return passed(detail)
+
+
+def _trained(tensors: list[LiveTensor], ranks: list[Process]) -> list[LiveTensor]:
+    """Return the trained tensors that can be recognised, which a norm's weight that has not moved cannot."""
+    names = trained_tensors(ranks)
+    # An optimizer may hold only partitions, which have other names than the model's tensors.
+    trained = [each for each in tensors if each.name in names] or [
+        each for each in tensors if not each.is_frozen
+    ]
+    return [each for each in trained if not is_constant(each.pieces[0].saved).all()]
 
 
 def _may_have_been_saving(facts: CheckpointFacts) -> bool:

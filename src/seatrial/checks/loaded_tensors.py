@@ -57,8 +57,11 @@ class _Files:
         same = np.isclose(self._ends, ends, rtol=_CAST, atol=_TINY)
         same_size = self._sizes == tensor.size
         same_ends = same.all(-1) & (same_size[:, None] | ~is_constant(ends))
-        same_corners = same[:, HEAD, 0] & same[:, TAIL, -1] & same_size & ends[HEAD, 0].astype(bool)
-        return [self.tensors[number] for number in np.flatnonzero(same_ends.any(-1) | same_corners)]
+        same_corners = same[:, HEAD, 0] & same[:, TAIL, -1] & ends[HEAD, 0].astype(bool)
+        # A shard may have fewer values than an end.
+        same_beginning = same[:, HEAD, : tensor.pieces[0].size].all(-1)
+        found = same_ends.any(-1) | (same_size & (same_corners | same_beginning))
+        return [self.tensors[number] for number in np.flatnonzero(found)]
 
 
 def trace_origins(ranks: list[Process]) -> Origins:

@@ -13,8 +13,8 @@ from seatrial.runs.trials import Trial
 
 _FILE_TIME_SLACK, _CLOCK_SLACK = 0.02, 2
 """Seconds. A file's time may lag the process's clock by a kernel tick, and a file server's by more."""
-_SAME = 2e-6
-"""A share of the norm, which allows for fingerprints that are added up from other shards."""
+_SAME, _SAME_RESHARDED = 2e-7, 2e-6
+"""Shares of the norm, which allow for a fingerprint's rounding, and for one added up from other shards."""
 _ROUNDED, _TINY_NORM = 0.01, 1e-6
 """How far a cast to 16 bits moves a tensor, as a share of its norm; and a norm that the cast loses."""
 _NEARLY_RESTORED = 0.1
@@ -60,8 +60,8 @@ class _Tensors(NamedTuple):
     optimizer: dict[str, Whole]
 
 
-def _are_same(one: Whole | None, other: Whole | None) -> bool:
-    return one is not None and other is not None and (one == other or distance(one, other) <= _SAME)
+def _are_same(one: Whole | None, other: Whole | None, share: float = _SAME) -> bool:
+    return one is not None and other is not None and (one == other or distance(one, other) <= share)
 
 
 def which_save(unbroken: Process, resumed: Process | None, trial: Trial, resumed_from: int) -> int | None:
@@ -123,7 +123,9 @@ def compare_resharded(unbroken: list[Process], resumed: list[Process], updates: 
     names = [name for name in names if saved.weights[name].size == now.weights[name].size]
     found, coarse = Differences(), {name for state in restored for name in state.coarse}
     if restored:
-        _Comparison(found, restored[0].rank, now, coarse).compare([saved], initial.weights, set(names))
+        _Comparison(found, restored[0].rank, now, coarse, _SAME_RESHARDED).compare(
+            [saved], initial.weights, set(names)
+        )
     return found
 
 
@@ -146,6 +148,8 @@ class _Comparison:
     rank: Process
     restored: _Tensors
     coarse: set[str]
+    share: float = _SAME
+    """Of the norm, within which two tensors are the same."""
 
     def compare(self, saves: list[_Tensors], initial: dict[str, Whole], names: Collection[str]) -> None:
         """`saves` are the moments of one save, of which any may be what it wrote."""
@@ -165,14 +169,14 @@ class _Comparison:
     def _compare_weight(self, name: str, saves: list[dict[str, Whole]], initial: Whole | None) -> None:
         found, now, saved = self.found, self.restored.weights[name], saves[-1][name]
         found.seen.add(name)
-        if _are_same(initial, saved):  # a weight that training left unchanged needs no restoring
+        if _are_same(initial, saved, self.share):  # a weight that training left unchanged needs no restoring
             return
         found.weights.add(name)
-        if any(_are_same(now, each.get(name)) for each in saves):
+        if any(_are_same(now, each.get(name), self.share) for each in saves):
             return
         is_nearly_saved = initial and separation(now, saved) <= _NEARLY_RESTORED * separation(initial, saved)
         info = self.rank.tensor_info.get(name)
-        if _are_same(now, initial):
+        if _are_same(now, initial, self.share):
             found.lost_weights.setdefault(name, Lost(self.rank, distance(now, saved)))
         elif self._is_rounded(name, now, saved):
             found.rounded.add(name)
@@ -187,7 +191,7 @@ class _Comparison:
         found.state.add(label)
         if now is None:
             found.lost_state.setdefault(label, Lost(self.rank))
-        elif any(_are_same(now, each.get(label)) for each in saves):
+        elif any(_are_same(now, each.get(label), self.share) for each in saves):
             return
         elif self._is_rounded(label, now, saved):
             found.rounded.add(label)

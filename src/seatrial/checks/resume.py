@@ -92,15 +92,8 @@ class ResumeCheck(Check[ResumeFacts]):
         return worst.model_copy(update={"detail": " ".join(result.detail for result in results)})
 
 
-def seen_to_resume(attempt: Attempt) -> bool:
-    """Tell whether a resume trial's state or log shows that the trainer took up its checkpoint."""
-    began = attempt.record().first_step
-    for resumed in _beside_the_run(AttemptEvidence(attempt)):
-        logged = resumed.trial.first_step
-        logs_later_steps = began is not None and logged is not None and logged > began
-        if resumed.reached_training and (resumed.differences.weights or logs_later_steps):
-            return True
-    return False
+def resume_trials(attempt: Attempt) -> list[ResumeTrial]:
+    return _beside_the_run(AttemptEvidence(attempt))
 
 
 def _require_states(evidence: AttemptEvidence, should_be_exact: bool) -> None:

@@ -42,9 +42,10 @@ def wrong_learning_rate(resumed: ResumeTrial) -> str | None:
     if any(map(overflowed, resumed.ranks[0].all(Gradients))):
         return None
     for update, mine, theirs in resumed.next_learning_rates:
-        if not _are_close(mine, theirs, _SAME_VALUE):
-            found = f"the learning rate of update {update} is {_shown(mine)}"
-            return f"{found}, where the unbroken run had {_shown(theirs)}"
+        groups = zip(mine, theirs, strict=False)
+        if unlike := [(a, b) for a, b in groups if not _are_close([a], [b], _SAME_VALUE)]:
+            found = f"the learning rate of update {update} is {_shown([a for a, _ in unlike])}"
+            return f"{found}, where the unbroken run had {_shown([b for _, b in unlike])}"
     return None
 
 

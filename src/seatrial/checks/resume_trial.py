@@ -95,6 +95,16 @@ class ResumeTrial:
         return (probed or self.trial.first_step is not None) and not self.ignored_checkpoint
 
     @property
+    def logs_later_steps(self) -> bool:
+        began, logged = self.first_step_of_run, self.trial.first_step
+        return began is not None and logged is not None and logged > began
+
+    @property
+    def went_on(self) -> bool:
+        """Tell whether its state or its log shows that the trainer took up the checkpoint."""
+        return self.reached_training and (bool(self.differences.weights) or self.logs_later_steps)
+
+    @property
     def opening(self) -> str:
         """The words with which a message about this trial begins."""
         on = f" on {counted(self.trial.gpus, 'GPU')}" if self.trial.kind == "resharded" else ""

@@ -5,7 +5,7 @@ import shlex
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +17,14 @@ recipe = typer.Typer(no_args_is_help=True, help="Write a recipe for your own tra
 _OF_A_SHELL = frozenset(("|", "||", "&&", ";", ">", ">>", "2>&1"))
 COMMAND_HELP = "After `--`: a command that trains when it is run in DIR."
 UNCONFINED_HELP = "Run without the kernel's confinement, so that the command can change your files."
+RESUME_HELP = (
+    "A setting that resumes: NAME for a switch or for the checkpoint's path, or NAME=VALUE, which may use "
+    "{{ resume_path }}. Repeat it for settings that go together."
+)
+
+
+def _known(text: str, metavar: str = "NAME") -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Settings that you know already")
 
 
 @recipe.command(context_settings={"allow_interspersed_args": False})
@@ -28,13 +36,21 @@ def new(
         float, typer.Option(min=1, metavar="SECONDS", help="The limit for each test start.")
     ] = 600,
     unconfined: Annotated[bool, typer.Option("--unconfined", help=UNCONFINED_HELP)] = False,
+    steps_flag: Annotated[str | None, _known("The setting for the number of steps.")] = None,
+    epochs_flag: Annotated[str | None, _known("The one for the number of epochs, in its place.")] = None,
+    save_flag: Annotated[str | None, _known("The one for the interval between saves.")] = None,
+    log_flag: Annotated[str | None, _known("The one for the steps between logged losses.")] = None,
+    output_flag: Annotated[str | None, _known("The one for the output folder.")] = None,
+    resume_flag: Annotated[list[str] | None, _known(RESUME_HELP, "NAME[=VALUE]")] = None,
 ) -> None:
     """Run a command briefly, write a recipe from what it does, and run that at another shape."""
     from seatrial.confinement import available_method
-    from seatrial.onboarding.new_recipe import new_recipe
+    from seatrial.onboarding.known_flags import KnownFlags
+    from seatrial.onboarding.new_recipe import Request, new_recipe
 
     release, out = (Path(os.path.abspath(path.expanduser())) for path in (release_dir, out))  # noqa: PTH100
     words, confinement = _words(command, release), None if unconfined else available_method()
+    known = KnownFlags(steps_flag, epochs_flag, save_flag, log_flag, output_flag, resume_flag or [])
     problems = _problems(release, out)
     if not (confinement or unconfined):
         problems.append(
@@ -48,8 +64,11 @@ def new(
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     name = out.stem if out.stem != "recipe" else release.name
-    written = new_recipe(release, words, name, timeout, confinement)
+    logs = owned.usable_place(out.with_suffix(".logs"))
+    written = new_recipe(Request(release, words, name, timeout, confinement, known, logs.name))
     owned.write(out, written.text, requested=True)
+    for path, text in written.logs.items():
+        owned.write(owned.make_folder(logs) / path, text)
     print(f"Wrote {out}. {written.summary}".strip())
     if written.to_do:
         print("Marked TODO in it:", *(f"  - {text}" for text in written.to_do), sep="\n")

@@ -1,1 +1,1 @@
-"""Writing a recipe from a command that trains, by watching it, changing its settings and rehearsing."""
+"""`seatrial recipe new`: learning a recipe from a command, by watching it and varying its settings."""

@@ -14,6 +14,8 @@ _STATE_NAME = re.compile(r"(?i)ckpt|checkpoint|snap|state|weights|model|step|ite
 _RECORD = re.compile(r"(?i)\.(?:log|csv|jsonl|ya?ml|lock|png|tmp)$|tfevents|args\.|config|metrics|^latest$")
 _STEP_FOLDER = re.compile(r"(?i)^\d+$|ckpt|checkpoint|snap|step|iter|epoch")
 _NO_STEP = re.compile(r"(?i)version|rank|shard|seed|run|\d\d[-_:]\d\d")
+_DATED = re.compile(r"20\d{6}[-_T]\d{4}")
+"""A folder that is named after its start may also be named after settings, which a run can change."""
 _OF_A_RANK = re.compile(r"(?i)rng|random")
 _VARYING = re.compile(
     r"(?<![a-z\d])(?=[a-z]*\d[a-z\d]*[a-z]\d)[a-z\d]{8,}|(?:(?<==)-)?\d+(?:(?:[-_.:]|e[-+])\d+)*"
@@ -48,7 +50,9 @@ def find_series(start: TestStart, names: Mapping[Path, Path]) -> CheckpointSerie
     found = []
     for glob, members in by_glob.items():
         matches_more = any(name.match(glob) for name in every_name - {*members.values()})
-        exact = _as_glob(min(members.values()), "[0-9]*") if matches_more else glob
+        # A bare wildcard would also match a link such as `last`.
+        is_too_wide = matches_more or Path(glob).name == "*"
+        exact = _as_glob(min(members.values()), "[0-9]*") if is_too_wide else glob
         size = sum(size for path, size in start.files.items() if path.is_relative_to(min(members)))
         found.append(CheckpointSeries(exact, _required(start, members), _saves(start, members, exact), size))
     trained = [each for each in found if any(map(any, each.saved_at)) or not (each.saved_at and start.steps)]
@@ -85,7 +89,8 @@ def _as_glob(name: Path, wildcard: str = "*") -> str:
         return [re.sub(r"[*?\[]", "?", piece) for piece in _VARYING.split(text)]
 
     stem, suffix = (name.stem, name.suffix) if name.suffix[1:2].isalpha() else (name.name, "")
-    parts = [*("*".join(pieces(part)) for part in name.parts[:-1]), wildcard.join(pieces(stem)) + suffix]
+    folders = ["*" if _DATED.search(part) else "*".join(pieces(part)) for part in name.parts[:-1]]
+    parts = [*folders, wildcard.join(pieces(stem)) + suffix]
     return re.sub(r"\*+", "*", "/".join(parts))
 
 
@@ -101,12 +106,13 @@ def _saves(start: TestStart, members: Collection[Path], glob: str) -> list[tuple
 
 
 def _required(start: TestStart, members: Collection[Path]) -> list[str]:
-    """Return the largest file of a checkpoint that is a folder, and the one that was written last."""
+    """Return the largest file in each subfolder of a checkpoint, and the one that was written last."""
     shared = [path for path in start.files if not _OF_A_RANK.search(path.name)]
     contents = {folder: [path for path in shared if folder in path.parents] for folder in members}
     folder, files = max(contents.items(), key=lambda pair: len(pair[1]))
     if not files:
         return []
     times = {Path(write.path): write.time for write in start.writes}
-    chosen = [max(files, key=start.files.__getitem__), max(files, key=lambda path: times.get(path, 0))]
+    largest = {path.parent: path for path in sorted(files, key=start.files.__getitem__)}
+    chosen = [*largest.values(), max(files, key=lambda path: times.get(path, 0))]
     return sorted({_as_glob(path.relative_to(folder)) for path in chosen if start.files[path]})

@@ -1,20 +1,20 @@
 """Settling by supervised runs how the ranks are started at another shape, and how the trainer resumes."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from seatrial.onboarding.command_line import ResumeSetting
+from seatrial.onboarding.command_line import Resume
 from seatrial.onboarding.commented import as_yaml
 from seatrial.onboarding.draft import Choices, Draft
 from seatrial.onboarding.launching import Starter
+from seatrial.onboarding.resumes import BY_ITSELF
 from seatrial.onboarding.supervised_run import SupervisedRun, run_supervised
 from seatrial.plan.machine import local_gpus
 from seatrial.text import counted
 
-_MOST_RESUMES = 3
 _MOST_TRIES = 4
 """How often one draft is run, if its runs do not end alike."""
-_HOW_TO_RESUME = 'give its setting under `launch`, as in `resume: ["resume_from={{ resume_path }}"]`.'
+_HOW_TO_RESUME = 'give its settings under `launch`, as in `resume: ["resume_from={{ resume_path }}"]`'
 _OTHER_SHAPES = "If the trainer can run at other shapes, give that launcher or those flags under `launch`"
 
 
@@ -28,22 +28,26 @@ def repeated_if_failed(make_run: Callable[[], SupervisedRun]) -> SupervisedRun:
         if seen:
             print("It failed. Making that run again, in case that was chance.", flush=True)
         run = make_run()
-        went_well = run.trained and not run.resume_failure
+        went_well = run.trained and not run.trial_may_be_chance
         if went_well or (run.has_verdict and run.outcome in seen):
             return run
         seen.add(run.outcome)
     return replace(run, has_verdict=False)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Chooser:
     """Tries the drafts of a recipe in supervised runs, the likeliest first."""
 
     draft: Draft
+    log_folder: str
+    """The name, beside the recipe, of the folder for `logs`."""
+    logs: dict[str, str] = field(default_factory=dict)
+    """Those of the runs that a TODO names, by their paths in that folder."""
 
     def choose(self) -> Choices:
-        starters, resumes = list(self._starters()), [*list(self._resumes())[:_MOST_RESUMES], None]
-        untried = Choices(starters[0][0], resumes[0])
+        starters = list(self._starters())
+        untried = Choices(starters[0][0], self.draft.resumes[0])
         if not self.draft.can_pass:
             return replace(untried, summary="It has had no supervised run.")
         choices, failures = untried, list[SupervisedRun]()
@@ -52,19 +56,21 @@ class Chooser:
             choices = replace(choices, starter="alone" if trains_alone else starter)
             choices, run = self._with_output_folder(choices, gpus)
             if run.trained and not run.ranks_trained_alone:
-                return self._with_resume(self._with_shapes(choices, gpus, failures), run, resumes[1:])
+                choices = self._with_twins(self._with_shapes(choices, gpus, failures), run)
+                return self._concluded(self._with_resume(choices, run), run)
             failures.append(run)
             if not run.has_verdict:
                 break
         doubt = f"{self._failed(failures[-1])} Correct the trainer or the keys below."
-        return replace(untried, doubts={"verdict": doubt})
+        return replace(
+            untried, doubts={"verdict": doubt}, never_stepped=not any(each.made_steps for each in failures)
+        )
 
     def _with_output_folder(self, choices: Choices, gpus: int) -> tuple[Choices, SupervisedRun]:
         """Run a draft. A trainer that makes its output folder may refuse one that is there already."""
         run = self._run(choices, gpus)
-        failed_at_the_start = run.has_verdict and not (run.trained or run.made_steps)
-        makes_its_folder = self.draft.variations.outputs.made_by_the_trainer
-        if failed_at_the_start and makes_its_folder and not choices.subfolder:
+        failed_at_the_start = run.has_verdict and not (run.trained or run.made_steps or run.made_an_optimizer)
+        if failed_at_the_start and self.draft.may_refuse_its_folder and not choices.subfolder:
             in_subfolder = self._run(replace(choices, subfolder=True), gpus)
             if in_subfolder.trained or in_subfolder.made_steps:
                 return replace(choices, subfolder=True), in_subfolder
@@ -73,16 +79,25 @@ class Chooser:
     def _on(self, gpus: int) -> str:
         return "on " + counted(gpus, "CPU rank" if self.draft.on_cpu else "GPU")
 
+    def _where(self, run: SupervisedRun) -> str:
+        """Keep a run's logs, and say where they are."""
+        name = f"run-{run.number}"
+        self.logs |= {f"{name}/{path}": text for path, text in run.logs.items()}
+        return f"That run's logs are in {self.log_folder}/{name}, beside this file."
+
     def _failed(self, run: SupervisedRun) -> str:
         if run.ranks_trained_alone:
             return "Under torchrun the ranks joined no process group, so each trained alone."
-        return f"The supervised run {self._on(run.gpus)} failed. {run.summary}"
+        return f"The supervised run {self._on(run.gpus)} failed. {run.summary} {self._where(run)}"
 
-    def _run(self, choices: Choices, gpus: int) -> SupervisedRun:
+    def _run(self, choices: Choices, gpus: int, with_twins: bool = True) -> SupervisedRun:
         draft = self.draft
-        resuming = f", with {choices.resume.setting.title} to resume" if choices.resume else ""
+        resuming = f", with {choices.resume.title} to resume" if choices.resume.settings else ""
         print(f"Making a supervised run {self._on(gpus)}{resuming}.", flush=True)
-        text = as_yaml(draft.sections(choices))
+        # A trainer without torch gets a resume trial only if the recipe says that it resumes.
+        expects_a_resume = bool(choices.resume.settings) or draft.variations.first.start.rank is None
+        sections = draft.sections(replace(choices, resumes=expects_a_resume))
+        text = as_yaml([each for each in sections if with_twins or "twins" not in each])
         return repeated_if_failed(
             lambda: run_supervised(text, gpus, draft.on_cpu, draft.variations, draft.learner.seconds)
         )
@@ -107,19 +122,6 @@ class Chooser:
             return
         yield "torchrun_above_one" if with_torch and not spawns else "alone", world
 
-    def _resumes(self) -> Iterator[ResumeSetting]:
-        learner = self.draft.learner
-        taken = {*learner.roles.values(), *learner.fixed, *self.draft.variations.outputs.settings}
-        for setting in (each for each in learner.hints.resumes if each not in taken):
-            words = learner.hints.resume_words(setting)
-            if setting.is_off:
-                yield ResumeSetting(setting, "True")
-            elif words and not setting.is_unset:
-                yield ResumeSetting(setting, words[-1])
-            else:
-                values = ["{{ resume_path }}", *words[-1:], "{{ output_dir }}"]
-                yield from (ResumeSetting(setting, value) for value in values)
-
     def _with_shapes(self, choices: Choices, gpus: int, failures: list[SupervisedRun]) -> Choices:
         """Mark the launcher if the trainer ran only at the test start's own shape."""
         if not failures and choices.starter != "alone":
@@ -128,35 +130,51 @@ class Chooser:
         remedy = f"{_OTHER_SHAPES}, and remove `constraints`" if choices.starter == "alone" else _OTHER_SHAPES
         return replace(choices, min_gpus=gpus, doubts={"launcher": f"{seen} {remedy}."})
 
-    def _with_resume(
-        self, choices: Choices, first: SupervisedRun, others: list[ResumeSetting | None]
-    ) -> Choices:
-        """Try the other ways to resume until one holds. A guess that fails must not fail a release."""
-        run, complaints = first, []
-        while not run.resumed:
-            if run.resume_failure:
-                tried = f"With {choices.resume.setting.title}: " if choices.resume else ""
-                complaints.append(tried + run.resume_failure)
-            if not others:
-                break
-            choices, others = replace(choices, resume=others[0]), others[1:]
-            run = self._run(choices, first.gpus)
-        if run.resumed:
-            return self._concluded(replace(choices, resumes=True), run)
+    def _with_twins(self, choices: Choices, run: SupervisedRun) -> Choices:
+        """Leave out a twin that failed. It was our guess, and so must not fail a release."""
+        failed = frozenset(name for name in self.draft.twins if f"`{name}`" in (run.twins_failure or ""))
+        if not failed:
+            return choices
+        doubt = f"{run.twins_failure} {self._where(run)} Add that twin here if the trainer is at fault."
+        return replace(choices, failed_twins=failed, doubts=choices.doubts | {"twins": doubt})
+
+    def _with_resume(self, choices: Choices, first: SupervisedRun) -> Choices:
+        """Try the ways to resume until the trainer takes one up. If it then fails, that is its own fault."""
+        tried: list[tuple[Resume, SupervisedRun]] = []
+        for resume in self.draft.resumes:
+            run = self._run(replace(choices, resume=resume), first.gpus, with_twins=False) if tried else first
+            if run.resumed:
+                return replace(choices, resume=resume, resumes=True)
+            if run.resume_failure and (run.took_up_its_state or resume.is_certain):
+                return self._with_failing_resume(choices, resume, run)
+            tried.append((resume, run))
+        for resume, run in tried:
+            if resume.is_named and run.resume_failure and not run.ignored_its_checkpoint:
+                return self._with_failing_resume(choices, resume, run)
+        resume, run = tried[0]
+        seen = f"With {resume.title}: {run.resume_detail} {self._where(run)} " if resume.settings else ""
         doubt = (
-            f"No way to resume was found, so that check is not measured. If there is one, {_HOW_TO_RESUME}"
+            f"No way to resume was found, so that check is not measured. {seen}If there is one, "
+            f"{_HOW_TO_RESUME}. If the trainer is not meant to resume, write `resumes: false` here."
         )
-        if complaints:
-            doubt = f"No resume held, so that check is off. {complaints[0]} "
-            doubt += f"If the trainer should resume, remove `training.resumes` and {_HOW_TO_RESUME}"
-        choices = replace(choices, resumes=False if complaints else None)
-        return self._concluded(replace(choices, doubts=choices.doubts | {"resume": doubt}), first)
+        kept = resume if resume.is_certain else BY_ITSELF
+        return replace(choices, resume=kept, doubts=choices.doubts | {"resume": doubt})
+
+    def _with_failing_resume(self, choices: Choices, resume: Resume, run: SupervisedRun) -> Choices:
+        how = f"With {resume.title}, the" if resume.settings else "The"
+        doubt = (
+            f"{how} trainer fails to resume, and so every run will fail. {run.resume_failure} "
+            f"{self._where(run)} Put the trainer right. If it resumes in another way, {_HOW_TO_RESUME}."
+        )
+        return replace(choices, resume=resume, resumes=True, doubts=choices.doubts | {"resume": doubt})
 
     def _concluded(self, choices: Choices, run: SupervisedRun) -> Choices:
         if not run.findings:
-            return replace(choices, summary=f"It passed a supervised run {self._on(run.gpus)}.")
+            fails_to_resume = choices.resumes and "resume" in choices.doubts
+            how = "failed the resume check in" if fails_to_resume else "passed"
+            return replace(choices, summary=f"It {how} a supervised run {self._on(run.gpus)}.")
         doubt = (
             f"The trainer ran {self._on(run.gpus)}, but failed a check. {' '.join(run.findings)} "
-            "Put the trainer right, or set that check to `warn` under `checks` in the config."
+            f"{self._where(run)} Put the trainer right, or set that check to `warn` in the config's `checks`."
         )
         return replace(choices, doubts=choices.doubts | {"verdict": doubt})

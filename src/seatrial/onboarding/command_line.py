@@ -55,13 +55,29 @@ class ResumeSetting(NamedTuple):
     template: str
 
 
+class Resume(NamedTuple):
+    """One way to have the trainer go on from a checkpoint."""
+
+    settings: tuple[ResumeSetting, ...] = ()
+    is_named: bool = False
+    """Whether a setting's name says that it resumes."""
+    is_certain: bool = False
+    """Whether the user or a shipped recipe says so."""
+
+    @property
+    def title(self) -> str:
+        return " and ".join(each.setting.title for each in self.settings)
+
+
 @dataclass(frozen=True)
 class CommandLine:
     """The settings that fit the style become overrides, and all else stays in `command`."""
 
     variations: Variations
     changes: Mapping[Setting, SettingTemplate]
-    resume: ResumeSetting | None
+    resume: Resume
+    left_out: frozenset[Setting] = frozenset()
+    given_style: Style | None = None
 
     @property
     def program(self) -> Program:
@@ -69,18 +85,19 @@ class CommandLine:
 
     @cached_property
     def style(self) -> Style:
+        if self.given_style:
+            return self.given_style
         program = self.program
         given = [each for each in program.settings if each.given and each != program.config]
-        places = {
-            each.place for each in [*given, *self.changes, *([self.resume.setting] if self.resume else [])]
-        }
+        resuming = [each.setting for each in self.resume.settings]
+        places = {each.place for each in [*given, *self.changes, *resuming]}
         if program.hydra or "pair" in places:
             return "hydra" if program.hydra else "pairs"
         if program.config and ("file" in places or "flag" not in places):
             return "file"
         return "joined_flags" if program.joined else "flags"
 
-    def _is_override(self, setting: Setting) -> bool:
+    def is_override(self, setting: Setting) -> bool:
         if self.style not in ("flags", "joined_flags"):
             return setting.place == ("file" if self.style == "file" else "pair")
         settings = [each.setting for each in self.program.arguments]
@@ -91,23 +108,25 @@ class CommandLine:
 
     @cached_property
     def _all_changes(self) -> dict[Setting, SettingTemplate]:
-        """The changes, with the resume setting if that cannot go under `launch.resume`."""
-        if self.resume is None or self._is_override(self.resume.setting):
-            return dict(self.changes)
-        resuming = SettingTemplate(
-            self.resume.template, "Makes it go on from a checkpoint.", when="resume_path"
-        )
-        return {**self.changes, self.resume.setting: resuming}
+        """The changes, with the resume's settings that cannot go under `launch.resume`."""
+        resuming = {
+            setting: SettingTemplate(template, "Makes it go on from a checkpoint.", when="resume_path")
+            for setting, template in self.resume.settings
+            if not self.is_override(setting)
+        }
+        return {**self.changes, **resuming}
 
     def literal(self, text: str) -> str:
-        """Return a template that gives this text, with the release wherever it then is."""
+        """Return a template that gives this text, wherever the release and the environment then are."""
         workspace = self.variations.workspace
-        text = workspace.without_stand_ins(text)
+        text = re.sub(r"\{(?=[{%#])", "{{ '{' }}", workspace.without_stand_ins(text))
+        for folder, variable in self.variations.first.environment_folders.items():
+            for spelling in (folder, workspace.into_copy(folder)):
+                text = re.sub(rf"(?<![\w./-]){re.escape(spelling)}(?![^/:])", f"{{{{ {variable} }}}}", text)
         parts = workspace.into_copy(text).split(str(workspace.copy))
         if text.startswith("../"):  # the trainer may run in its output folder
             parts = ["", f"/{workspace.workdir / parts[0]}", *parts[1:]]
-        top = "{{ release }}" if workspace.workdir.parts else "{{ workdir }}"
-        return top.join(re.sub(r"\{(?=[{%#])", "{{ '{' }}", part) for part in parts)
+        return ("{{ release }}" if workspace.workdir.parts else "{{ workdir }}").join(parts)
 
     def _override(self, setting: Setting, change: SettingTemplate) -> str | Commented:
         value, key = change.template, setting.key.removeprefix("--")
@@ -153,30 +172,29 @@ class CommandLine:
 
     def launch(self) -> dict[str, Any]:
         command, overrides, changes = self._head(), [], self._all_changes
-        for argument in self.program.arguments:
+        for argument in (each for each in self.program.arguments if each.setting not in self.left_out):
             if not self._is_harmless(argument):
                 command.append(to_do(None, _LEFT_OUT.format(_name_of(argument) or "An argument")))
-            elif (setting := argument.setting) and self._is_override(setting):
+            elif (setting := argument.setting) and self.is_override(setting):
                 change = changes.get(setting) or SettingTemplate(self.literal(setting.value or ""))
                 overrides.append(self._override(setting, change))
             else:
                 command += self._words(argument)
         for setting in (each for each in changes if not each.given and each.place != "variable"):
-            if self._is_override(setting):
+            if self.is_override(setting):
                 overrides.append(self._override(setting, changes[setting]))
             else:
                 command += self._spelled(setting, changes[setting])
-        config, resume = self.program.config, self.resume
-        resumes = [resume] if resume and self._is_override(resume.setting) else []
+        config = self.program.config
+        resumes = [each for each in self.resume.settings if self.is_override(each.setting)]
+        outputs = [each for each in self.variations.outputs.settings if each in changes]
         return {
             "command": command,
             "style": Commented(self.style, f"Overrides, and yours in the config, {_STYLES[self.style]}."),
             "base_config": self.literal(config.value or "") if config and self.style == "file" else None,
             "overrides": overrides,
             "resume": [self._override(each.setting, SettingTemplate(each.template)) for each in resumes],
-            "reserved": [
-                key_of(each.key) for each in self.variations.outputs.settings if self._is_override(each)
-            ],
+            "reserved": [key_of(each.key) for each in outputs if self.is_override(each)],
         }
 
     def variables(self) -> dict[str, str | Commented]:

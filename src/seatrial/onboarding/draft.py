@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 from seatrial.config.launch import Launch
-from seatrial.onboarding.command_line import CommandLine, ResumeSetting, SettingTemplate
+from seatrial.onboarding.command_line import CommandLine, Resume, SettingTemplate
 from seatrial.onboarding.commented import Commented, to_do
 from seatrial.onboarding.data_paths import data_paths
 from seatrial.onboarding.first_start import LIVE_RICH
+from seatrial.onboarding.known_flags import KnownFlags
 from seatrial.onboarding.launching import Starter, constraints, launcher_keys
 from seatrial.onboarding.learning import Learner, Role
 from seatrial.onboarding.pacing import Pacing, find_pacing
 from seatrial.onboarding.packages import Packages, hub_assets
+from seatrial.onboarding.resumes import BY_ITSELF, given_resume, likely_resumes
 from seatrial.onboarding.settings import Setting
+from seatrial.onboarding.twins import proposed_twins
 from seatrial.onboarding.variations import Variations
 from seatrial.probe.schema import GpuUsed
 from seatrial.text import some
@@ -59,12 +62,16 @@ class Choices:
     """What only a supervised run can settle, and what the supervised runs showed."""
 
     starter: Starter
-    resume: ResumeSetting | None = None
-    resumes: bool | None = None
+    resume: Resume = BY_ITSELF
+    resumes: bool = False
+    """Whether the trainer is held to `resume`."""
     min_gpus: int = 1
     subfolder: bool = False
     """For a trainer that refuses an output folder that is there already."""
-    doubts: dict[Literal["verdict", "launcher", "resume"], str] = field(default_factory=dict)
+    failed_twins: frozenset[str] = frozenset()
+    doubts: dict[Literal["verdict", "launcher", "resume", "twins"], str] = field(default_factory=dict)
+    never_stepped: bool = False
+    """Whether every supervised run failed before its first step."""
     summary: str = ""
 
 
@@ -85,6 +92,40 @@ class Draft:
     @property
     def can_pass(self) -> bool:
         return bool(self.pacing.logs and self.variations.outputs.checkpoints)
+
+    @property
+    def has_a_limit(self) -> bool:
+        return self.learner.limit is not None
+
+    @property
+    def may_refuse_its_folder(self) -> bool:
+        return self.variations.outputs.made_by_the_trainer
+
+    @property
+    def strays(self) -> list[Path]:
+        """What the trainer writes into its working folder, wherever its settings send the rest."""
+        return self.variations.outputs.strays
+
+    @property
+    def known(self) -> KnownFlags:
+        return self.learner.known
+
+    @property
+    def resumes(self) -> list[Resume]:
+        """The ways to resume that are to be tried."""
+        if self.known.resume:
+            return [given_resume(self.known.resume, self.variations.program)]
+        return likely_resumes(self.learner)
+
+    @cached_property
+    def twins(self) -> dict[str, Any]:
+        return self._proposed_twins()
+
+    def _proposed_twins(self) -> dict[str, Any]:
+        return proposed_twins(self._line(Choices("alone", self.resumes[0])), self.on_cpu)
+
+    def _line(self, choices: Choices) -> CommandLine:
+        return CommandLine(self.variations, self._changes(choices), choices.resume)
 
     @cached_property
     def _packages(self) -> Packages:
@@ -108,10 +149,11 @@ class Draft:
 
     def sections(self, choices: Choices) -> list[dict[str, Any]]:
         variations = self.variations
-        line = CommandLine(variations, self._changes(choices), choices.resume)
+        line = self._line(choices)
         floor = Commented(self.pacing.floor, "The iterations that a PASS needs, as the log counts them.")
         return [
             self._heading(choices),
+            {"todo": self._open_points(choices)},
             self._inputs,
             {"fingerprint": self._fingerprint(line)},
             {"variables": line.variables() | self._variables(line)},
@@ -122,7 +164,8 @@ class Draft:
             },
             {"launch": self._launch(choices, line)},
             {"checkpoints": self._checkpoints(choices)},
-            {"training": _training(choices)},
+            {"training": self._training(choices)},
+            {"twins": self._twins(choices)},
             {"logs": self._logs()},
         ]
 
@@ -134,6 +177,38 @@ class Draft:
         paths = [line.literal(str(path)) for path in self._data_paths]
         comment = "The data that the trainer reads in place. A stored run counts while it stays the same."
         return Commented(paths, comment) if paths else None
+
+    def _open_points(self, choices: Choices) -> Commented | None:
+        """Return the TODO marks that keep a check from seeing the trainer."""
+        points = {
+            "Only one shape can run, so no shapes are compared.": choices.starter == "alone",
+            "No way to resume is known.": "resume" in choices.doubts and not choices.resumes,
+            "A twin that failed is left out.": bool(choices.failed_twins),
+        }
+        found = [text for text, is_open in points.items() if is_open]
+        comment = "The gate stays shut until these are removed. The marks below say how to settle each."
+        return Commented(found, comment) if found else None
+
+    def _twins(self, choices: Choices) -> Any:
+        twins = {name: twin for name, twin in self.twins.items() if name not in choices.failed_twins}
+        if doubt := choices.doubts.get("twins"):
+            return to_do(twins, doubt)
+        comment = "Overrides that must not change the training, or must. Each costs one more start."
+        return twins and Commented(twins, comment)
+
+    def _training(self, choices: Choices) -> Any:
+        keys: dict[str, Any] = self._claims | ({"resumes": True} if choices.resumes else {})
+        if doubt := choices.doubts.get("resume"):
+            return to_do(keys, doubt)
+        if choices.resumes:
+            how = "" if choices.resume.settings or choices.resume.is_certain else ", with no setting for that"
+            keys["resumes"] = Commented(True, f"It went on from its checkpoint in the supervised run{how}.")
+        return keys
+
+    @property
+    def _claims(self) -> dict[str, Any]:
+        """What else the checks may expect of the trainer."""
+        return {}
 
     def _heading(self, choices: Choices) -> dict[str, Any]:
         name = to_do(self.name, doubt) if (doubt := choices.doubts.get("verdict")) else self.name
@@ -196,9 +271,10 @@ class Draft:
 
     def _launch(self, choices: Choices, line: CommandLine) -> dict[str, Any]:
         launch = (
-            launcher_keys(self.variations, choices.starter, choices.doubts.get("launcher")) | line.launch()
+            launcher_keys(self.variations, choices.starter, self.strays, choices.doubts.get("launcher"))
+            | line.launch()
         )
-        if self.learner.limit is None:
+        if not self.has_a_limit:
             launch["overrides"] = to_do(launch["overrides"], _NO_LIMIT)
         if unmoved := self._unmoved_outputs():
             launch["command"] = to_do(launch["command"], _UNMOVED.format(some(unmoved, 2)))
@@ -237,11 +313,3 @@ class Draft:
         if any(each.start.lines.with_loss for each in self.variations.results):
             return Commented(keys, "The step lines are in a format that Seatrial knows.")
         return to_do(keys, _NO_LOSS)
-
-
-def _training(choices: Choices) -> Any:
-    if doubt := choices.doubts.get("resume"):
-        return to_do({} if choices.resumes is None else {"resumes": choices.resumes}, doubt)
-    return choices.resumes and {
-        "resumes": Commented(True, "It went on from its checkpoint in the supervised run.")
-    }

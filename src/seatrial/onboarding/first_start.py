@@ -61,6 +61,15 @@ class FirstStart:
         }
 
     @property
+    def environment_folders(self) -> dict[str, str]:
+        """The folders of the trainer's Python environment, innermost first, with their template variables."""
+        started = self.trainer.started
+        folders = {entry: "site_packages" for entry in started.search_path if entry.endswith("-packages")}
+        top = Path(started.python).parents[1]
+        is_an_environment = (top / "pyvenv.cfg").exists() or (top / "conda-meta").exists()
+        return folders | ({str(top): "env_dir"} if is_an_environment else {})
+
+    @property
     def python_path(self) -> list[str]:
         entries = self.trainer.variables.get("PYTHONPATH", "").split(os.pathsep)
         return [entry for entry in entries if entry and entry != str(HOOK)]

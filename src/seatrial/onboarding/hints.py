@@ -140,6 +140,9 @@ class Hints:
     def log_intervals(self) -> list[Setting]:
         return self._intervals(_LOGGING, "logging")
 
+    def counts_steps(self, setting: Setting) -> bool:
+        return any(map(_STEPS.search, self._names(setting)))
+
     def counts_epochs(self, setting: Setting) -> bool:
         return any(map(_EPOCHS.search, self._names(setting)))
 
@@ -179,11 +182,14 @@ class Hints:
             own = _spelling(setting.name)
             if not (setting.is_unset or setting.is_off or by_word) or _NOT_RESUMING.search(own):
                 return 0
-            named = any(_RESUMING.search(name) or name.endswith("ckpt_path") for name in names)
+            named = self.is_named_for_resuming(setting)
             loads = setting.is_unset and _LOADING.search(own) and not looks_like_output(own)
             return _points((4, named), (2, "loading" in uses), (1, loads and setting.declared))
 
         return self._ranked(score)
+
+    def is_named_for_resuming(self, setting: Setting) -> bool:
+        return any(_RESUMING.search(name) or name.endswith("ckpt_path") for name in self._names(setting))
 
     def resume_words(self, setting: Setting) -> list[str]:
         """Return the words, such as `resume`, that the source compares a setting with."""

@@ -24,7 +24,9 @@ _TORCHRUN = [
 _SCRIPT = "in_output.sh"
 
 
-def launcher_keys(variations: Variations, starter: Starter, doubt: str | None) -> dict[str, Any]:
+def launcher_keys(
+    variations: Variations, starter: Starter, strays: list[Path], doubt: str | None
+) -> dict[str, Any]:
     """Return the recipe's `launch.kind`, `launch.files` and `launch.launcher`."""
     keys: dict[str, Any] = {"kind": "per_gpu"} if starter == "per_gpu" else {}
     words: list[Any] = [*_TORCHRUN, *rank_starter(variations.program)] if "torchrun" in starter else []
@@ -32,7 +34,7 @@ def launcher_keys(variations: Variations, starter: Starter, doubt: str | None) -
         words = [f"{{% if gpus > 1 %}}{word}{{% endif %}}" for word in words]
     if words and (given := variations.first.launcher) not in (None, "torchrun"):
         words[0] = Commented(words[0], f"torchrun takes the place of {given}, with what that gave each rank.")
-    if strays := variations.outputs.strays:
+    if strays:
         comment = f"No setting moves {strays[0]}, so the trainer runs in the output folder, among links."
         keys["files"] = Commented({_SCRIPT: _in_output_script(variations)}, comment)
         words = ["bash", f"{{{{ files_dir }}}}/{_SCRIPT}", "{{ workdir }}", "{{ output_dir }}", *words]

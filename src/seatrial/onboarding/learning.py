@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from seatrial.errors import InputError
 from seatrial.onboarding.hints import Hints
+from seatrial.onboarding.known_flags import KnownFlags, setting_named
 from seatrial.onboarding.settings import Setting
 from seatrial.onboarding.test_starts import Patience
 from seatrial.onboarding.variations import Variation, Variations
@@ -34,6 +36,7 @@ class Learner:
     hints: Hints
     seconds: float
     """The limit for each test start."""
+    known: KnownFlags = field(default_factory=KnownFlags)
     roles: dict[Role, Setting] = field(default_factory=dict)
     fixed: dict[Setting, str] = field(default_factory=dict)
     """Changes that the trainer needs in order to save or log by steps."""
@@ -56,7 +59,9 @@ class Learner:
     def learn(self) -> None:
         self._learn_from_baseline()
         self.fixed = self.hints.by_steps
-        if not self.baseline.outputs.checkpoints:
+        if self.known.names_a_role:
+            self._take_known_flags()
+        if not self.variations.outputs.checkpoints:
             self._turn_saving_on()
         at_once = _GUESSES_AT_ONCE
         for _ in range(_MOST_VARIATIONS):
@@ -96,10 +101,36 @@ class Learner:
         if len(saving) == 1:
             self.roles["save_steps"] = saving[0]
 
+    def _take_known_flags(self) -> None:
+        """Make one start with all that the user has named. Raises InputError if that does not end it."""
+        known, variations = self.known, self.variations
+        names: dict[Role, str | None] = {"steps": known.steps, "epochs": known.epochs, "log_steps": known.log}
+        roles = {role: setting_named(name, variations.program) for role, name in names.items() if name}
+        if known.save:
+            saving = setting_named(known.save, variations.program)
+            roles["save_epochs" if self.hints.counts_epochs(saving) else "save_steps"] = saving
+        if known.output:
+            output = setting_named(known.output, variations.program)
+            self.fixed[output] = variations.workspace.stand_in(output.value or "output")
+        if known.epochs:
+            self.roles.pop("steps", None)
+        self.roles = {role: each for role, each in self.roles.items() if each not in roles.values()}
+        result = self._try(list(roles.items()))
+        if result is None:
+            raise InputError("The trainer fails with the flags that you named.", *variations.last_failure)
+        for role in roles.keys() & {"steps", "epochs"}:
+            number = result.number(roles[role])
+            if not (result.ends_at(number) if role == "steps" else result.start.finished):
+                raise InputError(
+                    f"With {roles[role].title} at {number}, the training did not end there. "
+                    f"Name the setting that counts {_MEANINGS[role]}, or leave it to be found."
+                )
+        self.roles |= roles
+
     def _turn_saving_on(self) -> None:
         """Try the switch, or the path left unset, without which some trainers save nothing."""
         changes = self.hints.save_switches
-        for setting in [] if self.baseline.outputs.settings else self.hints.unset_outputs[:1]:
+        for setting in [] if self.variations.outputs.settings else self.hints.unset_outputs[:1]:
             is_folder = "dir" in setting.name or "folder" in setting.name
             changes[setting] = str(self.variations.workspace.outputs / ("" if is_folder else "checkpoint.pt"))
         if not changes.keys() <= self.fixed.keys():
@@ -125,7 +156,11 @@ class Learner:
         hints, reached = self.hints, min(filter(None, self.baseline.start.totals), default=0)
         passed = [each for each in hints.settings if 0 < (each.number or 0) < reached - 1]
         step_limits = hints.step_limits[:_MOST_OF_A_KIND]
-        yield from (("steps", each) for each in step_limits if each not in passed)
+        likely = [each for each in step_limits if each not in passed]
+        # What only the source suggests comes after what a name does.
+        yield from (("steps", each) for each in likely if hints.counts_steps(each))
+        yield from (("epochs", each) for each in hints.epoch_limits[:_MOST_OF_A_KIND] if each.given)
+        yield from (("steps", each) for each in likely)
         yield from (("epochs", each) for each in hints.epoch_limits[:_MOST_OF_A_KIND])
         yield from (("epochs", each) for each in step_limits if (each.number or 0) > 0)
         others = [each for each in hints.other_counts if each not in passed]
@@ -142,7 +177,7 @@ class Learner:
         yield from (("log_steps", each) for each in likely + matching if each.number != 1)
 
     def _save_guesses(self) -> Iterator[Guess]:
-        if self.roles.keys() & {"save_steps", "save_epochs"}:
+        if self.roles.keys() & {"save_steps", "save_epochs"} or self._saves_after_each_epoch():
             return
         baseline, likely = self.baseline, self.hints.save_intervals[:_MOST_OF_A_KIND]
         is_open = not (baseline.saves or baseline.start.finished)
@@ -155,6 +190,13 @@ class Learner:
                 yield "save_steps", setting
             if number != 1 and setting in likely and "epochs" in self.roles:
                 yield "save_epochs", setting
+
+    def _saves_after_each_epoch(self) -> bool:
+        """Tell whether the user's own command did. A save within an epoch may then be of a lesser kind."""
+        baseline = self.baseline
+        has_step_limit = "steps" in self.roles or any(map(self.hints.counts_steps, self.hints.step_limits))
+        epochs = [baseline.number(each) for each in self.hints.epoch_limits if each.given]
+        return baseline.start.finished and not has_step_limit and len(baseline.saves) in epochs
 
     def _is_refuted_interval(self, steps: int) -> bool:
         """Tell whether the user's own command has shown that it does not save every so many steps."""

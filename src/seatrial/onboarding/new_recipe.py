@@ -1,6 +1,7 @@
 """The steps from a command that trains to the text of its recipe."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from seatrial.onboarding.choosing import Chooser
 from seatrial.onboarding.commented import TO_DO, as_yaml, comments_in
 from seatrial.onboarding.draft import Draft
 from seatrial.onboarding.first_start import run_first_start
+from seatrial.onboarding.frameworks import FrameworkDraft, recognise
 from seatrial.onboarding.hints import Hints
+from seatrial.onboarding.known_flags import KnownFlags
 from seatrial.onboarding.learning import Learner
 from seatrial.onboarding.observations import Observed
 from seatrial.onboarding.settings import read_program
@@ -29,28 +32,55 @@ class NewRecipe:
     summary: str
     to_do: list[str]
     """What could not be learnt, as the recipe marks it."""
+    logs: dict[str, str]
+    """Those that the marks name, by their paths in the folder for them."""
 
 
-def new_recipe(
-    release: Path, command: list[str], name: str, seconds: float, confinement: Method | None
-) -> NewRecipe:
+@dataclass(frozen=True)
+class Request:
+    release: Path
+    command: list[str]
+    name: str
+    seconds: float
+    """The limit for each test start."""
+    confinement: Method | None
+    known: KnownFlags
+    log_folder: str
+    """The name of the folder, beside the recipe, in which logs are to be kept."""
+
+
+def new_recipe(request: Request) -> NewRecipe:
     """Learn a recipe. This ends all of the calling process's descendants, so give it a process of its own."""
     adopt_orphans()
     with owned.temporary_folder() as scratch:
-        workspace = Workspace(release, scratch.resolve(), confinement)
+        workspace = Workspace(request.release, scratch.resolve(), request.confinement)
         print("Running the command briefly, in a copy of the release.", flush=True)
-        first = run_first_start(workspace, command, seconds)
+        first = run_first_start(workspace, request.command, request.seconds)
         program = read_program(first.trainer, first.variables, workspace)
         hints = Hints(program.settings, Usage(_own_sources(first.trainer, workspace)))
         variations = Variations(workspace, first, program)
         limit = max(_LEAST_SECONDS, _TIMES_THE_FIRST_START * first.start.seconds)
-        learner = Learner(variations, hints, min(seconds, limit))
-        learner.learn()
-        draft = Draft(variations, learner, re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:40] or "trainer")
-        choices = Chooser(draft).choose()
+        learner = Learner(variations, hints, min(request.seconds, limit), request.known)
+        for draft in _drafts(learner, request):
+            chooser = Chooser(draft, request.log_folder)
+            if not (choices := chooser.choose()).never_stepped:
+                break
         sections = draft.sections(choices)
     marks = [text.removeprefix(TO_DO) for text in comments_in(sections) if text.startswith(TO_DO)]
-    return NewRecipe(as_yaml(sections), choices.summary, marks)
+    return NewRecipe(as_yaml(sections), choices.summary, marks, chooser.logs)
+
+
+def _drafts(learner: Learner, request: Request) -> Iterator[Draft]:
+    """Yield one from a shipped recipe if any fits, and then one that is learnt from test starts."""
+    variations = learner.variations
+    name = re.sub(r"[^A-Za-z0-9]+", "_", request.name).strip("_")[:40] or "trainer"
+    shipped = None if request.known.names_a_role else recognise(variations.first.trainer, variations.program)
+    if shipped:
+        print(f"It is a trainer of {shipped.name}, so the recipe starts from the shipped one.", flush=True)
+        yield FrameworkDraft(variations, learner, name, shipped)
+        print("The shipped recipe does not fit it.", flush=True)
+    learner.learn()
+    yield Draft(variations, learner, name)
 
 
 def _own_sources(trainer: Observed, workspace: Workspace) -> list[Path]:

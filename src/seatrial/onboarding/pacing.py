@@ -7,7 +7,7 @@ from seatrial.onboarding.learning import Learner
 from seatrial.onboarding.settings import Setting
 from seatrial.onboarding.variations import Variation
 
-_FLOOR, _FLOOR_IN_EPOCHS, _FULL_RUN = 20, 3, 100_000
+FLOOR, _FLOOR_IN_EPOCHS, _FULL_RUN = 20, 3, 100_000
 _GPUS_ALLOWED_FOR = 8
 _OTHER_UNIT = 1.3
 """With this many steps made for each one that the log counts, the log counts something else."""
@@ -72,11 +72,11 @@ def _steps_for_floor(limit: Setting, longest: Variation, ended: list[Variation],
 
 
 def _epochs_for_floor(result: Variation, epochs: int, spacing: int) -> str:
-    """Return enough epochs for `stop_step`, although more GPUs make each shorter, and one to spare."""
+    """Return enough epochs for `stop_step`, although more GPUs make each shorter, and one for a resume."""
     length = max(1, result.start.lines.iters // epochs)
     shortest = f"min({length}, {length * result.start.world} // gpus)"
     logged = shortest if spacing == 1 else f"{shortest} // {spacing} * {spacing}"
-    return f"(stop_step + {spacing}) // max({spacing}, {logged}) + 1" if length > 1 else "stop_step + 1"
+    return f"(stop_step + {spacing}) // max({spacing}, {logged}) + 2" if length > 1 else "stop_step + 1"
 
 
 def _epochs_are_logged(result: Variation, epochs: int, spacing: int) -> dict[str, str]:
@@ -93,7 +93,7 @@ def _epochs_are_logged(result: Variation, epochs: int, spacing: int) -> dict[str
 
 def _floor(learner: Learner, longest: Variation, spacing: int) -> int:
     baseline, lines = learner.baseline.start, longest.start.lines
-    floor = _FLOOR_IN_EPOCHS if lines.keys.get("format") == "epochs" else max(_FLOOR, 2 * spacing)
+    floor = _FLOOR_IN_EPOCHS if lines.keys.get("format") == "epochs" else max(FLOOR, 2 * spacing)
     limit = learner.roles.get("steps")
     if limit and (limit.number or 0) > 0:
         floor = min(floor, limit.number or 0)

@@ -4,13 +4,13 @@ import os
 import re
 import shlex
 import subprocess
-import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from seatrial import owned
 from seatrial.backends.base import Request
-from seatrial.checks.resume import seen_to_resume
+from seatrial.checks.resume import resume_trials
+from seatrial.checks.resume_trial import ResumeTrial
 from seatrial.config.load import resolve
 from seatrial.config.recipes import load_recipe
 from seatrial.config.settings import Settings
@@ -22,17 +22,18 @@ from seatrial.onboarding.harmless import withheld_values, without_secrets
 from seatrial.onboarding.scratch_caches import CACHE_VARIABLES, COMPILER_CACHES
 from seatrial.onboarding.variations import Variations
 from seatrial.plan.matrix import Plan, make_plan
-from seatrial.probe.schema import TrainingBegan
+from seatrial.probe.schema import OptimizerMade, TrainingBegan
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.ending import Ending
 from seatrial.runs.freeze import freeze
-from seatrial.runs.probe import read_ranks
+from seatrial.runs.probe import read_processes, training_ranks
 from seatrial.runs.state import RunState
 from seatrial.secrets import without_own_secrets
 from seatrial.validation.states import Validation
 from seatrial.workflow.settle import settle
 
-_STARTS_IN_A_RUN = 4
+_MOST_LOG_BYTES = 1 << 20
+_STARTS_IN_A_RUN = 8
 """The training, and the further starts of its checks. Each gets the seconds of one test start."""
 
 
@@ -45,9 +46,22 @@ class SupervisedRun:
     made_steps: bool = False
     cause: str | None = None
     findings: list[str] = field(default_factory=list)
-    """What the checks held against the trainer, apart from its resume."""
+    """What the checks held against the trainer, apart from its resume and its twins."""
     resumed: bool = False
+    """Whether it was seen to go on from its checkpoint, and the `resume` check found no fault."""
+    resume_detail: str = ""
     resume_failure: str | None = None
+    took_up_its_state: bool = False
+    """Whether a trial restored more than weights, which a trainer may also load in order to start anew."""
+    ignored_its_checkpoint: bool = False
+    trial_may_be_chance: bool = False
+    """Whether a resume trial hung, was cut short, or crashed without an exception."""
+    twins_failure: str | None = None
+    made_an_optimizer: bool = False
+    number: int = 0
+    """Counted from 1 over all supervised runs."""
+    logs: dict[str, str] = field(default_factory=dict)
+    """The end of each, without secrets, by its path in the attempt's folder."""
     ranks_trained_alone: bool = False
     """Whether several ranks joined no process group."""
     has_verdict: bool = True
@@ -64,7 +78,8 @@ def run_supervised(
 ) -> SupervisedRun:
     workspace, first = variations.workspace, variations.first
     workspace.reset()
-    folder = workspace.scratch / f"supervised-{time.monotonic_ns()}"
+    number = 1 + len(list(workspace.scratch.glob("supervised-*")))
+    folder, text = workspace.scratch / f"supervised-{number}", _in_this_environment(text, first)
     plan = _plan(folder, workspace.redirect(text), gpus, on_cpu, variations, seconds)
     # What the recipe leaves as <inherited> is there, as the user is told to have it.
     os.environ.update({name: value for name, value in first.variables.items() if name not in os.environ})
@@ -90,7 +105,17 @@ def run_supervised(
     workspace.reset()  # a trainer that wrote into the copy has made it another release
     outcome = _outcome(Validation(Inputs(plan)).planned[0], attempt, variations)
     owned.discard(plan.settings.checkpoint_dir)
-    return outcome
+    return replace(outcome, number=number)
+
+
+def _in_this_environment(text: str, first: FirstStart) -> str:
+    """The run's environment only passes for the test starts' own, and holds none of that one's files."""
+    for name in re.findall(r"\{\{ (?:site_packages|env_dir) \}\}[\w./-]*", text):
+        variable, _, inside = name.removeprefix("{{ ").partition(" }}")
+        folders = [folder for folder, each in first.environment_folders.items() if each == variable]
+        if found := next((each + inside for each in folders if Path(each + inside).exists()), None):
+            text = text.replace(name, found)
+    return text
 
 
 def _plan(folder: Path, text: str, gpus: int, on_cpu: bool, variations: Variations, seconds: float) -> Plan:
@@ -122,23 +147,47 @@ def _outcome(state: RunState, attempt: Attempt, variations: Variations) -> Super
 
     def shareable(text: str) -> str:
         text = re.sub(rf"{re.escape(str(workspace.scratch))}/supervised-\d+/", "", text)
+        text = text.replace(f"results/runs/{state.run.name}/{attempt.folder.name}/", "")
+        for folder in variations.first.environment_folders:
+            text = text.replace(f"{folder}/", "")
         return without_secrets(workspace.without_stand_ins(text).replace(f"{workspace.copy}/", ""), withheld)
 
-    gpus, ranks = state.run.shape.gpus, read_ranks(attempt.probe)
+    gpus, processes = state.run.shape.gpus, read_processes(attempt.probe)
+    files = [*attempt.folder.rglob("job.out"), *attempt.folder.rglob("job.err")]
+    logs = {str(file.relative_to(attempt.folder)): shareable(_end_of(file)) for file in files}
     if state.from_logs is None:
-        return SupervisedRun(gpus, False, shareable(state.reason), has_verdict=False)
+        return SupervisedRun(gpus, False, shareable(state.reason), has_verdict=False, logs=logs)
     failures = {each.name: shareable(each.detail) for each in state.checks if each.status == "fail"}
+    ranks, trials = training_ranks(processes), resume_trials(attempt)
     return SupervisedRun(
         gpus,
         trained=state.from_logs.verdict == "PASS",
         summary=shareable(state.from_logs.summary),
         made_steps=bool(ranks) or attempt.record().first_step is not None,
         cause=state.from_logs.cause,
-        findings=[f"`{name}`: {detail}" for name, detail in failures.items() if name != "resume"],
-        resumed=seen_to_resume(attempt) and "resume" not in failures,
+        findings=[f"`{name}`: {text}" for name, text in failures.items() if name not in ("resume", "twins")],
+        resumed=any(each.went_on for each in trials) and "resume" not in failures,
+        resume_detail=next(shareable(each.detail) for each in state.checks if each.name == "resume"),
         resume_failure=failures.get("resume"),
+        took_up_its_state=any(each.loaded_optimizer or each.logs_later_steps for each in trials),
+        ignored_its_checkpoint=any(each.ignored_checkpoint for each in trials),
+        trial_may_be_chance=any(map(_may_be_chance, trials)),
+        twins_failure=failures.get("twins"),
+        made_an_optimizer=any(each.all(OptimizerMade) for each in processes),
+        logs=logs,
         ranks_trained_alone=gpus > 1 and any(rank.all(TrainingBegan)[0].world is None for rank in ranks),
     )
+
+
+def _may_be_chance(resumed: ResumeTrial) -> bool:
+    has_no_exception = resumed.crash is not None and resumed.crash.cause in ("native_crash", "rendezvous")
+    return resumed.trial.ending in ("hung", "cut_short") or has_no_exception
+
+
+def _end_of(log: Path) -> str:
+    with log.open("rb") as file:
+        file.seek(max(log.stat().st_size - _MOST_LOG_BYTES, 0))
+        return file.read().decode(errors="replace")
 
 
 def _own_variables(first: FirstStart) -> dict[str, str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from seatrial import owned
 from seatrial.onboarding.first_start import FirstStart
+from seatrial.onboarding.harmless import withheld_values, without_secrets
 from seatrial.onboarding.outputs import OutputPlaces, find_outputs
 from seatrial.onboarding.settings import Program, Setting
 from seatrial.onboarding.test_starts import Patience, TestStart, run_test_start
@@ -80,6 +81,8 @@ class Variations:
     program: Program
     results: list[Variation] = field(default_factory=list)
     """Of the test starts that did not fail. The first has the user's own values."""
+    last_failure: list[str] = field(default_factory=list)
+    """Why the last test start that failed did."""
     _moved: dict[Setting, str] = field(default_factory=dict)
     _declared_only: bool = False
 
@@ -142,6 +145,9 @@ class Variations:
         if start.steps and start.failure():  # it took the changes, so a race may have ended it
             start = run_test_start(workspace, words, variables, patience, lambda: self._edit_config(changes))
         if start.failure() or not (start.steps or start.files):
+            withheld = withheld_values(first.trainer.arguments)
+            lines = map(workspace.as_the_user_knows, start.failure() or start.last_lines())
+            self.last_failure = [without_secrets(line, withheld) for line in lines]
             return None
         self.results.append(self._result(start, changes, patience))
         return self.results[-1]
