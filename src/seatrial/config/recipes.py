@@ -26,6 +26,10 @@ def is_shipped(name_or_path: str) -> bool:
     return recipe_path(name_or_path).resolve().is_relative_to(SHIPPED.resolve() / "config/recipes")
 
 
+def shipped_recipes() -> list[Recipe]:
+    return [load_recipe(path) for path in sorted(_FOLDERS[0].glob("*.yaml"))]
+
+
 def load_recipe(name_or_path: str | Path) -> Recipe:
     path = recipe_path(name_or_path)
     recipe = validate(Recipe, read_yaml(path), str(path))
