@@ -71,7 +71,6 @@ training:
     compute: "{{ 'float16' if given.get('policy.use_amp', '') | lower == 'true' and device == 'gpu' }}"
 
 twins:
-  workers: ["num_workers={{ 2 if given.get('num_workers') == '0' else 0 }}"]
   seed: {overrides: [seed=4321], expect: different}
 
 logs: {format: lerobot}

@@ -43,7 +43,7 @@ CASES = {
             "settings": ("no_update", "under a millionth of its peak"),
         },
     ),
-    "no_sampler+augments+second_head_unmasked+narrow_reduction": (
+    "no_sampler+augments+first_rank_peeks+second_head_unmasked+narrow_reduction": (
         2,
         {
             "data": ("duplicate_data", "only augment the samples differently"),
@@ -70,7 +70,10 @@ CASES = {
     "uneven+divisor_counts_dropped": (2, {"data": ("note", "set_epoch"), "objective": ("note", "add up to")}),
     "repeats": (2, {"data": ("note", "repeated prompts")}),
     "own_order": (2, {"data": ("note", "in an order of its own")}),
-    "workers+augments+one_seed+nested": (1, {"data": ("duplicate_data", "NumPy's global generator")}),
+    "workers+augments+one_seed+first_rank_peeks+nested": (
+        1,
+        {"data": ("duplicate_data", "NumPy's global generator")},
+    ),
     "workers+augments+own_generator+subclass": (1, {"data": ("duplicate_data", "dataset.generator")}),
     "workers+augments+one_seed+reseeds": (
         1,

@@ -134,10 +134,8 @@ class Output:
         if not self._exact_fits:
             return None
         fits = [each[0] for each in self._exact_fits]
-        trained, positions = (
-            sum(int(fit.trained.sum()) for fit in fits),
-            sum(fit.trained.size for fit in fits),
-        )
+        trained = sum(int(fit.trained.sum()) for fit in fits)
+        positions = sum(fit.trained.size for fit in fits)
         return (
             f"The loss follows {_title(fits[0].grid)}: it trains on {trained:,} of {positions:,} positions "
             f"in {counted(len(fits), 'pass')}."
@@ -167,10 +165,8 @@ class Output:
         if len(ignored) < _FEWEST_BATCHES or not all(map(self._is_trained_everywhere, self.passes)):
             return None
         alike = [grid for grid in ignored if grid.mask.name == ignored[0].mask.name]
-        marked, positions = (
-            sum(int(grid.flags.sum()) for grid in alike),
-            sum(grid.flags.size for grid in alike),
-        )
+        marked = sum(int(grid.flags.sum()) for grid in alike)
+        positions = sum(grid.flags.size for grid in alike)
         return (
             f"An output of the model is trained at every position, although {_title(alike[0])} divides "
             f"{positions:,} positions into {marked:,} and {positions - marked:,} "

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import dropwhile
 from typing import TypeVar
 
 from seatrial.probe.schema import Backward, Batch, Draws, IndexedDataset, WorkerGenerators
@@ -76,7 +77,8 @@ def training_loaders(rank: Process) -> list[Loader]:
             Epoch(alike, [record for record in draws if record.epoch == alike[0].epoch])
             for alike in grouped(batches, lambda batch: batch.epoch)
         ]
-        if any(epoch.feeds_training for epoch in epochs):
+        # A peek at a batch, which one rank alone may take, would put the ranks' streams out of step.
+        if epochs := list(dropwhile(lambda epoch: not epoch.feeds_training, epochs)):
             found.append(Loader(epochs, draws, datasets.get(number), generators.get(number)))
     return found
 

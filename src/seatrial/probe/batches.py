@@ -24,6 +24,13 @@ def _digest(data: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(data, digest_size=5).digest(), "big")
 
 
+def is_plain(tensor: Any) -> bool:
+    """Tell whether it is a tensor that can be sliced and read like an array."""
+    if type(tensor) is not Tensor or tensor.layout != torch.strided:
+        return False
+    return not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
+
+
 def named_fields(batch: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
     """Yield the tensors and the lists of texts or numbers in a batch of any structure, each with its name.
 
@@ -32,7 +39,7 @@ def named_fields(batch: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, 
     """
     name = ".".join(path)
     if isinstance(batch, Tensor):
-        if type(batch) is Tensor and batch.layout == torch.strided and not batch.is_meta and batch.numel():
+        if is_plain(batch) and batch.numel():
             yield name, batch
     elif type(batch).__name__ == "ndarray":
         if batch.dtype.kind in "biuf" and batch.size:

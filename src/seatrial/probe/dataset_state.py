@@ -10,13 +10,13 @@ from pathlib import PurePath
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-import torch
-from torch import Tensor
+from .batches import is_plain
 
 _MOST_OBJECTS = 2000
 _DEEPEST = 6
 _ITEMS_OF_A_LIST = 16
 _MOST_ATTRIBUTES = 64
+_LONGEST_TEXT = 1024
 _PLAIN = (str, bytes, int, float, PurePath)
 
 
@@ -26,10 +26,7 @@ def _is(value: Any, kinds: Any) -> bool:
 
 
 def _is_array(value: Any) -> bool:
-    if type(value) is Tensor:
-        is_readable = value.layout == torch.strided and not (value.is_meta or value.is_nested)
-    else:
-        is_readable = type(value).__name__ in ("ndarray", "memmap")
+    is_readable = is_plain(value) or type(value).__name__ in ("ndarray", "memmap")
     return is_readable and value.ndim > 0 and 0 not in value.shape
 
 
@@ -77,7 +74,9 @@ def contents_digest(dataset: Any, size: int) -> int:
     ]
     facts: list[Any] = []
     for _, value in held(tables or dataset):
-        if _is(value, _PLAIN):
+        if type(value) in (str, bytes):
+            facts.append((len(value), value[:_LONGEST_TEXT]))
+        elif _is(value, _PLAIN):
             facts.append(value)
         elif _is_array(value):
             facts.append(_some_values(value[_spread(len(value))]))

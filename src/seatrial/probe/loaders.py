@@ -6,6 +6,7 @@ torchdata's, loaders that Accelerate or Lightning wraps, and a loader inside ano
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections import deque
 from dataclasses import dataclass, field
@@ -37,6 +38,13 @@ class _Loader:
     number: int
     source: weakref.ref[Any]
     epochs: int = 0
+    most_batches: int = 0
+    """Of any one epoch so far."""
+
+    @property
+    def was_only_peeked_at(self) -> bool:
+        """A trainer may fetch a batch to learn its shapes, and then begin its first real epoch."""
+        return self.most_batches <= _BATCHES_OF_A_LATER_EPOCH and self.epochs < _RECORDED_EPOCHS
 
 
 @dataclass
@@ -46,6 +54,7 @@ class _Epoch:
     loader: _Loader
     workers: workers.Board | None = None
     number: int = 0
+    is_first: bool = False
     length: int | None = None
     batches: int = 0
     indices: int = 0
@@ -54,7 +63,7 @@ class _Epoch:
 
     @property
     def records_batch(self) -> bool:
-        most = _BATCHES_OF_THE_FIRST_EPOCH if self.number == 1 else _BATCHES_OF_A_LATER_EPOCH
+        most = _BATCHES_OF_THE_FIRST_EPOCH if self.is_first else _BATCHES_OF_A_LATER_EPOCH
         return self.number <= _RECORDED_EPOCHS and self.batches < most
 
     @property
@@ -89,7 +98,9 @@ class Loaders(Listener):
         if loader is None or get_worker_info() is not None:
             return
         board = (
-            earlier.workers if earlier else workers.new_board(not loader.epochs and source.num_workers > 1)
+            earlier.workers
+            if earlier
+            else workers.new_board(loader.was_only_peeked_at and source.num_workers > 1)
         )
         self._epochs[iterator] = _Epoch(loader, board)
 
@@ -127,12 +138,14 @@ class Loaders(Listener):
             self.tracker.records.write(schema.WorkerGenerators(epoch.loader.number, shared))
             epoch.workers = None
         epoch.batches += 1
+        epoch.loader.most_batches = max(epoch.loader.most_batches, epoch.batches)
         epoch.indices += len(indices or ())
 
     def _begin(self, epoch: _Epoch, iterator: Any) -> None:
+        epoch.is_first = epoch.loader.was_only_peeked_at
         epoch.loader.epochs += 1
         epoch.number = epoch.loader.epochs
-        if epoch.number > 1 or iterator._dataset_kind != dataloader._DatasetKind.Map:
+        if not epoch.is_first or iterator._dataset_kind != dataloader._DatasetKind.Map:
             return
         epoch.length = samplers.length(iterator._index_sampler)
         if size := samplers.dataset_size(iterator._dataset):
@@ -145,7 +158,7 @@ class Loaders(Listener):
     def _write_batch(self, epoch: _Epoch, iterator: Any, batch: Any, indices: list[int] | None) -> None:
         if not (samples := sample_digests(batch)):
             return
-        is_described = indices and epoch.number == 1 and epoch.indices < _DESCRIBED_SAMPLES
+        is_described = indices and epoch.is_first and epoch.indices < _DESCRIBED_SAMPLES
         record = schema.Batch(
             digest=digest_of(samples),
             size=len(samples),
@@ -175,6 +188,9 @@ class Loaders(Listener):
 
 def _samples_in(batch: Any, index: Any, iterator: Any) -> int | None:
     """Ask the sampler first, since collating may pack several samples into one row."""
+    # A thread that reads ahead gets batches at its own pace.
+    if threading.current_thread() is not threading.main_thread():
+        return None
     if isinstance(index, list):
         return len(index)
     return getattr(iterator._index_sampler, "batch_size", None) or row_count(batch)

@@ -111,6 +111,8 @@ def batches(run):
         num_workers=2 * has("workers"),
         worker_init_fn=seed_all_alike if has("one_seed") else None,
     )
+    if has("first_rank_peeks") and run.rank == 0:
+        next(iter(loader))
     if has("nested"):
         loader = data.DataLoader(Batches(loader), batch_size=None)
     return (batch for _ in range(10) for batch in loader)
