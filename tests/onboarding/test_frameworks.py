@@ -40,11 +40,14 @@ def test_the_transformers_example_under_accelerate(onboarding, frameworks_python
         "--logging_steps",
         "1",
     ]
+    # These leave one twin to be proposed, and each costs a start.
+    flags += ["--per_device_train_batch_size", "7", "--gradient_checkpointing"]
     recipe = onboarding.run(accelerate, "launch", "--cpu", "train.py", *flags)
     assert ("It passed a supervised run on 2 CPU ranks." in onboarding.said, onboarding.to_do) == (True, [])
     assert (recipe.logs.format, recipe.checkpoints.glob) == ("transformers", "checkpoint-*")
     assert recipe.launch.resume == ["resume_from_checkpoint={{ resume_path }}"]
     assert "trainer_state.json" in recipe.checkpoints.require
+    assert {name: twin.expect for name, twin in recipe.twins.items()} == {"seed": "different"}
     assert recipe.environment.requirements == ["requirements.txt"]
 
 

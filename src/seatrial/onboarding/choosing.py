@@ -131,12 +131,16 @@ class Chooser:
         return replace(choices, min_gpus=gpus, doubts={"launcher": f"{seen} {remedy}."})
 
     def _with_twins(self, choices: Choices, run: SupervisedRun) -> Choices:
-        """Leave out a twin that failed. It was our guess, and so must not fail a release."""
-        failed = frozenset(name for name in self.draft.twins if f"`{name}`" in (run.twins_failure or ""))
-        if not failed:
+        """Leave out a twin that failed. It was our guess, and so must not fail a release.
+
+        One that crashed asked for something that the trainer cannot do. One that differs may show a bug.
+        """
+        failed = {name for name in self.draft.twins if f"`{name}`" in (run.twins_failure or "")}
+        choices = replace(choices, failed_twins=run.crashed_twins | failed)
+        if failed <= run.crashed_twins:
             return choices
         doubt = f"{run.twins_failure} {self._where(run)} Add that twin here if the trainer is at fault."
-        return replace(choices, failed_twins=failed, doubts=choices.doubts | {"twins": doubt})
+        return replace(choices, doubts=choices.doubts | {"twins": doubt})
 
     def _with_resume(self, choices: Choices, first: SupervisedRun) -> Choices:
         """Try the ways to resume until the trainer takes one up. If it then fails, that is its own fault."""

@@ -183,7 +183,7 @@ class Draft:
         points = {
             "Only one shape can run, so no shapes are compared.": choices.starter == "alone",
             "No way to resume is known.": "resume" in choices.doubts and not choices.resumes,
-            "A twin that failed is left out.": bool(choices.failed_twins),
+            "A twin that failed is left out.": "twins" in choices.doubts,
         }
         found = [text for text, is_open in points.items() if is_open]
         comment = "The gate stays shut until these are removed. The marks below say how to settle each."

@@ -26,6 +26,7 @@ from seatrial.probe.schema import OptimizerMade, TrainingBegan
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.ending import Ending
 from seatrial.runs.freeze import freeze
+from seatrial.runs.further_starts import START_FILE, StartRecord
 from seatrial.runs.probe import read_processes, training_ranks
 from seatrial.runs.state import RunState
 from seatrial.secrets import without_own_secrets
@@ -57,6 +58,7 @@ class SupervisedRun:
     trial_may_be_chance: bool = False
     """Whether a resume trial hung, was cut short, or crashed without an exception."""
     twins_failure: str | None = None
+    crashed_twins: frozenset[str] = frozenset()
     made_an_optimizer: bool = False
     number: int = 0
     """Counted from 1 over all supervised runs."""
@@ -173,10 +175,16 @@ def _outcome(state: RunState, attempt: Attempt, variations: Variations) -> Super
         ignored_its_checkpoint=any(each.ignored_checkpoint for each in trials),
         trial_may_be_chance=any(map(_may_be_chance, trials)),
         twins_failure=failures.get("twins"),
+        crashed_twins=_crashed_twins(attempt),
         made_an_optimizer=any(each.all(OptimizerMade) for each in processes),
         logs=logs,
         ranks_trained_alone=gpus > 1 and any(rank.all(TrainingBegan)[0].world is None for rank in ranks),
     )
+
+
+def _crashed_twins(attempt: Attempt) -> frozenset[str]:
+    records = attempt.folder.glob(f"twins/*/{START_FILE}")
+    return frozenset(file.parent.name for file in records if StartRecord.load(file).ending == "crashed")
 
 
 def _may_be_chance(resumed: ResumeTrial) -> bool:
