@@ -44,7 +44,7 @@ def _resume_trials(validation: Validation) -> list[str]:
         return []
     return [
         f"resume {', '.join(tried)}: a second start and {STEPS_AFTER_RESUME} steps after the training, "
-        "in the same time limit, if the trainer can resume"
+        "in the same time limit, if the trainer can resume; and a third if it keeps its place in the data"
     ]
 
 
