@@ -153,9 +153,10 @@ def test_any_text_comes_back_from_the_written_yaml(text):
 
 
 def test_the_manual_names_every_recipe_key_and_template_variable():
-    manual = (ROOT / "docs/writing-a-recipe.md").read_text()
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("writing-a-recipe.md", "metrics.md"))
     models = [*vars(recipe).values(), Services]
     models = [each for each in models if isinstance(each, type) and issubclass(each, Strict)]
     keys = [key for model in models if model is not LogFormat for key in model.model_fields]
+    keys.remove("texts")  # filled in when the recipe is loaded
     keys += [each.name for each in fields(Derived)]
     assert [key for key in keys if not re.search(rf"`(\w+\.)?{key}[`.]", manual)] == []
