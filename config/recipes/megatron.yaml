@@ -16,6 +16,8 @@ choices:
   layers: [local, transformer_engine]
 
 environment:
+  # Early releases of 3.11 pickle an enum in a way that Megatron's own checkpoints then refuse to load.
+  python: "3.12"
   packages: [torch, numpy, packaging, pydantic, pybind11, pyyaml, regex, six, setuptools]
   older_cuda: cu126
 

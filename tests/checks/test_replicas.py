@@ -51,6 +51,12 @@ CASES = {
         "Are the gradients reduced",
     ),
     "presumed copies": ({"tensors": alike(presumed=True, **DDP)}, OWN_GRADIENT, "replica_drift", "in d."),
+    "presumed copies with a kernel's noise": (
+        {"tensors": alike(presumed=True, **DDP), "gradient": learning},
+        {"weight": only("d", faster), "gradient": only("d", lambda *at: learning(*at) + 1e-4)},
+        "note",
+        "only as by rounding",
+    ),
     "presumed copies that start apart": (
         {"tensors": alike(presumed=True, **DDP)},
         {"weight": only("d", elsewhere)},

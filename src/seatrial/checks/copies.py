@@ -32,9 +32,10 @@ class RankChecksums:
             self.weights = {each.backwards - 1: process.by_name(each.sums) for each in passes}
         self.initial = self.weights.get(0, {})
         self.gradient: dict[str, int] = {}
+        self.gradient_norms: dict[str, float] = {}
         first = next((each for each in process.all(Gradients) if each.sums), None)
         if first and not _reduces_only_its_part(process):
-            norms = process.by_name(first.norms)
+            self.gradient_norms = norms = process.by_name(first.norms)
             self.gradient = {
                 name: sum_ for name, sum_ in process.by_name(first.sums).items() if norms.get(name)
             }
@@ -139,7 +140,11 @@ class ReplicaFacts:
 
     @property
     def model_may_be_split(self) -> bool:
-        return "communicates" in self.traits or self.shape.tp * self.shape.pp > 1
+        return "communicates" in self.traits or self.shape.tp * self.shape.pp * self.shape.ep > 1
+
+    @cached_property
+    def has_stages(self) -> bool:
+        return self.shape.pp > 1 or any(each.stage is not None for each in self.trained.values())
 
     @cached_property
     def replicas(self) -> dict[str, list[Replicas]]:
@@ -152,9 +157,13 @@ class ReplicaFacts:
     @cached_property
     def drifts(self) -> dict[str, Drift]:
         found = {name: list(filter(None, map(_drift, groups))) for name, groups in self.replicas.items()}
-        return {name: max(each, key=lambda drift: drift.certain) for name, each in found.items() if each}
+        return {
+            name: max(each, key=lambda drift: (drift.certain, drift.persists))
+            for name, each in found.items()
+            if each
+        }
 
-    @property
+    @cached_property
     def in_sync(self) -> set[str]:
         return self.replicas.keys() - self.drifts.keys()
 
@@ -169,29 +178,25 @@ def _grouped(
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def _replicas(name: str, facts: ReplicaFacts) -> Iterator[Replicas]:
-    """Yield each group of ranks that may hold copies of a tensor."""
+def _replicas(name: str, facts: ReplicaFacts) -> list[Replicas]:
+    """Return each group of ranks that may hold copies of a tensor."""
     holders = [rank for rank in facts.ranks if name in rank.initial]
-    tensor = holders[0].tensors[name]
     if name in facts.ties:
-        yield from (
-            Replicas(name, each, True)
-            for each in _grouped(facts.ties[name], lambda rank: _position(name, rank))
-        )
-    elif tensor.copies is not None:
-        yield from (
-            Replicas(name, each, True) for each in _grouped(holders, lambda rank: _declared(name, rank))
-        )
-    else:
-        # A pipeline stage may keep the whole model, and train only its own part.
-        is_staged = facts.shape.pp > 1 or any(each.stage is not None for each in holders[0].tensors.values())
-        if holders := [rank for rank in holders if name in rank.trains or not is_staged]:
-            yield from _undeclared(name, holders, facts)
+        groups = _grouped(facts.ties[name], lambda rank: _position(name, rank, facts.shape))
+        return [Replicas(name, group, certain=True) for group in groups]
+    if holders[0].tensors[name].copies is not None:
+        groups = _grouped(holders, lambda rank: _declared(name, rank))
+        return [Replicas(name, group, certain=True) for group in groups]
+    if facts.has_stages:  # a stage may keep the whole model, and train only its own part
+        holders = [rank for rank in holders if name in rank.trains]
+    return list(_undeclared(name, holders, facts)) if holders else []
 
 
-def _position(name: str, rank: RankChecksums) -> Hashable:
+def _position(name: str, rank: RankChecksums, shape: Shape) -> Hashable:
+    """Where a shard's position is not declared, only its initial values tell which one it is."""
     tensor = rank.tensors[name]
-    return rank.initial[name] if tensor.shard and tensor.position is None else tensor.position
+    is_declared = tensor.position is not None if tensor.shard else shape.tp == 1
+    return tensor.position if is_declared else rank.initial[name]
 
 
 def _declared(name: str, rank: RankChecksums) -> Hashable:

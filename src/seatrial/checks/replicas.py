@@ -13,6 +13,8 @@ from seatrial.text import counted
 
 _SAME_LEARNING_RATE = 1e-6
 """A share of the learning rate. Ranks compute it by one formula, so only float32's rounding may differ."""
+_SAME_GRADIENT = 1e-3
+"""A share of a gradient's norm, which sums in another order stay within."""
 _ONE_RANK = "One rank has no replicas."
 
 
@@ -46,10 +48,9 @@ class ReplicasCheck(Check[ReplicaFacts]):
             if facts.shape.gpus == 1 or "several_devices" in facts.traits:
                 return not_applicable(_ONE_RANK)
             return not_measured(f"The probe saw only one of {facts.shape.gpus} ranks train.")
-        if facts.drifts:
-            return _judge_drifts(facts)
-        if finding := _different_learning_rates(facts.processes) or _unknown_ties(facts):
-            return finding
+        findings = [_judge_drifts(facts), _different_learning_rates(facts.processes), _unknown_ties(facts)]
+        if found := [finding for finding in findings if finding]:
+            return min(found, key=lambda finding: ("fail", "not_measured", "note").index(finding.status))
         if not facts.replicas:
             return _nothing_shared(facts)
         updates = min(max(rank.weights, default=0) for rank in facts.ranks)
@@ -66,8 +67,9 @@ class ReplicasCheck(Check[ReplicaFacts]):
         return passed(detail)
 
 
-def _judge_drifts(facts: ReplicaFacts) -> CheckResult:
-    drifts = list(facts.drifts.values())
+def _judge_drifts(facts: ReplicaFacts) -> CheckResult | None:
+    if not (drifts := list(facts.drifts.values())):
+        return None
     proven = [drift for drift in drifts if not _excuse(drift, facts)]
     # Clipping by the total norm spreads one tensor's fault to all, so one whose gradient differs comes first.
     first = min(proven or drifts, key=lambda drift: (drift.updates, not drift.unreduced))
@@ -87,7 +89,17 @@ def _excuse(drift: Drift, facts: ReplicaFacts) -> str | None:
         return "They agree again later, as when weights are averaged now and then."
     if not drift.certain or _may_be_a_shard(drift, facts):
         return "They started the same, but may be shards of tensor or expert parallelism."
+    if _differs_by_rounding(drift):
+        return "Each rank computes this gradient for itself, and theirs differ only as by rounding."
     return None
+
+
+def _differs_by_rounding(drift: Drift) -> bool:
+    """Tensor-parallel ranks need not reduce the gradient of a copy, and some kernels sum in any order."""
+    mine, theirs = (rank.gradient_norms.get(drift.name) for rank in (drift.outlier, drift.majority))
+    if not (drift.outlier.tensors[drift.name].presumed and drift.unreduced and mine and theirs):
+        return False
+    return math.isclose(mine, theirs, rel_tol=_SAME_GRADIENT)
 
 
 def _may_be_a_shard(drift: Drift, facts: ReplicaFacts) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn import Module
 
@@ -44,19 +45,25 @@ def flat_shards(modules: Iterable[Module]) -> dict[int, dict[str, Shard]]:
     for module in modules:
         flat = getattr(vars(module).get("_handle"), "flat_param", None)
         if hasattr(flat, "_shard_param_infos"):
-            for origin, shard in _shards_in(flat):
+            for origin, shard in _shards_in(flat, _replica_group(module)):
                 found.setdefault(id(origin.module), {})[origin.param_name] = shard
     return found
 
 
-def _shards_in(flat: Any) -> Iterator[tuple[Any, Shard]]:
+def _replica_group(wrapper: Any) -> int:
+    """Return a key for the ranks among which those with the same shard hold copies."""
+    group = getattr(wrapper, "_inter_node_pg", None) or wrapper.process_group
+    return key_of(torch.distributed.get_process_group_ranks(group))
+
+
+def _shards_in(flat: Any, copies: int) -> Iterator[tuple[Any, Shard]]:
     local = getattr(flat, "_local_shard", flat)
     for number, (origin, part) in enumerate(zip(flat._param_infos, flat._shard_param_infos)):
         parameter, shape = flat._params[number] if flat._params else flat, tuple(flat._shapes[number])
         if not part.in_shard:
             yield origin, Shard(parameter, shape)
             continue
-        place = Place.whole(shape, copies=key_of()).from_value(part.intra_param_start_idx)
+        place = Place.whole(shape, copies=copies).from_value(part.intra_param_start_idx)
         if flat._param_extensions[number] is not None:  # tensor parallelism had split it before
             place = Place()
         within = range(part.offset_in_shard, part.offset_in_shard + part.numel_in_shard)

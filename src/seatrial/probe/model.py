@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from . import layout_megatron, schema
+from . import layout_megatron, layout_zero, schema
 from .layout import Layout
 from .model_tensor import Holder, ModelTensor
 from .names import Named, kind_of, walk
@@ -51,6 +51,25 @@ def _kinds_if_imported(module: str, name: str) -> set[type]:
 
 def _tensor_ids(optimizer: Any) -> set[int]:
     return {id(tensor) for group in optimizer.param_groups for tensor in group["params"]}
+
+
+def _precedence(root: Module, first_held: int, tensors: list[Tensor]) -> tuple[Any, ...]:
+    """Sort the trained model first, also where optimizers hold only its master copies."""
+    trainable = [each for each in tensors if each.requires_grad]
+    has_masters = any(layout_megatron.manages(each) or layout_zero.manages(each) for each in trainable)
+    kind = kind_of(root)
+    is_stand_in = kind == "ParameterList"  # as torch's `replicate` makes for its DDP
+    is_bare = kind == type(root).__name__
+    return (
+        is_stand_in,
+        first_held,
+        not has_masters,
+        not trainable,
+        -len(tensors),
+        is_bare,
+        -len(trainable),
+        kind,
+    )
 
 
 class _Root(NamedTuple):
@@ -145,12 +164,7 @@ class Model:
             tensors = {id(each): each for named in walk(root) for each in layout.parameters_of(named.module)}
             if tensors:
                 first = min(order.get(key, len(order)) for key in tensors)
-                has_copy = any(hasattr(each, "main_grad") for each in tensors.values())
-                trainable = sum(each.requires_grad for each in tensors.values())
-                is_bare = kind_of(root) == type(root).__name__
-                is_list = kind_of(root) == "ParameterList"  # as torch's `replicate` makes for its DDP
-                rank = (is_list, first, not has_copy, -len(tensors), is_bare, -trainable, kind_of(root))
-                ranked.append((rank, root))
+                ranked.append((_precedence(root, first, list(tensors.values())), root))
         return [root for _, root in sorted(ranked, key=lambda pair: pair[0])]
 
     def _held(self) -> Held:
