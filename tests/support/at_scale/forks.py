@@ -25,7 +25,8 @@ def rank_process(job, variables):
     atexit._clear()
     # gloo's teardown now and then deadlocks with its worker thread, and the process is about to end anyway.
     torch.distributed.destroy_process_group = lambda: None
-    signal.alarm(job["seconds"])
+    signal.alarm(300)
+    signal.setitimer(signal.ITIMER_VIRTUAL, job.get("cpu_seconds", 0))
     runpy.run_path(sys.modules["sitecustomize"].__file__)
     sys.argv, code = job["argv"], 0
     try:

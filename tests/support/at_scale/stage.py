@@ -98,7 +98,8 @@ class Stage:
             "folder": str(folder),
             "argv": argv,
             "ranks": [each | shared for each in ranks],
-            "seconds": 300,
+            # A real rank with a planted fault may spin for ever.
+            "cpu_seconds": 4 if case.causes and len(ranks) > 1 else 0,
         }
         print(json.dumps(job), file=self.server.stdin)
         return [Ended(*each) for each in json.loads(self.server.stdout.readline())]

@@ -22,6 +22,8 @@ class Source:
     stack: Stack
     holders: list[Holders] = field(default_factory=list)
     """For each place of the stack, if the answer was written into tensors or a list."""
+    is_read_by_torch: bool = False
+    """Whether torch itself may act on the answer, and so decide what else the statement does."""
     names_the_machine: bool = False
     """A host name or a local rank goes into nearly all, so it counts only where it is tested or sent."""
 
@@ -63,7 +65,11 @@ class Dependence:
             return None
         for callee, caller in zip(statements, statements[1:]):
             self._flows.link(caller, callee.scope)
-        seeds = {statements[0].result}
+        seeds = (
+            {statements[0].result, statements[0].reached}
+            if source.is_read_by_torch
+            else {statements[0].result}
+        )
         for statement, holders in zip(statements, source.holders):
             seeds.update(map(statement.scope.variable, holders.variables), map(attribute, holders.attributes))
         return seeds

@@ -18,6 +18,11 @@ from .stacks import Stack, frames_from, holders_in, is_trainers, place_of, torch
 
 _OWN_USERS = ("/nn/parallel/", "/distributed/fsdp/", "/autograd/graph.py")
 """These parts of torch keep the answers to themselves, as weights, gradients and sizes that they compare."""
+_PASSING_ON = (
+    *("/distributed/distributed_c10d.py", "/distributed/c10d_logger.py", "/distributed/_functional"),
+    *("/distributed/tensor/", "/autograd/function.py", "/_ops.py", "/_dynamo/", "/_compile.py"),
+)
+"""These hand an answer to their caller, and decide nothing by it."""
 _OTHER_WORLDS = ("mpi4py.MPI", "horovod", "jax._src.distributed")
 
 
@@ -44,12 +49,16 @@ class Ledger:
         """Record a call. `answers` are the tensors or lists that it fills with a faked answer to act on."""
         frames = frames_from(sys._getframe(1))
         own = _trainers(frames)
-        is_faked = answers is not None and bool(own) and not _is_for_torch(frames[: frames.index(own[0])])
+        in_torch = _torch_paths(frames[: frames.index(own[0])]) if own else []
+        is_faked = (
+            answers is not None and bool(own) and not any(path.startswith(_OWN_USERS) for path in in_torch)
+        )
         with self._lock:
             site = self._site_of(name, own)
             if is_faked and site not in self._sources:
                 holders = [holders_in(frame, answers) for frame in own] if answers else []
-                self._sources[site] = Source(tuple(map(place_of, own)), holders)
+                is_read = not all(path.startswith(_PASSING_ON) for path in in_torch)
+                self._sources[site] = Source(tuple(map(place_of, own)), holders, is_read)
             self._calls.append(schema.Call(name, site, self.updates, faked=is_faked, **fields))
 
     def note_machine(self, name: str) -> None:
@@ -146,5 +155,5 @@ def _trainers(frames: list[FrameType]) -> list[FrameType]:
     return [frame for frame in frames if is_trainers(frame.f_code.co_filename)]
 
 
-def _is_for_torch(frames: list[FrameType]) -> bool:
-    return any((torch_path(frame.f_code.co_filename) or "").startswith(_OWN_USERS) for frame in frames)
+def _torch_paths(frames: list[FrameType]) -> list[str]:
+    return [path for frame in frames if (path := torch_path(frame.f_code.co_filename))]
