@@ -82,7 +82,10 @@ launch:
     - bash
     - "{{ rank_wrapper }}"
   command: ["{{ python }}", -m, "{{ options.module }}"]
-  compose: ["{{ python }}", -c, "from torchtitan.config import ConfigManager; ConfigManager().parse_args()"]
+  compose:
+    - "{{ python }}"
+    - -c
+    - __import__({{ options.module | tojson }}); from torchtitan.config import ConfigManager; ConfigManager().parse_args()
   style: joined_flags
   # There is no `resume`: torchtitan goes on from the newest checkpoint in its folder, and then ignores the seed.
   overrides:

@@ -1,11 +1,14 @@
 """torchtitan's own package on CPU ranks, through the shipped recipe."""
 
 import json
+import math
 import random
 
 import pytest
 
+from seatrial.plan.overrides import values_of
 from tests.recipes.checkouts import check_out
+from tests.recipes.test_commands import commands, plan_of
 from tests.support.project import Project, commit_all
 
 WORDS = [f"w{number}" for number in range(60)]
@@ -33,6 +36,15 @@ def write_text_and_tokenizer(release):
         (release / name).parent.mkdir(exist_ok=True)
         (release / name).write_text(text)
     commit_all(release)
+
+
+@pytest.mark.parametrize("gpus", [1, 2, 4, 6, 8, 256])
+def test_each_experiment_gives_torchtitan_degrees_that_use_every_gpu(gpus):
+    for name, command in commands(plan_of("torchtitan", gpus=gpus)).items():
+        degrees = {key: int(text) for key, text in values_of(command.overrides).items() if "_degree" in key}
+        experts = degrees.pop("parallelism.expert_parallel_degree")
+        assert math.prod(degrees.values()) == gpus, name
+        assert degrees["parallelism.data_parallel_shard_degree"] % experts == 0, name
 
 
 @pytest.mark.slow

@@ -31,8 +31,6 @@ def reduce_with_plain_sums():
 
 
 def main():
-    stand_in_for_cuda()
-    reduce_with_plain_sums()
     from torchtitan import train
     from torchtitan.models.llama3 import llama3_args
 
@@ -42,5 +40,7 @@ def main():
     train.main(train.Trainer)
 
 
+stand_in_for_cuda()
+reduce_with_plain_sums()
 if __name__ == "__main__":
     main()
