@@ -52,17 +52,18 @@ def _further_starts(validation: Validation) -> list[str]:
     """Say what else the jobs will start. It is inside their time limit, so the cost covers it."""
     runs: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for state in validation.pending:
-        if state.run.evaluates:
-            continue
-        for start in wanted_starts(state.plan, state.run):
-            runs[start.title, _length_of(start)].append(label(state, validation.plan))
+        starts = [] if state.run.evaluates else wanted_starts(state.plan, state.run)
+        kinds = [(start.title, _length_of(start)) for start in starts if not start.if_one_differs]
+        if more := len(starts) - len(kinds):
+            kinds.append(("if a twin differs from the run", f"up to {more} more starts, to find out why"))
+        for kind in kinds:
+            runs[kind].append(label(state, validation.plan))
     return [f"{title} in {', '.join(names)}: {length}" for (title, length), names in runs.items()]
 
 
 def _length_of(start: WantedStart) -> str:
     steps = f" of {counted(start.updates, 'step')}" if start.updates else ""
-    condition = ", only if a twin differs from the run" if start.if_one_differs else ""
-    return f"a further start{steps}, in the same time limit{condition}"
+    return f"a further start{steps}, in the same time limit"
 
 
 def _starts_never_planned(validation: Validation) -> list[str]:
