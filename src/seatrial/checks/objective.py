@@ -122,6 +122,6 @@ def _sums_vary(ranks: list[Process]) -> str | None:
     if any(all(_is_power_of_two(each / values[0]) for each in values) for values in (sums, weights)):
         return None
     return (
-        f"The weights of the counted positions add up to between {min(sums):.3g} and {max(sums):.3g} in "
-        f"{counted(len(sums), 'update')}. Does the loss's divisor count positions that are masked?"
+        f"The weights of the counted positions add up to {1 - min(sums) / max(sums):.0%} less in one of "
+        f"{counted(len(sums), 'update')} than in another. Does the loss's divisor count other positions?"
     )
