@@ -61,6 +61,7 @@ def test_the_ranks_pieces_add_up_to_each_weight_gradient_and_moment(run):
         ("dummy_step made_up", 1, "pass", ALL_CHANGE),
         ("dummy_step tried_first", 1, "pass", ALL_CHANGE),
         ("by_autograd_grad", 1, "note", "in 6 updates. No backward pass was seen"),
+        ("counts_flops", 1, "pass", ALL_CHANGE),
         ("warm_up", 1, "pass", ALL_CHANGE),
     ],
 )

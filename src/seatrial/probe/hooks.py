@@ -189,6 +189,9 @@ def _watch_backward(gate: Gate) -> None:
 
     def seatrial_hook(engine: Any, *arguments: Any, **keywords: Any) -> Any:
         given = dict(zip(_ENGINE_ARGUMENTS, arguments), **keywords)
+        if any(getattr(each, "is_meta", False) for each in given.get("tensors", ())):
+            # Such a pass has no values and trains nothing. Trainers count their FLOPs with one.
+            return base.run_backward(engine, *arguments, **keywords)
         if not given.get("accumulate_grad"):
             gate.tell(Tracker.on_differentiation)
             return base.run_backward(engine, *arguments, **keywords)

@@ -121,6 +121,8 @@ def main():
     for tensor in tensors if has("main_grad") else []:
         tensor.main_grad = torch.zeros_like(tensor)
         tensor.register_post_accumulate_grad_hook(accumulate_in_main_grad)
+    if has("counts_flops"):
+        torch.nn.Linear(8, 1, device="meta")(torch.ones(4, 8, device="meta")).sum().backward()
     if has("tried_first"):
         passes(torch.ones(4, 8, device=DEVICE))
     if has("dummy_step"):
