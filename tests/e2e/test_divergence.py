@@ -18,7 +18,7 @@ def test_a_gate_names_the_layer_and_compare_sets_two_configs_side_by_side(tmp_pa
     source.write_text(source.read_text().replace("norm(64)", "norm(64, eps=3e-3)"))
     commit_all(project.release)
 
-    printed = project.validate().output
+    printed = project.run("report").output
     (run,) = project.report()["runs"]
     found = run["divergence"]
     assert (run["cause"], found["step"], found["stage"], found["where"]) == (

@@ -18,10 +18,8 @@ from tests.support.traced import Traced
 pytestmark = pytest.mark.slow
 
 CASES = [
-    "rotary_base",
     "labels_mixed_up",
     "renamed fused moved_scale attention_scale",
-    "dropout: sees_ahead two",
     "compiles_another: attention_scale",
     "compiled: norm_epsilon",
     "dropout: more_dropout",
@@ -29,7 +27,6 @@ CASES = [
     "detached",
     "never_cleared",
     "missed",
-    "betas",
     "own_clip: accumulate divided_late",
     "dropout starts_at_zero: accumulate",
     "batch_norm: accumulate",

@@ -204,7 +204,7 @@ def main():
     shift = 0 if has("warm_up") else 1
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + shift) / 4, 1))
     if has("compiles_another"):
-        torch.compile(functional.gelu)
+        torch.compile(functional.gelu, backend="eager")
     forward = torch.compile(model, backend="eager") if has("compiled") else model
     ranks, parts = 1 if has("tensor_parallel") else run.world, 4 if has("accumulate") else 1
     data = batches(GLOBAL_BATCH // ranks // parts, ranks)
