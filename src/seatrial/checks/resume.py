@@ -11,11 +11,11 @@ from seatrial.checks.restored import lost_statistics
 from seatrial.checks.resume_exactness import why_inexact
 from seatrial.checks.resume_schedule import ran_past_its_schedule, schedule_restarts, wrong_learning_rate
 from seatrial.checks.resume_trial import UNBROKEN, ResumeTrial
-from seatrial.checks.traces.comparison import compare_traces
+from seatrial.checks.traces.comparison import Rules, compare_traces
 from seatrial.checks.traces.finding import Finding, differs_by
 from seatrial.checks.traces.reading import read_trace
 from seatrial.plan.checks import resumes, why_resume_does_not_apply
-from seatrial.probe.schema import ListenerFailed, TrainerState, Weights, master_name
+from seatrial.probe.schema import ListenerFailed, Save, TrainerState, Weights, master_name
 from seatrial.runs.attempt import Attempt
 from seatrial.runs.divergence import Divergence, Stage
 from seatrial.runs.ending import Ending
@@ -106,7 +106,7 @@ def _require_states(evidence: AttemptEvidence, should_be_exact: bool) -> None:
     has_failed = earlier is not None and earlier.result.status == "fail"
     was_resharded = any(each.trial.kind == "resharded" for each in evidence.resume_trials)
     is_old = evidence.ranks and not evidence.ranks[0].all(TrainerState)
-    if is_old and has_failed and (was_resharded or should_be_exact):
+    if is_old and ((was_resharded and earlier) or (should_be_exact and has_failed)):
         raise NoEvidenceError(f"The run's state has no fingerprints. {evidence.how_to_measure}")
 
 
@@ -140,7 +140,12 @@ def _with_traces(resumed: ResumeTrial, evidence: AttemptEvidence) -> ResumeTrial
     own = next(each.folder for each in evidence.resume_trials if each.trial == resumed.trial)
     other = _first_trial(evidence).folder if resumed.trial.kind == "again" else evidence.attempt.folder
     new, old = read_trace(own / "probe"), read_trace(other / "probe", after=resumed.saved_after)
-    return replace(resumed, comparison=compare_traces(new, old, UNBROKEN)) if new and old else resumed
+    if not (new and old):
+        return resumed
+    # The unbroken run did not save there, and a trainer may validate or draw random numbers when it saves.
+    own_saves = [save.updates for save in resumed.ranks[0].all(Save) if save.updates]
+    rules = Rules(steps=min([*own_saves, Rules().steps]))
+    return replace(resumed, comparison=compare_traces(new, old, UNBROKEN, rules))
 
 
 def _kept_weights(evidence: AttemptEvidence) -> bool:

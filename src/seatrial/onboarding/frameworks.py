@@ -65,7 +65,10 @@ def _takes_the_flags(trainer: Observed, program: Program, recipe: Recipe) -> boo
         return False
     declared = {normalised(flag) for option in trainer.all(ArgparseOption) for flag in option.flags}
     needed = {key for key, template in taken_overrides(recipe).items() if "stop_step" in template}
-    return needed <= declared or not declared
+    given = {normalised(each.key) for each in program.settings if each.given and each.place == "flag"}
+    # A parser that knows none of the command's flags is some library's.
+    is_the_trainers_parser = bool(declared & given if given else declared)
+    return needed <= declared or not is_the_trainers_parser
 
 
 def recognise(trainer: Observed, program: Program) -> Recipe | None:
