@@ -145,18 +145,23 @@ class FrameworkDraft(Draft):
 
     def _launch(self, choices: Choices, line: CommandLine) -> dict[str, Any]:
         launch, shipped = super()._launch(choices, line), self.shipped.launch
-        given = {normalised(each.key) for each in self.variations.program.settings if each.given}
-        first, *others = (
-            f"{{% if stop_step %}}{template}{{% endif %}}"
-            if key in given and "stop_step" in template
-            else template
-            for key, template in self._taken.items()
-        )
+        first, *others = (self._for_short_runs(key, template) for key, template in self._taken.items())
         comment = f"From the shipped recipe `{self.shipped.name}`. They replace earlier ones of the same key."
         launch["overrides"] += [Commented(first, comment), *others]
         launch["resume"] = launch["resume"] if self.known.resume else shipped.resume
         launch["reserved"] += [key for key in shipped.reserved if normalised(key) in self._taken]
         return launch
+
+    def _for_short_runs(self, key: str, template: str) -> str:
+        """Leave the full tiers their length, and their interval between saves if the user has set one."""
+        settings = self.variations.program.settings
+        is_set = any(
+            normalised(each.key) == key and (each.given or each.place == "file") for each in settings
+        )
+        needs_a_condition = "stop_step" in template and "if stop_step" not in template
+        if needs_a_condition and (is_set or "early_save" not in template):
+            return f"{{% if stop_step %}}{template}{{% endif %}}"
+        return template
 
     def _checkpoints(self, choices: Choices) -> dict[str, Any]:
         rule = self.shipped.checkpoints
