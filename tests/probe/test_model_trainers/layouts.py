@@ -3,6 +3,7 @@
 import copy
 import os
 import sys
+from types import ModuleType
 
 import torch
 import torch.distributed as dist
@@ -113,7 +114,7 @@ def check(layout):
     model.add_optimizer(optimizer := step(net))
     model.survey()
     tensors = model.trained()
-    assert all(each.holder for each in tensors) and optimizer
+    assert {each.optimizers for each in tensors if each.holder} == {(optimizer,)}
     parameters = dict(reference.named_parameters())
     for read, expected in (
         (lambda each: each.weight(), lambda each: each.data),
@@ -122,6 +123,29 @@ def check(layout):
     ):
         found = whole({each.name: read(each) for each in tensors})
         torch.testing.assert_close(found, {name: expected(each) for name, each in parameters.items()})
+
+
+def check_megatron():
+    """Two pipeline stages of two tensor-parallel ranks, with the marks that Megatron leaves."""
+    sys.modules["megatron.core.parallel_state"] = ModuleType("parallel_state")
+    stage, at = divmod(dist.get_rank(), 2)
+    gated = torch.arange(24.0).view(8, 3)  # a rank has its half of the gate, and then of the rest
+    layer, net = nn.Module(), nn.Module()
+    layer.layer_number, layer.tp_group = stage + 1, mesh(2, 2)["inner"].get_group()
+    layer.weight = nn.Parameter(torch.cat(gated.chunk(4)[at::2]).bfloat16())
+    layer.weight.__dict__.update(tensor_model_parallel=True, partition_dim=0, partition_stride=2)
+    layer.weight.main_param = layer.weight.detach().float()
+    layer.weight.main_grad = 2 * layer.weight.main_param
+    net.decoder = nn.Module()
+    net.decoder.layers = nn.ModuleList([layer])
+    model = Model()
+    model.add_optimizer(optimizer := torch.optim.SGD([layer.weight.main_param]))
+    model.survey()
+    (tensor,) = model.trained()
+    names = ["decoder.layers.0.weight", "decoder.layers.1.weight"]
+    for piece, expected in ((tensor.master(), gated), (tensor.gradient(), 2 * gated)):
+        torch.testing.assert_close(whole({tensor.name: piece}), dict.fromkeys(names, expected))
+    assert tensor.optimizers == (optimizer,)
 
 
 def check_checksums(size):
@@ -142,3 +166,4 @@ dist.init_process_group("gloo", os.environ["MEETING_PLACE"], rank=rank, world_si
 for name in sys.argv[1:]:
     print(name, file=sys.stderr)
     check(LAYOUTS[name])
+check_megatron()
