@@ -44,9 +44,16 @@ def _compute_dtype(losses: Sequence[Any]) -> str | None:
     return max(dtypes, key=dtypes.__getitem__, default=None)
 
 
+def _first_values(tensor: Tensor) -> Tensor:
+    """Cut before flattening, which would copy all of a tensor that is not contiguous."""
+    while tensor.dim() > 1 and tensor[0].numel() >= _READ_VALUES:
+        tensor = tensor[0]
+    return torch.atleast_1d(tensor)[:_READ_VALUES].reshape(-1)[:_READ_VALUES]
+
+
 def _narrowest_dtype(gradients: list[Tensor]) -> str | None:
     """Return the narrowest dtype that holds the gradients, which may have been widened since."""
-    values = torch.cat([each.reshape(-1)[:_READ_VALUES].float().cpu() for each in gradients])
+    values = torch.cat([_first_values(each).float().cpu() for each in gradients])
     values = values[values.isfinite() & (values != 0)]
     if len(values.unique()) < _FEWEST_VALUES:
         return None
