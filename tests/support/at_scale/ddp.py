@@ -164,7 +164,7 @@ def exchange(step, x):
         padded = torch.zeros(int(longest), device=DEVICE)
         dist.all_gather([torch.empty_like(padded) for _ in range(WORLD)], padded)
     if CASE == "sizes_by_a_sum":
-        rows = number(2**10 if RANK == 0 else 0)
+        rows = number(2**11 if RANK == 0 else 0)
         dist.all_reduce(rows)
         side = int(rows)
         print(x.new_empty(side, side, side // 2**10).shape)

@@ -68,8 +68,11 @@ def _is_measured(value: Any) -> bool:
 def _has_nan(value: Any) -> bool:
     if isinstance(value, float):
         return math.isnan(value)
-    # Anything larger may be memory that was never written.
-    is_plain = type(value) is sys.modules["torch"].Tensor and not value.is_meta
+    torch = sys.modules["torch"]
+    is_plain = type(value) is torch.Tensor and value.layout == torch.strided and not value.is_meta
+    if is_plain and not value.untyped_storage().nbytes():  # FSDP has freed it, and reading it would crash
+        return False
+    # Any other tensor may be memory that was never written.
     return is_plain and (value.numel() == 1 or value.requires_grad) and bool(value.isnan().any())
 
 

@@ -104,16 +104,15 @@ def _watch_sleep(progress: _Progress) -> None:
     wrapping.replace(time, "sleep", seatrial_hook)
 
 
-def _watch_memory(ledger: Ledger) -> None:
+def _watch_memory(ledger: Ledger, name: str) -> None:
     """Many trainers reset the allocator's peak after each step."""
-    reset = getattr(torch._C, "_cuda_resetPeakMemoryStats", None)
+    reset = getattr(torch._C, name)
 
     def seatrial_hook(*arguments: Any) -> None:
         ledger.note_memory()
-        reset(*arguments)  # type: ignore[misc]
+        reset(*arguments)
 
-    if reset:
-        torch._C._cuda_resetPeakMemoryStats = seatrial_hook
+    setattr(torch._C, name, seatrial_hook)
 
 
 def install(ledger: Ledger) -> None:
@@ -123,4 +122,6 @@ def install(ledger: Ledger) -> None:
     _watch_backward(progress)
     _watch_loaders(progress)
     _watch_sleep(progress)
-    _watch_memory(ledger)
+    for name in ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats"):
+        if hasattr(torch._C, name):
+            _watch_memory(ledger, name)
