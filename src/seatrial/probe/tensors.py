@@ -37,7 +37,9 @@ def _checksum(values: Tensor) -> Tensor:
     """
     size = values.element_size()
     if values.numel() * size % 4 or values.storage_offset() * size % 4:
-        values = torch.nn.functional.pad(values.view(torch.uint8), (0, -values.numel() * size % 4)).clone()
+        unaligned = values.view(torch.uint8)
+        values = unaligned.new_zeros(len(unaligned) + -len(unaligned) % 4)
+        values[: len(unaligned)] = unaligned
     words = values.view(torch.int32)
     if (in_rows := len(words) - len(words) % _ROW) > _ROW:
         table = words[:in_rows].view(-1, _ROW)

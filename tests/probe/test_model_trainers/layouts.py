@@ -156,6 +156,8 @@ def check_checksums(size):
     nudged.view(torch.int32)[:2] += torch.tensor([1, -1], dtype=torch.int32)
     found = checksums([values, values.clone(), values.roll(3), swapped, nudged])
     assert found[0] == found[1] and len(set(found)) == 4
+    unaligned = values.bfloat16()[1:-1]
+    assert checksums([unaligned]) == checksums([unaligned.clone()])
 
 
 torch.manual_seed(0)
