@@ -78,7 +78,7 @@ class Gate:
     def _handle(self, tracker: Tracker, handler: Handler, arguments: tuple[Any, ...]) -> None:
         try:
             if self._captures or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
-                if handler not in (Tracker.on_batch, Tracker.tell_listener):
+                if handler not in (Tracker.on_batch, Tracker.tell_listener, Tracker.on_differentiation):
                     tracker.note("cuda_graphs")
                 return
             handler(tracker, *arguments)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from torch import Tensor
@@ -109,7 +110,8 @@ class Snapshots:
         """Return the model's tensors whose gradients an optimizer uses, by their place in the lists."""
         entries = enumerate(self._entries())
         of_model = {n: each.tensor for n, each in entries if each and not each.is_master}
-        of_model = {n: each for n, each in of_model.items() if each.root is not None}
+        # They are kept until the next pass, and must not keep alive an optimizer that the trainer drops.
+        of_model = {n: replace(each, optimizers=()) for n, each in of_model.items() if each.root is not None}
         used = {n: each for n, each in of_model.items() if each.holder and each.holder.optimizer == optimizer}
         # It may hold partitions or copies that could not be told apart.
         if not used and len(self.model.optimizers) == 1:
