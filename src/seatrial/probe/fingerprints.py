@@ -27,7 +27,7 @@ from .pieces import Piece, Place, Runs
 from .trace_schema import PROJECTIONS, UNORDERED, Fingerprints
 
 _VALUES_AT_ONCE, _ROWS_AT_ONCE = 1 << 22, 1 << 15
-"""These keep the memory that is borrowed under 50 MB."""
+"""So much of a tensor is converted at a time, which takes 32 MB."""
 _FOLD = 4096
 """A tensor of one dimension is seen as a matrix with rows of this length."""
 _ROWS, _COLUMNS = 0x51ED27, 0x7F4A7C15

@@ -28,6 +28,7 @@ _VALUES_WORTH_A_CALL = 20_000_000
 _MOST_CALLS_OF_A_MODULE = 8
 """Within one call of the model. Those after it are added to the last."""
 _RECENT_TENSORS = 4
+_MOST_COPIED, _WIDEST = 1 << 26, 1 << 19
 _PER_SAMPLE = (nn.Linear, nn.Embedding, nn.LayerNorm, nn.GroupNorm, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
@@ -60,6 +61,12 @@ def _random_state() -> list[int]:
     return digests
 
 
+def _is_cheap(values: Tensor) -> bool:
+    """Reading must take little memory, even for a mask that is expanded to gigabytes."""
+    needs_a_large_copy = values.numel() > _MOST_COPIED and not values.is_contiguous()
+    return not needs_a_large_copy and (values.dim() == 1 or values.shape[-1] <= _WIDEST)
+
+
 def _tensors_in(value: Any, depth: int = 0) -> Iterator[Tensor]:
     """Yield the plain tensors with several values that can be read without waiting for other ranks."""
     if is_dtensor(value) and not any(placement.is_partial() for placement in value.placements):
@@ -67,7 +74,7 @@ def _tensors_in(value: Any, depth: int = 0) -> Iterator[Tensor]:
     if type(value) is Tensor:
         is_dense = value.layout == torch.strided and not (value.is_nested or value.is_quantized)
         is_real = not (value.is_meta or value.is_complex() or value.is_inference())
-        if is_dense and is_real and value.numel() > 1 and value.untyped_storage().size():
+        if is_dense and is_real and value.numel() > 1 and value.untyped_storage().size() and _is_cheap(value):
             yield value
     elif depth < 3 and isinstance(value, (list, tuple, Mapping)):
         for part in islice(value.values() if isinstance(value, Mapping) else value, 8):
@@ -157,8 +164,8 @@ class ForwardTrace:
         self._pass_has_calls = True
         with unseen():
             self._batch_digest = self._fed.add(named_arguments(module, arguments, keywords))
-        if self.with_buffers:
-            self._read_buffers(module)
+            if self.with_buffers:
+                self._read_buffers(module)
         self._repeats.clear()
         if self._work > _MOST_WORK:
             self._cut_short, self._is_watched = True, False
