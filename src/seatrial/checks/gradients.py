@@ -226,7 +226,7 @@ def _judged(pair: ShapePair) -> CheckResult:
         return _mismatch(pair, text, factor)
     return passed(
         f"The gradients of {counted(found.steps, 'step')} agree with those at {_title(pair.base_shape)}, "
-        f"within {found.largest:.2%}."
+        f"within {found.largest:.2%}, which rounding can explain."
     )
 
 
