@@ -142,9 +142,9 @@ training: {shared_batches: true}
 
 twins:
   recomputation:
-    - "{{ 'backend.fsdp_cfg.activation_checkpointing=true' if options.config.endswith('/sd3_trainside') }}"
+    - "{{ '++backend.fsdp_cfg.activation_checkpointing=true' if options.config.endswith('/sd3_trainside') }}"
   deferred_sync:
-    - "{{ 'backend.fsdp_cfg.defer_grad_sync=true' if options.config.endswith('/sd3_trainside') and gpus > 1 }}"
+    - "{{ '++backend.fsdp_cfg.defer_grad_sync=true' if options.config.endswith('/sd3_trainside') and gpus > 1 }}"
 
 logs:
   steps: 'rollout (?P<step>\d+)/\d+ +reward=\S+ .{0,80}?loss=(?P<loss>[^\s\]]+)(?: gn=(?P<grad_norm>[^\s\]]+))?'

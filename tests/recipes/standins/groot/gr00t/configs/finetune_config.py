@@ -17,4 +17,5 @@ class FinetuneConfig:
     max_steps: int
     save_steps: int
     save_total_limit: int
+    state_dropout_prob: float = 0
     resume_from_checkpoint: bool = False

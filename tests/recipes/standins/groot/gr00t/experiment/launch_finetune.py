@@ -13,6 +13,7 @@ from transformers import Trainer, TrainerCallback, TrainingArguments
 
 class Policy(torch.nn.Linear):
     def forward(self, state, action):
+        state = torch.nn.functional.dropout(state, config.state_dropout_prob)
         return {"loss": (super().forward(state) - action).abs().mean()}
 
 
