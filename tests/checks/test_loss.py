@@ -34,7 +34,7 @@ CASES = {
     "rising within its noise": ([1, 0.5, 3, 0.7, 4, 1, 6, 2, 9, 3], {}, "note", "own noise"),
     "rising over four steps": ([1, 2, 4, 8], {}, "note", "own noise"),
     "two losses in turns": (CRITIC_AND_GENERATOR, {}, "pass", "takes turns between 2 losses"),
-    "two losses, for one turn": (CRITIC_AND_GENERATOR[:6], {}, "pass", "takes turns"),
+    "two losses, for one turn": ([*CRITIC_AND_GENERATOR[:5], 0.03], {}, "pass", "takes turns"),
     "two losses, for less than a turn": (CRITIC_AND_GENERATOR[:5], {"optimizers": 2}, "note", "in turns"),
     "two losses in turns, and a 0": ([0.01, 4, 0.011, 0, 0.01, 4.1, 0.009, 3.9], {}, "pass", "takes turns"),
     "the smaller of two rises": (

@@ -108,7 +108,11 @@ def _decide(facts: LossFacts) -> CheckResult:
 
 def _judge_strands(facts: LossFacts) -> CheckResult:
     """Judge each of several losses that are logged in turns by itself."""
-    strands = _strands(facts.losses)
+    turn, as_one = _turn_length(facts.losses), _judge_trend(facts)
+    # A turn that is not seen twice may be noise, so it serves only to explain a rise.
+    if len(facts.losses) < 2 * turn and as_one.status == "pass":
+        return as_one
+    strands = _strands(facts.losses, turn)
     results = [_judge_trend(replace(facts, losses=strand)) for strand in strands]
     worst = min(results, key=lambda result: ("fail", "note", "pass").index(result.status))
     if len(strands) == 1:
@@ -134,9 +138,8 @@ def _turn_length(losses: list[float]) -> int:
     )
 
 
-def _strands(losses: list[float]) -> list[list[float]]:
+def _strands(losses: list[float], turn: int) -> list[list[float]]:
     """Split the losses by their place in a turn. Places that start at about one level have the same loss."""
-    turn = _turn_length(losses)
     starts = [next((loss for loss in losses[place::turn] if loss > 0), 0) for place in range(turn)]
     kinds = [
         next(other for other in starts if other / _SMOOTHER <= start <= other * _SMOOTHER) for start in starts

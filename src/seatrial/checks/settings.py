@@ -155,6 +155,10 @@ class SettingsCheck(Check[SettingsFacts]):
     def _batch_size(self, state: RunState, ranks: list[Process]) -> BatchSize:
         shape = state.run.shape
         seen = samples_in_an_update(Streams(ranks, shape.dp)) if len(ranks) == shape.gpus else []
+        # A logged step may be several updates, as a rollout is.
+        steps = state.judgement.new_iters if state.judgement else 0
+        if seen and 0 < steps < ranks[0].updates and ranks[0].updates % steps == 0:
+            seen += [count * (ranks[0].updates // steps) for count in seen]
         return BatchSize(shape.gpus, self._declared_samples(state), seen)
 
 
@@ -215,7 +219,7 @@ def _other_dtypes(facts: SettingsFacts) -> CheckResult | None:
 
 def _batch_in_words(batch: BatchSize) -> list[str]:
     if batch.holds:
-        return [f"An update has the declared {batch.declared:g} samples."]
+        return [f"A step has the declared {batch.declared:g} samples."]
     if batch.seen:
         return [f"An update has {counted(batch.seen[0], 'sample')}."]
     return ["No fixed number of samples in an update was seen."]
