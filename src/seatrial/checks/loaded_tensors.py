@@ -55,7 +55,7 @@ class _Files:
         """Return the loaded tensors that begin or end as this one does, or that are this one transposed."""
         ends = np.array([tensor.pieces[0].start[HEAD], tensor.pieces[-1].start[TAIL]])
         same = np.isclose(self._ends, ends, rtol=_CAST, atol=_TINY)
-        same_size = self._sizes == tensor.size
+        same_size = np.isin(self._sizes, [tensor.size, tensor.pieces[0].size])
         same_ends = same.all(-1) & (same_size[:, None] | ~is_constant(ends))
         same_corners = same[:, HEAD, 0] & same[:, TAIL, -1] & ends[HEAD, 0].astype(bool)
         # A shard may have fewer values than an end.

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from . import schema
 from .ends_schema import END, Ends, filled, pack
+from .fingerprints import unseen
 from .listener import Listener
 from .pieces import Piece
 
@@ -20,6 +21,13 @@ if TYPE_CHECKING:
 
 _LAST_UPDATES = 3
 """A save this close to the expected end may be the last."""
+
+
+def _can_be_read(tensor: Tensor) -> bool:
+    """Torch cannot convert packed 4-bit floats, nor pick values out of a strided tensor of 8-bit ones."""
+    if not tensor.is_floating_point() or "float4" in str(tensor.dtype):
+        return False
+    return bool(tensor.element_size() > 1 or tensor.is_contiguous())
 
 
 def _both_ends(tensor: Tensor) -> list[Tensor]:
@@ -35,12 +43,13 @@ def ends_of(pieces: Mapping[str, Piece | None]) -> Ends:
     """Return the ends of the pieces that hold floats, waiting for each device only once."""
     by_device: dict[Any, dict[str, Piece]] = defaultdict(dict)
     for name, piece in pieces.items():
-        if piece is not None and piece.tensor.is_floating_point():
+        if piece is not None and _can_be_read(piece.tensor):
             by_device[piece.tensor.device][name] = piece
     found, values = {}, []
     for group in by_device.values():
-        runs = [run for piece in group.values() for run in _both_ends(piece.tensor)]
-        fetched = iter(torch.cat(runs).tolist())
+        with unseen():
+            runs = [run for piece in group.values() for run in _both_ends(piece.tensor)]
+            fetched = iter(torch.cat(runs).tolist())
         for run in runs:
             values += filled([next(fetched) for _ in range(len(run))])
         found.update(group)

@@ -37,7 +37,10 @@ def _tensors_in(content: Any, prefix: str = "", depth: int = 0) -> Iterator[tupl
         content = dict(content.named_parameters())
     if isinstance(content, Mapping) and depth < _DEEPEST_NESTING:
         for key, value in content.items():
-            if isinstance(key, str) and isinstance(value, Tensor):
+            if isinstance(key, str) and hasattr(type(value), "local_shards"):  # a ShardedTensor
+                for number, shard in enumerate(value.local_shards()):
+                    yield f"part {number + 1} of {prefix}{key}" if number else prefix + key, shard.tensor
+            elif isinstance(key, str) and isinstance(value, Tensor):
                 yield prefix + key, value
             elif isinstance(key, str):
                 yield from _tensors_in(value, f"{prefix}{key}.", depth + 1)
