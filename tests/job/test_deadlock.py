@@ -32,6 +32,7 @@ def second_of_the_stop(folder):
         ({"world": REDUCE}, None),
         ({"world": Collective(7, "all_reduce", [[2, 2]], True)}, None),
         ({"world": Collective(7, "broadcast", [[4]])}, None),
+        ({"world": Collective(7, "coalesced", [], True)}, None),
         ({}, None),
     ],
 )

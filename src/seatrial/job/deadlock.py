@@ -15,6 +15,8 @@ _SILENT_SECONDS = 3
 _STALE_SECONDS = 35
 """A stalled rank's record may be out of date for half a minute."""
 _OF_EQUAL_SIZE = ("all_reduce", "broadcast")
+_SENDS_AND_RECEIVES = "coalesced"
+"""Under this name NCCL may record a pipeline's sends and receives, in which not all ranks take part."""
 _MARK = f'"event":"{FlightRecord.kind}"'.encode()
 _RECORD = TypeAdapter(FlightRecord)
 
@@ -63,7 +65,8 @@ def _first_pending(records: Iterable[FlightRecord]) -> list[tuple[tuple[int, ...
     groups: dict[tuple[str, tuple[int, ...]], FirstPending] = {}
     for record in records:
         for name, members in record.members.items():
-            if call := next((call for call in record.calls.get(name, []) if call.pending), None):
+            call = next((call for call in record.calls.get(name, []) if call.pending), None)
+            if call and call.name != _SENDS_AND_RECEIVES:
                 groups.setdefault((name, tuple(members)), {})[record.rank] = call
     return [(members, calls) for (_, members), calls in groups.items()]
 

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
 
@@ -38,9 +39,14 @@ def _enter_a_gpu_in_use() -> None:
 
 
 def _telling(calls: list[schema.Collective]) -> list[schema.Collective]:
-    """Return the last calls, and the oldest that is pending: the host may be far ahead of the GPU."""
-    earlier, last = calls[:-_ENTRIES_OF_EACH_GROUP], calls[-_ENTRIES_OF_EACH_GROUP:]
-    return [call for call in earlier if call.pending][:1] + last
+    """Return the last calls, and the oldest that is pending: the host may be far ahead of the GPU.
+
+    A group's calls end in order. So the parts of a coalesced call, which may stay unmarked, end with it.
+    """
+    ended = max((place + 1 for place, call in enumerate(calls) if not call.pending), default=0)
+    first_kept = max(len(calls) - _ENTRIES_OF_EACH_GROUP, 0)
+    before = [replace(call, pending=False) for call in calls[first_kept:ended]]
+    return before + calls[ended:first_kept][:1] + calls[max(ended, first_kept) :]
 
 
 def _flight_record() -> schema.FlightRecord:

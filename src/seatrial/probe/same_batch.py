@@ -71,8 +71,15 @@ def _first_of_all(own: Any, place: Path) -> bytes:
     return (place / "batch.pt").read_bytes()
 
 
-def _to_own_device(storage: Any, location: str) -> Any:
-    return storage.cuda(torch.cuda.current_device()) if location.startswith("cuda") else storage
+def _copy_of(stored: bytes, own: Any) -> Any:
+    """Load a batch anew, since the trainer may change it. What was on a GPU goes to that of `own`."""
+    gpu = next((tensor.device for _, tensor in _tensors(own) if tensor.is_cuda), None)
+
+    def to_own_device(storage: Any, location: str) -> Any:
+        return storage.cuda(gpu) if gpu and location.startswith("cuda") else storage
+
+    # The trainer's own ranks wrote the file.
+    return torch.serialization.load(io.BytesIO(stored), to_own_device, weights_only=False)
 
 
 class _OneBatch:
@@ -105,8 +112,7 @@ class _OneBatch:
             self._stored[kind] = _first_of_all(own, self._folder / kind)
             shapes = [list(tensor.shape) for _, tensor in _tensors(own)][:_RECORDED_TENSORS]
             self._records.write(schema.SameBatch(zlib.crc32(self._stored[kind]), shapes))
-        # The trainer may change a batch in place, so each is a copy. Its own ranks wrote the file.
-        return torch.serialization.load(io.BytesIO(self._stored[kind]), _to_own_device, weights_only=False)
+        return _copy_of(self._stored[kind], own)
 
     def _reseed(self) -> None:
         if self._mode is None:
