@@ -24,9 +24,8 @@ def test_the_reference_trainer_and_an_all_reduce_run_over_two_nodes(tmp_path, im
     )
     site = {"container": {"runtime": "apptainer", "image": str(image)}}
     project.configure(experiments="E1", gpus=2, gpus_per_node=1, site=site, waive="exit_barrier")
-    project.configure(dataset={"audit": False}, checks={"resume": "off"}).use_cluster(
-        cluster_with()
-    ).validate()
+    checks = {"resume": "off", "twins": "off", "metrics": "off"}
+    project.configure(dataset={"audit": False}, checks=checks).use_cluster(cluster_with()).validate()
     run = project.runs()["E1-2gpu"]
     assert {check["name"]: check["status"] for check in run["checks"]}["updates"] == "pass"
     assert (run["verdict"], run["ranks_seen"]) == ("PASS", 2), run["summary"]

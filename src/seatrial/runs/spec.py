@@ -108,6 +108,8 @@ class Spec(Record):
     """None if the attempt was submitted before there were any."""
     resumes: bool | None = None
     trials: dict[TrialKind, FurtherLaunch] = {}
+    same_batch: Path | None = None
+    """Only stored `same-batch` runs have it: the folder of the batch that every rank got."""
     starts: list[PlannedStart] = []
     """The further starts that follow the resume trials."""
     preparation: Preparation | None = None
