@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from seatrial.checks.gradients import GradientsCheck, ShapePair
+from seatrial.checks.traces.adding import add_up
 from seatrial.checks.traces.comparison import Rules
 from seatrial.checks.traces.reading import read_trace
-from seatrial.checks.traces.wholes import add_up, distance
+from seatrial.checks.traces.wholes import distance
 from seatrial.probe.schema import Options
 from seatrial.probe.trace_schema import Fingerprints
 from tests.checks.records import assert_concludes, shape
