@@ -110,6 +110,9 @@ def test_the_report_is_whole_under_a_limit_on_virtual_memory_and_needs_no_pandas
     assert "<svg" in page
 
 
-def test_reading_a_baseline_imports_nothing_heavy():
-    loaded = python("import sys, seatrial.checks.baseline, seatrial.report.block; print(*sys.modules)").stdout
+def test_the_checks_the_snakefile_and_the_supervisor_import_nothing_heavy():
+    modules = ("checks.baseline", "checks.registry", "report.block", "workflow.session", "job.supervisor")
+    loaded = python(
+        f"import sys, {', '.join(f'seatrial.{name}' for name in modules)}; print(*sys.modules)"
+    ).stdout
     assert not {"pandas", "numpy", "pyarrow"} & set(loaded.split())

@@ -1,13 +1,12 @@
 """The `checkpoint` check: the newest checkpoint holds the trained weights, whole and finite."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from seatrial.checks.base import Check, FinishedRun
 from seatrial.checks.coverage import LEAST_COVERAGE, trained_tensors
 from seatrial.checks.evidence import NoEvidenceError
-from seatrial.checks.live_tensors import LiveTensor, is_constant, live_tensors
 from seatrial.checks.outcomes import failed, name_tensors, not_measured, noted, passed
-from seatrial.checks.saved_tensors import SavedTensors
 from seatrial.probe.ends_schema import END
 from seatrial.probe.schema import ModelEnds, Save
 from seatrial.runs.checkpoint_contents import Contents
@@ -15,6 +14,9 @@ from seatrial.runs.checkpoints import names_its_step
 from seatrial.runs.probe import Process
 from seatrial.runs.verdict import CheckResult
 from seatrial.text import counted
+
+if TYPE_CHECKING:
+    from seatrial.checks.live_tensors import LiveTensor
 
 _FEWEST_BYTES_PER_PARAMETER = 2
 """No trainer saves its weights in less than 16 bits."""
@@ -101,6 +103,9 @@ def _weights_are_unread(contents: Contents, ranks: list[Process]) -> bool:
 
 def _against_live_tensors(facts: CheckpointFacts, contents: Contents, detail: str) -> CheckResult:
     """`detail` says what the checkpoint holds."""
+    from seatrial.checks.live_tensors import live_tensors  # these need numpy
+    from seatrial.checks.saved_tensors import SavedTensors
+
     tensors = live_tensors(facts.ranks, facts.may_be_split_by_hand)
     tensors = [tensor for tensor in tensors if tensor.pieces[0].size >= END]  # fewer values match by chance
     assert contents.outlines
@@ -130,8 +135,10 @@ def _against_live_tensors(facts: CheckpointFacts, contents: Contents, detail: st
     return passed(detail)
 
 
-def _trained(tensors: list[LiveTensor], ranks: list[Process]) -> list[LiveTensor]:
+def _trained(tensors: list["LiveTensor"], ranks: list[Process]) -> list["LiveTensor"]:
     """Return the trained tensors that can be recognised, which a norm's weight that has not moved cannot."""
+    from seatrial.checks.live_tensors import is_constant
+
     names = trained_tensors(ranks)
     # An optimizer may hold only partitions, which have other names than the model's tensors.
     trained = [each for each in tensors if each.name in names] or [

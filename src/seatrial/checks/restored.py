@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from seatrial.checks.traces.wholes import Whole, add_up, distance, separation
+from seatrial.checks.traces.wholes import Whole, distance, separation
 from seatrial.checks.trainer_states import State, first_state, states_after, states_of
 from seatrial.probe.schema import Save, TrainerState
 from seatrial.runs.probe import Process
@@ -131,6 +131,8 @@ def compare_resharded(unbroken: list[Process], resumed: list[Process], updates: 
 
 def _added_up(states: Iterable[State]) -> _Tensors:
     records = [state.record for state in states if isinstance(state.record, TrainerState)]
+    from seatrial.checks.traces.adding import add_up  # it needs numpy
+
     return _Tensors(add_up(each.weights for each in records), add_up(each.optimizer for each in records))
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from seatrial.checks.base import Check, FinishedRun
 from seatrial.checks.coverage import Coverage, trained_tensors
 from seatrial.checks.evidence import NoEvidenceError
-from seatrial.checks.loaded_tensors import trace_origins
 from seatrial.checks.outcomes import name_tensors, not_applicable, noted, passed
 from seatrial.probe.schema import Loaded, ModelEnds
 from seatrial.runs.probe import Process
@@ -40,6 +39,8 @@ class StartCheck(Check[StartFacts]):
     def decide(self, facts: StartFacts) -> CheckResult:
         if not any(rank.all(Loaded) for rank in facts.ranks):
             return not_applicable("The trainer loaded no weights.")
+        from seatrial.checks.loaded_tensors import trace_origins  # it needs numpy
+
         found = trace_origins(facts.ranks)
         if not (found.loaded or found.replaced):
             return not_applicable("Nothing that the trainer loaded is a model's weights.")

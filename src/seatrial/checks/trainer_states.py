@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from seatrial.checks.precision import rounded
-from seatrial.checks.traces.wholes import Whole, numbers_in
+from seatrial.checks.traces.wholes import Whole
 from seatrial.probe.schema import Fingerprints, Summary, TrainerState, Weights
 from seatrial.runs.probe import Process
 
 
 def _pieces(record: Fingerprints) -> dict[str, Whole]:
+    from seatrial.checks.traces.adding import numbers_in  # it needs numpy
+
     rows = zip(record.names, numbers_in(record).tolist(), record.sizes, record.shapes, strict=True)
     return {name: Whole(tuple(numbers[:-1]), numbers[-1], size, shape) for name, numbers, size, shape in rows}
 
