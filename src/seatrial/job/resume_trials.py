@@ -193,10 +193,14 @@ class ResumeTrials:
             return
         parts, target = checkpoints.newest(own), self._trials_output
         later = [each for each in saved if (each.step or 0) > (parts[0].step or 0)]
-        target.mkdir()
-        copy_the_rest(parts[0], later, self.spec.checkpoints, folder, target)
-        copy_checkpoint(parts, folder, target)
-        self._from_the_trial = parts
+        try:
+            target.mkdir()
+            copy_the_rest(parts[0], later, self.spec.checkpoints, folder, target)
+            copy_checkpoint(parts, folder, target)
+        except OSError:  # with no room for the copy, the first trial stands alone
+            owned.discard(target)
+        else:
+            self._from_the_trial = parts
 
     def _kept_its_place(self) -> bool:
         """Tell whether the first trial began with a batch or a loss of one of the run's later steps."""
