@@ -161,9 +161,9 @@ def composition(inputs: Inputs, runs: list[Run]) -> Iterator[Finding]:
 
 
 def _composition_of_starts(plan: Plan, runs: list[Run], places: Derived) -> Iterator[Finding]:
-    """Check each further start's overrides once. A ref may be older than the setting that a twin names."""
+    """Check further starts once for each experiment. A ref may be older than a twin's setting."""
     starts = {
-        (start.title, *start.overrides): with_overrides(plan, run, start.overrides)
+        (start.title, run.experiment, *start.overrides): with_overrides(plan, run, start.overrides)
         for run in runs
         for start in wanted_starts(plan, run)
         if start.overrides and not start.if_one_differs
