@@ -1,15 +1,21 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
-from tests.support.caches import torch_environment
+from tests.support.caches import collect_garbage_rarely, torch_environment
 from tests.support.cluster import Cluster
 from tests.support.hub import Hub
 from tests.support.project import Project
+
+
+def pytest_configure():
+    if sys.prefix != sys.base_prefix:
+        collect_garbage_rarely(sys.prefix)
 
 
 def pytest_addoption(parser):

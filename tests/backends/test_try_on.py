@@ -21,6 +21,8 @@ def test_the_reference_trainer_is_probed_and_resumed_over_two_nodes_and_nothing_
     link_to_shared(cache / "uv", "uv")
     command = [ROOT / "scripts/try-on", kind, results.name, "experiments=E1", f"cache_dir={cache}"]
     command.append("dataset={audit: false}")
+    if kind == "kubernetes":  # both back ends make further starts alike
+        command.append("checks={twins: 'off', metrics: 'off'}")
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
 

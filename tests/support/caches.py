@@ -24,7 +24,19 @@ def build_environment(folder, *requirements, cwd=None, base=sys.executable):
         [find_uv_bin(), "pip", "install", "--quiet", "--python", python, *requirements],
     ):
         subprocess.run(command, cwd=cwd, env=variables, check=True)
+    collect_garbage_rarely(folder)
     return python
+
+
+def collect_garbage_rarely(environment):
+    """The tests start thousands of Pythons, and a fifth of the time of their imports goes to the collector.
+
+    Only processes that a test has started are affected.
+    """
+    (packages,) = Path(environment).glob("lib/python*/site-packages")
+    line = 'import gc, os; "PYTEST_VERSION" in os.environ and gc.set_threshold(50_000, 20, 100)\n'
+    if not (file := packages / "collect-rarely.pth").exists():
+        file.write_text(line)
 
 
 def torch_environment():
