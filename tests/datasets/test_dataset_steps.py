@@ -192,8 +192,9 @@ def test_the_release_writes_its_relative_statistics_before_nodes_take_their_copi
 def test_groot_is_not_queued_without_modality_json(tmp_path, groot):
     (tmp_path / "robot/meta/modality.json").unlink()
     staged(groot)
-    [finding] = trainer.clips(Inputs(groot), groot.runs)
+    finding, too_small = trainer.clips(Inputs(groot), groot.runs)
     assert finding.blocks and "has no meta/modality.json" in finding.text
+    assert "some of its 2 ranks would read the same batches" in too_small.text
 
 
 def test_a_tree_of_an_earlier_release_keeps_its_digest_and_is_repaired_before_it_trains(tmp_path, groot):
